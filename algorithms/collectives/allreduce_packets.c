@@ -1,0 +1,51 @@
+/* Allreduce by packets, for calls whose time is all latency: no fence and no barrier. */
+#include "algorithms/collectives/turn.h"
+
+/* Where this rank sends: its own inbox of `slice` bytes on each peer, in the row of inboxes `row`. */
+WEFT_INLINE weft_operands inboxes_on_peers(turn t, int row) {
+  const launch *a = t.args;
+  size_t offset = t.packets + (size_t)(row * t.ranks + a->rank) * 2 * a->slice;
+  return weft_as_packets(weft_listed(t.scratch, offset, t.ranks), t.flag, 0);
+}
+
+/* Where this rank receives: the inboxes of all ranks in that row. */
+WEFT_INLINE weft_operands inboxes_here(turn t, int row) {
+  const launch *a = t.args;
+  const char *first = (char *)a->head + t.packets + (size_t)(row * t.ranks) * 2 * a->slice;
+  return weft_as_packets(weft_strided(first, 2 * a->slice, t.ranks), t.flag, 0);
+}
+
+/* This thread's first unit of the input, if it has one. */
+WEFT_INLINE const char *first_unit(const launch *a) {
+  size_t at = (size_t)weft_grid().index * 8;
+  return at < a->bytes ? a->in + at : NULL;
+}
+
+/* One hop: every rank sends everything to every other, and reduces everything. */
+WEFT_INLINE void one_shot(const launch *a, int ranks) {
+  turn t = enter(a, ranks, first_unit(a));
+  weft_group grid = weft_grid();
+  bool ok = weft_copy(grid, weft_without_own(inboxes_on_peers(t, 0), a->rank), weft_buffer(a->in), a->bytes, a->watch);
+  ok = ok && agree(t);
+  ok = ok && weft_combine(grid, weft_buffer(a->out), weft_with_own(inboxes_here(t, 0), a->rank, a->in), a->bytes,
+                          a->type, a->op, a->watch);
+  leave(t, ok);
+}
+
+/* Two hops and fewer bytes: rank r receives slice r from all, reduces it, and sends the result to all. */
+WEFT_INLINE void two_shot(const launch *a, int ranks) {
+  turn t = enter(a, ranks, NULL);
+  weft_group grid = weft_grid();
+  size_t mine = a->rank * a->slice, my_bytes = weft_slice_bytes(a->slice, a->bytes, a->rank);
+  bool ok = weft_copy_each(grid, weft_without_own(inboxes_on_peers(t, 0), a->rank),
+                           weft_strided(a->in, a->slice, ranks), a->slice, a->bytes, a->watch);
+  ok = ok && agree(t);
+  ok = ok && weft_combine(grid, weft_with_own(inboxes_on_peers(t, 1), a->rank, a->out + mine),
+                          weft_with_own(inboxes_here(t, 0), a->rank, a->in + mine), my_bytes, a->type, a->op, a->watch);
+  ok = ok && weft_copy_each(grid, weft_without_own(weft_strided(a->out, a->slice, ranks), a->rank), inboxes_here(t, 1),
+                            a->slice, a->bytes, a->watch);
+  leave(t, ok);
+}
+
+KERNEL_FAMILY(weft_allreduce_one_shot, one_shot)
+KERNEL_FAMILY(weft_allreduce_two_shot, two_shot)

@@ -1,0 +1,137 @@
+/* One kernel's turn on a coll: enter, agree with the peers on the call, leave. Every algorithm uses these. */
+#pragma once
+
+#include <weft/device/barrier.h>
+#include <weft/device/path.h>
+
+#include "algorithms/collectives/launch.h"
+
+typedef struct turn {
+  const launch *args;
+  int ranks;            /* a constant in the kernels that are made for one number */
+  char *const *scratch; /* every rank's, listed in shared memory */
+  uint64_t epoch, stop;
+  uint32_t flag;
+  size_t packets; /* the offset of this turn's packet area */
+} turn;
+
+/* Defines a kernel for each of the usual numbers of ranks and one for any other, all running body(args, ranks). */
+#define KERNEL_FAMILY(name, body) \
+  WEFT_KERNEL(name##_2, launch, a) { body(&a, 2); } \
+  WEFT_KERNEL(name##_4, launch, a) { body(&a, 4); } \
+  WEFT_KERNEL(name##_8, launch, a) { body(&a, 8); } \
+  WEFT_KERNEL(name##_any, launch, a) { \
+    if (a.ranks != 2 && a.ranks != 4 && a.ranks != 8) body(&a, a.ranks); \
+  }
+
+/* The last warp deals with descriptors: it has the least data to move, and in small calls none. */
+WEFT_INLINE bool in_last_warp(void) { return weft_thread_index() + weft_warp_size() >= weft_block_threads(); }
+
+WEFT_INLINE weft_packet16 *mailbox(turn t, scratch_head *head, int sender) {
+  return (weft_packet16 *)head->mailboxes[t.epoch % 2][sender];
+}
+
+WEFT_INLINE void post_descriptor(turn t) {
+  const launch *a = t.args;
+  weft_group warp = weft_warp();
+  if (t.stop) return;
+  weft_fence_earlier_kernels(); /* the descriptor invites peers to read what those left in the input */
+  WEFT_ROLLED
+  for (int peer = (int)warp.index; peer < t.ranks; peer += (int)warp.size) {
+    if (peer == a->rank) continue;
+    weft_packet16 *to = mailbox(t, (scratch_head *)t.scratch[peer], a->rank);
+    weft_packet16_write(&to[0], a->call.count, t.flag);
+    weft_packet16_write(&to[1], a->call.form, t.flag);
+    weft_packet16_write(&to[2], a->call.in, t.flag);
+    weft_packet16_write(&to[3], a->call.out, t.flag);
+  }
+}
+
+/* Turns alternate between two packet areas and two sets of mailboxes. Two are enough, because no turn ends without
+ * every peer's descriptor, which shows that the peer has finished the turn before. */
+WEFT_INLINE turn enter(const launch *a, int ranks, const char *first_read) {
+  WEFT_SHARED char *scratch[WEFT_MAX_DOMAIN];
+  WEFT_ROLLED
+  for (int r = (int)weft_thread_index(); r < ranks; r += (int)weft_block_threads()) scratch[r] = a->scratch[r];
+  weft_block_sync();
+
+  weft_await_predecessor();
+  if (a->early) weft_release_successor(); /* only now, so that at most two kernels of a rank are resident */
+
+  if (first_read) weft_prefetch(first_read);
+  uint64_t epoch = weft_epoch_read(&a->head->epoch);
+  uint32_t flag = (uint32_t)epoch | 0x80000000; /* never 0, which cleared memory holds */
+  turn t = {a, ranks, scratch, epoch, weft_load_cached(&a->watch->stop), flag, a->packets + epoch % 2 * a->packet_area_bytes};
+  if (weft_block_index() == 0 && in_last_warp()) post_descriptor(t);
+  return t;
+}
+
+/* Waits for `peer`'s descriptor, and fails the comm unless it describes the same call. */
+WEFT_INLINE bool hear_from(turn t, int peer, descriptor *theirs) {
+  const launch *a = t.args;
+  const weft_packet16 *from = mailbox(t, a->head, peer);
+  WEFT_ROLLED
+  for (int spins = 0;; spins++) {
+    weft_packet16 packets[DESCRIPTOR_WORDS];
+    bool arrived = true;
+    WEFT_UNROLL
+    for (int i = 0; i < DESCRIPTOR_WORDS; i++) packets[i] = weft_load_pair_if(true, &from[i]);
+    WEFT_UNROLL
+    for (int i = 0; i < DESCRIPTOR_WORDS; i++) arrived &= !weft_packet16_strays(packets[i], t.flag);
+    descriptor heard = {weft_unpack16(packets[0]), weft_unpack16(packets[1]), weft_unpack16(packets[2]),
+                        weft_unpack16(packets[3])};
+    *theirs = heard;
+    if (arrived) break;
+    const uint64_t *word = &from->low + spins % (2 * DESCRIPTOR_WORDS);
+    if (spins < WEFT_SPINS) weft_pause();
+    else if (!weft_wait_slowly(a->watch, word, t.flag, WEFT_WAIT_CALL, peer)) return false;
+  }
+  if (theirs->count == a->call.count && theirs->form == a->call.form) return true;
+  weft_fail(a->watch, WEFT_FAULT_MISMATCH, peer, a->call.count, a->call.form, theirs->count, theirs->form);
+  return false;
+}
+
+/* Checks every peer's call. It goes after a kernel's first sends and before its first receives: the other warps go
+ * on beside it, and if they wait for data that a mismatched peer will never send, this stops them. */
+WEFT_INLINE bool agree(turn t) {
+  if (!in_last_warp()) return true;
+  weft_group warp = weft_warp();
+  descriptor theirs;
+  bool agreed = true;
+  WEFT_ROLLED
+  for (int peer = (int)warp.index; peer < t.ranks && agreed; peer += (int)warp.size)
+    if (peer != t.args->rank) agreed = hear_from(t, peer, &theirs);
+  return agreed;
+}
+
+/* Fills memory once the grid's other blocks have left, so that they neither need it nor write over it.
+ * The wait has no deadline of its own: each of those blocks has one. */
+WEFT_OUTLINE void fill_when_alone(const uint64_t *epoch_word, uint64_t epoch, char *to, size_t bytes, uint64_t word) {
+  weft_group block = weft_block();
+  if (block.index == 0)
+    while (weft_load_acquire(epoch_word) != weft_epoch_end(epoch)) weft_nap();
+  weft_sync(block);
+  weft_pair data = {word, word};
+  WEFT_ROLLED
+  for (size_t at = block.index * sizeof data; at < bytes; at += block.size * sizeof data)
+    weft_store_part(to + at, data, (uint32_t)(bytes - at < sizeof data ? bytes - at : sizeof data));
+}
+
+/* `ok` is whether this thread's part went well. If any thread's did not, the whole output becomes 0xff bytes. */
+WEFT_INLINE void leave(turn t, bool ok) {
+  const launch *a = t.args;
+  bool first = weft_thread_index() == 0;
+  bool scrub = (t.epoch + 2) % SCRUB_PERIOD < 2;
+  ok = weft_block_all(ok && weft_sound(a->watch, t.stop));
+  if (first && (scrub || !ok)) weft_fence(); /* this block's accesses come before the fill below */
+  if (first) weft_epoch_advance(&a->head->epoch);
+
+  if (WEFT_RARELY(!ok)) {
+    /* One block cleans up. If all waited, they could keep a late block from ever starting. */
+    uint64_t end = weft_epoch_end(t.epoch) | 1;
+    bool cleaner = !weft_block_all(!first || weft_exchange(&a->head->cleaner, end) == end);
+    if (cleaner) fill_when_alone(&a->head->epoch, t.epoch, a->whole_out, a->whole_bytes, UINT64_MAX);
+  } else if (WEFT_RARELY(scrub) && weft_block_index() == 0) {
+    fill_when_alone(&a->head->epoch, t.epoch, (char *)a->head + t.packets, a->packet_area_bytes, 0);
+  }
+}

@@ -1,0 +1,71 @@
+/* Barriers across ranks, and across the blocks of one grid. Each returns false, in its whole group, if the comm
+ * has failed. What the groups wrote before arriving is visible to all of them after waiting. */
+#pragma once
+
+#include <weft/device/epoch.h>
+#include <weft/device/group.h>
+#include <weft/device/wait.h>
+#include <weft/device/window.h>
+
+/* A slot holds how often each rank has arrived. A rank's own entry says how often it has been through. */
+WEFT_INLINE size_t weft_barrier_offset(const weft_barrier *barrier, uint32_t slot, int rank) {
+  return barrier->offset + (size_t)slot * barrier->slot_bytes + rank * sizeof(uint64_t);
+}
+
+WEFT_INLINE uint64_t *weft_barrier_count(const weft_barrier *barrier, uint32_t slot, int rank) {
+  return (uint64_t *)(barrier->window.local + weft_barrier_offset(barrier, slot, rank));
+}
+
+/* Tells every rank that this group has come to `slot`, which one group of each rank uses at a time. */
+WEFT_INLINE void weft_barrier_arrive(weft_group group, const weft_barrier *barrier, uint32_t slot) {
+  int rank = barrier->window.rank;
+  weft_sync(group);
+  if (!weft_within(barrier->watch, rank, slot, 1, barrier->slots)) return;
+  WEFT_ROLLED
+  for (int peer = (int)group.index; peer < barrier->window.ranks; peer += (int)group.size) {
+    if (peer == rank) continue;
+    uint64_t *theirs = (uint64_t *)weft_pointer(&barrier->window, peer, weft_barrier_offset(barrier, slot, rank));
+    uint64_t count = *weft_barrier_count(barrier, slot, rank) + 1, stop = weft_load_relaxed(&barrier->watch->stop);
+    weft_fence(); /* apart from the store, so that the loads above travel while it drains the group's writes */
+    if (weft_sound(barrier->watch, stop)) weft_store_relaxed(theirs, count);
+  }
+}
+
+/* Follows each weft_barrier_arrive, after any other work. */
+WEFT_INLINE bool weft_barrier_wait(weft_group group, const weft_barrier *barrier, uint32_t slot) {
+  if (slot >= barrier->slots) return false;
+  weft_watch *watch = barrier->watch;
+  int rank = barrier->window.rank;
+  uint64_t wanted = 0;
+  bool arrived = true;
+  WEFT_ROLLED
+  for (int peer = (int)group.index; peer < barrier->window.ranks && arrived; peer += (int)group.size) {
+    uint64_t stop = weft_load_relaxed(&watch->stop);
+    wanted = *weft_barrier_count(barrier, slot, rank) + 1;
+    if (peer != rank)
+      arrived = weft_wait_for(watch, weft_barrier_count(barrier, slot, peer), wanted, WEFT_WAIT_BARRIER, peer, true);
+    arrived = arrived && weft_sound(watch, stop);
+  }
+  arrived = weft_all(group, arrived);
+  if (group.index == 0) *weft_barrier_count(barrier, slot, rank) = wanted;
+  return arrived;
+}
+
+WEFT_INLINE bool weft_barrier_sync(weft_group group, const weft_barrier *barrier, uint32_t slot) {
+  weft_barrier_arrive(group, barrier, slot);
+  return weft_barrier_wait(group, barrier, slot);
+}
+
+/* Joins every thread of a grid whose blocks are all resident. `state` is a word of device memory, zero at first,
+ * that serves one kernel at a time. */
+WEFT_INLINE bool weft_grid_sync(uint64_t *state, weft_watch *watch) {
+  bool arrived = true;
+  weft_block_sync();
+  if (weft_thread_index() == 0) {
+    uint64_t end = weft_epoch_end(weft_load_relaxed(state) >> WEFT_EPOCH_SHIFT);
+    weft_fence();
+    weft_epoch_advance(state);
+    arrived = weft_wait_for(watch, state, end, WEFT_WAIT_BARRIER, watch->rank, true);
+  }
+  return weft_block_all(arrived);
+}

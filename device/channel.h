@@ -1,0 +1,127 @@
+/* Channels: move data to and from one peer, and tell it so.
+ *
+ *   weft_put(block, &peer, to, from, bytes);
+ *   weft_signal(block, &peer);                  // the peer's weft_wait returns once the data is there
+ *
+ * Offsets count bytes from the start of each side's part of the window, and need no alignment. A range outside the
+ * window moves nothing and fails the comm. After a failure nothing is signalled, and waits return false. */
+#pragma once
+
+#include <weft/device/path.h>
+#include <weft/handles.h>
+
+WEFT_INLINE bool weft_channel_covers(const weft_channel *channel, size_t local, size_t local_bytes, size_t remote,
+                                     size_t remote_bytes) {
+  return weft_within(channel->watch, channel->peer, local, local_bytes, channel->local_bytes) &&
+         weft_within(channel->watch, channel->peer, remote, remote_bytes, channel->remote_bytes);
+}
+
+/* Writes to the peer. The source may be changed after weft_flush. */
+WEFT_INLINE void weft_put(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes) {
+  if (weft_channel_covers(channel, from, bytes, to, bytes))
+    weft_copy(group, weft_buffer(channel->remote + to), weft_buffer(channel->local + from), bytes, NULL);
+}
+
+/* Reads from the peer. The data may be used after weft_flush. */
+WEFT_INLINE void weft_get(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes) {
+  if (weft_channel_covers(channel, to, bytes, from, bytes))
+    weft_copy(group, weft_buffer(channel->local + to), weft_buffer(channel->remote + from), bytes, NULL);
+}
+
+/* Completes the group's puts and gets on this side. Loads and stores need only that every thread has made its own. */
+WEFT_INLINE void weft_flush(weft_group group, const weft_channel *channel) {
+  (void)channel;
+  weft_sync(group);
+}
+
+WEFT_INLINE void weft_signal_as(weft_group group, const weft_channel *channel, bool release) {
+  weft_sync(group); /* a release covers what its thread has seen, so one thread can speak for the group */
+  if (group.index != 0 || !weft_sound(channel->watch, weft_load_relaxed(&channel->watch->stop))) return;
+  uint64_t *arrived = &channel->remote_counters->arrived;
+  if (channel->atomics) {
+    if (release) weft_add_release(arrived, 1);
+    else weft_add_relaxed(arrived, 1);
+  } else {
+    if (release) weft_store_release(arrived, ++channel->counters->sent);
+    else weft_store_relaxed(arrived, ++channel->counters->sent);
+  }
+}
+
+/* Lets one weft_wait of the peer return, after everything that the group has written so far. */
+WEFT_INLINE void weft_signal(weft_group group, const weft_channel *channel) { weft_signal_as(group, channel, true); }
+
+/* Publishes nothing by itself. To signal many peers for the price of one fence: weft_publish, then this for each. */
+WEFT_INLINE void weft_signal_relaxed(weft_group group, const weft_channel *channel) {
+  weft_signal_as(group, channel, false);
+}
+
+/* Orders what the group has written before its later relaxed signals. */
+WEFT_INLINE void weft_publish(weft_group group) {
+  weft_sync(group);
+  if (group.index == 0) weft_fence();
+}
+
+WEFT_INLINE bool weft_wait_as(weft_group group, const weft_channel *channel, bool acquire) {
+  bool arrived = true;
+  if (group.index == 0) {
+    weft_counters *counters = channel->counters;
+    uint64_t stop = weft_load_relaxed(&channel->watch->stop), wanted = counters->awaited + 1;
+    arrived = weft_wait_for(channel->watch, &counters->arrived, wanted, WEFT_WAIT_SIGNAL, channel->peer, acquire) &&
+              weft_sound(channel->watch, stop);
+    counters->awaited = wanted;
+  }
+  return weft_all(group, arrived); /* passes the acquire on to the rest of the group */
+}
+
+/* Waits for the peer's next signal. Returns false, in the whole group, if the comm has failed. */
+WEFT_INLINE bool weft_wait(weft_group group, const weft_channel *channel) { return weft_wait_as(group, channel, true); }
+
+/* Learns only that the peer has got so far, not what it wrote. */
+WEFT_INLINE bool weft_wait_relaxed(weft_group group, const weft_channel *channel) {
+  return weft_wait_as(group, channel, false);
+}
+
+/* Whether weft_wait would return at once, be it with a signal or with a failure. Takes no signal and has no
+ * deadline. */
+WEFT_INLINE bool weft_poll(weft_group group, const weft_channel *channel) {
+  bool ready = true;
+  if (group.index == 0) {
+    weft_watch *watch = channel->watch;
+    weft_counters *counters = channel->counters;
+    ready = weft_reached(WEFT_WAIT_SIGNAL, weft_load_relaxed(&counters->arrived), counters->awaited + 1) ||
+            weft_load_relaxed(&watch->stop) || weft_load_relaxed(&watch->record->halted);
+    if (!ready) weft_pause();
+  }
+  return weft_all(group, ready);
+}
+
+/* The room that `bytes` of data take as packets. */
+WEFT_INLINE size_t weft_packet_bytes(size_t bytes) { return (bytes + 7) / 8 * 16; }
+
+WEFT_INLINE bool weft_packets_aligned(const weft_channel *channel, const char *base, size_t offset) {
+  bool aligned = (size_t)(base + offset) % sizeof(weft_packet16) == 0;
+  if (!aligned) weft_fail(channel->watch, WEFT_FAULT_PACKETS, channel->peer, offset, 0, 0, 0);
+  return aligned;
+}
+
+/* Writes to the peer as packets, which no signal need follow. They must start on a multiple of 16 bytes. */
+WEFT_INLINE void weft_put_packets(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes,
+                                  uint32_t flag) {
+  if (weft_channel_covers(channel, from, bytes, to, weft_packet_bytes(bytes)) &&
+      weft_packets_aligned(channel, channel->remote, to))
+    weft_copy(group, weft_as_packets(weft_buffer(channel->remote + to), flag, channel->peer),
+              weft_buffer(channel->local + from), bytes, channel->watch);
+}
+
+/* Waits for the packets that the peer puts at `from`, and stores their data at `to`, both on this side.
+ * Returns false, in the whole group, if the comm fails first. */
+WEFT_INLINE bool weft_take_packets(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes,
+                                   uint32_t flag) {
+  weft_watch *watch = channel->watch;
+  bool taken = weft_within(watch, channel->peer, to, bytes, channel->local_bytes) &&
+               weft_within(watch, channel->peer, from, weft_packet_bytes(bytes), channel->local_bytes) &&
+               weft_packets_aligned(channel, channel->local, from) &&
+               weft_copy(group, weft_buffer(channel->local + to),
+                         weft_as_packets(weft_buffer(channel->local + from), flag, channel->peer), bytes, watch);
+  return weft_all(group, taken);
+}

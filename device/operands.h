@@ -1,0 +1,82 @@
+/* Lists of buffers for <weft/device/path.h> to read or write. */
+#pragma once
+
+#include <weft/device/target.h>
+
+/* Build these with the functions below: once inlined, their constants remove the cases that do not apply. */
+typedef struct weft_operands {
+  const void *first; /* the first buffer; or, if `listed`, an array of pointers */
+  size_t stride;     /* from one buffer to the next; or, if `listed`, what to add to each pointer */
+  char *own_data;
+  uint32_t flag;
+  int count;
+  int own;  /* the operand that is plain memory at `own_data`, or is left out */
+  int peer; /* who writes the first operand; the next rank writes the next */
+  bool listed, packets, has_own, skips_own;
+} weft_operands;
+
+/* `count` buffers, `stride` bytes apart. */
+WEFT_INLINE weft_operands weft_strided(const void *first, size_t stride, int count) {
+  weft_operands list = {first, stride, NULL, 0, count, 0, 0, false, false, false, false};
+  return list;
+}
+
+WEFT_INLINE weft_operands weft_buffer(const void *data) { return weft_strided(data, 0, 1); }
+
+/* `count` buffers, each `offset` bytes past one of `pointers`, which are best kept in shared memory. */
+WEFT_INLINE weft_operands weft_listed(char *const *pointers, size_t offset, int count) {
+  weft_operands list = weft_strided((const void *)pointers, offset, count);
+  list.listed = true;
+  return list;
+}
+
+/* The same buffers as 16-byte packets. They are 16-byte aligned, and take twice their data's bytes rounded up
+ * to 8. As sources, they are waited for from ranks `peer`, `peer` + 1, and so on. */
+WEFT_INLINE weft_operands weft_as_packets(weft_operands list, uint32_t flag, int peer) {
+  list.packets = true;
+  list.flag = flag;
+  list.peer = peer;
+  return list;
+}
+
+/* The same list, but operand `own` is plain memory at `data`: a rank sends nothing to itself. */
+WEFT_INLINE weft_operands weft_with_own(weft_operands list, int own, const void *data) {
+  list.own = own;
+  list.own_data = (char *)data;
+  list.has_own = true;
+  return list;
+}
+
+/* The same destinations, but nothing is written to operand `own`. */
+WEFT_INLINE weft_operands weft_without_own(weft_operands list, int own) {
+  list.own = own;
+  list.skips_own = true;
+  return list;
+}
+
+WEFT_INLINE bool weft_operand_skipped(weft_operands list, int i) { return list.skips_own && i == list.own; }
+WEFT_INLINE bool weft_operand_is_own(weft_operands list, int i) { return list.has_own && i == list.own; }
+WEFT_INLINE bool weft_operand_is_packets(weft_operands list, int i) {
+  return list.packets && !weft_operand_is_own(list, i);
+}
+
+/* Where buffer `i` keeps the data byte `at`, even if an own operand stands in for it. */
+WEFT_INLINE char *weft_operand_base(weft_operands list, int i, size_t at) {
+  size_t offset = list.packets ? 2 * at : at;
+  if (list.listed) return ((char *const *)list.first)[i] + (list.stride + offset);
+  return (char *)list.first + offset + i * list.stride;
+}
+
+WEFT_INLINE char *weft_operand_at(weft_operands list, int i, size_t at) {
+  char *base = weft_operand_base(list, i, at);
+  return weft_operand_is_own(list, i) ? list.own_data + at : base;
+}
+
+/* Whether every plain operand starts on a multiple of `unit`. */
+WEFT_INLINE bool weft_operands_aligned(weft_operands list, size_t unit) {
+  size_t bits = (size_t)list.own_data;
+  if (!list.packets) bits |= list.stride | (list.listed ? 0 : (size_t)list.first);
+  if (!list.packets && list.listed)
+    for (int i = 0; i < list.count; i++) bits |= (size_t)((char *const *)list.first)[i];
+  return bits % unit == 0;
+}

@@ -1,0 +1,138 @@
+/* The inlined half of the data path: whole aligned units, copied or summed as floats, with packets that are not
+ * late. It handles no failure. It stops instead, and leaves the rest to the general half.
+ *
+ * A small collective takes as long as one warp needs for its instructions, so accesses here are made under a
+ * condition rather than behind a branch, and loops over operands are unrolled. */
+#pragma once
+
+#include <weft/device/path_transfer.h>
+
+/* A thread issues this many loads before it uses the first: enough to hide the latency of memory and links. */
+enum { WEFT_IN_FLIGHT = 8 };
+
+/* Whether operand `i` takes part in the unit at `at`. Of slices, only the last may end early on this path. */
+WEFT_INLINE bool weft_takes_part(weft_transfer move, int i, size_t at) {
+  int last = move.from.count - 1;
+  if (!move.pairwise) return i <= last;
+  return (i < last || (i == last && at + last * move.bytes < move.total)) && !weft_operand_skipped(move.to, i);
+}
+
+/* A list that may end before the unrolled loop does must not be read past its end. */
+WEFT_INLINE int weft_clamp(weft_operands list, int i) { return i < list.count ? i : 0; }
+
+/* Polls `width` sources from `first` on, all in each pass, so that many peers cost one round trip.
+ * Returns false if they are late. */
+WEFT_INLINE bool weft_poll_sources(weft_transfer move, weft_pair *units, int first, int width, size_t at) {
+  weft_operands from = move.from;
+  weft_pair own = {0, 0};
+  if (from.has_own) own = weft_load_plain_if(true, from.own_data + at, 8);
+  WEFT_ROLLED
+  for (int spins = 0; spins < WEFT_SPINS; spins++) {
+    uint32_t strays = 0;
+    WEFT_UNROLL
+    for (int j = 0; j < width; j++) {
+      bool polled = weft_takes_part(move, first + j, at) && !weft_operand_is_own(from, first + j);
+      units[j] = weft_load_pair_if(polled, (const weft_pair *)weft_operand_base(from, weft_clamp(from, first + j), at));
+      strays |= polled ? weft_packet16_strays(units[j], from.flag) : 0;
+    }
+    if (!strays) {
+      WEFT_UNROLL
+      for (int j = 0; j < width; j++)
+        units[j].low = weft_operand_is_own(from, first + j) ? own.low : weft_unpack16(units[j]);
+      return true;
+    }
+    weft_pause();
+  }
+  return false;
+}
+
+WEFT_INLINE void weft_load_sources(weft_transfer move, weft_pair *units, int first, int width, size_t at, bool when) {
+  WEFT_UNROLL
+  for (int j = 0; j < width; j++)
+    units[j] = weft_load_plain_if(when && weft_takes_part(move, first + j, at),
+                                  weft_operand_at(move.from, weft_clamp(move.from, first + j), at), weft_unit(move));
+}
+
+WEFT_INLINE void weft_store_operand(weft_transfer move, int i, size_t at, weft_pair data, bool when) {
+  weft_operands to = move.to;
+  when = when && i < to.count && !weft_operand_skipped(to, i);
+  char *destination = weft_operand_at(to, weft_clamp(to, i), at);
+  bool plain = !to.packets || weft_operand_is_own(to, i);
+  if (to.packets) weft_store_pair_if(when && !plain, (weft_pair *)destination, weft_pack16(data.low, to.flag));
+  if (!to.packets || to.has_own) weft_store_plain_if(when && plain, destination, data, weft_unit(move));
+}
+
+WEFT_INLINE void weft_store_everywhere(weft_transfer move, size_t at, weft_pair data, bool when) {
+  WEFT_UNROLL_8
+  for (int i = 0; i < move.to.count; i++) weft_store_operand(move, i, at, data, when);
+}
+
+/* Adds each of `depth` rows of `width` sources to its sum, and leaves that sum so far, rounded, first in the row. */
+WEFT_INLINE void weft_sum_rows(weft_wide sum[2], weft_pair *units, int first, int width, int depth, int count,
+                               weft_type type) {
+  WEFT_UNROLL
+  for (int row = 0; row < depth * width; row += width) {
+    WEFT_UNROLL
+    for (int j = 0; j < width; j++) {
+      if (first + j >= count) continue;
+      weft_pair next = units[row + j];
+      sum[0] = first + j ? weft_fold(sum[0], next.low, type, WEFT_SUM) : weft_widen(next.low, type);
+      sum[1] = first + j ? weft_fold(sum[1], next.high, type, WEFT_SUM) : weft_widen(next.high, type);
+    }
+    units[row].low = weft_narrow(sum[0], type);
+    units[row].high = weft_narrow(sum[1], type);
+  }
+}
+
+/* Moves the units at `at`, `at` + `step`, ... short of `end`, and returns the first that it has not moved.
+ * A pass loads `width` sources for each of `depth` units. There may be more sources only if the depth is 1. */
+WEFT_INLINE size_t weft_move_units(weft_transfer move, size_t at, size_t step, size_t end, int width, int depth) {
+  int count = move.from.count;
+  WEFT_ROLLED
+  while (at < end) {
+    weft_wide sum[2] = {{{0}}, {{0}}};
+    weft_pair units[WEFT_IN_FLIGHT];
+    uint64_t stop = move.to.packets ? weft_load_cached(&move.watch->stop) : 0;
+    WEFT_ROLLED
+    for (int first = 0; first < count; first += width) {
+      if (move.from.packets && WEFT_RARELY(!weft_poll_sources(move, units, first, width, at))) return at;
+      WEFT_UNROLL
+      for (int d = 0; d < depth && !move.from.packets; d++)
+        weft_load_sources(move, &units[d * width], first, width, at + d * step, at + d * step < end);
+
+      if (move.pairwise) {
+        WEFT_UNROLL
+        for (int k = 0; k < depth * width; k++) {
+          int i = first + k % width;
+          size_t here = at + k / width * step;
+          weft_store_operand(move, i, here, units[k], !stop && here < end && weft_takes_part(move, i, here));
+        }
+      } else if (width > 1) {
+        if (move.type == WEFT_F16) weft_sum_rows(sum, units, first, width, depth, count, WEFT_F16);
+        else if (move.type == WEFT_F32) weft_sum_rows(sum, units, first, width, depth, count, WEFT_F32);
+        else weft_sum_rows(sum, units, first, width, depth, count, WEFT_BF16);
+      }
+    }
+    WEFT_UNROLL
+    for (int d = 0; d < depth && !move.pairwise; d++)
+      weft_store_everywhere(move, at + d * step, units[d * width], !stop && at + d * step < end);
+    if (WEFT_RARELY(stop)) return at;
+    WEFT_UNROLL
+    for (int d = 0; d < depth; d++) at += at < end ? step : 0;
+  }
+  return at;
+}
+
+WEFT_INLINE size_t weft_move_counted(weft_transfer move, size_t at, size_t step, size_t end, int count) {
+  move.from.count = count;
+  return weft_move_units(move, at, step, end, count, weft_unit(move) == 16 ? WEFT_IN_FLIGHT / count : 1);
+}
+
+/* The usual numbers of sources get a loop of their own. If the number is a constant, only that loop remains. */
+WEFT_INLINE size_t weft_move_fast(weft_transfer move, size_t at, size_t step, size_t end) {
+  if (move.from.count == 8) return weft_move_counted(move, at, step, end, 8);
+  if (move.from.count == 4) return weft_move_counted(move, at, step, end, 4);
+  if (move.from.count == 2) return weft_move_counted(move, at, step, end, 2);
+  if (move.from.count == 1) return weft_move_counted(move, at, step, end, 1);
+  return weft_move_units(move, at, step, end, 4, 1);
+}

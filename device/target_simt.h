@@ -1,0 +1,30 @@
+/* The part of target.h that CUDA and HIP spell alike. */
+#pragma once
+
+#define WEFT_INLINE static __device__ __forceinline__
+#define WEFT_OUTLINE static __device__ __attribute__((noinline, unused))
+#define WEFT_SHARED __shared__
+#define WEFT_UNROLL _Pragma("unroll")
+#define WEFT_UNROLL_8 _Pragma("unroll 8")
+#define WEFT_ROLLED _Pragma("unroll 1")
+#define WEFT_SPINS 4096
+
+#define WEFT_KERNEL(name, type, args) \
+  static __global__ void __launch_bounds__(1024) name##_entry(WEFT_PARAMETER type args); \
+  WEFT_ON_HOST(extern "C" const weft_kernel name; \
+               const weft_kernel name = {#name, (void (*)(void))name##_entry, sizeof(type)};) \
+  static __global__ void __launch_bounds__(1024) name##_entry(WEFT_PARAMETER type args)
+
+WEFT_INLINE uint32_t weft_thread_index(void) {
+  return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+}
+WEFT_INLINE uint32_t weft_block_index(void) { return blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z); }
+WEFT_INLINE uint32_t weft_block_threads(void) { return blockDim.x * blockDim.y * blockDim.z; }
+WEFT_INLINE uint32_t weft_grid_blocks(void) { return gridDim.x * gridDim.y * gridDim.z; }
+
+WEFT_INLINE void weft_block_sync(void) { __syncthreads(); }
+WEFT_INLINE bool weft_block_all(bool value) { return __syncthreads_and(value); }
+
+WEFT_INLINE uint64_t weft_exchange(uint64_t *word, uint64_t value) {
+  return atomicExch((unsigned long long *)word, value);
+}

@@ -1,0 +1,96 @@
+/* The one wait routine, and how a kernel fails. These calls are each for one thread.
+ *
+ * A wait first only polls. Once it is slow it says in the record whom it waits for, and minds the deadline and
+ * other failures. It never traps: it returns false, the comm has then failed for good, and the host knows why. */
+#pragma once
+
+#include <weft/device/target.h>
+#include <weft/watch.h>
+
+/* Fails the comm. The first fault is the one recorded; weft_fault says what the details mean. */
+WEFT_OUTLINE void weft_fail(weft_watch *watch, weft_fault fault, int peer, uint64_t detail0, uint64_t detail1,
+                            uint64_t detail2, uint64_t detail3) {
+  weft_record *record = watch->record;
+  if (!weft_exchange(&watch->claimed, 1)) {
+    weft_store_relaxed(&record->peer, (uint64_t)peer);
+    weft_store_relaxed(&record->detail[0], detail0);
+    weft_store_relaxed(&record->detail[1], detail1);
+    weft_store_relaxed(&record->detail[2], detail2);
+    weft_store_relaxed(&record->detail[3], detail3);
+    weft_store_release(&record->fault, fault);
+    WEFT_ROLLED
+    for (int i = 0; i < watch->neighbours; i++) weft_store_relaxed(watch->neighbour_stops[i], watch->rank + 1);
+    /* Peers may be reading this rank's buffers. They must see the stop before they can see those overwritten. */
+    weft_fence();
+  }
+  if (!weft_load_relaxed(&watch->stop)) weft_store_relaxed(&watch->stop, watch->rank + 1);
+  WEFT_ROLLED
+  while (watch->hold && !weft_load_relaxed(&record->aborted)) weft_nap();
+}
+
+/* Whether the comm is sound, given a value loaded from watch->stop. Loading it early hides its latency. */
+WEFT_INLINE bool weft_sound(weft_watch *watch, uint64_t stop) {
+  if (WEFT_RARELY(stop)) weft_fail(watch, WEFT_FAULT_STOPPED, (int)stop - 1, 0, 0, 0, 0);
+  return !stop;
+}
+
+/* Whether [offset, offset + bytes) lies within `size`. If not, the comm fails. */
+WEFT_INLINE bool weft_within(weft_watch *watch, int peer, size_t offset, size_t bytes, size_t size) {
+  bool within = offset <= size && bytes <= size - offset;
+  if (WEFT_RARELY(!within)) weft_fail(watch, WEFT_FAULT_RANGE, peer, offset, bytes, size, 0);
+  return within;
+}
+
+/* A packet must bear the very flag. A count may have gone further, and may have wrapped. */
+WEFT_INLINE bool weft_reached(weft_wait_kind kind, uint64_t seen, uint64_t wanted) {
+  return kind <= WEFT_WAIT_PACKET ? seen >> 32 == wanted : (int64_t)(seen - wanted) >= 0;
+}
+
+/* A departed peer's last writes get this long to arrive. */
+enum { WEFT_GRACE_MS = 1000 };
+
+WEFT_OUTLINE bool weft_wait_slowly(weft_watch *watch, const uint64_t *word, uint64_t wanted, weft_wait_kind kind,
+                                   int peer) {
+  weft_fault fault = WEFT_FAULT_NONE;
+  uint64_t seen;
+  uint32_t waited_ms = 0, departed_ms = 0, mark = (uint32_t)weft_ticks();
+  WEFT_ROLLED
+  while (!weft_reached(kind, seen = weft_load_acquire(word), wanted)) {
+    /* A fault counts only after one more look at the word: this thread may have been suspended for long. */
+    if (fault != WEFT_FAULT_NONE) {
+      weft_fail(watch, fault, peer, kind, wanted, seen, 0);
+      return false;
+    }
+    if (!weft_sound(watch, weft_load_relaxed(&watch->stop))) return false;
+    weft_nap();
+
+    /* The record is across the bus, so it is consulted only once a millisecond. */
+    uint32_t elapsed_ms = ((uint32_t)weft_ticks() - mark) / watch->ticks_per_ms;
+    if (!elapsed_ms) continue;
+    mark += elapsed_ms * watch->ticks_per_ms;
+    waited_ms += elapsed_ms;
+
+    weft_peer_record *about = (weft_peer_record *)(watch->record + 1) + peer;
+    weft_store_relaxed(&about->waits[kind].wanted, wanted);
+    weft_store_relaxed(&about->waits[kind].seen, kind <= WEFT_WAIT_PACKET ? seen >> 32 : seen);
+    weft_store_relaxed(&about->waits[kind].waiting, 1);
+    if (weft_load_relaxed(&about->departed)) departed_ms += elapsed_ms;
+    if (watch->timeout_ms && waited_ms >= watch->timeout_ms) fault = WEFT_FAULT_DEADLINE;
+    if (departed_ms >= WEFT_GRACE_MS) fault = WEFT_FAULT_DEPARTED;
+    if (weft_load_relaxed(&watch->record->halted)) fault = WEFT_FAULT_STOPPED;
+  }
+  if (waited_ms) weft_store_relaxed(&((weft_peer_record *)(watch->record + 1))[peer].waits[kind].waiting, 0);
+  return true;
+}
+
+/* Waits until `word`, which `peer` writes, has reached `wanted`. With `acquire`, this thread then sees what the
+ * peer released. */
+WEFT_INLINE bool weft_wait_for(weft_watch *watch, const uint64_t *word, uint64_t wanted, weft_wait_kind kind, int peer,
+                               bool acquire) {
+  WEFT_ROLLED
+  for (int spins = 0; spins < WEFT_SPINS; spins++) {
+    if (weft_reached(kind, acquire ? weft_load_acquire(word) : weft_load_relaxed(word), wanted)) return true;
+    weft_pause();
+  }
+  return weft_wait_slowly(watch, word, wanted, kind, peer);
+}

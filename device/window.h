@@ -1,0 +1,10 @@
+/* Raw pointers into a window, for kernels that load and store by themselves. */
+#pragma once
+
+#include <weft/device/target.h>
+#include <weft/handles.h>
+
+/* `rank` must be in this rank's domain. */
+WEFT_INLINE char *weft_pointer(const weft_view *window, int rank, size_t offset) {
+  return window->spans[rank].base + offset;
+}

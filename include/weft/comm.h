@@ -1,0 +1,64 @@
+/* A comm: ranks, their topology, their windows, and the record of what went wrong. */
+#pragma once
+
+#include <weft/bootstrap.h>
+#include <weft/watch.h>
+
+typedef struct weft_comm weft_comm;
+
+/* Collective. This rank uses the current device. With NULL options the launcher says who and where. */
+WEFT_API weft_status weft_comm_create(const weft_options *options, weft_comm **comm);
+
+/* Local; destroys the comm's windows too. This rank's kernels on the comm must have ended. Peers' need not. */
+WEFT_API void weft_comm_destroy(weft_comm *comm);
+
+/* WEFT_OK, or the first failure on any rank, which is final. Makes no GPU call; any thread may ask. */
+WEFT_API weft_status weft_comm_status(weft_comm *comm);
+
+/* Fails the comm on every rank and lets this rank's kernels end. Waits for nothing; any thread may call it. */
+WEFT_API void weft_comm_abort(weft_comm *comm);
+
+WEFT_API int weft_comm_rank(const weft_comm *comm);
+WEFT_API int weft_comm_ranks(const weft_comm *comm);
+WEFT_API int weft_comm_device(const weft_comm *comm);
+WEFT_API weft_bootstrap *weft_comm_bootstrap(const weft_comm *comm);
+
+/* For waits in kernels that have no channel or barrier at hand. */
+WEFT_API weft_watch *weft_comm_watch(const weft_comm *comm);
+
+/* What joins the ranks of a domain, from best to worst. */
+typedef enum weft_link {
+  WEFT_LINK_LOCAL,  /* one device */
+  WEFT_LINK_FABRIC, /* peer access with atomics: NVLink, xGMI, the CPU target */
+  WEFT_LINK_PEER,   /* peer access without known atomics, as on PCIe */
+  WEFT_LINK_HOST,   /* no peer access: windows live in shared host memory */
+} weft_link;
+
+/* A domain is a set of ranks that can all map each other's memory. These facts are alike throughout it. */
+typedef struct weft_topology {
+  int domains;
+  int domain_ranks;
+  int ranks_per_device; /* the most that share one device */
+  weft_link link;
+} weft_topology;
+
+WEFT_API const weft_topology *weft_comm_topology(const weft_comm *comm);
+
+/* The domain of `rank`, counted from 0 in the order of their lowest ranks; -1 if there is no such rank. */
+WEFT_API int weft_comm_domain(const weft_comm *comm, int rank);
+
+/* A kernel's wait that has become slow. */
+typedef struct weft_slow_wait {
+  int peer;
+  weft_wait_kind kind;
+  uint64_t wanted, seen;
+} weft_slow_wait;
+
+/* Whom this rank's kernels wait for now. Stores up to `capacity` waits and returns how many there are.
+ * Makes no GPU call; any thread may ask. */
+WEFT_API int weft_comm_slow_waits(const weft_comm *comm, weft_slow_wait *waits, int capacity);
+
+/* Puts into words the two words by which a library's kernels report a call in WEFT_FAULT_MISMATCH. */
+typedef void weft_describe_fn(const uint64_t call[2], char *text, size_t capacity);
+
+WEFT_API void weft_comm_describe_calls(weft_comm *comm, weft_describe_fn *describe);

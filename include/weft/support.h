@@ -1,0 +1,33 @@
+/* For libraries that stand on weft: report errors, log and read settings as weft itself does. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <weft/status.h>
+
+/* Sets this thread's weft_last_error, which may itself be one of the arguments. */
+WEFT_API void weft_set_last_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* For `return WEFT_ERROR(WEFT_INVALID, "...", ...);`. */
+#define WEFT_ERROR(status, ...) (weft_set_last_error(__VA_ARGS__), (status))
+
+/* Refuses the call with WEFT_INVALID unless `condition` holds. */
+#define WEFT_REQUIRE(condition, ...)                                \
+  do {                                                              \
+    if (!(condition)) return WEFT_ERROR(WEFT_INVALID, __VA_ARGS__); \
+  } while (0)
+
+typedef enum weft_log_level { WEFT_LOG_WARN = 1, WEFT_LOG_INFO, WEFT_LOG_DEBUG } weft_log_level;
+
+/* Writes one line to standard error, if the setting WEFT_LOG asks for `level`. */
+WEFT_API void weft_log(weft_log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* An environment variable, or NULL if it is unset or empty. */
+WEFT_API const char *weft_setting(const char *name);
+
+/* Overwrites `value` if the variable is set. Anything but a whole number in [least, most] is an error. */
+WEFT_API weft_status weft_setting_number(const char *name, int64_t least, int64_t most, int64_t *value);
+
+/* Copies an option struct that starts with its size, or NULL, into one of this version; the rest becomes zero.
+ * Fields from a later version are refused unless they are zero. */
+WEFT_API weft_status weft_options_read(const void *given, void *options, size_t size);

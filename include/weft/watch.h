@@ -1,0 +1,55 @@
+/* The error record: what a waiting kernel and its host tell each other. Programs only pass these structs on. */
+#pragma once
+
+#include <stdint.h>
+
+enum { WEFT_MAX_DOMAIN = 72 };
+
+typedef enum weft_wait_kind {
+  WEFT_WAIT_CALL,    /* for a rank to start the same collective */
+  WEFT_WAIT_PACKET,  /* for a word whose upper half is a flag */
+  WEFT_WAIT_SIGNAL,  /* for a channel's count */
+  WEFT_WAIT_BARRIER, /* for a barrier's count */
+  WEFT_WAIT_KINDS,
+} weft_wait_kind;
+
+typedef enum weft_fault {
+  WEFT_FAULT_NONE,
+  WEFT_FAULT_DEADLINE, /* detail: the kind of wait, the value wanted, the value seen */
+  WEFT_FAULT_DEPARTED, /* the peer waited for has left; the same detail */
+  WEFT_FAULT_STOPPED,  /* the host or the peer failed first, and knows why */
+  WEFT_FAULT_RANGE,    /* detail: offset, bytes, and the size that they exceed */
+  WEFT_FAULT_PACKETS,  /* detail: the offset of packets that are not aligned */
+  WEFT_FAULT_WINDOW,   /* detail: the id of a window that the peer named and this rank lacks */
+  WEFT_FAULT_MISMATCH, /* detail: two words of this rank's call, then two of the peer's */
+} weft_fault;
+
+typedef struct weft_peer_record {
+  uint64_t departed; /* written by the host */
+  struct {
+    uint64_t waiting, wanted, seen;
+  } waits[WEFT_WAIT_KINDS]; /* written by slow waits */
+} weft_peer_record;
+
+/* In host memory, so that it is readable with no GPU call, and touched only by loads and stores.
+ * One weft_peer_record for each rank follows it. */
+typedef struct weft_record {
+  uint64_t halted;  /* by the host: the comm has failed */
+  uint64_t aborted; /* by the host: kernels that hold may end */
+  uint64_t fault;   /* by the device, after the two fields below */
+  uint64_t peer;
+  uint64_t detail[4];
+} weft_record;
+
+/* In device memory, one for each comm. Every handle points to it. */
+typedef struct weft_watch {
+  uint64_t stop;    /* 0, or 1 + a rank that has failed; peers write it too */
+  uint64_t claimed; /* by the first thread to fail, which fills the record */
+  weft_record *record;
+  uint32_t timeout_ms; /* 0 for none */
+  uint32_t ticks_per_ms;
+  int32_t rank;
+  int32_t hold;
+  int32_t neighbours;
+  uint64_t *neighbour_stops[WEFT_MAX_DOMAIN];
+} weft_watch;

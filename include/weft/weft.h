@@ -1,0 +1,10 @@
+/* The runtime's whole host API. Collectives are in <weft/coll.h>, and the device library in <weft/device/...>. */
+#pragma once
+
+#include <weft/bootstrap.h>
+#include <weft/comm.h>
+#include <weft/gpu.h>
+#include <weft/memory.h>
+#include <weft/status.h>
+#include <weft/types.h>
+#include <weft/window.h>

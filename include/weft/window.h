@@ -1,0 +1,46 @@
+/* Windows: memory that ranks register together and address as (window, peer, offset). Channels and barriers
+ * are made on them. Calls that create something are made by one thread of a rank at a time. */
+#pragma once
+
+#include <weft/comm.h>
+#include <weft/handles.h>
+
+typedef struct weft_window weft_window;
+
+/* Collective. Allocates zeroed memory, which the window owns. Sizes may differ between ranks. */
+WEFT_API weft_status weft_window_alloc(weft_comm *comm, size_t bytes, weft_window **window);
+
+/* Collective. Shares any part of one allocation, which must outlive every rank's use of the window. */
+WEFT_API weft_status weft_window_register(weft_comm *comm, void *pointer, size_t bytes, weft_window **window);
+
+/* Local, from any thread, and waits for nothing; it ends the window's channels and barriers too. Unmapping can
+ * wait for the device, so it is left to the comm's next window, to weft_comm_trim or to weft_comm_destroy. */
+WEFT_API void weft_window_destroy(weft_window *window);
+
+/* Local. Unmaps the windows that have been destroyed. This rank's kernels on them must have ended. */
+WEFT_API weft_status weft_comm_trim(weft_comm *comm);
+
+/* This rank's part. */
+WEFT_API void *weft_window_local(const weft_window *window);
+
+/* Any rank's part, for this rank's device. All zero if there is no such rank. */
+WEFT_API weft_span weft_window_span(const weft_window *window, int rank);
+
+WEFT_API weft_view weft_window_view(const weft_window *window);
+
+/* Whether this rank's part of some window holds the whole range, and if so where. */
+WEFT_API bool weft_window_find(weft_comm *comm, const void *pointer, size_t bytes, uint64_t *id, size_t *offset);
+
+/* For kernels that are told a window's id: its spans, by rank, start at entry (id % WEFT_MAX_WINDOWS) * ranks
+ * of this table in device memory. A span that bears another id means that the window is gone. */
+WEFT_API const weft_span *weft_comm_windows(const weft_comm *comm);
+
+/* Makes channels[i] lead to peers[i]. Only the ranks named take part, and each must name this rank as often:
+ * the k-th mention on one side pairs with the k-th on the other. A rank may name itself, and then hears its own
+ * signals. */
+WEFT_API weft_status weft_channels_create(weft_window *window, int count, const int *peers, weft_channel *channels);
+
+/* Local. Lays `slots` barriers over weft_barrier_bytes of the window, from `offset`, a multiple of 8.
+ * All ranks give the same arguments, and the memory must be zero on all before any of them arrives. */
+WEFT_API weft_status weft_barrier_place(const weft_window *window, size_t offset, int slots, weft_barrier *barrier);
+WEFT_API size_t weft_barrier_bytes(const weft_comm *comm, int slots);

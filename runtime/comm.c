@@ -1,0 +1,82 @@
+/* Making and destroying a comm. */
+#include "runtime/comm.h"
+
+#include <stdio.h>
+
+weft_status weft_comm_copy(const weft_comm *comm, void *to, const void *from, size_t bytes) {
+  WEFT_TRY(weft_memcpy(to, from, bytes, comm->stream));
+  return weft_stream_synchronize(comm->stream);
+}
+
+weft_status weft_comm_fill(const weft_comm *comm, void *to, int byte, size_t bytes) {
+  WEFT_TRY(weft_memset(to, byte, bytes, comm->stream));
+  return weft_stream_synchronize(comm->stream);
+}
+
+static weft_status take_device(weft_comm *comm) {
+  WEFT_ENSURE(comm->members = calloc(comm->ranks, sizeof *comm->members), "list the ranks");
+  WEFT_TRY(weft_device_get(&comm->device));
+  WEFT_ON_DEVICE(comm->device);
+  return weft_stream_create(&comm->stream);
+}
+
+/* Each rank may wait for any neighbour on the device, so each needs a wire on which to hear its goodbye. */
+static weft_status get_acquainted(weft_comm *comm) {
+  for (int r = 0; r < comm->rank; r++)
+    if (weft_is_neighbour(comm, r)) WEFT_TRY(weft_message_send(comm->bootstrap, r, WEFT_TAG_ACQUAINT, NULL, 0));
+  for (int r = comm->rank + 1; r < comm->ranks; r++)
+    if (weft_is_neighbour(comm, r)) WEFT_TRY(weft_message_receive(comm->bootstrap, r, WEFT_TAG_ACQUAINT, NULL, 0));
+  return WEFT_OK;
+}
+
+static weft_status set_up(weft_comm *comm, const weft_options *options) {
+  static const char *const link_names[] = {"one device", "peer access with atomics", "peer access", "host memory"};
+  WEFT_TRY(weft_bootstrap_create(options, &comm->bootstrap));
+  comm->rank = comm->bootstrap->job.rank;
+  comm->ranks = comm->bootstrap->job.ranks;
+  WEFT_TRY(weft_vote(comm->bootstrap, take_device(comm)));
+  WEFT_ON_DEVICE(comm->device);
+  WEFT_TRY(weft_domain_form(comm));
+  WEFT_TRY(get_acquainted(comm));
+  WEFT_TRY(weft_vote(comm->bootstrap, weft_health_start(comm)));
+  const weft_topology *topology = &comm->topology;
+  weft_log(WEFT_LOG_INFO, "rank %d of %d: %s device %d, up to %d ranks on each; domain %d of %d, with %d ranks by %s",
+           comm->rank, comm->ranks, weft_target(), comm->device, topology->ranks_per_device,
+           weft_comm_domain(comm, comm->rank), topology->domains, topology->domain_ranks, link_names[topology->link]);
+  return WEFT_OK;
+}
+
+weft_status weft_comm_create(const weft_options *options, weft_comm **made) {
+  WEFT_REQUIRE(made, "weft_comm_create needs a place for the comm");
+  weft_comm *comm = calloc(1, sizeof *comm);
+  WEFT_ENSURE(comm, "make a comm");
+  pthread_mutex_init(&comm->lock, NULL);
+  weft_status status = set_up(comm, options);
+  if (status == WEFT_OK) return *made = comm, WEFT_OK;
+  char cause[WEFT_MESSAGE_BYTES];
+  snprintf(cause, sizeof cause, "%s", weft_last_error());
+  weft_comm_destroy(comm);
+  return WEFT_ERROR(status, "%s", cause);
+}
+
+void weft_comm_destroy(weft_comm *comm) {
+  if (!comm || (comm->bootstrap && weft_mesh_inherited(comm->bootstrap->mesh))) return;
+  weft_bootstrap_destroy(comm->bootstrap); /* first, since its thread reads the record */
+  for (int slot = 0; slot < comm->window_slots; slot++) weft_window_unmap(comm->windows[slot]);
+  for (int r = 0; comm->members && r < comm->ranks; r++) weft_mapping_release(comm->members[r].mapping);
+  weft_mapping_release(comm->record);
+  weft_stream_destroy(comm->stream);
+  free(comm->members);
+  free(comm);
+}
+
+int weft_comm_rank(const weft_comm *comm) { return comm->rank; }
+int weft_comm_ranks(const weft_comm *comm) { return comm->ranks; }
+int weft_comm_device(const weft_comm *comm) { return comm->device; }
+weft_bootstrap *weft_comm_bootstrap(const weft_comm *comm) { return comm->bootstrap; }
+weft_watch *weft_comm_watch(const weft_comm *comm) { return &weft_own_control(comm)->watch; }
+const weft_topology *weft_comm_topology(const weft_comm *comm) { return &comm->topology; }
+
+int weft_comm_domain(const weft_comm *comm, int rank) {
+  return rank >= 0 && rank < comm->ranks ? comm->members[rank].domain : -1;
+}

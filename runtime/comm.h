@@ -1,0 +1,68 @@
+/* A comm's state, which comm.c, domain.c, health.c, window.c and channel.c each look after a part of. */
+#pragma once
+
+#include <weft/window.h>
+
+#include "runtime/bootstrap.h"
+#include "runtime/handle.h"
+
+enum { WEFT_MAX_CHANNELS = 16384 };
+
+/* The device memory that a comm needs for itself, mapped throughout the domain. */
+typedef struct weft_control {
+  weft_watch watch;
+  uint64_t signature;              /* random, so that a peer can tell that it has mapped the right memory */
+  _Alignas(128) uint8_t knocks[8192]; /* a byte for each rank, modulo its size, that has been able to store here */
+  weft_counters counters[WEFT_MAX_CHANNELS];
+  weft_span spans[]; /* by window slot and rank */
+} weft_control;
+
+typedef struct weft_member {
+  int domain;
+  bool atomics;          /* from this rank to that one */
+  weft_mapping *mapping; /* of its control block; this and the next are NULL outside this rank's domain */
+  weft_control *control;
+} weft_member;
+
+struct weft_window {
+  weft_comm *comm;
+  uint64_t id;
+  bool destroyed; /* but still mapped */
+  weft_mapping **mappings;
+  weft_span spans[];
+};
+
+struct weft_comm {
+  weft_bootstrap *bootstrap;
+  int rank, ranks, device;
+  weft_stream stream; /* for set-up, which must not wait for the user's streams */
+  weft_topology topology;
+  weft_member *members;
+  weft_mapping *record;
+  _Atomic(weft_describe_fn *) describe;
+
+  pthread_mutex_t lock; /* for the windows, which any thread may destroy or look up */
+  weft_window *windows[WEFT_MAX_WINDOWS];
+  int window_slots; /* that have ever been used */
+  uint64_t windows_made;
+  uint16_t counter_owners[WEFT_MAX_CHANNELS]; /* 1 + the window slot, or 0 if free */
+};
+
+static inline weft_control *weft_own_control(const weft_comm *comm) { return comm->members[comm->rank].control; }
+
+static inline bool weft_is_neighbour(const weft_comm *comm, int rank) {
+  return comm->members[rank].domain == comm->members[comm->rank].domain;
+}
+
+/* Copies on the comm's stream, and waits for it. */
+weft_status weft_comm_copy(const weft_comm *comm, void *to, const void *from, size_t bytes);
+weft_status weft_comm_fill(const weft_comm *comm, void *to, int byte, size_t bytes);
+
+/* Collective. Finds the domains, and leaves a control block mapped throughout this rank's. */
+weft_status weft_domain_form(weft_comm *comm);
+
+/* Sets up the error record, and has the mesh's thread carry news between it and the other ranks. */
+weft_status weft_health_start(weft_comm *comm);
+
+/* Releases the window's mappings and frees it. NULL is allowed. */
+void weft_window_unmap(weft_window *window);

@@ -1,0 +1,131 @@
+/* CUDA's memory. weft allocates through the virtual memory interface, whose handles keep memory alive after its
+ * owner has died; users' memory may be of that kind or of the legacy one. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "runtime/gpu_cuda.h"
+
+static weft_status check(CUresult result, const char *what) {
+  if (result == CUDA_SUCCESS) return WEFT_OK;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) return weft_gpu_check(cudaErrorMemoryAllocation, what);
+  const char *reason = "an unknown error";
+  weft_driver.cuGetErrorString(result, &reason);
+  return WEFT_ERROR(WEFT_GPU, "cannot %s: %s (CUresult %d)", what, reason, result);
+}
+
+static bool has(int device, CUdevice_attribute attribute) {
+  CUdevice handle;
+  int value = 0;
+  if (weft_driver.cuDeviceGet(&handle, device) == CUDA_SUCCESS) weft_driver.cuDeviceGetAttribute(&value, attribute, handle);
+  return value;
+}
+
+weft_status weft_gpu_grant(const weft_region *region, int device) {
+  if (region->legacy) return weft_legacy_grant(region);
+  CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  return check(weft_driver.cuMemSetAccess((CUdeviceptr)region->base, region->bytes, &access, 1), "get access to memory");
+}
+
+/* Takes the handle, also on failure. */
+static weft_status map(CUmemGenericAllocationHandle handle, size_t bytes, weft_origin origin, weft_region *mapped) {
+  CUdeviceptr base = 0;
+  int device;
+  weft_status status = weft_device_get(&device);
+  if (status == WEFT_OK) status = check(weft_driver.cuMemAddressReserve(&base, bytes, 0, 0, 0), "reserve addresses");
+  if (status == WEFT_OK) status = check(weft_driver.cuMemMap(base, bytes, 0, handle, 0), "map memory");
+  weft_region region = {.base = (char *)base, .bytes = bytes, .origin = origin, .vendor = handle};
+  if (status == WEFT_OK) status = weft_gpu_grant(&region, device);
+  if (status == WEFT_OK) *mapped = region;
+  else weft_gpu_release(&region);
+  return status;
+}
+
+weft_status weft_gpu_alloc(size_t bytes, weft_region *region) {
+  int device;
+  WEFT_TRY(weft_device_get(&device));
+  if (!has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
+    void *base;
+    GPU_TRY(cudaMalloc(&base, bytes), "allocate device memory");
+    *region = (weft_region){.base = base, .bytes = bytes, .origin = WEFT_ALLOCATED, .legacy = true};
+    return WEFT_OK;
+  }
+  CUmemAllocationProp kind = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                              .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                              .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+  kind.allocFlags.gpuDirectRDMACapable = has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+  size_t granule;
+  WEFT_TRY(check(weft_driver.cuMemGetAllocationGranularity(&granule, &kind, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
+                 "learn the granularity of memory"));
+  bytes = roundup(bytes, granule);
+
+  /* A device can support fabric handles while the machine lacks the service that they need. */
+  CUmemAllocationProp with_fabric = kind;
+  with_fabric.requestedHandleTypes |= CU_MEM_HANDLE_TYPE_FABRIC;
+  CUmemGenericAllocationHandle handle;
+  if (!has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED) ||
+      weft_driver.cuMemCreate(&handle, bytes, &with_fabric, 0) != CUDA_SUCCESS)
+    WEFT_TRY(check(weft_driver.cuMemCreate(&handle, bytes, &kind, 0), "allocate device memory"));
+  return map(handle, bytes, WEFT_ALLOCATED, region);
+}
+
+weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
+  struct cudaPointerAttributes where;
+  GPU_TRY(cudaPointerGetAttributes(&where, pointer), "examine a pointer");
+  WEFT_REQUIRE(where.type == cudaMemoryTypeDevice, "%p is not plain device memory; allocate it with weft_alloc", pointer);
+  weft_region region = {.device = where.device, .origin = WEFT_ADOPTED};
+  CUdeviceptr base;
+  WEFT_TRY(check(weft_driver.cuMemGetAddressRange(&base, &region.bytes, (CUdeviceptr)pointer), "find an allocation"));
+  WEFT_TRY(check(weft_driver.cuPointerGetAttribute(&region.id, CU_POINTER_ATTRIBUTE_BUFFER_ID, base), "find an allocation"));
+  region.base = (char *)base;
+  CUmemGenericAllocationHandle handle = 0;
+  region.legacy = weft_driver.cuMemRetainAllocationHandle(&handle, region.base) != CUDA_SUCCESS;
+  region.vendor = region.legacy ? 0 : handle;
+  if (bytes > (size_t)(region.base + region.bytes - (char *)pointer)) {
+    weft_gpu_release(&region);
+    return WEFT_ERROR(region.legacy ? WEFT_INVALID : WEFT_UNSUPPORTED,
+                      "%zu bytes from %p run past the end of their allocation; share memory from one allocation, or "
+                      "pass it to collectives unregistered", bytes, pointer);
+  }
+  *adopted = region;
+  return WEFT_OK;
+}
+
+weft_status weft_gpu_export(const weft_region *region, weft_ticket *ticket, int *fd) {
+  _Static_assert(sizeof(CUmemFabricHandle) == sizeof ticket->fabric, "a ticket holds a fabric handle");
+  if (region->legacy) return weft_legacy_export(region, ticket), WEFT_OK;
+  CUmemAllocationProp kind;
+  WEFT_TRY(check(weft_driver.cuMemGetAllocationPropertiesFromHandle(&kind, region->vendor), "examine an allocation"));
+  if (kind.requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC &&
+      weft_driver.cuMemExportToShareableHandle(ticket->fabric, region->vendor, CU_MEM_HANDLE_TYPE_FABRIC, 0) == CUDA_SUCCESS)
+    ticket->ways |= 1U << WEFT_WAY_FABRIC;
+  if (kind.requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
+    WEFT_TRY(check(weft_driver.cuMemExportToShareableHandle(fd, region->vendor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+                   "export memory as a file descriptor (see ulimit -n)"));
+    fcntl(*fd, F_SETFD, FD_CLOEXEC);
+    ticket->ways |= 1U << WEFT_WAY_DESCRIPTOR;
+  }
+  return WEFT_OK;
+}
+
+weft_status weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_t bytes, weft_region *region) {
+  if (way == WEFT_WAY_LEGACY) return weft_legacy_open(ticket, bytes, region);
+  bool fabric = way == WEFT_WAY_FABRIC;
+  CUmemGenericAllocationHandle handle;
+  WEFT_TRY(check(weft_driver.cuMemImportFromShareableHandle(&handle, fabric ? (void *)ticket->fabric : (void *)(intptr_t)fd,
+                     fabric ? CU_MEM_HANDLE_TYPE_FABRIC : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR), "import it"));
+  return map(handle, bytes, WEFT_OPENED, region);
+}
+
+void weft_gpu_release(const weft_region *region) {
+  if (region->legacy) {
+    if (region->origin == WEFT_ALLOCATED) weft_gpu_ignore(cudaFree(region->base));
+    if (region->origin == WEFT_OPENED) weft_gpu_ignore(cudaIpcCloseMemHandle(region->base));
+    return;
+  }
+  if (region->origin != WEFT_ADOPTED && region->base) {
+    weft_driver.cuMemUnmap((CUdeviceptr)region->base, region->bytes);
+    weft_driver.cuMemAddressFree((CUdeviceptr)region->base, region->bytes);
+  }
+  weft_driver.cuMemRelease(region->vendor);
+}

@@ -1,0 +1,11 @@
+/* weft_export and weft_import, for callers that hold mappings. */
+#pragma once
+
+#include "runtime/mapping.h"
+
+/* Offers `bytes` from `pointer`, which lie in `mapping`. */
+weft_status weft_offer_mapping(weft_mapping *mapping, const void *pointer, size_t bytes, weft_offer **offer,
+                               weft_handle *handle);
+
+/* Takes a hold on the mapping, and yields the range that was offered. */
+weft_status weft_import_mapping(const weft_handle *handle, weft_mapping **mapping, char **pointer, size_t *bytes);

@@ -1,0 +1,134 @@
+/* The host's side of the error record: it puts a kernel's fault into words, tells the other ranks, and tells this
+ * rank's kernels of theirs. Nothing here but the start makes a GPU call. */
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "runtime/comm.h"
+#include "runtime/process.h"
+
+/* A peer's kernel stops this rank's directly. The reason takes longer, since it comes by way of both hosts. */
+enum { REASON_MS = 2000 };
+
+static const char *const awaited_names[WEFT_WAIT_KINDS] = {"to start the same collective", "to send a packet",
+                                                           "to signal", "to come to a barrier"};
+
+static uint64_t load(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+static void set(uint64_t *word) { __atomic_store_n(word, 1, __ATOMIC_RELEASE); }
+
+static weft_record *record_of(const weft_comm *comm) { return (weft_record *)comm->record->region.host; }
+static weft_peer_record *about(const weft_comm *comm, int rank) { return (weft_peer_record *)(record_of(comm) + 1) + rank; }
+
+int weft_comm_slow_waits(const weft_comm *comm, weft_slow_wait *waits, int capacity) {
+  int count = 0;
+  for (int r = 0; r < comm->ranks; r++) {
+    for (int kind = 0; kind < WEFT_WAIT_KINDS; kind++) {
+      const weft_peer_record *peer = about(comm, r);
+      if (!load(&peer->waits[kind].waiting)) continue;
+      if (count < capacity)
+        waits[count] = (weft_slow_wait){r, kind, load(&peer->waits[kind].wanted), load(&peer->waits[kind].seen)};
+      count++;
+    }
+  }
+  return count;
+}
+
+/* The thread that gave up first may have been waiting for a rank that was itself only waiting. So ranks that have
+ * not even started the collective take the blame. */
+static weft_status explain_deadline(const weft_comm *comm, int peer, const uint64_t detail[4]) {
+  WEFT_SCOPED bool *absent = calloc(comm->ranks, sizeof *absent);
+  bool any = false;
+  for (int r = 0; absent && r < comm->ranks; r++) any |= absent[r] = load(&about(comm, r)->waits[WEFT_WAIT_CALL].waiting);
+  weft_wait_kind kind = any ? WEFT_WAIT_CALL : detail[0] % WEFT_WAIT_KINDS;
+  char who[512], counts[96] = "";
+  if (any) weft_list_ranks(absent, comm->ranks, who, sizeof who);
+  else snprintf(who, sizeof who, "rank %d", peer);
+  if (kind == WEFT_WAIT_PACKET) snprintf(counts, sizeof counts, " (flag %lu, found %lu)", detail[1], detail[2] >> 32);
+  if (kind > WEFT_WAIT_PACKET) snprintf(counts, sizeof counts, " (%lu of %lu so far)", detail[2], detail[1]);
+  return WEFT_ERROR(WEFT_TIMEOUT, "a kernel of rank %d waited %ld ms for %s %s%s; make the same calls on every rank, "
+                    "or raise WEFT_TIMEOUT_MS if it is only slow", comm->rank, comm->bootstrap->job.timeout_ms, who,
+                    awaited_names[kind], counts);
+}
+
+static weft_status explain_mismatch(const weft_comm *comm, int peer, const uint64_t detail[4]) {
+  weft_describe_fn *describe = comm->describe;
+  char calls[2][160];
+  for (size_t i = 0; i < 2; i++) {
+    if (describe) describe(&detail[2 * i], calls[i], sizeof calls[i]);
+    else snprintf(calls[i], sizeof calls[i], "%#lx %#lx", detail[2 * i], detail[2 * i + 1]);
+  }
+  return WEFT_ERROR(WEFT_MISMATCH, "rank %d called %s, but rank %d called %s; make the same calls in the same order on "
+                    "every rank", comm->rank, calls[0], peer, calls[1]);
+}
+
+static weft_status explain(const weft_comm *comm, uint64_t fault) {
+  const weft_record *record = record_of(comm);
+  int rank = comm->rank, peer = (int)load(&record->peer);
+  uint64_t detail[4];
+  for (int i = 0; i < 4; i++) detail[i] = load(&record->detail[i]);
+  switch (fault) {
+    case WEFT_FAULT_DEADLINE: return explain_deadline(comm, peer, detail);
+    case WEFT_FAULT_MISMATCH: return explain_mismatch(comm, peer, detail);
+    case WEFT_FAULT_DEPARTED:
+      return WEFT_ERROR(WEFT_PEER_LOST, "rank %d has left the job, but a kernel of rank %d waits for it %s; make the same "
+                        "calls on every rank, and look at that rank's output", peer, rank,
+                        awaited_names[detail[0] % WEFT_WAIT_KINDS]);
+    case WEFT_FAULT_RANGE:
+      return WEFT_ERROR(WEFT_INVALID, "a kernel of rank %d, dealing with rank %d, asked for %lu from offset %lu of a "
+                        "window or barrier whose size is %lu; keep within it", rank, peer, detail[1], detail[0], detail[2]);
+    case WEFT_FAULT_PACKETS:
+      return WEFT_ERROR(WEFT_INVALID, "a kernel of rank %d, dealing with rank %d, placed packets at offset %lu; their "
+                        "address must be a multiple of 16", rank, peer, detail[0]);
+    case WEFT_FAULT_WINDOW:
+      return WEFT_ERROR(WEFT_INVALID, "rank %d passed a buffer in a window that rank %d has destroyed; keep a window on "
+                        "every rank until the last call or graph that uses it", peer, rank);
+    default: return WEFT_ERROR(WEFT_PEER_LOST, "a kernel of rank %d has failed; look at that rank's output", peer);
+  }
+}
+
+weft_status weft_comm_status(weft_comm *comm) {
+  WEFT_REQUIRE(comm, "weft_comm_status needs a comm");
+  weft_mesh *mesh = comm->bootstrap->mesh;
+  WEFT_TRY(weft_mesh_status(mesh));
+  uint64_t fault = load(&record_of(comm)->fault);
+  if (fault == WEFT_FAULT_NONE) return WEFT_OK;
+  if (fault == WEFT_FAULT_STOPPED) WEFT_TRY(weft_mesh_await_failure(mesh, weft_deadline(REASON_MS)));
+  return weft_mesh_fail(mesh, explain(comm, fault));
+}
+
+void weft_comm_abort(weft_comm *comm) {
+  if (!comm || weft_mesh_inherited(comm->bootstrap->mesh)) return;
+  uint64_t fault = load(&record_of(comm)->fault);
+  /* An abort is often the answer to a failure, whose cause is the better message. */
+  weft_status cause = fault != WEFT_FAULT_NONE && fault != WEFT_FAULT_STOPPED
+                          ? explain(comm, fault)
+                          : WEFT_ERROR(WEFT_ABORTED, "rank %d aborted the comm; make a new one to go on", comm->rank);
+  weft_mesh_fail(comm->bootstrap->mesh, cause);
+  set(&record_of(comm)->halted);
+  set(&record_of(comm)->aborted);
+}
+
+void weft_comm_describe_calls(weft_comm *comm, weft_describe_fn *describe) { comm->describe = describe; }
+
+static void carry_news(void *context) {
+  weft_comm *comm = context;
+  weft_mesh *mesh = comm->bootstrap->mesh;
+  /* Waiting for a peer's reason is not for this thread, which is the one to receive it. */
+  uint64_t fault = load(&record_of(comm)->fault);
+  if (fault != WEFT_FAULT_NONE && fault != WEFT_FAULT_STOPPED) weft_comm_status(comm);
+  if (weft_mesh_status(mesh) != WEFT_OK) set(&record_of(comm)->halted);
+  for (int r = 0; r < comm->ranks; r++)
+    if (weft_mesh_departed(mesh, r)) set(&about(comm, r)->departed);
+}
+
+weft_status weft_health_start(weft_comm *comm) {
+  const weft_job *job = &comm->bootstrap->job;
+  WEFT_TRY(weft_mapping_alloc(sizeof(weft_record) + comm->ranks * sizeof(weft_peer_record), true, &comm->record));
+  weft_watch watch = {.record = (weft_record *)comm->record->region.base, .timeout_ms = (uint32_t)job->timeout_ms,
+                      .ticks_per_ms = weft_gpu_ticks_per_ms(comm->device), .rank = comm->rank, .hold = job->hold};
+  for (int r = 0; r < comm->ranks; r++)
+    if (r != comm->rank && weft_is_neighbour(comm, r))
+      watch.neighbour_stops[watch.neighbours++] = &comm->members[r].control->watch.stop;
+  WEFT_TRY(weft_comm_copy(comm, weft_comm_watch(comm), &watch, sizeof watch));
+  weft_mesh_observe(comm->bootstrap->mesh, carry_news, comm);
+  return WEFT_OK;
+}

@@ -1,0 +1,137 @@
+#include "runtime/job.h"
+
+#include <inttypes.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { DEFAULT_TIMEOUT_MS = 600000, DEFAULT_HEARTBEAT_MS = 60000 };
+
+/* The variables by which a launcher describes a job. */
+typedef struct launcher {
+  const char *rank, *ranks, *local_rank;
+  const char *local_ranks, *machines; /* either may show that the job is on one machine */
+  const char *marks[3];               /* together they tell this job from others */
+} launcher;
+
+/* A launcher that runs inside another, as torchrun does inside srun, comes before it. */
+static const launcher launchers[] = {
+    {"WEFT_RANK", "WEFT_RANKS", "WEFT_LOCAL_RANK", NULL, NULL, {NULL}},
+    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", NULL,
+     {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"}},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", NULL,
+     {"OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE"}},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "SLURM_STEP_NUM_NODES", {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", NULL, "SLURM_STEP_NUM_NODES",
+     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+};
+
+static const launcher *find_launcher(void) {
+  for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++)
+    if (weft_setting(launchers[i].rank) && weft_setting(launchers[i].ranks)) return &launchers[i];
+  return NULL;
+}
+
+weft_status weft_placement_get(weft_placement *placement) {
+  WEFT_REQUIRE(placement, "weft_placement_get needs a place for its answer");
+  const launcher *found = find_launcher();
+  WEFT_REQUIRE(!weft_setting("WEFT_RANK") == !weft_setting("WEFT_RANKS"), "set both WEFT_RANK and WEFT_RANKS");
+  int64_t rank = 0, ranks = 1;
+  if (found) WEFT_TRY(weft_setting_number(found->ranks, 1, WEFT_MAX_RANKS, &ranks));
+  if (found) WEFT_TRY(weft_setting_number(found->rank, 0, ranks - 1, &rank));
+  int64_t local_rank = rank;
+  if (found) WEFT_TRY(weft_setting_number(found->local_rank, 0, ranks - 1, &local_rank));
+  *placement = (weft_placement){(int)rank, (int)ranks, (int)local_rank};
+  return WEFT_OK;
+}
+
+/* FNV-1a over the launcher's marks. */
+static uint64_t job_mark(const launcher *found) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (int i = 0; found && i < 3 && found->marks[i]; i++) {
+    const char *text = weft_setting(found->marks[i]);
+    for (size_t at = 0; text && at <= strlen(text); at++) hash = (hash ^ (uint8_t)text[at]) * 0x100000001b3;
+  }
+  return hash;
+}
+
+/* The first host of a Slurm list such as "gpu[03-05,9],cpu1". */
+static void first_slurm_host(const char *list, char *host, size_t capacity) {
+  size_t used = 0;
+  for (const char *at = list; *at && *at != ',' && used + 1 < capacity; at++) {
+    if (*at != '[') {
+      host[used++] = *at;
+      continue;
+    }
+    for (at++; *at >= '0' && *at <= '9' && used + 1 < capacity; at++) host[used++] = *at;
+    if (!(at = strchr(at, ']'))) break;
+  }
+  host[used] = '\0';
+}
+
+static weft_status launcher_address(const launcher *found, int ranks, char *text, size_t capacity) {
+  int64_t local_ranks = 0, machines = 0;
+  if (found && found->local_ranks) WEFT_TRY(weft_setting_number(found->local_ranks, 1, WEFT_MAX_RANKS, &local_ranks));
+  if (found && found->machines) WEFT_TRY(weft_setting_number(found->machines, 1, WEFT_MAX_RANKS, &machines));
+  char slurm_host[NI_MAXHOST];
+  const char *host = local_ranks == ranks || machines == 1 ? "127.0.0.1" : weft_setting("MASTER_ADDR");
+  if (!host && weft_setting("SLURM_STEP_NODELIST") && found && found->machines) {
+    first_slurm_host(weft_setting("SLURM_STEP_NODELIST"), slurm_host, sizeof slurm_host);
+    host = slurm_host;
+  }
+  WEFT_REQUIRE(host && found, "the launcher does not say where rank 0 is; set WEFT_ADDRESS to host:port on its machine");
+  /* The launcher's own port is taken, so the job's mark picks one, below those that the system hands out. */
+  snprintf(text, capacity, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, (int)(20000 + job_mark(found) % 9000));
+  return WEFT_OK;
+}
+
+static weft_status read_venue(const weft_options *options, weft_job *job) {
+  if (options->id) {
+    memcpy(&job->venue, options->id, sizeof job->venue);
+    WEFT_REQUIRE(job->venue.magic == WEFT_VENUE_MAGIC, "the id is not one that weft_id_create made");
+    job->hosted = true;
+    return WEFT_OK;
+  }
+  const launcher *found = find_launcher();
+  const char *secret = options->secret ? options->secret : weft_setting("WEFT_SECRET");
+  WEFT_REQUIRE(!secret || strlen(secret) <= WEFT_SECRET_BYTES, "the secret may have up to %d bytes", WEFT_SECRET_BYTES);
+  if (secret) memcpy(job->venue.secret, secret, strlen(secret));
+  else if (!options->address) snprintf((char *)job->venue.secret, WEFT_SECRET_BYTES, "%" PRIx64, job_mark(found));
+
+  char derived[NI_MAXHOST + 16];
+  const char *address = options->address ? options->address : weft_setting("WEFT_ADDRESS");
+  if (!address && job->ranks == 1) return WEFT_OK;
+  if (!address) WEFT_TRY(launcher_address(found, job->ranks, derived, sizeof derived));
+  return weft_address_parse(address ? address : derived, job->interface, &job->venue.address);
+}
+
+weft_status weft_interface_read(const char *given, char interface[WEFT_INTERFACE_BYTES]) {
+  if (!given) given = weft_setting("WEFT_SOCKET_IFNAME");
+  WEFT_REQUIRE(snprintf(interface, WEFT_INTERFACE_BYTES, "%s", given ? given : "") < WEFT_INTERFACE_BYTES,
+               "the list of interfaces may have up to %d bytes", WEFT_INTERFACE_BYTES - 1);
+  return WEFT_OK;
+}
+
+weft_status weft_job_read(const weft_options *given, weft_job *job) {
+  weft_options options;
+  WEFT_TRY(weft_log_check());
+  WEFT_TRY(weft_options_read(given, &options, sizeof options));
+  WEFT_REQUIRE(!!options.id + !!options.address + !!options.allgather <= 1,
+               "give only one of the options id, address and allgather");
+  WEFT_REQUIRE(options.timeout_ms >= WEFT_NO_DEADLINE && options.timeout_ms <= INT32_MAX,
+               "timeout_ms is %" PRId64 "; give up to %d, or WEFT_NO_DEADLINE", options.timeout_ms, INT32_MAX);
+  weft_placement place = {options.rank, options.ranks, 0};
+  if (!options.ranks && !options.rank) WEFT_TRY(weft_placement_get(&place));
+  WEFT_REQUIRE(place.ranks <= WEFT_MAX_RANKS && place.rank >= 0 && place.rank < place.ranks,
+               "there is no rank %d of %d; ranks count from 0, and a job has from 1 to %d", place.rank, place.ranks,
+               WEFT_MAX_RANKS);
+
+  *job = (weft_job){.rank = place.rank, .ranks = place.ranks, .allgather = options.allgather,
+                    .context = options.context, .timeout_ms = DEFAULT_TIMEOUT_MS, .heartbeat_ms = DEFAULT_HEARTBEAT_MS,
+                    .hold = options.hold};
+  if (options.timeout_ms) job->timeout_ms = options.timeout_ms == WEFT_NO_DEADLINE ? 0 : options.timeout_ms;
+  else WEFT_TRY(weft_setting_number("WEFT_TIMEOUT_MS", 0, INT32_MAX, &job->timeout_ms));
+  WEFT_TRY(weft_setting_number("WEFT_HEARTBEAT_MS", 0, INT32_MAX, &job->heartbeat_ms));
+  WEFT_TRY(weft_interface_read(options.interface, job->interface));
+  return options.allgather ? WEFT_OK : read_venue(&options, job);
+}

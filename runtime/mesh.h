@@ -1,0 +1,53 @@
+/* The sockets that ranks keep to each other: tagged messages, heartbeats, the first failure and the goodbye.
+ * A wire is made when it is first needed, and one thread serves all of them. */
+#pragma once
+
+#include "runtime/job.h"
+#include "runtime/wire.h"
+
+typedef struct weft_mesh weft_mesh;
+
+/* Tags below 2^32 are the user's. */
+#define WEFT_TAG_STEP (UINT64_C(1) << 32)
+#define WEFT_TAG_CHANNEL (WEFT_TAG_STEP + 1)
+#define WEFT_TAG_ACQUAINT (WEFT_TAG_STEP + 2)
+
+weft_status weft_mesh_create(weft_job *job, weft_mesh **mesh);
+
+/* Says goodbye first. So does the process's exit, for every mesh that is still alive. */
+void weft_mesh_destroy(weft_mesh *mesh);
+
+/* Whether the mesh came to this process by a fork, without its thread and sockets. */
+bool weft_mesh_inherited(const weft_mesh *mesh);
+
+/* Returns when the system has taken the message. `note` travels in its header. */
+weft_status weft_mesh_send(weft_mesh *mesh, int peer, uint64_t tag, uint64_t note, const void *data, size_t bytes,
+                           int64_t deadline);
+
+/* Takes the next message with that tag, for the caller to free. At the deadline it returns WEFT_TIMEOUT, and leaves
+ * it to the caller to explain and to fail the mesh. */
+weft_status weft_mesh_receive(weft_mesh *mesh, int peer, uint64_t tag, int64_t deadline, weft_frame **frame);
+
+/* Makes a message that was taken the next one again. */
+void weft_mesh_put_back(weft_mesh *mesh, int peer, weft_frame *frame);
+
+/* Counts one more collective step begun by this rank. */
+void weft_mesh_begin_step(weft_mesh *mesh);
+
+/* Asks every rank whether it has begun this rank's latest step, and lists those that do not say so in time.
+ * If all do, `missing` stays as it is. */
+void weft_mesh_roll_call(weft_mesh *mesh, char *missing, size_t capacity);
+
+/* Fails the job on every rank with this thread's last error, unless it has failed already.
+ * Like weft_mesh_status, it returns the first failure and makes that the last error. */
+weft_status weft_mesh_fail(weft_mesh *mesh, weft_status status);
+weft_status weft_mesh_status(weft_mesh *mesh);
+
+/* weft_mesh_status, after waiting until `deadline` for news of a failure. */
+weft_status weft_mesh_await_failure(weft_mesh *mesh, int64_t deadline);
+
+/* Whether `peer` had a wire to this rank and has said goodbye. */
+bool weft_mesh_departed(const weft_mesh *mesh, int peer);
+
+/* Has the mesh's thread call `tick` after every event, and many times a second, for as long as the mesh lives. */
+void weft_mesh_observe(weft_mesh *mesh, void (*tick)(void *context), void *context);

@@ -1,0 +1,179 @@
+/* Windows. Each has a slot, the same on all ranks, in a table that the host and the device both hold. */
+#include <string.h>
+#include <sys/param.h>
+
+#include "runtime/comm.h"
+
+/* What a rank brings to a new window. */
+typedef struct share {
+  weft_handle handle;
+  uint8_t slots_in_use[WEFT_MAX_WINDOWS / 8];
+} share;
+
+typedef struct draft {
+  weft_window *window;
+  weft_offer *offer;
+  share mine, *all;
+} draft;
+
+static int slot_of(const weft_window *window) { return (int)(window->id % WEFT_MAX_WINDOWS); }
+
+static weft_span *device_spans(const weft_comm *comm, int slot) {
+  return weft_own_control(comm)->spans + (size_t)slot * comm->ranks;
+}
+
+void weft_window_unmap(weft_window *window) {
+  if (!window) return;
+  for (int r = 0; window->mappings && r < window->comm->ranks; r++) weft_mapping_release(window->mappings[r]);
+  free((void *)window->mappings);
+  free(window);
+}
+
+void weft_window_destroy(weft_window *window) {
+  if (!window || weft_mesh_inherited(window->comm->bootstrap->mesh)) return;
+  weft_comm *comm = window->comm;
+  pthread_mutex_lock(&comm->lock);
+  window->destroyed = true;
+  pthread_mutex_unlock(&comm->lock);
+}
+
+weft_status weft_comm_trim(weft_comm *comm) {
+  WEFT_REQUIRE(comm, "weft_comm_trim needs a comm");
+  WEFT_ON_DEVICE(comm->device);
+  for (int slot = 0; slot < comm->window_slots; slot++) {
+    pthread_mutex_lock(&comm->lock);
+    weft_window *window = comm->windows[slot];
+    bool destroyed = window && window->destroyed;
+    pthread_mutex_unlock(&comm->lock);
+    if (!destroyed) continue;
+    /* First, so that a kernel that is told of this window finds it gone instead of faulting. */
+    WEFT_TRY(weft_comm_fill(comm, device_spans(comm, slot), 0, comm->ranks * sizeof(weft_span)));
+    pthread_mutex_lock(&comm->lock);
+    comm->windows[slot] = NULL;
+    pthread_mutex_unlock(&comm->lock);
+    weft_window_unmap(window);
+  }
+  return WEFT_OK;
+}
+
+/* With `allocate`, the window gets memory of its own and `pointer` is not used. */
+static weft_status offer_share(weft_comm *comm, draft *d, bool allocate, void *pointer, size_t bytes) {
+  WEFT_TRY(weft_comm_trim(comm));
+  WEFT_ON_DEVICE(comm->device);
+  d->all = calloc(comm->ranks, sizeof *d->all);
+  d->window = calloc(1, sizeof *d->window + comm->ranks * sizeof(weft_span));
+  WEFT_ENSURE(d->all && d->window, "make a window");
+  d->window->comm = comm;
+  WEFT_ENSURE(d->window->mappings = (weft_mapping **)calloc(comm->ranks, sizeof(weft_mapping *)), "make a window");
+
+  weft_mapping **own = &d->window->mappings[comm->rank];
+  bool in_host_memory = comm->topology.link == WEFT_LINK_HOST;
+  if (allocate) {
+    WEFT_TRY(weft_mapping_alloc(bytes, in_host_memory, own));
+    pointer = (*own)->region.base;
+    if (!(*own)->region.host) WEFT_TRY(weft_comm_fill(comm, pointer, 0, bytes));
+  } else {
+    if (in_host_memory)
+      return WEFT_ERROR(WEFT_UNSUPPORTED, "the ranks cannot use each other's device memory; use weft_window_alloc, or "
+                        "pass the memory to collectives unregistered");
+    WEFT_TRY(weft_mapping_of(pointer, bytes, own));
+    WEFT_REQUIRE((*own)->region.device == comm->device, "%p is on device %d, but the comm is on device %d", pointer,
+                 (*own)->region.device, comm->device);
+  }
+  d->window->spans[comm->rank] = (weft_span){pointer, bytes, 0};
+  for (int slot = 0; slot < comm->window_slots; slot++)
+    d->mine.slots_in_use[slot / 8] |= (comm->windows[slot] != NULL) << slot % 8;
+  return weft_offer_mapping(*own, pointer, bytes, &d->offer, &d->mine.handle);
+}
+
+/* Ranks destroy windows at their own pace. Only when all have can none of them still write to its channels'
+ * counters, so this is where those, like the slot, become free. */
+static weft_status choose_slot(weft_comm *comm, draft *d) {
+  uint8_t in_use[sizeof d->mine.slots_in_use] = {0};
+  for (int r = 0; r < comm->ranks; r++)
+    for (size_t i = 0; i < sizeof in_use; i++) in_use[i] |= d->all[r].slots_in_use[i];
+  for (int i = 0; i < WEFT_MAX_CHANNELS; i++) {
+    int slot = comm->counter_owners[i] - 1;
+    if (slot >= 0 && !(in_use[slot / 8] >> slot % 8 & 1)) comm->counter_owners[i] = 0;
+  }
+  int slot = 0;
+  while (slot < WEFT_MAX_WINDOWS && in_use[slot / 8] >> slot % 8 & 1) slot++;
+  if (slot == WEFT_MAX_WINDOWS)
+    return WEFT_ERROR(WEFT_EXHAUSTED, "a comm holds up to %d windows; destroy some on every rank, or register fewer and "
+                      "larger ones", WEFT_MAX_WINDOWS);
+  /* The serial number is never 0, which stands for no window. */
+  uint64_t serial = 1 + comm->windows_made++ % ((1U << WEFT_WINDOW_ID_BITS) / WEFT_MAX_WINDOWS - 1);
+  d->window->id = serial * WEFT_MAX_WINDOWS + slot;
+  return WEFT_OK;
+}
+
+static weft_status map_shares(weft_comm *comm, draft *d) {
+  weft_window *window = d->window;
+  WEFT_TRY(choose_slot(comm, d));
+  WEFT_ON_DEVICE(comm->device);
+  for (int r = 0; r < comm->ranks; r++) {
+    weft_span *span = &window->spans[r];
+    span->window = window->id;
+    if (r == comm->rank || !weft_is_neighbour(comm, r)) continue;
+    weft_status status = weft_import_mapping(&d->all[r].handle, &window->mappings[r], &span->base, &span->bytes);
+    if (status != WEFT_OK) return WEFT_ERROR(status, "cannot map rank %d's part of a window: %s", r, weft_last_error());
+  }
+  return weft_comm_copy(comm, device_spans(comm, slot_of(window)), window->spans, comm->ranks * sizeof(weft_span));
+}
+
+static weft_status complete(weft_comm *comm, draft *d, bool allocate, void *pointer, size_t bytes) {
+  WEFT_TRY(weft_vote(comm->bootstrap, offer_share(comm, d, allocate, pointer, bytes)));
+  WEFT_TRY(weft_bootstrap_allgather(comm->bootstrap, &d->mine, d->all, sizeof d->mine));
+  return weft_vote(comm->bootstrap, map_shares(comm, d));
+}
+
+static weft_status create(weft_comm *comm, bool allocate, void *pointer, size_t bytes, weft_window **made) {
+  WEFT_REQUIRE(comm && made, "a window needs a comm and a place to be stored");
+  WEFT_TRY(weft_comm_status(comm));
+  draft d = {0};
+  weft_status status = complete(comm, &d, allocate, pointer, bytes);
+  weft_withdraw(d.offer);
+  free(d.all);
+  if (status != WEFT_OK) return weft_window_unmap(d.window), status;
+  pthread_mutex_lock(&comm->lock);
+  *made = comm->windows[slot_of(d.window)] = d.window;
+  comm->window_slots = MAX(comm->window_slots, slot_of(d.window) + 1);
+  pthread_mutex_unlock(&comm->lock);
+  return WEFT_OK;
+}
+
+weft_status weft_window_alloc(weft_comm *comm, size_t bytes, weft_window **window) {
+  return create(comm, true, NULL, bytes, window);
+}
+
+weft_status weft_window_register(weft_comm *comm, void *pointer, size_t bytes, weft_window **window) {
+  return create(comm, false, pointer, bytes, window);
+}
+
+bool weft_window_find(weft_comm *comm, const void *pointer, size_t bytes, uint64_t *id, size_t *offset) {
+  bool found = false;
+  pthread_mutex_lock(&comm->lock);
+  for (int slot = 0; slot < comm->window_slots && !found; slot++) {
+    const weft_window *window = comm->windows[slot];
+    if (!window || window->destroyed) continue;
+    const weft_span *own = &window->spans[comm->rank];
+    size_t at = (uintptr_t)pointer - (uintptr_t)own->base;
+    found = at < own->bytes && bytes <= own->bytes - at;
+    if (found) *id = window->id, *offset = at;
+  }
+  pthread_mutex_unlock(&comm->lock);
+  return found;
+}
+
+const weft_span *weft_comm_windows(const weft_comm *comm) { return device_spans(comm, 0); }
+
+void *weft_window_local(const weft_window *window) { return window->spans[window->comm->rank].base; }
+
+weft_span weft_window_span(const weft_window *window, int rank) {
+  return rank >= 0 && rank < window->comm->ranks ? window->spans[rank] : (weft_span){0};
+}
+
+weft_view weft_window_view(const weft_window *window) {
+  const weft_comm *comm = window->comm;
+  return (weft_view){weft_window_local(window), device_spans(comm, slot_of(window)), comm->rank, comm->ranks};
+}

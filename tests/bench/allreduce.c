@@ -1,0 +1,168 @@
+/* Checks and times an f16 allreduce in a graph: weft's, or that of any library with NCCL's interface. */
+#include <dlfcn.h>
+#include <err.h>
+#include <getopt.h>
+#include <string.h>
+#include <sys/param.h>
+#include <weft/coll.h>
+
+#include "bindings/nccl/abi.h"
+#include "tests/bench/timing.h"
+
+static const char usage[] =
+    "usage: weft run -n RANKS allreduce [--window] [--library PATH] [BYTES[:ALGORITHM[:BLOCKS[:THREADS]]]...]\n"
+    "  --window   register the buffers\n"
+    "  --library  measure this libnccl.so instead of weft\n";
+
+typedef struct bench {
+  weft_comm *comm;
+  weft_coll *coll;
+  void *library; /* NULL for weft */
+  ncclComm_t peer;
+  weft_stream stream;
+  bool windows;
+  void *in, *out;
+} bench;
+
+static void *symbol(const bench *b, const char *name) {
+  void *found = dlsym(b->library, name);
+  if (!found) errx(1, "%s", dlerror());
+  return found;
+}
+
+#define PEER(b, name, ...)                                                                   \
+  do {                                                                                       \
+    ncclResult_t result = ((__typeof__(name) *)symbol(b, #name))(__VA_ARGS__); \
+    if (result != ncclSuccess) errx(1, "%s returned %d", #name, result);                     \
+  } while (0)
+
+static void join_peer(bench *b, const char *path) {
+  if (!(b->library = dlopen(path, RTLD_NOW))) errx(1, "%s", dlerror());
+  ncclUniqueId id = {{0}};
+  if (weft_comm_rank(b->comm) == 0) PEER(b, ncclGetUniqueId, &id);
+  check(weft_bootstrap_broadcast(weft_comm_bootstrap(b->comm), &id, sizeof id, 0));
+  PEER(b, ncclCommInitRank, &b->peer, weft_comm_ranks(b->comm), id, weft_comm_rank(b->comm));
+}
+
+static void *allocate(const bench *b, size_t bytes) {
+  void *buffer;
+  weft_window *window;
+  ncclWindow_t peer_window;
+  bytes = roundup(bytes + 1, (size_t)2 << 20);
+  if (b->library) PEER(b, ncclMemAlloc, &buffer, bytes);
+  else check(weft_alloc(bytes, &buffer));
+  if (b->windows && b->library) PEER(b, ncclCommWindowRegister, b->peer, buffer, bytes, &peer_window, /*symmetric*/ 1);
+  if (b->windows && !b->library) check(weft_window_register(b->comm, buffer, bytes, &window));
+  return buffer;
+}
+
+/* Whole numbers below 2048, which every order of summation gets exactly. */
+static uint16_t half_of(unsigned number) {
+  if (!number) return 0;
+  int exponent = 31 - __builtin_clz(number);
+  return (uint16_t)(((exponent + 14) << 10) + (number << (10 - exponent)));
+}
+
+static unsigned value(int rank, size_t i) { return ((uint32_t)i * 2654435761U + rank * 0x9e3779b9U) >> 28; }
+
+static void fill(const bench *b, uint16_t *host, size_t count) {
+  for (size_t i = 0; i < count; i++) host[i] = half_of(value(weft_comm_rank(b->comm), i));
+  check(weft_memcpy(b->in, host, 2 * count, b->stream));
+  check(weft_memset(b->out, 0xff, 2 * count, b->stream));
+  check(weft_stream_synchronize(b->stream));
+}
+
+static void verify(const bench *b, uint16_t *host, size_t count) {
+  int ranks = weft_comm_ranks(b->comm);
+  check(weft_comm_status(b->comm));
+  check(weft_memcpy(host, b->out, 2 * count, b->stream));
+  check(weft_stream_synchronize(b->stream));
+  for (size_t i = 0; i < count; i++) {
+    unsigned sum = 0;
+    for (int r = 0; r < ranks; r++) sum += value(r, i);
+    if (host[i] != half_of(sum)) errx(1, "element %zu of %zu is %#x, not %#x", i, count, host[i], half_of(sum));
+  }
+}
+
+static void call(const bench *b, size_t count, const weft_call_options *options) {
+  if (b->library) PEER(b, ncclAllReduce, b->in, b->out, count, ncclFloat16, ncclSum, b->peer, b->stream);
+  else check(weft_allreduce(b->coll, b->in, b->out, count, WEFT_F16, WEFT_SUM, b->stream, options));
+}
+
+static void measure(const bench *b, size_t bytes, weft_call_options options) {
+  size_t count = bytes / 2;
+  int calls = strcmp(weft_target(), "cpu") == 0 ? 2 : bytes <= 1 << 20 ? 100 : 10;
+  uint16_t *host = malloc(bytes + 1);
+  weft_graph *graph;
+  fill(b, host, count);
+  call(b, count, &options); /* a peer may connect in its first call */
+  check(weft_graph_begin(b->stream));
+  for (int i = 0; i < calls; i++) call(b, count, &options);
+  check(weft_graph_end(b->stream, &graph));
+  double each = time_graph(weft_comm_bootstrap(b->comm), graph, b->stream) / calls;
+  verify(b, host, count);
+  weft_graph_destroy(graph);
+  free(host);
+  if (!b->library) check(weft_allreduce_choice(b->coll, bytes, &options, &options));
+  if (weft_comm_rank(b->comm) == 0)
+    printf("%5d %-7s%10zu  %-10s%6d%8d%10.2f\n", weft_comm_ranks(b->comm), b->windows ? "window" : "plain", bytes,
+           b->library ? "peer" : options.algorithm, options.blocks, options.threads, each);
+}
+
+static size_t number(const char *text) {
+  char *end = NULL;
+  long long parsed = text && *text ? strtoll(text, &end, 10) : 0;
+  if (parsed < 0 || (end && *end)) errx(2, "\"%s\" is not a whole number\n%s", text, usage);
+  return parsed;
+}
+
+typedef struct cell {
+  size_t bytes;
+  weft_call_options options;
+} cell;
+
+static cell parse_cell(char *text) {
+  cell parsed = {number(strsep(&text, ":")), {sizeof parsed.options}};
+  const char *algorithm = strsep(&text, ":");
+  parsed.options.algorithm = algorithm && *algorithm ? algorithm : NULL;
+  parsed.options.blocks = (int)number(strsep(&text, ":"));
+  parsed.options.threads = (int)number(text);
+  return parsed;
+}
+
+int main(int argc, char **argv) {
+  static const struct option flags[] = {{"window", no_argument, NULL, 'w'}, {"library", required_argument, NULL, 'l'}, {0}};
+  static const size_t usual[] = {1 << 10, 16 << 10, 128 << 10, 384 << 10, 1 << 20, 8 << 20, 48 << 20};
+  bench b = {0};
+  const char *library = NULL;
+  for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;) {
+    if (flag == 'w') b.windows = true;
+    else if (flag == 'l') library = optarg;
+    else return fputs(usage, stderr), 2;
+  }
+  size_t count = optind < argc ? (size_t)(argc - optind) : sizeof usual / sizeof *usual, largest = 0;
+  cell cells[count];
+  for (size_t i = 0; i < count; i++) {
+    if (optind < argc && strchr(argv[optind + i], '=')) { cells[i].bytes = 1; continue; } // HACK
+    cells[i] = optind < argc ? parse_cell(argv[optind + i]) : (cell){usual[i], {sizeof(weft_call_options)}};
+    largest = MAX(largest, cells[i].bytes);
+  }
+
+  choose_device();
+  check(weft_comm_create(NULL, &b.comm));
+  check(weft_stream_create(&b.stream));
+  if (library) join_peer(&b, library);
+  else check(weft_coll_create(b.comm, NULL, &b.coll));
+  b.in = allocate(&b, largest);
+  b.out = allocate(&b, largest);
+  if (weft_comm_rank(b.comm) == 0)
+    printf("%5s %-7s%10s  %-10s%6s%8s%10s\n", "ranks", "memory", "bytes", "algorithm", "blocks", "threads", "us");
+  for (size_t i = 0; i < count; i++) {
+    if (cells[i].bytes == 1) { putenv(argv[optind + i]); if (!weft_comm_rank(b.comm)) puts(argv[optind + i]); continue; } // HACK
+    measure(&b, cells[i].bytes, cells[i].options);
+  }
+  check(weft_bootstrap_barrier(weft_comm_bootstrap(b.comm)));
+  weft_coll_destroy(b.coll);
+  weft_comm_destroy(b.comm);
+  return 0;
+}

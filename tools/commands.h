@@ -1,0 +1,6 @@
+/* The subcommands of `weft`. Each takes its own name as argv[0], and returns the exit status. */
+#pragma once
+
+enum { USAGE_ERROR = 2 };
+
+int run_command(int argc, char **argv);
