@@ -7,8 +7,7 @@
 #pragma once
 
 #include <weft/device/target.h>
-
-enum { WEFT_EPOCH_SHIFT = 20 };
+#include <weft/handles.h>
 
 /* The current epoch, for any thread of a block that has not added its share. */
 WEFT_INLINE uint64_t weft_epoch_read(const uint64_t *word) { return weft_load_cached(word) >> WEFT_EPOCH_SHIFT; }

@@ -1,6 +1,7 @@
 /* The few primitives that differ between CUDA, HIP and the CPU. The compiler in use picks the target.
  *
  *   WEFT_KERNEL(name, type, args) { ... }   a kernel for weft_launch, with one argument; up to 1024 threads a block
+ *   WEFT_BOUNDED_KERNEL(name, threads, ...) the same for smaller blocks, whose threads then get more registers
  *   WEFT_INLINE, WEFT_OUTLINE               device functions that are always, or never, inlined
  *   WEFT_SHARED                             a variable that a block shares
  *   WEFT_UNROLL, WEFT_UNROLL_8, WEFT_ROLLED the loop that follows is unrolled wholly, eightfold, or not at all
@@ -38,6 +39,7 @@
 #include <stdint.h>
 #include <weft/gpu.h>
 
+#define WEFT_KERNEL(name, type, args) WEFT_BOUNDED_KERNEL(name, 1024, type, args)
 #define WEFT_RARELY(condition) __builtin_expect(!!(condition), 0)
 
 /* The widest access that a thread can make. */

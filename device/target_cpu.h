@@ -12,7 +12,7 @@
 #define WEFT_ROLLED
 #define WEFT_SPINS 64
 
-#define WEFT_KERNEL(name, type, args)                                                   \
+#define WEFT_BOUNDED_KERNEL(name, threads, type, args)                                                   \
   static void name##_body(const type args);                                             \
   static void name##_entry(const void *copy) { name##_body(*(const type *)copy); }      \
   extern const weft_kernel name;                                                        \

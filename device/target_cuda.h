@@ -51,10 +51,11 @@ WEFT_INLINE void weft_store_pair_if(bool when, weft_pair *to, weft_pair pair) {
                : : "l"(to), "l"(pair.low), "l"(pair.high), "r"((uint32_t)when) : "memory");
 }
 
+/* Bulk data is read once, so it stays out of L1. Data that goes with packets is often read again. */
 WEFT_INLINE weft_pair weft_load_plain_if(bool when, const void *from, size_t bytes) {
   weft_pair data = {0, 0};
   if (bytes == 16)
-    asm volatile(WEFT_PTX_IF("%3", "ld.global.v2.u64 {%0, %1}, [%2]")
+    asm volatile(WEFT_PTX_IF("%3", "ld.global.L1::no_allocate.v2.u64 {%0, %1}, [%2]")
                  : "+l"(data.low), "+l"(data.high) : "l"(from), "r"((uint32_t)when) : "memory");
   else
     asm volatile(WEFT_PTX_IF("%2", "ld.global.u64 %0, [%1]") : "+l"(data.low) : "l"(from), "r"((uint32_t)when) : "memory");
@@ -72,9 +73,7 @@ WEFT_INLINE void weft_store_plain_if(bool when, void *to, weft_pair data, size_t
 #undef WEFT_PTX_IF
 
 WEFT_INLINE void weft_prefetch(const void *data) {
-#ifndef NO_PREFETCH
   asm volatile("prefetch.global.L1 [%0];" : : "l"(data));
-#endif
 }
 
 WEFT_INLINE void weft_fence(void) { asm volatile("fence.acq_rel.sys;" ::: "memory"); }

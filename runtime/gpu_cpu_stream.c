@@ -116,6 +116,8 @@ static weft_status submit(weft_stream stream, const task *t, const void *args) {
     pthread_setspecific(crew_key, crew);
     return status;
   }
+  WEFT_REQUIRE(q->process == weft_process_id(),
+               "the stream was made by another copy of weft, or before a fork; on the CPU target, pass NULL instead");
   size_t args_bytes = t->kind == LAUNCH ? t->kernel->args_bytes : 0;
   task *copy = malloc(sizeof *copy + args_bytes);
   WEFT_ENSURE(copy, "queue work");

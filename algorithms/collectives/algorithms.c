@@ -1,24 +1,32 @@
 #include "algorithms/collectives/algorithms.h"
 
-#include <stdlib.h>
 #include <sys/param.h>
 #include <weft/coll.h>
 
 /* Times in microseconds, rates in bytes a microsecond out of one rank. */
 typedef struct link_model {
-  double hop;     /* from a packet's store to its load */
-  double barrier; /* a fence and a hop */
+  double hop, hop_a_rank; /* from a packet's store to its load: the first, plus the second for each rank */
+  double barrier_hops;    /* what a barrier, with its fence, costs in hops */
   double packet_rate, bulk_rate;
   bool shared; /* the ranks divide those rates among them */
+  int blocks;  /* that fill the link; more would only take processors from other kernels */
+  int passes;  /* of a block over its registers in a staged step: enough to outlast the barrier beside them */
 } link_model;
 
 /* The first row is fitted to an H100. The others are estimates from the links' rated speeds. */
 static const link_model links[] = {
-    [WEFT_LINK_LOCAL] = {0.7, 2.0, 1.5e6, 1.5e6, true},
-    [WEFT_LINK_FABRIC] = {1.5, 4.0, 3.0e5, 3.5e5, false},
-    [WEFT_LINK_PEER] = {2.5, 6.0, 2.0e4, 2.2e4, false},
-    [WEFT_LINK_HOST] = {4.0, 9.0, 1.0e4, 1.2e4, false},
+    [WEFT_LINK_LOCAL] = {0.4, 0.13, 5, 1.5e6, 1.9e6, true, 1024, 1},
+    [WEFT_LINK_FABRIC] = {1.2, 0.05, 3, 3.0e5, 3.5e5, false, 32, 2},
+    [WEFT_LINK_PEER] = {2.5, 0.1, 3, 2.0e4, 2.2e4, false, 16, 2},
+    [WEFT_LINK_HOST] = {4.0, 0.2, 3, 1.0e4, 1.2e4, false, 16, 2},
 };
+
+enum {
+  UNITS_IN_FLIGHT = 8,     /* 16-byte loads that a bulk thread has under way */
+  THREADS_FOR_BANDWIDTH = 16384, /* with fewer in all, a large bulk call gains more from large blocks than from an early start */
+};
+
+static double hop_time(const resources *have) { return links[have->link].hop + links[have->link].hop_a_rank * have->ranks; }
 
 static double transfer_time(const resources *have, double bytes, double rate) {
   return bytes * (links[have->link].shared ? have->ranks : 1) / rate;
@@ -33,25 +41,26 @@ static size_t slice_of(const resources *have, size_t bytes) {
   return roundup(howmany(bytes, (size_t)have->ranks), (size_t)SLICE_ALIGNMENT);
 }
 
-int weft_block_limit(const resources *have, int threads) {
-  return MIN(have->max_blocks, have->resident_threads / MAX(threads, have->block_threads));
+int weft_place_threads(const algorithm_row *row, int block_threads) {
+  return block_threads * row->most_threads / PACKET_THREADS;
 }
 
-/* The limit that leaves room for the next kernel to start early. */
-static size_t early_block_limit(const resources *have, int threads) {
-  return MAX(1, MIN(have->max_blocks, have->resident_threads / 2 / MAX(threads, have->block_threads)));
+int weft_block_limit(const algorithm_row *row, const resources *have, int threads) {
+  return MIN(have->max_blocks, have->places / howmany(threads, weft_place_threads(row, have->block_threads)));
 }
 
-/* A thread for each packet if possible, in small blocks so that many processors share the work. */
-static void shape_for_packets(const resources *have, size_t bytes, weft_shape *shape) {
-  size_t units = howmany(bytes, 8), warp = have->warp_size, most = have->block_threads;
-  if (!shape->threads) {
-    size_t blocks = shape->blocks ? (size_t)shape->blocks : early_block_limit(have, 0);
-    size_t threads = roundup(howmany(units, blocks), warp);
-    shape->threads = (int)MIN(most, MAX(threads, MAX(most / 4, warp)));
-  }
-  if (!shape->blocks)
-    shape->blocks = (int)MAX(1, MIN(howmany(units, (size_t)shape->threads), early_block_limit(have, shape->threads)));
+/* No more blocks than leave room for the next kernel to start early. */
+static size_t usual_blocks(const resources *have) {
+  return MAX(1, MIN(MIN(have->max_blocks, have->places / 2), links[have->link].blocks));
+}
+
+/* A mover for each packet if possible, in small blocks so that many processors share the work. */
+static void shape_for_packets(const algorithm_row *row, const resources *have, size_t bytes, weft_shape *shape) {
+  size_t units = howmany(bytes, 8), warp = have->warp_size, most = weft_place_threads(row, have->block_threads) - warp;
+  size_t blocks = shape->blocks ? (size_t)shape->blocks : usual_blocks(have);
+  if (!shape->threads) shape->threads = (int)(warp + MIN(most, MAX(roundup(howmany(units, blocks), warp), 4 * warp)));
+  blocks = MIN(blocks, (size_t)weft_block_limit(row, have, shape->threads));
+  if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(howmany(units, shape->threads - warp), blocks));
 }
 
 static size_t one_shot_capacity(const resources *have) {
@@ -60,7 +69,7 @@ static size_t one_shot_capacity(const resources *have) {
 
 static double one_shot_cost(const resources *have, size_t bytes) {
   const link_model *link = &links[have->link];
-  return link->hop + transfer_time(have, 2.0 * (double)bytes * (have->ranks - 1), link->packet_rate);
+  return hop_time(have) + transfer_time(have, 2.0 * (double)bytes * (have->ranks - 1), link->packet_rate);
 }
 
 static void one_shot_divide(const resources *have, weft_shape shape, launch *args) {
@@ -74,11 +83,11 @@ static size_t two_shot_capacity(const resources *have) {
 
 static double two_shot_cost(const resources *have, size_t bytes) {
   const link_model *link = &links[have->link];
-  return 2 * link->hop + transfer_time(have, 2 * sliced_bytes(have, bytes), link->packet_rate);
+  return 2 * hop_time(have) + transfer_time(have, 2 * sliced_bytes(have, bytes), link->packet_rate);
 }
 
-static void two_shot_shape(const resources *have, size_t bytes, weft_shape *shape) {
-  shape_for_packets(have, slice_of(have, bytes), shape);
+static void two_shot_shape(const algorithm_row *row, const resources *have, size_t bytes, weft_shape *shape) {
+  shape_for_packets(row, have, slice_of(have, bytes), shape);
 }
 
 static void two_shot_divide(const resources *have, weft_shape shape, launch *args) {
@@ -94,33 +103,39 @@ static size_t bulk_capacity(const resources *have) {
 /* The host cannot know whether every rank's buffers are in windows, so this lies between direct and staged. */
 static double bulk_cost(const resources *have, size_t bytes) {
   const link_model *link = &links[have->link];
-  return link->hop + 1.5 * link->barrier + transfer_time(have, sliced_bytes(have, bytes), link->bulk_rate);
+  return (1 + 1.5 * link->barrier_hops) * hop_time(have) + transfer_time(have, sliced_bytes(have, bytes), link->bulk_rate);
 }
 
-static void bulk_shape(const resources *have, size_t bytes, weft_shape *shape) {
-  if (!shape->threads) shape->threads = have->block_threads;
-  size_t wanted = howmany(slice_of(have, bytes), (size_t)16 * shape->threads);
-  if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(wanted, early_block_limit(have, shape->threads)));
+static void bulk_shape(const algorithm_row *row, const resources *have, size_t bytes, weft_shape *shape) {
+  size_t small = weft_place_threads(row, have->block_threads), units = slice_of(have, bytes) / 16;
+  size_t blocks = shape->blocks ? (size_t)shape->blocks : usual_blocks(have);
+  bool large = units * have->ranks > 4 * UNITS_IN_FLIGHT * blocks * small && blocks * small < THREADS_FOR_BANDWIDTH &&
+               (int)blocks <= weft_block_limit(row, have, 2 * (int)small);
+  if (!shape->threads) shape->threads = (int)(large ? 2 * small : small);
+  blocks = MIN(blocks, (size_t)weft_block_limit(row, have, shape->threads));
+  if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(howmany(units, (size_t)shape->threads), blocks));
 }
 
+/* Small pieces stay in the cache between the steps that write and read them. */
 static void bulk_divide(const resources *have, weft_shape shape, launch *args) {
-  size_t ranks = have->ranks, blocks = shape.blocks, staging = have->staging_bytes;
-  if (getenv("STAGE")) staging = MIN(staging, (size_t)atoi(getenv("STAGE")) * (1 << 20) / ranks);
-  size_t room = staging / 2 / blocks / ranks, pass = (size_t)16 * shape.threads;
+  size_t ranks = have->ranks, blocks = shape.blocks, movers = shape.threads - have->warp_size;
+  size_t wanted = 16 * movers * MAX(1, UNITS_IN_FLIGHT / ranks) * links[have->link].passes;
+  size_t room = have->results_bytes / STAGES / blocks / SLICE_ALIGNMENT * SLICE_ALIGNMENT;
   args->share = roundup(howmany(args->bytes, blocks), ranks * SLICE_ALIGNMENT);
-  args->slice = room >= pass ? room / pass * pass : room / SLICE_ALIGNMENT * SLICE_ALIGNMENT;
+  args->slice = MIN(roundup(wanted, (size_t)SLICE_ALIGNMENT), room);
+  args->pieces = (int)MAX(1, howmany(args->share, ranks * args->slice));
 }
 
 #define FAMILY(name) {&name##_2, &name##_4, &name##_8, &name##_any}
 
-const algorithm weft_algorithms[ALGORITHMS] = {
-    {"one_shot", FAMILY(weft_allreduce_one_shot), false, one_shot_capacity, one_shot_cost, shape_for_packets, one_shot_divide},
-    {"two_shot", FAMILY(weft_allreduce_two_shot), false, two_shot_capacity, two_shot_cost, two_shot_shape, two_shot_divide},
-    {"bulk", FAMILY(weft_allreduce_bulk), true, bulk_capacity, bulk_cost, bulk_shape, bulk_divide},
-    {"staged", FAMILY(weft_allreduce_bulk), false, bulk_capacity, NULL, bulk_shape, bulk_divide},
+const algorithm_row weft_algorithms[ALGORITHMS] = {
+    {"one_shot", FAMILY(weft_allreduce_one_shot), PACKET_THREADS, false, one_shot_capacity, one_shot_cost, shape_for_packets, one_shot_divide},
+    {"two_shot", FAMILY(weft_allreduce_two_shot), PACKET_THREADS, false, two_shot_capacity, two_shot_cost, two_shot_shape, two_shot_divide},
+    {"bulk", FAMILY(weft_allreduce_bulk), BULK_THREADS, true, bulk_capacity, bulk_cost, bulk_shape, bulk_divide},
+    {"staged", FAMILY(weft_allreduce_bulk), BULK_THREADS, false, bulk_capacity, NULL, bulk_shape, bulk_divide},
 };
 
-const weft_kernel *weft_algorithm_kernel(const algorithm *row, int ranks) {
+const weft_kernel *weft_algorithm_kernel(const algorithm_row *row, int ranks) {
   return row->kernels[ranks == 2 ? 0 : ranks == 4 ? 1 : ranks == 8 ? 2 : 3];
 }
 
@@ -132,7 +147,7 @@ int weft_cheapest_algorithm(const resources *have, size_t bytes) {
   int best = 0;
   double least = 0;
   for (int i = 0; i < ALGORITHMS; i++) {
-    const algorithm *row = &weft_algorithms[i];
+    const algorithm_row *row = &weft_algorithms[i];
     if (!row->cost) continue;
     size_t capacity = row->capacity(have), launches = MAX(1, howmany(bytes, capacity));
     double cost = (double)launches * row->cost(have, MIN(bytes, capacity));

@@ -10,34 +10,38 @@ typedef struct resources {
   int ranks;
   weft_link link;
   int warp_size, block_threads;
-  int resident_threads; /* what one rank may keep on its device, so that all ranks' kernels run at once */
+  int places; /* on this rank's device, so that all ranks' kernels run at once; a block takes one or more */
   int max_blocks;
-  bool capped; /* the user set max_blocks */
-  size_t packet_area_bytes, staging_bytes;
+  size_t packet_area_bytes;
+  size_t results_bytes; /* the inboxes have as much for each rank */
 } resources;
 
-typedef struct algorithm {
+typedef struct algorithm_row {
   const char *name;
   const weft_kernel *kernels[4]; /* for 2, 4, 8 and any other number of ranks */
+  int most_threads;
   bool reads_windows; /* may use peers' buffers in place */
   /* The most bytes that one launch can take with this much scratch. */
   size_t (*capacity)(const resources *have);
   /* Microseconds, by the model; NULL for one that is used only when named. */
   double (*cost)(const resources *have, size_t bytes);
   /* Fills in the blocks and threads that are still 0. */
-  void (*shape)(const resources *have, size_t bytes, weft_shape *shape);
+  void (*shape)(const struct algorithm_row *row, const resources *have, size_t bytes, weft_shape *shape);
   /* Sets how a launch divides its bytes. */
   void (*divide)(const resources *have, weft_shape shape, launch *args);
-} algorithm;
+} algorithm_row;
 
 enum { ALGORITHMS = 4 };
 
-extern const algorithm weft_algorithms[ALGORITHMS];
+extern const algorithm_row weft_algorithms[ALGORITHMS];
 
-const weft_kernel *weft_algorithm_kernel(const algorithm *row, int ranks);
+const weft_kernel *weft_algorithm_kernel(const algorithm_row *row, int ranks);
 
 /* The index of the algorithm that the model expects to be fastest. */
 int weft_cheapest_algorithm(const resources *have, size_t bytes);
 
+/* The largest block that takes only one place. */
+int weft_place_threads(const algorithm_row *row, int block_threads);
+
 /* The most blocks of `threads` that a launch may have. */
-int weft_block_limit(const resources *have, int threads);
+int weft_block_limit(const algorithm_row *row, const resources *have, int threads);

@@ -1,34 +1,32 @@
 /* The one launcher: check a call, choose its algorithm and grid, order it after the last, and launch. */
-#include <stdlib.h>
 #include <sys/param.h>
 #include <weft/support.h>
 
 #include "algorithms/collectives/coll.h"
 #include "algorithms/collectives/descriptor.h"
 
-enum { MOST_THREADS = 1024 };
-
 static weft_status choose(const weft_coll *coll, size_t bytes, const weft_call_options *given, int *index,
                           weft_shape *shape) {
   const resources *have = &coll->have;
   weft_call_options options;
   WEFT_TRY(weft_options_read(given, &options, sizeof options));
-  WEFT_REQUIRE(options.threads >= 0 && options.threads <= MOST_THREADS && options.threads % have->warp_size == 0,
-               "threads is %d; give a multiple of %d up to %d", options.threads, have->warp_size, MOST_THREADS);
   *index = coll->named_algorithm >= 0 ? coll->named_algorithm : weft_cheapest_algorithm(have, bytes);
   if (options.algorithm) WEFT_TRY(weft_algorithm_find(options.algorithm, index));
 
-  const algorithm *row = &weft_algorithms[*index];
+  const algorithm_row *row = &weft_algorithms[*index];
+  int warp = have->warp_size;
+  WEFT_REQUIRE(!options.threads || (options.threads % warp == 0 && options.threads > warp && options.threads <= row->most_threads),
+               "threads is %d; %s takes a multiple of %d from %d to %d", options.threads, row->name, warp, 2 * warp, row->most_threads);
   WEFT_REQUIRE(options.blocks >= 0, "blocks is %d; give a positive number, or 0 for the default", options.blocks);
   *shape = (weft_shape){.blocks = options.blocks, .threads = options.threads};
-  row->shape(have, MIN(bytes, row->capacity(have)), shape);
-  WEFT_REQUIRE(getenv("EARLY") || shape->blocks <= weft_block_limit(have, shape->threads),
-               "this coll may keep %d blocks of %d threads on the device, not %d; ask for fewer",
-               weft_block_limit(have, shape->threads), shape->threads, shape->blocks);
-  /* A kernel that starts early takes room from ranks that share its device. Two such must fit this rank's share. */
-  shape->early = coll->can_start_early && shape->threads <= have->block_threads &&
-                 2 * shape->blocks * have->block_threads <= have->resident_threads;
-  if (getenv("EARLY")) shape->early = atoi(getenv("EARLY"));
+  row->shape(row, have, MIN(bytes, row->capacity(have)), shape);
+  int limit = weft_block_limit(row, have, shape->threads);
+  WEFT_REQUIRE(shape->blocks <= limit, "this coll may keep %d blocks of %d threads on the device, not %d; ask for fewer",
+               limit, shape->threads, shape->blocks);
+  /* A kernel that starts early is resident beside the one before, and both must fit this rank's places. */
+  int places_each = howmany(shape->threads, weft_place_threads(row, have->block_threads));
+  bool alone = weft_comm_topology(coll->comm)->ranks_per_device == 1;
+  shape->early = coll->can_start_early && (alone || places_each == 1) && 2 * shape->blocks * places_each <= have->places;
   return WEFT_OK;
 }
 
@@ -44,7 +42,7 @@ weft_status weft_allreduce_choice(const weft_coll *coll, size_t bytes, const wef
   return WEFT_OK;
 }
 
-static weft_status launch_in_pieces(const weft_coll *coll, const algorithm *row, weft_shape shape, launch *args,
+static weft_status launch_in_pieces(const weft_coll *coll, const algorithm_row *row, weft_shape shape, launch *args,
                                     weft_stream stream) {
   size_t left = args->whole_bytes, capacity = row->capacity(&coll->have);
   for (;; args->in += capacity, args->out += capacity) {
@@ -60,7 +58,7 @@ static weft_status launch_in_pieces(const weft_coll *coll, const algorithm *row,
 }
 
 /* Calls share scratch, so they must not overlap. Eager calls follow each other, as do those of one capture. */
-static weft_status launch_in_order(weft_coll *coll, const algorithm *row, weft_shape shape, launch *args,
+static weft_status launch_in_order(weft_coll *coll, const algorithm_row *row, weft_shape shape, launch *args,
                                    weft_stream stream) {
   uint64_t capture;
   WEFT_TRY(weft_stream_capture(stream, &capture));

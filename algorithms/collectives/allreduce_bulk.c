@@ -42,7 +42,7 @@ WEFT_INLINE bool reduce_directly(turn t, char *const *in, char *const *out) {
 /* A block stages its share of the buffer in pieces, each cut into one slice for each rank. */
 typedef struct piece {
   size_t start, bytes, slice;
-  size_t stage; /* where in scratch: a slice for each rank to send to. The owner's own holds its result */
+  size_t inboxes, result; /* where in each rank's scratch: a slice for each rank to send to, and one for their sum */
 } piece;
 
 WEFT_INLINE piece piece_at(turn t, int index) {
@@ -50,47 +50,58 @@ WEFT_INLINE piece piece_at(turn t, int index) {
   uint32_t block = weft_block_index(), whole = t.ranks * (uint32_t)a->slice;
   uint32_t bytes = (uint32_t)weft_slice_bytes(whole, weft_slice_bytes(a->share, a->bytes, (int)block), index);
   uint32_t lines = (bytes + t.ranks * SLICE_ALIGNMENT - 1) / (t.ranks * SLICE_ALIGNMENT);
+  size_t stage = (STAGES * block + index % STAGES) * a->slice;
   piece p = {block * a->share + (size_t)index * whole, bytes, (size_t)lines * SLICE_ALIGNMENT,
-             a->staging + (size_t)(2 * block + index % 2) * whole};
+             a->inboxes + stage * t.ranks, a->results + stage};
   return p;
 }
 
-/* A pipeline with one barrier a step: scatter piece i to its owners, reduce piece i - 1, fetch piece i - 2.
- * The slices that a step writes were last read before the previous barrier, so two stages are enough. */
-WEFT_INLINE bool reduce_staged(turn t, char **results) {
+/* Step i of the pipeline: scatter piece i to its owners, reduce piece i - 2, fetch the results of piece i - 4. */
+WEFT_INLINE void move_pieces(turn t, int step) {
   const launch *a = t.args;
-  weft_group block = weft_block();
-  for (int r = (int)block.index; r < t.ranks; r += (int)block.size) results[r] = t.scratch[r] + r * a->slice;
-  WEFT_ROLLED
-  for (int step = 0;; step++) {
+  weft_group block = block_movers();
+  if (step < a->pieces) {
     piece p = piece_at(t, step);
-    weft_copy_each(block, weft_without_own(weft_listed(t.scratch, p.stage + a->rank * a->slice, t.ranks), a->rank),
+    weft_copy_each(block, weft_without_own(weft_listed(t.scratch, p.inboxes + a->rank * a->slice, t.ranks), a->rank),
                    weft_strided(a->in + p.start, p.slice, t.ranks), p.slice, p.bytes, NULL);
-    if (step >= 1) {
-      p = piece_at(t, step - 1);
-      char *stage = (char *)a->head + p.stage;
-      size_t mine = p.start + a->rank * p.slice;
-      weft_combine(block, weft_with_own(weft_strided(stage + a->rank * a->slice, 0, 2), 1, a->out + mine),
-                   weft_with_own(weft_strided(stage, a->slice, t.ranks), a->rank, a->in + mine),
-                   weft_slice_bytes(p.slice, p.bytes, a->rank), a->type, a->op, NULL);
-    }
-    bool last = !p.bytes;
-    if (step >= 2) {
-      p = piece_at(t, step - 2);
-      weft_copy_each(block, weft_without_own(weft_strided(a->out + p.start, p.slice, t.ranks), a->rank),
-                     weft_listed(results, p.stage, t.ranks), p.slice, p.bytes, NULL);
-    }
-    if (last) return true;
-    if (!weft_barrier_sync(block, &a->barrier, weft_block_index())) return false;
   }
+  if (step >= 2 && step - 2 < a->pieces) {
+    piece p = piece_at(t, step - 2);
+    char *scratch = (char *)a->head;
+    size_t mine = p.start + a->rank * p.slice;
+    weft_combine(block, weft_with_own(weft_strided(scratch + p.result, 0, 2), 1, a->out + mine),
+                 weft_with_own(weft_strided(scratch + p.inboxes, a->slice, t.ranks), a->rank, a->in + mine),
+                 weft_slice_bytes(p.slice, p.bytes, a->rank), a->type, a->op, NULL);
+  }
+  if (step >= 4) {
+    piece p = piece_at(t, step - 4);
+    weft_copy_each(block, weft_without_own(weft_strided(a->out + p.start, p.slice, t.ranks), a->rank),
+                   weft_listed(t.scratch, p.result, t.ranks), p.slice, p.bytes, NULL);
+  }
+}
+
+/* While the movers take a step, the steward takes the barrier that publishes the step before. So what is written
+ * in step i can be read in step i + 2, and its place can be written again in step i + 4. */
+WEFT_INLINE bool reduce_staged(turn t) {
+  const launch *a = t.args;
+  WEFT_ROLLED
+  for (int step = 0; step < a->pieces + 4; step++) {
+    bool ok = true, idle_before = step == 2 && a->pieces == 1;
+    if (!is_steward()) move_pieces(t, step);
+    else if (step == 0) ok = agree(t);
+    else if (step < a->pieces + 3 && !idle_before) ok = weft_barrier_sync(weft_warp(), &a->barrier, weft_block_index());
+    if (!weft_block_all(ok)) return false;
+  }
+  return true;
 }
 
 WEFT_INLINE void bulk(const launch *a, int ranks) {
   WEFT_SHARED char *in[WEFT_MAX_DOMAIN], *out[WEFT_MAX_DOMAIN];
   turn t = enter(a, ranks, NULL);
-  bool reachable = true, ok = shake_hands(t, in, out, &reachable);
-  if (ok) ok = weft_block_all(reachable) ? reduce_directly(t, in, out) : reduce_staged(t, in);
+  /* A rank whose own buffers are out of reach knows the outcome without a handshake. */
+  bool reachable = a->call.in && a->call.out, ok = !reachable || shake_hands(t, in, out, &reachable);
+  if (ok) ok = weft_block_all(reachable) ? reduce_directly(t, in, out) : reduce_staged(t);
   leave(t, ok);
 }
 
-KERNEL_FAMILY(weft_allreduce_bulk, bulk)
+KERNEL_FAMILY(weft_allreduce_bulk, BULK_THREADS, bulk)

@@ -17,35 +17,41 @@ WEFT_INLINE weft_operands inboxes_here(turn t, int row) {
 
 /* This thread's first unit of the input, if it has one. */
 WEFT_INLINE const char *first_unit(const launch *a) {
-  size_t at = (size_t)weft_grid().index * 8;
+  size_t at = (size_t)grid_movers().index * 8;
   return at < a->bytes ? a->in + at : NULL;
 }
 
 /* One hop: every rank sends everything to every other, and reduces everything. */
-WEFT_INLINE void one_shot(const launch *a, int ranks) {
-  turn t = enter(a, ranks, first_unit(a));
-  weft_group grid = weft_grid();
-  bool ok = weft_copy(grid, weft_without_own(inboxes_on_peers(t, 0), a->rank), weft_buffer(a->in), a->bytes, a->watch);
-  ok = ok && agree(t);
-  ok = ok && weft_combine(grid, weft_buffer(a->out), weft_with_own(inboxes_here(t, 0), a->rank, a->in), a->bytes,
-                          a->type, a->op, a->watch);
-  leave(t, ok);
+WEFT_INLINE bool move_in_one_shot(turn t) {
+  const launch *a = t.args;
+  weft_group grid = grid_movers();
+  return weft_copy(grid, weft_without_own(inboxes_on_peers(t, 0), a->rank), weft_buffer(a->in), a->bytes, a->watch) &&
+         weft_combine(grid, weft_buffer(a->out), weft_with_own(inboxes_here(t, 0), a->rank, a->in), a->bytes, a->type,
+                      a->op, a->watch);
 }
 
 /* Two hops and fewer bytes: rank r receives slice r from all, reduces it, and sends the result to all. */
-WEFT_INLINE void two_shot(const launch *a, int ranks) {
-  turn t = enter(a, ranks, NULL);
-  weft_group grid = weft_grid();
+WEFT_INLINE bool move_in_two_shots(turn t) {
+  const launch *a = t.args;
+  weft_group grid = grid_movers();
   size_t mine = a->rank * a->slice, my_bytes = weft_slice_bytes(a->slice, a->bytes, a->rank);
-  bool ok = weft_copy_each(grid, weft_without_own(inboxes_on_peers(t, 0), a->rank),
-                           weft_strided(a->in, a->slice, ranks), a->slice, a->bytes, a->watch);
-  ok = ok && agree(t);
-  ok = ok && weft_combine(grid, weft_with_own(inboxes_on_peers(t, 1), a->rank, a->out + mine),
-                          weft_with_own(inboxes_here(t, 0), a->rank, a->in + mine), my_bytes, a->type, a->op, a->watch);
-  ok = ok && weft_copy_each(grid, weft_without_own(weft_strided(a->out, a->slice, ranks), a->rank), inboxes_here(t, 1),
-                            a->slice, a->bytes, a->watch);
-  leave(t, ok);
+  return weft_copy_each(grid, weft_without_own(inboxes_on_peers(t, 0), a->rank), weft_strided(a->in, a->slice, t.ranks),
+                        a->slice, a->bytes, a->watch) &&
+         weft_combine(grid, weft_with_own(inboxes_on_peers(t, 1), a->rank, a->out + mine),
+                      weft_with_own(inboxes_here(t, 0), a->rank, a->in + mine), my_bytes, a->type, a->op, a->watch) &&
+         weft_copy_each(grid, weft_without_own(weft_strided(a->out, a->slice, t.ranks), a->rank), inboxes_here(t, 1),
+                        a->slice, a->bytes, a->watch);
 }
 
-KERNEL_FAMILY(weft_allreduce_one_shot, one_shot)
-KERNEL_FAMILY(weft_allreduce_two_shot, two_shot)
+WEFT_INLINE void one_shot(const launch *a, int ranks) {
+  turn t = enter(a, ranks, first_unit(a));
+  leave(t, is_steward() ? agree(t) : move_in_one_shot(t));
+}
+
+WEFT_INLINE void two_shot(const launch *a, int ranks) {
+  turn t = enter(a, ranks, NULL);
+  leave(t, is_steward() ? agree(t) : move_in_two_shots(t));
+}
+
+KERNEL_FAMILY(weft_allreduce_one_shot, PACKET_THREADS, one_shot)
+KERNEL_FAMILY(weft_allreduce_two_shot, PACKET_THREADS, two_shot)

@@ -13,7 +13,7 @@ enum { DEFAULT_SCRATCH = 32 << 20, LEAST_SCRATCH = 1 << 20, MOST_SCRATCH = 1 << 
 /* What each rank brings to the table. */
 typedef struct offer {
   int64_t scratch_bytes, max_blocks;
-  int warp_size, block_threads, resident_threads;
+  int warp_size, block_threads, places;
 } offer;
 
 weft_status weft_algorithm_find(const char *name, int *index) {
@@ -54,7 +54,8 @@ static weft_status prepare_locally(weft_coll *coll, const weft_coll_options *opt
   int fewest = MOST_BLOCKS * WEFT_MAX_DOMAIN;
   for (int i = 0; i < ALGORITHMS; i++) {
     weft_kernel_info kernel;
-    WEFT_TRY(weft_kernel_load(weft_algorithm_kernel(&weft_algorithms[i], topology->domain_ranks), device.block_threads, &kernel));
+    const algorithm_row *row = &weft_algorithms[i];
+    WEFT_TRY(weft_kernel_load(weft_algorithm_kernel(row, topology->domain_ranks), weft_place_threads(row, device.block_threads), &kernel));
     fewest = MIN(fewest, kernel.resident_blocks);
     coll->can_start_early = kernel.can_start_early;
   }
@@ -63,7 +64,7 @@ static weft_status prepare_locally(weft_coll *coll, const weft_coll_options *opt
                       topology->ranks_per_device, fewest);
   mine->warp_size = device.warp_size;
   mine->block_threads = device.block_threads;
-  mine->resident_threads = fewest / topology->ranks_per_device * device.block_threads;
+  mine->places = fewest / topology->ranks_per_device;
   WEFT_TRY(weft_event_create(&coll->eager.event));
   return weft_event_create(&coll->captured.event);
 }
@@ -75,7 +76,7 @@ static weft_status settle_resources(weft_coll *coll, const offer *mine) {
   resources *have = &coll->have;
   *have = (resources){.ranks = weft_comm_ranks(coll->comm), .link = weft_comm_topology(coll->comm)->link,
                       .warp_size = mine->warp_size, .block_threads = mine->block_threads,
-                      .resident_threads = mine->resident_threads, .capped = mine->max_blocks != 0};
+                      .places = mine->places};
   for (int r = 0; r < have->ranks; r++) {
     if (all[r].scratch_bytes != all[0].scratch_bytes || all[r].max_blocks != all[0].max_blocks)
       return WEFT_ERROR(WEFT_MISMATCH, "rank 0 asks for %ld bytes of scratch and a limit of %ld blocks, rank %d for "
@@ -83,12 +84,11 @@ static weft_status settle_resources(weft_coll *coll, const offer *mine) {
                         all[0].max_blocks, r, all[r].scratch_bytes, all[r].max_blocks);
     have->warp_size = MAX(have->warp_size, all[r].warp_size);
     have->block_threads = MAX(have->block_threads, all[r].block_threads);
-    have->resident_threads = MIN(have->resident_threads, all[r].resident_threads);
+    have->places = MIN(have->places, all[r].places);
   }
-  /* Each block needs two stages of a line for each rank, and those may take up to a quarter of the scratch. */
-  int64_t stageable = mine->scratch_bytes / 4 / (2L * SLICE_ALIGNMENT * have->ranks);
-  have->max_blocks = (int)MIN(mine->max_blocks ? mine->max_blocks : MOST_BLOCKS, stageable);
-  if (!getenv("EARLY")) have->max_blocks = MAX(1, weft_block_limit(have, have->block_threads));
+  /* Each stage of each block needs a line for each rank and one more, and those may take up to half of the scratch. */
+  int64_t stageable = mine->scratch_bytes / 2 / STAGES / SLICE_ALIGNMENT / (have->ranks + 1);
+  have->max_blocks = (int)MIN(MIN(mine->max_blocks ? mine->max_blocks : MOST_BLOCKS, stageable), have->places);
   return WEFT_OK;
 }
 
@@ -101,8 +101,9 @@ static weft_status lay_out_scratch(weft_coll *coll, size_t bytes) {
   have->packet_area_bytes = bytes / 8 / SLICE_ALIGNMENT * SLICE_ALIGNMENT;
   shared->packet_area_bytes = have->packet_area_bytes;
   shared->packets = roundup(sizeof(scratch_head) + weft_barrier_bytes(comm, have->max_blocks), 4096);
-  shared->staging = shared->packets + 2 * have->packet_area_bytes;
-  have->staging_bytes = bytes - shared->staging;
+  shared->inboxes = shared->packets + 2 * have->packet_area_bytes;
+  have->results_bytes = (bytes - shared->inboxes) / (have->ranks + 1) / SLICE_ALIGNMENT * SLICE_ALIGNMENT;
+  shared->results = shared->inboxes + have->ranks * have->results_bytes;
 
   shared->rank = weft_comm_rank(comm);
   shared->ranks = have->ranks;

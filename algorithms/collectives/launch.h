@@ -17,6 +17,12 @@ enum {
   MAILBOX_BYTES = 2 * sizeof(descriptor), /* a descriptor as packets */
   SLICE_ALIGNMENT = 128,                  /* ranks and blocks divide a buffer on whole cache lines */
 
+  /* The largest blocks. One takes all of a processor's registers, and bulk kernels need twice as many a thread. */
+  PACKET_THREADS = 1024,
+  BULK_THREADS = 512,
+
+  STAGES = 4, /* of the staged pipeline */
+
   /* A packet's flag repeats after 2^31 calls, so each packet area is cleared twice as often. */
   SCRUB_PERIOD = 1 << 30,
 };
@@ -43,8 +49,11 @@ typedef struct launch {
   descriptor call;
   bool early; /* there is room for the next kernel beside this one */
 
-  size_t staging; /* the staging area's offset */
+  /* The staging area's two parts. A rank may start to fill inboxes while others still fetch the last call's
+   * results, so however a call divides them, the one never overlaps the other. */
+  size_t inboxes, results;
   size_t share;   /* the bytes that one block stages */
+  int pieces;     /* that it cuts them into */
   weft_barrier barrier;
   const weft_span *windows;
   char *whole_out; /* of the call, which may have been split into several launches */

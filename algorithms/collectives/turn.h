@@ -16,16 +16,29 @@ typedef struct turn {
 } turn;
 
 /* Defines a kernel for each of the usual numbers of ranks and one for any other, all running body(args, ranks). */
-#define KERNEL_FAMILY(name, body) \
-  WEFT_KERNEL(name##_2, launch, a) { body(&a, 2); } \
-  WEFT_KERNEL(name##_4, launch, a) { body(&a, 4); } \
-  WEFT_KERNEL(name##_8, launch, a) { body(&a, 8); } \
-  WEFT_KERNEL(name##_any, launch, a) { \
+#define KERNEL_FAMILY(name, threads, body) \
+  WEFT_BOUNDED_KERNEL(name##_2, threads, launch, a) { body(&a, 2); } \
+  WEFT_BOUNDED_KERNEL(name##_4, threads, launch, a) { body(&a, 4); } \
+  WEFT_BOUNDED_KERNEL(name##_8, threads, launch, a) { body(&a, 8); } \
+  WEFT_BOUNDED_KERNEL(name##_any, threads, launch, a) { \
     if (a.ranks != 2 && a.ranks != 4 && a.ranks != 8) body(&a, a.ranks); \
   }
 
-/* The last warp deals with descriptors: it has the least data to move, and in small calls none. */
-WEFT_INLINE bool in_last_warp(void) { return weft_thread_index() + weft_warp_size() >= weft_block_threads(); }
+/* A block's last warp is its steward. It deals with descriptors and barriers while the others, the movers, deal
+ * with data, so that neither's latency is added to the other's. */
+WEFT_INLINE uint32_t movers(void) { return weft_block_threads() - weft_warp_size(); }
+WEFT_INLINE bool is_steward(void) { return weft_thread_index() >= movers(); }
+
+/* These two groups only divide work. */
+WEFT_INLINE weft_group block_movers(void) {
+  weft_group group = {weft_thread_index(), movers(), WEFT_BLOCK};
+  return group;
+}
+
+WEFT_INLINE weft_group grid_movers(void) {
+  weft_group group = {weft_block_index() * movers() + weft_thread_index(), weft_grid_blocks() * movers(), WEFT_GRID};
+  return group;
+}
 
 WEFT_INLINE weft_packet16 *mailbox(turn t, scratch_head *head, int sender) {
   return (weft_packet16 *)head->mailboxes[t.epoch % 2][sender];
@@ -62,7 +75,7 @@ WEFT_INLINE turn enter(const launch *a, int ranks, const char *first_read) {
   uint64_t epoch = weft_epoch_read(&a->head->epoch);
   uint32_t flag = (uint32_t)epoch | 0x80000000; /* never 0, which cleared memory holds */
   turn t = {a, ranks, scratch, epoch, weft_load_cached(&a->watch->stop), flag, a->packets + epoch % 2 * a->packet_area_bytes};
-  if (weft_block_index() == 0 && in_last_warp()) post_descriptor(t);
+  if (weft_block_index() == 0 && is_steward()) post_descriptor(t);
   return t;
 }
 
@@ -91,10 +104,9 @@ WEFT_INLINE bool hear_from(turn t, int peer, descriptor *theirs) {
   return false;
 }
 
-/* Checks every peer's call. It goes after a kernel's first sends and before its first receives: the other warps go
- * on beside it, and if they wait for data that a mismatched peer will never send, this stops them. */
+/* The steward checks every peer's call. If the movers wait for data that a mismatched peer will never send, this
+ * is what stops them. */
 WEFT_INLINE bool agree(turn t) {
-  if (!in_last_warp()) return true;
   weft_group warp = weft_warp();
   descriptor theirs;
   bool agreed = true;
@@ -122,7 +134,7 @@ WEFT_INLINE void leave(turn t, bool ok) {
   const launch *a = t.args;
   bool first = weft_thread_index() == 0;
   bool scrub = (t.epoch + 2) % SCRUB_PERIOD < 2;
-  ok = weft_block_all(ok && weft_sound(a->watch, t.stop));
+  ok = weft_block_all(weft_sound(a->watch, t.stop) && ok);
   if (first && (scrub || !ok)) weft_fence(); /* this block's accesses come before the fill below */
   if (first) weft_epoch_advance(&a->head->epoch);
 

@@ -25,7 +25,7 @@ typedef struct weft_call_options {
   size_t size;           /* sizeof(weft_call_options) */
   const char *algorithm; /* one of weft_algorithm_name; default WEFT_ALGORITHM */
   int blocks;
-  int threads; /* a multiple of the warp size, up to 1024 */
+  int threads; /* two or more whole warps; up to 1024 for packet algorithms, else 512 */
 } weft_call_options;
 
 /* Gives every rank the reduction of all ranks' `in`. Buffers need only their element's alignment, and are either

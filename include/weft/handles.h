@@ -49,3 +49,6 @@ typedef struct weft_barrier {
   weft_watch *watch;
   uint32_t slots, slot_bytes;
 } weft_barrier;
+
+/* The bits of an epoch word that lie below its count: see <weft/device/epoch.h>. */
+enum { WEFT_EPOCH_SHIFT = 20 };

@@ -143,7 +143,6 @@ int main(int argc, char **argv) {
   size_t count = optind < argc ? (size_t)(argc - optind) : sizeof usual / sizeof *usual, largest = 0;
   cell cells[count];
   for (size_t i = 0; i < count; i++) {
-    if (optind < argc && strchr(argv[optind + i], '=')) { cells[i].bytes = 1; continue; } // HACK
     cells[i] = optind < argc ? parse_cell(argv[optind + i]) : (cell){usual[i], {sizeof(weft_call_options)}};
     largest = MAX(largest, cells[i].bytes);
   }
@@ -158,7 +157,6 @@ int main(int argc, char **argv) {
   if (weft_comm_rank(b.comm) == 0)
     printf("%5s %-7s%10s  %-10s%6s%8s%10s\n", "ranks", "memory", "bytes", "algorithm", "blocks", "threads", "us");
   for (size_t i = 0; i < count; i++) {
-    if (cells[i].bytes == 1) { putenv(argv[optind + i]); if (!weft_comm_rank(b.comm)) puts(argv[optind + i]); continue; } // HACK
     measure(&b, cells[i].bytes, cells[i].options);
   }
   check(weft_bootstrap_barrier(weft_comm_bootstrap(b.comm)));

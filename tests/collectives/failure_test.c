@@ -1,0 +1,181 @@
+/* When something goes wrong, every rank is told what, and no output looks like a result. */
+#include <string.h>
+
+#include "tests/collectives/fixture.h"
+
+static const weft_coll_options usual = {0};
+
+/* The failure may be known by the time the launch returns, or only later. */
+static void run_doomed(const fixture *f, const trial *t) {
+  weft_graph *graph;
+  prepare(f, t);
+  OK(weft_graph_begin(f->r->stream));
+  OK(start(f, t, f->r->stream));
+  OK(weft_graph_end(f->r->stream, &graph));
+  meet(f->r);
+  for (int replay = 0; replay < 2; replay++) { /* the second shows that the failure is final */
+    prepare(f, t);
+    OK(weft_graph_launch(graph, f->r->stream));
+    verify_failed(f, t);
+  }
+  weft_graph_destroy(graph);
+}
+
+static const struct {
+  trial usual, odd;
+  const char *usual_words, *odd_words;
+} mismatches[] = {
+    {{1024, WEFT_F32}, {1025, WEFT_F32}, "allreduce(1024 x f32, sum)", "allreduce(1025 x f32, sum)"},
+    {{0, WEFT_F32}, {1, WEFT_F32}, "(0 x f32", "(1 x f32"},
+    {{9000, WEFT_F16}, {9000, WEFT_BF16}, "x f16", "x bf16"},
+    {{900, WEFT_I32, WEFT_MIN, "two_shot"}, {900, WEFT_I32, WEFT_MAX, "two_shot"}, "min) by two_shot", "max) by"},
+    {{900, WEFT_F32, WEFT_SUM, "one_shot"}, {900, WEFT_F32, WEFT_SUM, "staged"}, "by one_shot", "by staged"},
+    {{9000, WEFT_F32, WEFT_SUM, "bulk", 2}, {9000, WEFT_F32, WEFT_SUM, "bulk", 3}, "on 2 x", "on 3 x"},
+    {{9000, WEFT_F32, WEFT_SUM, "bulk", .in = WINDOW, .out = WINDOW},
+     {8000, WEFT_F32, WEFT_SUM, "bulk", .in = WINDOW, .out = WINDOW}, "(9000 x", "(8000 x"},
+};
+
+static void mismatch(rank *r) {
+  fixture f = set_up(r, 40000, usual);
+  check_trial(&f, (trial){100, WEFT_F32});
+  const trial *t = r->index == 2 ? &mismatches[r->argument].odd : &mismatches[r->argument].usual;
+  run_doomed(&f, t);
+  FAILS(weft_comm_status(r->comm), WEFT_MISMATCH, mismatches[r->argument].usual_words);
+  FAILS(weft_comm_status(r->comm), WEFT_MISMATCH, mismatches[r->argument].odd_words);
+  FAILS(start(&f, t, r->stream), WEFT_MISMATCH, "rank 2 called");
+  tear_down(&f);
+}
+
+Test(mismatched_calls, name_the_ranks_and_both_calls) {
+  for (size_t i = 0; i < sizeof mismatches / sizeof *mismatches; i++) RUN(mismatch, 3, (long)i);
+}
+
+static void late_then_absent(rank *r) {
+  fixture f = set_up(r, 40000, usual);
+  trial t = {10000, WEFT_F32, .algorithm = weft_algorithm_name((int)r->argument), .in = WINDOW, .out = WINDOW};
+  weft_slow_wait waits[16];
+  prepare(&f, &t);
+  meet(r);
+  if (r->index == 2) await_flag(r, 1);
+  OK(start(&f, &t, r->stream));
+  for (bool published = r->index != 0; !published; sleep_ms(1))
+    for (int i = 0, count = weft_comm_slow_waits(r->comm, waits, 16); i < count; i++)
+      published |= waits[i].peer == 2 && waits[i].kind == WEFT_WAIT_CALL;
+  if (r->index == 0) sleep_ms(500), r->board->flag = 1;
+  verify(&f, &t);
+  EXPECT(weft_comm_slow_waits(r->comm, waits, 16) == 0);
+
+  prepare(&f, &t);
+  meet(r);
+  if (r->index != 2) {
+    OK(start(&f, &t, r->stream));
+    verify_failed(&f, &t);
+  }
+  FAILS(await_failure(r->comm), WEFT_TIMEOUT, "3000 ms for rank 2 to start the same collective");
+  tear_down(&f);
+}
+
+Test(a_slow_rank, succeeds_and_an_absent_one_is_named) {
+  for (long algorithm = 0; weft_algorithm_name((int)algorithm); algorithm++)
+    RUN(late_then_absent, 3, algorithm, .settings = {"WEFT_TIMEOUT_MS=3000"});
+}
+
+static void held_until_abort(rank *r) {
+  weft_comm_destroy(r->comm);
+  r->options.hold = true;
+  r->options.timeout_ms = WEFT_NO_DEADLINE;
+  OK(weft_comm_create(&r->options, &r->comm));
+  fixture f = set_up(r, 4096, usual);
+  trial t = {100 + r->index, WEFT_F32};
+  weft_stream other;
+  uint32_t first = 0;
+  OK(weft_stream_create(&other));
+  prepare(&f, &t);
+  meet(r);
+  start(&f, &t, r->stream);
+  OK(weft_memset(input_of(&f, &t), 0, 4, r->stream));
+  FAILS(await_failure(r->comm), WEFT_MISMATCH, "101 x f32");
+  sleep_ms(200);
+  OK(weft_memcpy(&first, input_of(&f, &t), 4, other));
+  OK(weft_stream_synchronize(other));
+  EXPECT_THAT(first != 0, "work behind the failed kernel ran before the abort");
+  weft_comm_abort(r->comm);
+  verify_failed(&f, &t);
+  FAILS(weft_comm_status(r->comm), WEFT_MISMATCH, "101 x f32");
+  weft_stream_destroy(other);
+  tear_down(&f);
+}
+
+Test(hold, kernels_stay_until_abort) { RUN(held_until_abort, 2); }
+
+static void abort_while_waiting(rank *r) {
+  fixture f = set_up(r, 4096, usual);
+  trial t = {1000, WEFT_F32};
+  prepare(&f, &t);
+  if (r->index != 1) OK(start(&f, &t, r->stream));
+  meet(r);
+  if (r->index == 1) weft_comm_abort(r->comm);
+  else verify_failed(&f, &t);
+  FAILS(weft_comm_status(r->comm), WEFT_ABORTED, "rank 1 aborted");
+  tear_down(&f);
+}
+
+Test(abort, reaches_every_rank) { RUN(abort_while_waiting, 3, .settings = {"WEFT_TIMEOUT_MS=0"}); }
+
+static void window_gone_on_one_rank(rank *r) {
+  fixture f = set_up(r, 4096, usual);
+  if (r->index == 0) {
+    weft_window_destroy(f.windows[OTHER_WINDOW]);
+    OK(weft_comm_trim(r->comm));
+    f.windows[OTHER_WINDOW] = NULL;
+  }
+  run_doomed(&f, &(trial){1000, WEFT_F32, .algorithm = "bulk", .in = r->index ? OTHER_WINDOW : WINDOW, .out = WINDOW});
+  FAILS(weft_comm_status(r->comm), WEFT_INVALID, "rank 1 passed a buffer in a window that rank 0 has destroyed");
+  tear_down(&f);
+}
+
+Test(windows, one_that_is_gone_is_an_error_and_no_fault) { RUN(window_gone_on_one_rank, 2); }
+
+static void bad_arguments(rank *r) {
+  fixture f = set_up(r, 4096, usual);
+  char *data = f.memories[PLAIN];
+  weft_coll *coll = NULL;
+#define CALL(in, out, count, type, op, ...) \
+  weft_allreduce(f.coll, in, out, count, type, op, r->stream, &(weft_call_options){sizeof(weft_call_options), __VA_ARGS__})
+  FAILS(CALL(data, data, 1, (weft_type)99, WEFT_SUM), WEFT_INVALID, "99 is not a weft_type");
+  FAILS(CALL(data, data, 1, WEFT_F32, (weft_op)99), WEFT_INVALID, "99 is not a weft_op");
+  FAILS(CALL(NULL, data, 1, WEFT_F32, WEFT_SUM), WEFT_INVALID, "NULL");
+  FAILS(CALL(data + 2, data + 2, 1, WEFT_F32, WEFT_SUM), WEFT_INVALID, "aligned");
+  FAILS(CALL(data, data + 4, 2, WEFT_F32, WEFT_SUM), WEFT_INVALID, "overlap");
+  FAILS(CALL(data, data, SIZE_MAX / 2, WEFT_F32, WEFT_SUM), WEFT_INVALID, "more than any memory");
+  FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, "ring"), WEFT_INVALID, "one_shot two_shot bulk staged");
+  FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, .blocks = 5000), WEFT_INVALID, "not 5000");
+  FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, .blocks = -1), WEFT_INVALID, "blocks is -1");
+  FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, .threads = 33), WEFT_INVALID, "threads is 33");
+  FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, "bulk", .threads = 1024), WEFT_INVALID, "to 512");
+  OK(CALL(NULL, NULL, 0, WEFT_F32, WEFT_SUM, "ONE_SHOT"));
+#undef CALL
+  OK(weft_stream_synchronize(r->stream));
+  weft_coll_options options = {sizeof options, .scratch_bytes = r->index ? 100 : 1 << 20};
+  FAILS(weft_coll_create(r->comm, &options, &coll), WEFT_INVALID, "rank 1: scratch_bytes is 100");
+  options.scratch_bytes = (r->index + 1) << 20;
+  FAILS(weft_coll_create(r->comm, &options, &coll), WEFT_MISMATCH, "rank 1 for 2097152");
+  EXPECT(!coll);
+  check_trial(&f, (trial){1000, WEFT_F32});
+  tear_down(&f);
+}
+
+Test(arguments, bad_ones_are_refused_and_harm_nothing) { RUN(bad_arguments, 2); }
+
+static void obey_settings(rank *r) {
+  fixture f = set_up(r, 1 << 16, usual);
+  weft_call_options choice = {sizeof choice};
+  OK(weft_allreduce_choice(f.coll, 1 << 30, NULL, &choice));
+  EXPECT(!strcmp(choice.algorithm, "two_shot") && choice.blocks == 3);
+  check_trial(&f, (trial){1 << 14, WEFT_F32});
+  tear_down(&f);
+}
+
+Test(arguments, settings_pick_the_algorithm_and_cap_the_blocks) {
+  RUN(obey_settings, 2, .settings = {"WEFT_ALGORITHM=two_shot", "WEFT_MAX_BLOCKS=3"});
+}

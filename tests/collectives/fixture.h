@@ -1,0 +1,53 @@
+/* A coll with buffers, and one allreduce on them checked bit for bit, with its guard bytes and its input. */
+#pragma once
+
+#include <weft/coll.h>
+
+#include "tests/harness/model.h"
+#include "tests/harness/ranks.h"
+
+enum { GUARD_BYTES = 64 };
+
+typedef enum memory { PLAIN, WINDOW, OTHER_WINDOW, MEMORIES } memory;
+
+typedef struct fixture {
+  rank *r;
+  weft_coll *coll;
+  size_t half; /* each memory has a half for the input and one for the output */
+  char *memories[MEMORIES];
+  weft_window *windows[MEMORIES];
+} fixture;
+
+typedef struct trial {
+  size_t count;
+  weft_type type;
+  weft_op op;
+  const char *algorithm;
+  int blocks, threads;
+  memory in, out;
+  size_t in_offset, out_offset; /* up to GUARD_BYTES */
+  bool in_place;
+  uint64_t seed;
+  uint32_t (*value)(const struct trial *t, int owner, size_t index); /* NULL for random ones */
+} trial;
+
+/* For calls of up to `bytes`. */
+fixture set_up(rank *r, size_t bytes, weft_coll_options options);
+void tear_down(fixture *f);
+
+char *input_of(const fixture *f, const trial *t);
+char *output_of(const fixture *f, const trial *t);
+
+/* The three steps of check_trial. */
+void prepare(const fixture *f, const trial *t);
+weft_status start(const fixture *f, const trial *t, weft_stream stream);
+void verify(const fixture *f, const trial *t);
+
+void check_trial(const fixture *f, trial t);
+
+/* The whole output must be 0xff bytes. */
+void verify_failed(const fixture *f, const trial *t);
+
+#define FOR_EACH_ALGORITHM(name) \
+  for (int index_ = 0; weft_algorithm_name(index_); index_++) \
+    for (const char *name = weft_algorithm_name(index_); name; name = NULL)

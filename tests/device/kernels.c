@@ -1,0 +1,128 @@
+#include "tests/device/kernels.h"
+
+#include <weft/device/barrier.h>
+#include <weft/device/channel.h>
+
+WEFT_INLINE weft_group group_of(team who) {
+  return who == THREAD ? weft_thread() : who == WARP ? weft_warp() : who == BLOCK ? weft_block() : weft_grid();
+}
+
+WEFT_INLINE bool takes_part(weft_group group) { return weft_thread_index() < group.size; }
+
+WEFT_INLINE void count_if(bool condition, uint64_t *counter) {
+  if (condition) weft_add_relaxed(counter, 1);
+}
+
+WEFT_KERNEL(act, act_args, a) {
+  weft_group group = group_of(a.who);
+  if (!takes_part(group)) return;
+  bool ok = true;
+  switch (a.what) {
+    case PUT: weft_put(group, &a.channel, a.to, a.from, a.bytes); break;
+    case GET: weft_get(group, &a.channel, a.to, a.from, a.bytes); break;
+    case PUT_PACKETS: weft_put_packets(group, &a.channel, a.to, a.from, a.bytes, a.flag); break;
+    case TAKE_PACKETS: ok = weft_take_packets(group, &a.channel, a.to, a.from, a.bytes, a.flag); break;
+    case SIGNAL: weft_signal(group, &a.channel); break;
+    case WAIT: ok = weft_wait(group, &a.channel); break;
+    case POLL: ok = weft_poll(group, &a.channel); break;
+  }
+  count_if(!ok, &a.found->failed);
+}
+
+/* The window holds a chunk to send and one to receive. Threads check words that others moved. */
+WEFT_KERNEL(exchange, exchange_args, a) {
+  weft_group group = group_of(a.who);
+  if (!takes_part(group)) return;
+  uint64_t *out = (uint64_t *)a.channel.local, *in = out + a.large_words;
+  bool ok = true;
+  for (uint64_t round = 1; round <= a.rounds && ok; round++) {
+    uint32_t words = round % 2 ? a.large_words : a.small_words;
+    for (uint32_t i = group.index; i < words; i += group.size) out[i] = round << 32 | i;
+    weft_sync(group);
+    weft_put(group, &a.channel, a.large_words * sizeof *in, 0, words * sizeof *in);
+    if (a.relaxed) {
+      weft_publish(group);
+      weft_signal_relaxed(group, &a.channel);
+    } else {
+      weft_signal(group, &a.channel);
+    }
+    weft_flush(group, &a.channel);
+    while (a.polling && !weft_poll(group, &a.channel)) {}
+    ok = weft_wait(group, &a.channel);
+    for (uint32_t i = group.index; i < words; i += group.size)
+      count_if(in[words - 1 - i] != (round << 32 | (words - 1 - i)), &a.found->wrong);
+    weft_signal(group, &a.channel); /* the chunk may be overwritten */
+    ok = ok && weft_wait(group, &a.channel);
+  }
+  weft_signal_relaxed(group, &a.channel);
+  count_if(!ok || !weft_wait_relaxed(group, &a.channel), &a.found->failed);
+}
+
+/* Each thread has packets of both sizes. Their data looks like the flags before and after. */
+WEFT_KERNEL(packet_ping_pong, packet_args, a) {
+  weft_watch *watch = a.channel.watch;
+  uint32_t thread = weft_thread_index(), small = 0;
+  weft_packet16 *mine = (weft_packet16 *)a.channel.local + 2 * (size_t)thread;
+  weft_packet16 *theirs = (weft_packet16 *)a.channel.remote + 2 * (size_t)thread;
+  uint64_t large = 0;
+  bool ok = true;
+  for (uint32_t flag = 1; flag <= a.rounds && ok; flag++) {
+    uint64_t data = (uint64_t)(flag + 1) << 32 | (flag - 1 + thread);
+    weft_packet16_write(theirs, data, flag);
+    ok = weft_packet16_read(watch, a.channel.peer, mine, flag, &large);
+    weft_packet8_write(&theirs[1].low, flag + 1, flag);
+    ok = ok && weft_packet8_read(watch, a.channel.peer, &mine[1].low, flag, &small);
+    count_if(ok && (large != data || small != flag + 1), &a.found->wrong);
+  }
+  count_if(!ok, &a.found->failed);
+}
+
+/* Before each barrier the group's last thread writes to every rank, and after it the first one reads. */
+WEFT_KERNEL(barrier_rounds, barrier_args, a) {
+  weft_group group = group_of(a.who);
+  if (!takes_part(group)) return;
+  const weft_view *window = &a.barrier.window;
+  uint32_t slot = a.first_slot + weft_block_index();
+  size_t row = a.board + sizeof(uint64_t) * weft_block_index() * window->ranks;
+  bool ok = true;
+  for (uint64_t round = 1; round <= a.rounds && ok; round++) {
+    for (int r = 0; r < window->ranks && group.index == group.size - 1; r++)
+      ((uint64_t *)weft_pointer(window, r, row))[window->rank] = round;
+    weft_barrier_arrive(group, &a.barrier, slot);
+    ok = weft_barrier_wait(group, &a.barrier, slot);
+    for (int r = 0; r < window->ranks && group.index == 0 && ok; r++)
+      count_if(((uint64_t *)(window->local + row))[r] != round, &a.found->wrong);
+    ok = ok && weft_barrier_sync(group, &a.barrier, slot);
+  }
+  count_if(!ok, &a.found->failed);
+}
+
+WEFT_KERNEL(grid_rounds, grid_args, a) {
+  weft_group grid = weft_grid();
+  bool ok = true;
+  for (uint64_t round = 1; round <= a.rounds && ok; round++) {
+    a.words[grid.index] = round;
+    ok = weft_grid_sync(a.state, a.watch);
+    count_if(a.words[grid.size - 1 - grid.index] != round, &a.found->wrong);
+    ok = ok && weft_grid_sync(a.state, a.watch);
+  }
+  count_if(!ok, &a.found->failed);
+}
+
+/* Each thread in turn is the one to vote no. */
+WEFT_KERNEL(group_votes, grid_args, a) {
+  uint32_t thread = weft_thread_index();
+  for (uint32_t dissenter = 0; dissenter <= weft_block_threads(); dissenter++) {
+    bool vote = thread != dissenter, in_my_warp = thread / weft_warp_size() == dissenter / weft_warp_size();
+    count_if(weft_all(weft_thread(), vote) != vote, &a.found->wrong);
+    count_if(weft_all(weft_warp(), vote) == in_my_warp, &a.found->wrong);
+    count_if(weft_all(weft_block(), vote) != (dissenter == weft_block_threads()), &a.found->wrong);
+  }
+}
+
+/* Every block of launch number `rounds` must read that epoch, however late it starts. */
+WEFT_KERNEL(epoch_stamps, grid_args, a) {
+  count_if(weft_epoch_read(a.state) != a.rounds, &a.found->wrong);
+  weft_sync(weft_block());
+  if (weft_thread_index() == 0) weft_epoch_advance(a.state);
+}
