@@ -91,7 +91,8 @@ WEFT_OUTLINE bool weft_move_general(const weft_transfer *move, size_t at, size_t
     uint64_t unused;
     if (late < 0) at += step;
     else if (!weft_packet16_read(move->watch, move->from.peer + late,
-                                 (const weft_packet16 *)weft_operand_at(move->from, late, at), move->from.flag, &unused))
+                                 (const weft_packet16 *)weft_operand_at(move->from, late, at), move->from.flag,
+                                 &unused))
       return false;
   }
   return true;

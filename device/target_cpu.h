@@ -12,11 +12,11 @@
 #define WEFT_ROLLED
 #define WEFT_SPINS 64
 
-#define WEFT_BOUNDED_KERNEL(name, threads, type, args)                                                   \
-  static void name##_body(const type args);                                             \
-  static void name##_entry(const void *copy) { name##_body(*(const type *)copy); }      \
-  extern const weft_kernel name;                                                        \
-  const weft_kernel name = {#name, (void (*)(void))name##_entry, sizeof(type)};         \
+#define WEFT_BOUNDED_KERNEL(name, threads, type, args)                             \
+  static void name##_body(const type args);                                        \
+  static void name##_entry(const void *copy) { name##_body(*(const type *)copy); } \
+  extern const weft_kernel name;                                                   \
+  const weft_kernel name = {#name, (void (*)(void))name##_entry, sizeof(type)};    \
   static void name##_body(const type args)
 
 WEFT_INLINE uint32_t weft_thread_index(void) { return weft_lane.thread; }

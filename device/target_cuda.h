@@ -14,14 +14,14 @@ WEFT_INLINE bool weft_warp_all(bool value) {
   return __all_sync(~0u, value);
 }
 
-#define WEFT_PTX_LOAD(name, instruction)                                           \
-  WEFT_INLINE uint64_t name(const uint64_t *word) {                                \
-    uint64_t value;                                                                \
+#define WEFT_PTX_LOAD(name, instruction)                                             \
+  WEFT_INLINE uint64_t name(const uint64_t *word) {                                  \
+    uint64_t value;                                                                  \
     asm volatile(instruction ".u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory"); \
-    return value;                                                                  \
+    return value;                                                                    \
   }
-#define WEFT_PTX_WRITE(name, instruction)                                          \
-  WEFT_INLINE void name(uint64_t *word, uint64_t value) {                          \
+#define WEFT_PTX_WRITE(name, instruction)                                            \
+  WEFT_INLINE void name(uint64_t *word, uint64_t value) {                            \
     asm volatile(instruction ".u64 [%0], %1;" : : "l"(word), "l"(value) : "memory"); \
   }
 
@@ -42,13 +42,17 @@ WEFT_PTX_WRITE(weft_add_release, "red.release.sys.global.add")
 WEFT_INLINE weft_pair weft_load_pair_if(bool when, const weft_pair *from) {
   weft_pair pair = {0, 0};
   asm volatile(WEFT_PTX_IF("%3", "ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2]")
-               : "+l"(pair.low), "+l"(pair.high) : "l"(from), "r"((uint32_t)when) : "memory");
+               : "+l"(pair.low), "+l"(pair.high)
+               : "l"(from), "r"((uint32_t)when)
+               : "memory");
   return pair;
 }
 
 WEFT_INLINE void weft_store_pair_if(bool when, weft_pair *to, weft_pair pair) {
   asm volatile(WEFT_PTX_IF("%3", "st.relaxed.sys.global.v2.u64 [%0], {%1, %2}")
-               : : "l"(to), "l"(pair.low), "l"(pair.high), "r"((uint32_t)when) : "memory");
+               :
+               : "l"(to), "l"(pair.low), "l"(pair.high), "r"((uint32_t)when)
+               : "memory");
 }
 
 /* Bulk data is read once, so it stays out of L1. Data that goes with packets is often read again. */
@@ -56,25 +60,33 @@ WEFT_INLINE weft_pair weft_load_plain_if(bool when, const void *from, size_t byt
   weft_pair data = {0, 0};
   if (bytes == 16)
     asm volatile(WEFT_PTX_IF("%3", "ld.global.L1::no_allocate.v2.u64 {%0, %1}, [%2]")
-                 : "+l"(data.low), "+l"(data.high) : "l"(from), "r"((uint32_t)when) : "memory");
+                 : "+l"(data.low), "+l"(data.high)
+                 : "l"(from), "r"((uint32_t)when)
+                 : "memory");
   else
-    asm volatile(WEFT_PTX_IF("%2", "ld.global.u64 %0, [%1]") : "+l"(data.low) : "l"(from), "r"((uint32_t)when) : "memory");
+    asm volatile(WEFT_PTX_IF("%2", "ld.global.u64 %0, [%1]")
+                 : "+l"(data.low)
+                 : "l"(from), "r"((uint32_t)when)
+                 : "memory");
   return data;
 }
 
 WEFT_INLINE void weft_store_plain_if(bool when, void *to, weft_pair data, size_t bytes) {
   if (bytes == 16)
     asm volatile(WEFT_PTX_IF("%3", "st.global.v2.u64 [%0], {%1, %2}")
-                 : : "l"(to), "l"(data.low), "l"(data.high), "r"((uint32_t)when) : "memory");
+                 :
+                 : "l"(to), "l"(data.low), "l"(data.high), "r"((uint32_t)when)
+                 : "memory");
   else
-    asm volatile(WEFT_PTX_IF("%2", "st.global.u64 [%0], %1") : : "l"(to), "l"(data.low), "r"((uint32_t)when) : "memory");
+    asm volatile(WEFT_PTX_IF("%2", "st.global.u64 [%0], %1")
+                 :
+                 : "l"(to), "l"(data.low), "r"((uint32_t)when)
+                 : "memory");
 }
 
 #undef WEFT_PTX_IF
 
-WEFT_INLINE void weft_prefetch(const void *data) {
-  asm volatile("prefetch.global.L1 [%0];" : : "l"(data));
-}
+WEFT_INLINE void weft_prefetch(const void *data) { asm volatile("prefetch.global.L1 [%0];" : : "l"(data)); }
 
 WEFT_INLINE void weft_fence(void) { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
@@ -110,7 +122,8 @@ WEFT_INLINE uint32_t weft_add_f32(uint32_t a, uint32_t b) {
 
 WEFT_INLINE void weft_f16x2_to_f32(uint32_t halves, uint32_t *low, uint32_t *high) {
   asm("{ .reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
-      : "=r"(*low), "=r"(*high) : "r"(halves));
+      : "=r"(*low), "=r"(*high)
+      : "r"(halves));
 }
 
 WEFT_INLINE uint32_t weft_f32_to_f16x2(uint32_t low, uint32_t high) {

@@ -72,7 +72,7 @@ WEFT_INLINE uint32_t weft_f16_to_f32(uint16_t half) {
 }
 
 WEFT_INLINE uint32_t weft_native_f32_to_f16(uint32_t single) {
-  return __builtin_bit_cast(uint16_t, (_Float16) __builtin_bit_cast(float, single));
+  return __builtin_bit_cast(uint16_t, (_Float16)__builtin_bit_cast(float, single));
 }
 
 #include <weft/device/target_floats.h>

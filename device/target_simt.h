@@ -9,9 +9,9 @@
 #define WEFT_ROLLED _Pragma("unroll 1")
 #define WEFT_SPINS 4096
 
-#define WEFT_BOUNDED_KERNEL(name, threads, type, args) \
-  static __global__ void __launch_bounds__(threads) name##_entry(WEFT_PARAMETER type args); \
-  WEFT_ON_HOST(extern "C" const weft_kernel name; \
+#define WEFT_BOUNDED_KERNEL(name, threads, type, args)                                        \
+  static __global__ void __launch_bounds__(threads) name##_entry(WEFT_PARAMETER type args);   \
+  WEFT_ON_HOST(extern "C" const weft_kernel name;                                             \
                const weft_kernel name = {#name, (void (*)(void))name##_entry, sizeof(type)};) \
   static __global__ void __launch_bounds__(threads) name##_entry(WEFT_PARAMETER type args)
 

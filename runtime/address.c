@@ -121,9 +121,9 @@ static int merit(const struct ifaddrs *entry, const weft_address *address) {
   if (!(entry->ifa_flags & IFF_UP) || is_link_local(address)) return 0;
   bool v4 = address->any.sa_family == AF_INET;
   if (entry->ifa_flags & IFF_LOOPBACK) return 1 + v4;
-  bool routes = v4 ? has_default_route("/proc/net/route", "%39s %*s %*s %*s %*s %*s %*s %39s", entry->ifa_name)
-                   : has_default_route("/proc/net/ipv6_route", "%*s %39s %*s %*s %*s %*s %*s %*s %*s %39s",
-                                       entry->ifa_name);
+  bool routes =
+      v4 ? has_default_route("/proc/net/route", "%39s %*s %*s %*s %*s %*s %*s %39s", entry->ifa_name)
+         : has_default_route("/proc/net/ipv6_route", "%*s %39s %*s %*s %*s %*s %*s %*s %*s %39s", entry->ifa_name);
   char path[64];
   snprintf(path, sizeof path, "/sys/class/net/%s/bridge", entry->ifa_name);
   return 3 + v4 + 2 * (access(path, F_OK) != 0) + 4 * !!(entry->ifa_flags & IFF_RUNNING) + 8 * routes;
@@ -141,8 +141,10 @@ weft_status weft_address_choose(const char *interfaces, weft_address *address) {
     if (score > best) best = score, *address = candidate;
   }
   freeifaddrs(entries);
-  WEFT_REQUIRE(best, "no interface matching \"%s\" is up with an address that is not link-local; set "
-               "WEFT_SOCKET_IFNAME to one that is", interfaces);
+  WEFT_REQUIRE(best,
+               "no interface matching \"%s\" is up with an address that is not link-local; set "
+               "WEFT_SOCKET_IFNAME to one that is",
+               interfaces);
   return WEFT_OK;
 }
 
@@ -156,8 +158,10 @@ weft_status weft_listen(weft_address *address, int *fd) {
       getsockname(listener, &address->any, &length)) {
     weft_socket_close(listener);
     const char *reason = strerror(errno);
-    return WEFT_ERROR(WEFT_SYSTEM, "cannot listen on %s: %s; set WEFT_ADDRESS to a free port on rank 0's machine, or "
-                      "WEFT_SOCKET_IFNAME to another interface", weft_address_format(address).text, reason);
+    return WEFT_ERROR(WEFT_SYSTEM,
+                      "cannot listen on %s: %s; set WEFT_ADDRESS to a free port on rank 0's machine, or "
+                      "WEFT_SOCKET_IFNAME to another interface",
+                      weft_address_format(address).text, reason);
   }
   *fd = listener;
   return WEFT_OK;

@@ -40,8 +40,10 @@ static weft_status name_the_missing(const step *s, int awaited) {
   char missing[512];
   snprintf(missing, sizeof missing, "rank %d", awaited); /* unless the roll call finds who holds that one up */
   weft_mesh_roll_call(mesh, missing, sizeof missing);
-  weft_set_last_error("%s did not come to a bootstrap %s within %ld ms; make the same calls on every rank, or raise "
-                      "WEFT_TIMEOUT_MS", missing, step_names[s->form.kind], s->bootstrap->job.timeout_ms);
+  weft_set_last_error(
+      "%s did not come to a bootstrap %s within %ld ms; make the same calls on every rank, or raise "
+      "WEFT_TIMEOUT_MS",
+      missing, step_names[s->form.kind], s->bootstrap->job.timeout_ms);
   return weft_mesh_fail(mesh, WEFT_TIMEOUT);
 }
 
@@ -56,9 +58,11 @@ static weft_status exchange(const step *s, int distance, const void *out, size_t
 
   step_form mine = s->form, theirs = {.word = frame->header.note};
   if (theirs.word != mine.word || frame->header.bytes != in_bytes) {
-    weft_set_last_error("rank %d is in a bootstrap %s (%u bytes, root %d), but rank %d in a %s (%u bytes, root %d); "
-                        "make the same calls on every rank", job->rank, step_names[mine.kind], mine.bytes, mine.root,
-                        below, step_names[theirs.kind], theirs.bytes, theirs.root);
+    weft_set_last_error(
+        "rank %d is in a bootstrap %s (%u bytes, root %d), but rank %d in a %s (%u bytes, root %d); "
+        "make the same calls on every rank",
+        job->rank, step_names[mine.kind], mine.bytes, mine.root, below, step_names[theirs.kind], theirs.bytes,
+        theirs.root);
     return weft_mesh_fail(mesh, WEFT_MISMATCH);
   }
   if (in_bytes) memcpy(in, frame->data, in_bytes);

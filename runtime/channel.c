@@ -20,8 +20,10 @@ static weft_status take_counters(const weft_window *window, int count, channel_e
   for (int i = 0; i < WEFT_MAX_CHANNELS && found < count; i++)
     if (!comm->counter_owners[i]) indices[found++] = i;
   if (found < count)
-    return WEFT_ERROR(WEFT_EXHAUSTED, "a rank holds up to %d channels on a comm, and has room for %d more, not %d; "
-                      "destroy windows whose channels are not needed", WEFT_MAX_CHANNELS, found, count);
+    return WEFT_ERROR(WEFT_EXHAUSTED,
+                      "a rank holds up to %d channels on a comm, and has room for %d more, not %d; "
+                      "destroy windows whose channels are not needed",
+                      WEFT_MAX_CHANNELS, found, count);
   for (int first = 0, end = 1; first < count; first = end++) {
     while (end < count && indices[end] == indices[end - 1] + 1) end++;
     WEFT_TRY(weft_comm_fill(comm, &weft_own_control(comm)->counters[indices[first]], 0,
@@ -38,15 +40,21 @@ static weft_status join_ends(const weft_window *window, int peer, channel_end mi
                              weft_channel *channel) {
   const weft_comm *comm = window->comm;
   if (theirs.window != window->id)
-    return WEFT_ERROR(WEFT_MISMATCH, "ranks %d and %d made their ends of a channel on different windows; make channels "
-                      "in the same order on both", comm->rank, peer);
+    return WEFT_ERROR(WEFT_MISMATCH,
+                      "ranks %d and %d made their ends of a channel on different windows; make channels "
+                      "in the same order on both",
+                      comm->rank, peer);
   if (theirs.counters < 0 || theirs.counters >= WEFT_MAX_CHANNELS)
     return WEFT_ERROR(WEFT_EXHAUSTED, "rank %d could not make its end of a channel; its own error says why", peer);
   const weft_span *local = &window->spans[comm->rank], *remote = &window->spans[peer];
-  *channel = (weft_channel){.local = local->base, .remote = remote->base, .local_bytes = local->bytes,
-                            .remote_bytes = remote->bytes, .counters = &weft_own_control(comm)->counters[mine.counters],
+  *channel = (weft_channel){.local = local->base,
+                            .remote = remote->base,
+                            .local_bytes = local->bytes,
+                            .remote_bytes = remote->bytes,
+                            .counters = &weft_own_control(comm)->counters[mine.counters],
                             .remote_counters = &comm->members[peer].control->counters[theirs.counters],
-                            .watch = weft_comm_watch(comm), .peer = peer,
+                            .watch = weft_comm_watch(comm),
+                            .peer = peer,
                             .atomics = atomics && comm->members[peer].atomics};
   return WEFT_OK;
 }
@@ -61,8 +69,10 @@ weft_status weft_channels_create(weft_window *window, int count, const int *peer
   for (int i = 0; i < count; i++) {
     WEFT_REQUIRE(peers[i] >= 0 && peers[i] < comm->ranks, "there is no rank %d of %d", peers[i], comm->ranks);
     if (!weft_is_neighbour(comm, peers[i]))
-      return WEFT_ERROR(WEFT_UNSUPPORTED, "rank %d cannot map the memory of rank %d; make channels within a domain "
-                        "(weft_comm_domain)", comm->rank, peers[i]);
+      return WEFT_ERROR(WEFT_UNSUPPORTED,
+                        "rank %d cannot map the memory of rank %d; make channels within a domain "
+                        "(weft_comm_domain)",
+                        comm->rank, peers[i]);
   }
   WEFT_SCOPED channel_end *ends = calloc(count + 1, sizeof *ends);
   WEFT_SCOPED weft_channel *made = calloc(count + 1, sizeof *made);

@@ -11,7 +11,7 @@ enum { WEFT_MAX_CHANNELS = 16384 };
 /* The device memory that a comm needs for itself, mapped throughout the domain. */
 typedef struct weft_control {
   weft_watch watch;
-  uint64_t signature;              /* random, so that a peer can tell that it has mapped the right memory */
+  uint64_t signature;                 /* random, so that a peer can tell that it has mapped the right memory */
   _Alignas(128) uint8_t knocks[8192]; /* a byte for each rank, modulo its size, that has been able to store here */
   weft_counters counters[WEFT_MAX_CHANNELS];
   weft_span spans[]; /* by window slot and rank */

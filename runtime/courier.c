@@ -30,8 +30,8 @@ typedef struct envelope {
 static void prepare(envelope *e) {
   memset(e, 0, sizeof *e);
   e->part = (struct iovec){&e->byte, 1};
-  e->message = (struct msghdr){.msg_iov = &e->part, .msg_iovlen = 1, .msg_control = e->control,
-                               .msg_controllen = sizeof e->control};
+  e->message = (struct msghdr){
+      .msg_iov = &e->part, .msg_iovlen = 1, .msg_control = e->control, .msg_controllen = sizeof e->control};
 }
 
 static socklen_t socket_name(const weft_courier_address *address, struct sockaddr_un *name) {

@@ -21,7 +21,7 @@ typedef struct trial {
   introduction *everyone;
   weft_member *members;
   weft_offer *offer;
-  uint8_t *reaches; /* [a][b]: a's stores arrive at b */
+  uint8_t *reaches;                  /* [a][b]: a's stores arrive at b */
   char obstacle[WEFT_MESSAGE_BYTES]; /* the first that this rank met */
 } trial;
 
@@ -71,9 +71,10 @@ static void note_obstacle(trial *t, int peer, const char *what) {
 /* A peer that is out of reach is a finding. Running out of something while trying is an error. */
 static weft_status knock_on_all(const weft_comm *comm, trial *t, bool allowed) {
   for (int r = 0; r < comm->ranks; r++) {
-    if (r == comm->rank || memcmp(t->everyone[r].host_id, t->everyone[comm->rank].host_id, HOST_ID_BYTES) != 0) continue;
-    weft_status status = allowed ? knock(comm, &t->everyone[r], &t->members[r])
-                                 : WEFT_ERROR(WEFT_UNSUPPORTED, "WEFT_PEER_ACCESS is 0");
+    if (r == comm->rank || memcmp(t->everyone[r].host_id, t->everyone[comm->rank].host_id, HOST_ID_BYTES) != 0)
+      continue;
+    weft_status status =
+        allowed ? knock(comm, &t->everyone[r], &t->members[r]) : WEFT_ERROR(WEFT_UNSUPPORTED, "WEFT_PEER_ACCESS is 0");
     if (status == WEFT_EXHAUSTED) return status;
     if (status != WEFT_OK) note_obstacle(t, r, weft_last_error());
     if (status != WEFT_OK) t->members[r].control = NULL;
@@ -119,7 +120,8 @@ static int gather_clique(const weft_comm *comm, const trial *t, int first, int c
   int size = 0;
   for (int r = first; t->reaches && r < comm->ranks && size < WEFT_MAX_DOMAIN; r++) {
     bool joins = comm->members[r].domain < 0;
-    for (int i = 0; joins && i < size; i++) joins = t->reaches[r * ranks + clique[i]] && t->reaches[clique[i] * ranks + r];
+    for (int i = 0; joins && i < size; i++)
+      joins = t->reaches[r * ranks + clique[i]] && t->reaches[clique[i] * ranks + r];
     if (joins) clique[size++] = r;
   }
   return size;
@@ -132,7 +134,8 @@ static trial *draw_domains(weft_comm *comm, trial *device, trial *host) {
   for (int r = 0; r < comm->ranks; r++) comm->members[r].domain = -1;
   for (int first = 0, clique[WEFT_MAX_DOMAIN]; first < comm->ranks; first++) {
     if (comm->members[first].domain >= 0) continue;
-    trial *better = gather_clique(comm, host, first, clique) > gather_clique(comm, device, first, clique) ? host : device;
+    trial *better =
+        gather_clique(comm, host, first, clique) > gather_clique(comm, device, first, clique) ? host : device;
     for (int i = gather_clique(comm, better, first, clique); i--;) {
       comm->members[clique[i]].domain = comm->topology.domains;
       if (clique[i] == comm->rank) mine = better;

@@ -58,8 +58,8 @@ weft_status weft_crew_run(weft_crew **hired, const weft_kernel *kernel, weft_sha
                           weft_cpu_settings settings) {
   if (!*hired) {
     WEFT_ENSURE(*hired = malloc(sizeof **hired), "start a kernel");
-    **hired = (weft_crew){.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER,
-                          .done = PTHREAD_COND_INITIALIZER};
+    **hired = (weft_crew){
+        .lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER, .done = PTHREAD_COND_INITIALIZER};
   }
   weft_crew *crew = *hired;
   int wanted = MIN(shape.blocks, WEFT_CPU_RESIDENT_BLOCKS);

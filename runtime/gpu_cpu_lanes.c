@@ -38,7 +38,7 @@ struct weft_lanes {
   barrier block, warps[WEFT_CPU_MOST_THREADS];
   void (*entry)(const void *args);
   const void *args;
-  bool advanced, alert; /* in this round some lane got past a barrier or to its end; some lane was not drowsy */
+  bool advanced, alert;   /* in this round some lane got past a barrier or to its end; some lane was not drowsy */
   char started, finished; /* addresses for ThreadSanitizer */
 };
 
@@ -106,7 +106,8 @@ UNCHECKED static void run_lane(void) {
 }
 
 static weft_status add_lane(weft_lanes *pool) {
-  char *mapping = mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+  char *mapping =
+      mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
   WEFT_ENSURE(mapping != MAP_FAILED, "map a lane's stack");
   lane *made = mprotect(mapping, GUARD_BYTES, PROT_NONE) ? NULL : calloc(1, sizeof *made);
   if (!made) munmap(mapping, GUARD_BYTES + STACK_BYTES);
@@ -185,6 +186,8 @@ weft_status weft_lanes_run(weft_lanes **pool, const weft_kernel *kernel, const v
   if (run_block(seed)) return WEFT_OK;
   weft_lanes_destroy(*pool); /* its lanes are stuck in the middle of the kernel */
   *pool = NULL;
-  return WEFT_ERROR(WEFT_GPU, "block %u of %s is deadlocked: its threads wait at different barriers; make every thread "
-                    "of a group take part in each of the group's calls", place.block, kernel->name);
+  return WEFT_ERROR(WEFT_GPU,
+                    "block %u of %s is deadlocked: its threads wait at different barriers; make every thread "
+                    "of a group take part in each of the group's calls",
+                    place.block, kernel->name);
 }

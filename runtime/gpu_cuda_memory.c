@@ -17,14 +17,16 @@ static weft_status check(CUresult result, const char *what) {
 static bool has(int device, CUdevice_attribute attribute) {
   CUdevice handle;
   int value = 0;
-  if (weft_driver.cuDeviceGet(&handle, device) == CUDA_SUCCESS) weft_driver.cuDeviceGetAttribute(&value, attribute, handle);
+  if (weft_driver.cuDeviceGet(&handle, device) == CUDA_SUCCESS)
+    weft_driver.cuDeviceGetAttribute(&value, attribute, handle);
   return value;
 }
 
 weft_status weft_gpu_grant(const weft_region *region, int device) {
   if (region->legacy) return weft_legacy_grant(region);
   CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  return check(weft_driver.cuMemSetAccess((CUdeviceptr)region->base, region->bytes, &access, 1), "get access to memory");
+  return check(weft_driver.cuMemSetAccess((CUdeviceptr)region->base, region->bytes, &access, 1),
+               "get access to memory");
 }
 
 /* Takes the handle, also on failure. */
@@ -72,11 +74,13 @@ weft_status weft_gpu_alloc(size_t bytes, weft_region *region) {
 weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
   struct cudaPointerAttributes where;
   GPU_TRY(cudaPointerGetAttributes(&where, pointer), "examine a pointer");
-  WEFT_REQUIRE(where.type == cudaMemoryTypeDevice, "%p is not plain device memory; allocate it with weft_alloc", pointer);
+  WEFT_REQUIRE(where.type == cudaMemoryTypeDevice, "%p is not plain device memory; allocate it with weft_alloc",
+               pointer);
   weft_region region = {.device = where.device, .origin = WEFT_ADOPTED};
   CUdeviceptr base;
   WEFT_TRY(check(weft_driver.cuMemGetAddressRange(&base, &region.bytes, (CUdeviceptr)pointer), "find an allocation"));
-  WEFT_TRY(check(weft_driver.cuPointerGetAttribute(&region.id, CU_POINTER_ATTRIBUTE_BUFFER_ID, base), "find an allocation"));
+  WEFT_TRY(
+      check(weft_driver.cuPointerGetAttribute(&region.id, CU_POINTER_ATTRIBUTE_BUFFER_ID, base), "find an allocation"));
   region.base = (char *)base;
   CUmemGenericAllocationHandle handle = 0;
   region.legacy = weft_driver.cuMemRetainAllocationHandle(&handle, region.base) != CUDA_SUCCESS;
@@ -85,7 +89,8 @@ weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
     weft_gpu_release(&region);
     return WEFT_ERROR(region.legacy ? WEFT_INVALID : WEFT_UNSUPPORTED,
                       "%zu bytes from %p run past the end of their allocation; share memory from one allocation, or "
-                      "pass it to collectives unregistered", bytes, pointer);
+                      "pass it to collectives unregistered",
+                      bytes, pointer);
   }
   *adopted = region;
   return WEFT_OK;
@@ -97,11 +102,13 @@ weft_status weft_gpu_export(const weft_region *region, weft_ticket *ticket, int 
   CUmemAllocationProp kind;
   WEFT_TRY(check(weft_driver.cuMemGetAllocationPropertiesFromHandle(&kind, region->vendor), "examine an allocation"));
   if (kind.requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC &&
-      weft_driver.cuMemExportToShareableHandle(ticket->fabric, region->vendor, CU_MEM_HANDLE_TYPE_FABRIC, 0) == CUDA_SUCCESS)
+      weft_driver.cuMemExportToShareableHandle(ticket->fabric, region->vendor, CU_MEM_HANDLE_TYPE_FABRIC, 0) ==
+          CUDA_SUCCESS)
     ticket->ways |= 1U << WEFT_WAY_FABRIC;
   if (kind.requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
-    WEFT_TRY(check(weft_driver.cuMemExportToShareableHandle(fd, region->vendor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
-                   "export memory as a file descriptor (see ulimit -n)"));
+    WEFT_TRY(
+        check(weft_driver.cuMemExportToShareableHandle(fd, region->vendor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+              "export memory as a file descriptor (see ulimit -n)"));
     fcntl(*fd, F_SETFD, FD_CLOEXEC);
     ticket->ways |= 1U << WEFT_WAY_DESCRIPTOR;
   }
@@ -112,8 +119,10 @@ weft_status weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_
   if (way == WEFT_WAY_LEGACY) return weft_legacy_open(ticket, bytes, region);
   bool fabric = way == WEFT_WAY_FABRIC;
   CUmemGenericAllocationHandle handle;
-  WEFT_TRY(check(weft_driver.cuMemImportFromShareableHandle(&handle, fabric ? (void *)ticket->fabric : (void *)(intptr_t)fd,
-                     fabric ? CU_MEM_HANDLE_TYPE_FABRIC : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR), "import it"));
+  WEFT_TRY(check(weft_driver.cuMemImportFromShareableHandle(
+                     &handle, fabric ? (void *)ticket->fabric : (void *)(intptr_t)fd,
+                     fabric ? CU_MEM_HANDLE_TYPE_FABRIC : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+                 "import it"));
   return map(handle, bytes, WEFT_OPENED, region);
 }
 

@@ -23,8 +23,8 @@ weft_status weft_device_describe(int device, weft_device_info *info) {
   hipUUID uuid;
   GPU_TRY(hipGetDeviceProperties(&properties, device), "describe a GPU");
   GPU_TRY(hipDeviceGetUuid(&uuid, device), "describe a GPU");
-  *info = (weft_device_info){.processors = properties.multiProcessorCount, .warp_size = properties.warpSize,
-                             .block_threads = 512};
+  *info = (weft_device_info){
+      .processors = properties.multiProcessorCount, .warp_size = properties.warpSize, .block_threads = 512};
   snprintf(info->name, sizeof info->name, "%s", properties.name);
   memcpy(info->uuid, &uuid, sizeof info->uuid);
   return WEFT_OK;

@@ -48,8 +48,9 @@ weft_status weft_offer_mapping(weft_mapping *mapping, const void *pointer, size_
   WEFT_ENSURE(offer, "offer memory");
   *offer = (weft_offer){mapping, NULL};
   weft_mapping_hold(mapping);
-  contents c = {HANDLE_MAGIC, region->host != NULL, mapping->exporter, mapping->id, region->bytes,
-                (const char *)pointer - region->base, .bytes = bytes};
+  contents c = {HANDLE_MAGIC,  region->host != NULL, mapping->exporter,
+                mapping->id,   region->bytes,        (const char *)pointer - region->base,
+                .bytes = bytes};
   weft_status status = fill_in(offer, &c);
   if (status != WEFT_OK) return weft_withdraw(offer), status;
   *handle = (weft_handle){{0}};

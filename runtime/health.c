@@ -16,7 +16,9 @@ static uint64_t load(const uint64_t *word) { return __atomic_load_n(word, __ATOM
 static void set(uint64_t *word) { __atomic_store_n(word, 1, __ATOMIC_RELEASE); }
 
 static weft_record *record_of(const weft_comm *comm) { return (weft_record *)comm->record->region.host; }
-static weft_peer_record *about(const weft_comm *comm, int rank) { return (weft_peer_record *)(record_of(comm) + 1) + rank; }
+static weft_peer_record *about(const weft_comm *comm, int rank) {
+  return (weft_peer_record *)(record_of(comm) + 1) + rank;
+}
 
 int weft_comm_slow_waits(const weft_comm *comm, weft_slow_wait *waits, int capacity) {
   int count = 0;
@@ -37,16 +39,18 @@ int weft_comm_slow_waits(const weft_comm *comm, weft_slow_wait *waits, int capac
 static weft_status explain_deadline(const weft_comm *comm, int peer, const uint64_t detail[4]) {
   WEFT_SCOPED bool *absent = calloc(comm->ranks, sizeof *absent);
   bool any = false;
-  for (int r = 0; absent && r < comm->ranks; r++) any |= absent[r] = load(&about(comm, r)->waits[WEFT_WAIT_CALL].waiting);
+  for (int r = 0; absent && r < comm->ranks; r++)
+    any |= absent[r] = load(&about(comm, r)->waits[WEFT_WAIT_CALL].waiting);
   weft_wait_kind kind = any ? WEFT_WAIT_CALL : detail[0] % WEFT_WAIT_KINDS;
   char who[512], counts[96] = "";
   if (any) weft_list_ranks(absent, comm->ranks, who, sizeof who);
   else snprintf(who, sizeof who, "rank %d", peer);
   if (kind == WEFT_WAIT_PACKET) snprintf(counts, sizeof counts, " (flag %lu, found %lu)", detail[1], detail[2] >> 32);
   if (kind > WEFT_WAIT_PACKET) snprintf(counts, sizeof counts, " (%lu of %lu so far)", detail[2], detail[1]);
-  return WEFT_ERROR(WEFT_TIMEOUT, "a kernel of rank %d waited %ld ms for %s %s%s; make the same calls on every rank, "
-                    "or raise WEFT_TIMEOUT_MS if it is only slow", comm->rank, comm->bootstrap->job.timeout_ms, who,
-                    awaited_names[kind], counts);
+  return WEFT_ERROR(WEFT_TIMEOUT,
+                    "a kernel of rank %d waited %ld ms for %s %s%s; make the same calls on every rank, "
+                    "or raise WEFT_TIMEOUT_MS if it is only slow",
+                    comm->rank, comm->bootstrap->job.timeout_ms, who, awaited_names[kind], counts);
 }
 
 static weft_status explain_mismatch(const weft_comm *comm, int peer, const uint64_t detail[4]) {
@@ -56,8 +60,10 @@ static weft_status explain_mismatch(const weft_comm *comm, int peer, const uint6
     if (describe) describe(&detail[2 * i], calls[i], sizeof calls[i]);
     else snprintf(calls[i], sizeof calls[i], "%#lx %#lx", detail[2 * i], detail[2 * i + 1]);
   }
-  return WEFT_ERROR(WEFT_MISMATCH, "rank %d called %s, but rank %d called %s; make the same calls in the same order on "
-                    "every rank", comm->rank, calls[0], peer, calls[1]);
+  return WEFT_ERROR(WEFT_MISMATCH,
+                    "rank %d called %s, but rank %d called %s; make the same calls in the same order on "
+                    "every rank",
+                    comm->rank, calls[0], peer, calls[1]);
 }
 
 static weft_status explain(const weft_comm *comm, uint64_t fault) {
@@ -69,18 +75,25 @@ static weft_status explain(const weft_comm *comm, uint64_t fault) {
     case WEFT_FAULT_DEADLINE: return explain_deadline(comm, peer, detail);
     case WEFT_FAULT_MISMATCH: return explain_mismatch(comm, peer, detail);
     case WEFT_FAULT_DEPARTED:
-      return WEFT_ERROR(WEFT_PEER_LOST, "rank %d has left the job, but a kernel of rank %d waits for it %s; make the same "
-                        "calls on every rank, and look at that rank's output", peer, rank,
-                        awaited_names[detail[0] % WEFT_WAIT_KINDS]);
+      return WEFT_ERROR(WEFT_PEER_LOST,
+                        "rank %d has left the job, but a kernel of rank %d waits for it %s; make the same "
+                        "calls on every rank, and look at that rank's output",
+                        peer, rank, awaited_names[detail[0] % WEFT_WAIT_KINDS]);
     case WEFT_FAULT_RANGE:
-      return WEFT_ERROR(WEFT_INVALID, "a kernel of rank %d, dealing with rank %d, asked for %lu from offset %lu of a "
-                        "window or barrier whose size is %lu; keep within it", rank, peer, detail[1], detail[0], detail[2]);
+      return WEFT_ERROR(WEFT_INVALID,
+                        "a kernel of rank %d, dealing with rank %d, asked for %lu from offset %lu of a "
+                        "window or barrier whose size is %lu; keep within it",
+                        rank, peer, detail[1], detail[0], detail[2]);
     case WEFT_FAULT_PACKETS:
-      return WEFT_ERROR(WEFT_INVALID, "a kernel of rank %d, dealing with rank %d, placed packets at offset %lu; their "
-                        "address must be a multiple of 16", rank, peer, detail[0]);
+      return WEFT_ERROR(WEFT_INVALID,
+                        "a kernel of rank %d, dealing with rank %d, placed packets at offset %lu; their "
+                        "address must be a multiple of 16",
+                        rank, peer, detail[0]);
     case WEFT_FAULT_WINDOW:
-      return WEFT_ERROR(WEFT_INVALID, "rank %d passed a buffer in a window that rank %d has destroyed; keep a window on "
-                        "every rank until the last call or graph that uses it", peer, rank);
+      return WEFT_ERROR(WEFT_INVALID,
+                        "rank %d passed a buffer in a window that rank %d has destroyed; keep a window on "
+                        "every rank until the last call or graph that uses it",
+                        peer, rank);
     default: return WEFT_ERROR(WEFT_PEER_LOST, "a kernel of rank %d has failed; look at that rank's output", peer);
   }
 }
@@ -123,8 +136,11 @@ static void carry_news(void *context) {
 weft_status weft_health_start(weft_comm *comm) {
   const weft_job *job = &comm->bootstrap->job;
   WEFT_TRY(weft_mapping_alloc(sizeof(weft_record) + comm->ranks * sizeof(weft_peer_record), true, &comm->record));
-  weft_watch watch = {.record = (weft_record *)comm->record->region.base, .timeout_ms = (uint32_t)job->timeout_ms,
-                      .ticks_per_ms = weft_gpu_ticks_per_ms(comm->device), .rank = comm->rank, .hold = job->hold};
+  weft_watch watch = {.record = (weft_record *)comm->record->region.base,
+                      .timeout_ms = (uint32_t)job->timeout_ms,
+                      .ticks_per_ms = weft_gpu_ticks_per_ms(comm->device),
+                      .rank = comm->rank,
+                      .hold = job->hold};
   for (int r = 0; r < comm->ranks; r++)
     if (r != comm->rank && weft_is_neighbour(comm, r))
       watch.neighbour_stops[watch.neighbours++] = &comm->members[r].control->watch.stop;

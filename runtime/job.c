@@ -17,12 +17,29 @@ typedef struct launcher {
 /* A launcher that runs inside another, as torchrun does inside srun, comes before it. */
 static const launcher launchers[] = {
     {"WEFT_RANK", "WEFT_RANKS", "WEFT_LOCAL_RANK", NULL, NULL, {NULL}},
-    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", NULL,
+    {"RANK",
+     "WORLD_SIZE",
+     "LOCAL_RANK",
+     "LOCAL_WORLD_SIZE",
+     NULL,
      {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"}},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", NULL,
+    {"OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE",
+     NULL,
      {"OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE"}},
-    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "SLURM_STEP_NUM_NODES", {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", NULL, "SLURM_STEP_NUM_NODES",
+    {"PMI_RANK",
+     "PMI_SIZE",
+     "MPI_LOCALRANKID",
+     "MPI_LOCALNRANKS",
+     "SLURM_STEP_NUM_NODES",
+     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"SLURM_PROCID",
+     "SLURM_STEP_NUM_TASKS",
+     "SLURM_LOCALID",
+     NULL,
+     "SLURM_STEP_NUM_NODES",
      {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
 };
 
@@ -79,7 +96,8 @@ static weft_status launcher_address(const launcher *found, int ranks, char *text
     first_slurm_host(weft_setting("SLURM_STEP_NODELIST"), slurm_host, sizeof slurm_host);
     host = slurm_host;
   }
-  WEFT_REQUIRE(host && found, "the launcher does not say where rank 0 is; set WEFT_ADDRESS to host:port on its machine");
+  WEFT_REQUIRE(host && found,
+               "the launcher does not say where rank 0 is; set WEFT_ADDRESS to host:port on its machine");
   /* The launcher's own port is taken, so the job's mark picks one, below those that the system hands out. */
   snprintf(text, capacity, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, (int)(20000 + job_mark(found) % 9000));
   return WEFT_OK;
@@ -126,8 +144,12 @@ weft_status weft_job_read(const weft_options *given, weft_job *job) {
                "there is no rank %d of %d; ranks count from 0, and a job has from 1 to %d", place.rank, place.ranks,
                WEFT_MAX_RANKS);
 
-  *job = (weft_job){.rank = place.rank, .ranks = place.ranks, .allgather = options.allgather,
-                    .context = options.context, .timeout_ms = DEFAULT_TIMEOUT_MS, .heartbeat_ms = DEFAULT_HEARTBEAT_MS,
+  *job = (weft_job){.rank = place.rank,
+                    .ranks = place.ranks,
+                    .allgather = options.allgather,
+                    .context = options.context,
+                    .timeout_ms = DEFAULT_TIMEOUT_MS,
+                    .heartbeat_ms = DEFAULT_HEARTBEAT_MS,
                     .hold = options.hold};
   if (options.timeout_ms) job->timeout_ms = options.timeout_ms == WEFT_NO_DEADLINE ? 0 : options.timeout_ms;
   else WEFT_TRY(weft_setting_number("WEFT_TIMEOUT_MS", 0, INT32_MAX, &job->timeout_ms));

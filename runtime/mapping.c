@@ -46,7 +46,8 @@ static bool contains(const weft_mapping *mapping, const void *pointer) {
 }
 
 weft_status weft_mapping_alloc(size_t bytes, bool in_host_memory, weft_mapping **mapping) {
-  WEFT_REQUIRE(bytes && bytes <= PTRDIFF_MAX, "cannot allocate %zu bytes; ask for a size from 1 to the memory's", bytes);
+  WEFT_REQUIRE(bytes && bytes <= PTRDIFF_MAX, "cannot allocate %zu bytes; ask for a size from 1 to the memory's",
+               bytes);
   weft_region region;
   int device;
   WEFT_TRY(weft_device_get(&device));

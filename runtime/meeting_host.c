@@ -45,7 +45,8 @@ static void on_frame(void *owner, weft_wire *wire, weft_frame *taken) {
   const weft_join *join = (const weft_join *)frame->data;
   if (frame->header.kind == WEFT_FRAME_JOIN && frame->header.bytes == sizeof *join) {
     if (!weft_same_secret(join->secret, m->venue.secret, WEFT_SECRET_BYTES))
-      weft_wire_send_failure(wire, WEFT_INVALID, "the job at this address has another secret; give every rank the same "
+      weft_wire_send_failure(wire, WEFT_INVALID,
+                             "the job at this address has another secret; give every rank the same "
                              "id or WEFT_SECRET, or give this job an address of its own");
     else if (m->status == WEFT_OK && (m->status = admit(m, wire, join)) == WEFT_OK) return;
     else weft_wire_send_failure(wire, m->status, weft_last_error());
@@ -66,9 +67,10 @@ static weft_status name_the_missing(const meeting *m) {
   for (int r = 0; r < m->ranks; r++) missing[r] = !m->wires[r];
   char list[512];
   weft_list_ranks(missing, m->ranks, list, sizeof list);
-  return WEFT_ERROR(WEFT_TIMEOUT, "%s of %d did not join at %s before the deadline; check that each has started and can "
-                    "reach that address (WEFT_SOCKET_IFNAME), or raise WEFT_TIMEOUT_MS", list, m->ranks,
-                    weft_address_format(&m->venue.address).text);
+  return WEFT_ERROR(WEFT_TIMEOUT,
+                    "%s of %d did not join at %s before the deadline; check that each has started and can "
+                    "reach that address (WEFT_SOCKET_IFNAME), or raise WEFT_TIMEOUT_MS",
+                    list, m->ranks, weft_address_format(&m->venue.address).text);
 }
 
 static void *serve(void *argument) {

@@ -71,12 +71,15 @@ static weft_status meet_at_venue(weft_job *job, weft_card *mine, weft_card *card
     weft_switchboard_close(&board);
     if (v.answered || status != WEFT_PEER_LOST) return status;
     if (job->hosted)
-      return WEFT_ERROR(WEFT_PEER_LOST, "cannot reach the id's meeting (%s); an id serves one meeting, its maker must "
+      return WEFT_ERROR(WEFT_PEER_LOST,
+                        "cannot reach the id's meeting (%s); an id serves one meeting, its maker must "
                         "still run, and WEFT_SOCKET_IFNAME there must name an interface that routes here",
                         weft_last_error());
     if (weft_now_ms() >= deadline)
-      return WEFT_ERROR(WEFT_TIMEOUT, "rank 0 did not open the meeting before the deadline (%s); check that it has "
-                        "started, and that WEFT_ADDRESS and WEFT_SOCKET_IFNAME lead to it", weft_last_error());
+      return WEFT_ERROR(WEFT_TIMEOUT,
+                        "rank 0 did not open the meeting before the deadline (%s); check that it has "
+                        "started, and that WEFT_ADDRESS and WEFT_SOCKET_IFNAME lead to it",
+                        weft_last_error());
     poll(NULL, 0, weft_poll_ms(deadline, pause_ms));
   }
 }

@@ -54,9 +54,13 @@ static weft_status start(weft_mesh *mesh, weft_job *job) {
 weft_status weft_mesh_create(weft_job *job, weft_mesh **made) {
   weft_mesh *mesh = malloc(sizeof *mesh);
   WEFT_ENSURE(mesh, "make a bootstrap");
-  *mesh = (weft_mesh){.rank = job->rank, .ranks = job->ranks, .heartbeat_ms = job->heartbeat_ms,
-                      .process = weft_process_id(), .lock = PTHREAD_MUTEX_INITIALIZER,
-                      .changed = PTHREAD_COND_INITIALIZER, .board = {-1, -1, .owner = mesh}};
+  *mesh = (weft_mesh){.rank = job->rank,
+                      .ranks = job->ranks,
+                      .heartbeat_ms = job->heartbeat_ms,
+                      .process = weft_process_id(),
+                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                      .changed = PTHREAD_COND_INITIALIZER,
+                      .board = {-1, -1, .owner = mesh}};
   weft_status status = start(mesh, job);
   if (status == WEFT_OK) *made = mesh;
   else weft_mesh_destroy(mesh);
@@ -111,14 +115,17 @@ static bool await_change(weft_mesh *mesh, int64_t deadline) {
 weft_status weft_mesh_await_failure(weft_mesh *mesh, int64_t deadline) {
   WEFT_TRY(weft_mesh_status(mesh));
   pthread_mutex_lock(&mesh->lock);
-  while (mesh->status == WEFT_OK && await_change(mesh, deadline)) {}
+  while (mesh->status == WEFT_OK && await_change(mesh, deadline)) {
+  }
   pthread_mutex_unlock(&mesh->lock);
   return weft_mesh_status(mesh);
 }
 
 static weft_status peer_has_left(weft_mesh *mesh, int peer) {
-  weft_set_last_error("rank %d has left the job, but rank %d still needs it; make the same calls on every rank, and "
-                      "look at that rank's output", peer, mesh->rank);
+  weft_set_last_error(
+      "rank %d has left the job, but rank %d still needs it; make the same calls on every rank, and "
+      "look at that rank's output",
+      peer, mesh->rank);
   weft_mesh_fail_locked(mesh, WEFT_PEER_LOST);
   return weft_not_ok(weft_mesh_status(mesh));
 }
@@ -169,7 +176,8 @@ weft_status weft_mesh_send(weft_mesh *mesh, int peer, uint64_t tag, uint64_t not
                            int64_t deadline) {
   WEFT_TRY(weft_mesh_status(mesh));
   pthread_mutex_lock(&mesh->lock);
-  weft_status status = send_locked(mesh, peer, (weft_header){WEFT_FRAME_DATA, (uint32_t)bytes, tag, note}, data, deadline);
+  weft_status status =
+      send_locked(mesh, peer, (weft_header){WEFT_FRAME_DATA, (uint32_t)bytes, tag, note}, data, deadline);
   pthread_mutex_unlock(&mesh->lock);
   return status;
 }
@@ -220,7 +228,8 @@ void weft_mesh_roll_call(weft_mesh *mesh, char *missing, size_t capacity) {
     if (r != mesh->rank && !mesh->peers[r].departed && find_wire(mesh, r, &wire) == WEFT_OK)
       weft_wire_send(wire, (weft_header){WEFT_FRAME_ROLL_CALL, 0, 0, 0}, NULL);
   }
-  for (int64_t end = weft_deadline(ROLL_CALL_MS); mesh->status == WEFT_OK && await_change(mesh, end);) {}
+  for (int64_t end = weft_deadline(ROLL_CALL_MS); mesh->status == WEFT_OK && await_change(mesh, end);) {
+  }
   bool any = false;
   for (int r = 0; absent && r < mesh->ranks; r++) any |= absent[r] = mesh->peers[r].steps < mesh->steps;
   pthread_mutex_unlock(&mesh->lock);

@@ -87,9 +87,10 @@ static void beat(weft_mesh *mesh) {
     if (wire->peer < 0) continue;
     if (!wire->writing) weft_wire_send(wire, (weft_header){WEFT_FRAME_BEAT, 0, 0, 0}, NULL);
     if (!mesh->heartbeat_ms || wire->quiet_ms <= mesh->heartbeat_ms) continue;
-    weft_set_last_error("rank %d (%s) has been silent to rank %d for %ld ms: it is stopped or cut off; check its machine "
-                        "and WEFT_SOCKET_IFNAME, or raise WEFT_HEARTBEAT_MS", wire->peer,
-                        weft_address_format(&mesh->cards[wire->peer].address).text, mesh->rank, wire->quiet_ms);
+    weft_set_last_error(
+        "rank %d (%s) has been silent to rank %d for %ld ms: it is stopped or cut off; check its machine "
+        "and WEFT_SOCKET_IFNAME, or raise WEFT_HEARTBEAT_MS",
+        wire->peer, weft_address_format(&mesh->cards[wire->peer].address).text, mesh->rank, wire->quiet_ms);
     weft_mesh_fail_locked(mesh, WEFT_PEER_LOST);
   }
 }
@@ -111,8 +112,7 @@ static bool has_peers(const weft_mesh *mesh) {
 /* The peer closes first. Closing a socket that has unread data would reset it, and could lose the last frames. */
 static void say_goodbye(weft_mesh *mesh) {
   for (weft_wire *wire = mesh->board.wires; wire; wire = wire->next)
-    if (wire->peer >= 0)
-      send_goodbye(mesh, wire);
+    if (wire->peer >= 0) send_goodbye(mesh, wire);
   for (int64_t end = weft_deadline(GOODBYE_MS); has_peers(mesh) && weft_now_ms() < end;)
     weft_switchboard_serve(&mesh->board, TICK_MS, &mesh->lock);
   for (int r = 0; r < mesh->ranks; r++) mesh->peers[r].wire = NULL;

@@ -15,9 +15,8 @@
 static __thread char last_error[WEFT_MESSAGE_BYTES];
 
 const char *weft_status_name(weft_status status) {
-  static const char *const names[] = {"WEFT_OK",        "WEFT_INVALID",  "WEFT_UNSUPPORTED", "WEFT_EXHAUSTED",
-                                      "WEFT_SYSTEM",    "WEFT_GPU",      "WEFT_TIMEOUT",     "WEFT_PEER_LOST",
-                                      "WEFT_MISMATCH",  "WEFT_ABORTED"};
+  static const char *const names[] = {"WEFT_OK",  "WEFT_INVALID", "WEFT_UNSUPPORTED", "WEFT_EXHAUSTED", "WEFT_SYSTEM",
+                                      "WEFT_GPU", "WEFT_TIMEOUT", "WEFT_PEER_LOST",   "WEFT_MISMATCH",  "WEFT_ABORTED"};
   return (size_t)status < sizeof names / sizeof *names ? names[status] : "an unknown status";
 }
 
@@ -35,10 +34,10 @@ void weft_set_last_error(const char *format, ...) {
 
 weft_status weft_system_error(const char *what) {
   int code = errno;
-  const char *remedy = code == EMFILE || code == ENFILE  ? "; raise the limit on open files (ulimit -n)"
+  const char *remedy = code == EMFILE || code == ENFILE   ? "; raise the limit on open files (ulimit -n)"
                        : code == ENOMEM || code == ENOSPC ? "; free some memory or raise its limit (ulimit -v, cgroup)"
-                       : code == EAGAIN ? "; raise the limit on threads (ulimit -u, cgroup)"
-                                        : NULL;
+                       : code == EAGAIN                   ? "; raise the limit on threads (ulimit -u, cgroup)"
+                                                          : NULL;
   return WEFT_ERROR(remedy ? WEFT_EXHAUSTED : WEFT_SYSTEM, "cannot %s: %m%s", what, remedy ? remedy : "");
 }
 

@@ -12,9 +12,9 @@ enum { WEFT_MESSAGE_BYTES = 1024 };
 weft_status weft_system_error(const char *what);
 
 /* Returns from the calling function, with errno's error, unless `condition` holds. */
-#define WEFT_ENSURE(condition, what)                                     \
-  do {                                                                   \
-    if (!(condition)) return weft_not_ok(weft_system_error(what));       \
+#define WEFT_ENSURE(condition, what)                               \
+  do {                                                             \
+    if (!(condition)) return weft_not_ok(weft_system_error(what)); \
   } while (0)
 
 /* Spells out for compilers and analysers that an error made elsewhere is one. */

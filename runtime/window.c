@@ -74,7 +74,8 @@ static weft_status offer_share(weft_comm *comm, draft *d, bool allocate, void *p
     if (!(*own)->region.host) WEFT_TRY(weft_comm_fill(comm, pointer, 0, bytes));
   } else {
     if (in_host_memory)
-      return WEFT_ERROR(WEFT_UNSUPPORTED, "the ranks cannot use each other's device memory; use weft_window_alloc, or "
+      return WEFT_ERROR(WEFT_UNSUPPORTED,
+                        "the ranks cannot use each other's device memory; use weft_window_alloc, or "
                         "pass the memory to collectives unregistered");
     WEFT_TRY(weft_mapping_of(pointer, bytes, own));
     WEFT_REQUIRE((*own)->region.device == comm->device, "%p is on device %d, but the comm is on device %d", pointer,
@@ -99,8 +100,10 @@ static weft_status choose_slot(weft_comm *comm, draft *d) {
   int slot = 0;
   while (slot < WEFT_MAX_WINDOWS && in_use[slot / 8] >> slot % 8 & 1) slot++;
   if (slot == WEFT_MAX_WINDOWS)
-    return WEFT_ERROR(WEFT_EXHAUSTED, "a comm holds up to %d windows; destroy some on every rank, or register fewer and "
-                      "larger ones", WEFT_MAX_WINDOWS);
+    return WEFT_ERROR(WEFT_EXHAUSTED,
+                      "a comm holds up to %d windows; destroy some on every rank, or register fewer and "
+                      "larger ones",
+                      WEFT_MAX_WINDOWS);
   /* The serial number is never 0, which stands for no window. */
   uint64_t serial = 1 + comm->windows_made++ % ((1U << WEFT_WINDOW_ID_BITS) / WEFT_MAX_WINDOWS - 1);
   d->window->id = serial * WEFT_MAX_WINDOWS + slot;

@@ -105,7 +105,8 @@ static int supervise(job *j, char **command) {
 }
 
 int run_command(int argc, char **argv) {
-  static const struct option options[] = {{"ranks", required_argument, NULL, 'n'}, {"help", no_argument, NULL, 'h'}, {0}};
+  static const struct option options[] = {
+      {"ranks", required_argument, NULL, 'n'}, {"help", no_argument, NULL, 'h'}, {0}};
   static job j;
   for (int option; (option = getopt_long(argc, argv, "+n:h", options, NULL)) != -1;) {
     if (option != 'n') return fputs(usage, option == 'h' ? stdout : stderr), option == 'h' ? 0 : USAGE_ERROR;

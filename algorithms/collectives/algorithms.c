@@ -22,11 +22,14 @@ static const link_model links[] = {
 };
 
 enum {
-  UNITS_IN_FLIGHT = 8,     /* 16-byte loads that a bulk thread has under way */
-  THREADS_FOR_BANDWIDTH = 16384, /* with fewer in all, a large bulk call gains more from large blocks than from an early start */
+  UNITS_IN_FLIGHT = 8, /* 16-byte loads that a bulk thread has under way */
+  THREADS_FOR_BANDWIDTH =
+      16384, /* with fewer in all, a large bulk call gains more from large blocks than from an early start */
 };
 
-static double hop_time(const resources *have) { return links[have->link].hop + links[have->link].hop_a_rank * have->ranks; }
+static double hop_time(const resources *have) {
+  return links[have->link].hop + links[have->link].hop_a_rank * have->ranks;
+}
 
 static double transfer_time(const resources *have, double bytes, double rate) {
   return bytes * (links[have->link].shared ? have->ranks : 1) / rate;
@@ -103,7 +106,8 @@ static size_t bulk_capacity(const resources *have) {
 /* The host cannot know whether every rank's buffers are in windows, so this lies between direct and staged. */
 static double bulk_cost(const resources *have, size_t bytes) {
   const link_model *link = &links[have->link];
-  return (1 + 1.5 * link->barrier_hops) * hop_time(have) + transfer_time(have, sliced_bytes(have, bytes), link->bulk_rate);
+  return (1 + 1.5 * link->barrier_hops) * hop_time(have) +
+         transfer_time(have, sliced_bytes(have, bytes), link->bulk_rate);
 }
 
 static void bulk_shape(const algorithm_row *row, const resources *have, size_t bytes, weft_shape *shape) {
@@ -116,12 +120,16 @@ static void bulk_shape(const algorithm_row *row, const resources *have, size_t b
   if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(howmany(units, (size_t)shape->threads), blocks));
 }
 
-/* Small pieces stay in the cache between the steps that write and read them. */
+/* Small pieces stay in the cache between the steps that write and read them. But each piece adds a barrier, which
+ * a short pipeline has nothing to hide behind, so a small share is cut into few pieces or none. */
 static void bulk_divide(const resources *have, weft_shape shape, launch *args) {
   size_t ranks = have->ranks, blocks = shape.blocks, movers = shape.threads - have->warp_size;
-  size_t wanted = 16 * movers * MAX(1, UNITS_IN_FLIGHT / ranks) * links[have->link].passes;
-  size_t room = have->results_bytes / STAGES / blocks / SLICE_ALIGNMENT * SLICE_ALIGNMENT;
   args->share = roundup(howmany(args->bytes, blocks), ranks * SLICE_ALIGNMENT);
+  size_t least = 16 * movers * MAX(1, UNITS_IN_FLIGHT / ranks) * links[have->link].passes;
+  size_t most_pieces = howmany(args->share / ranks, least), wanted = least * (most_pieces <= 3   ? 3
+                                                                              : most_pieces <= 6 ? 2
+                                                                                                 : 1);
+  size_t room = have->results_bytes / STAGES / blocks / SLICE_ALIGNMENT * SLICE_ALIGNMENT;
   args->slice = MIN(roundup(wanted, (size_t)SLICE_ALIGNMENT), room);
   args->pieces = (int)MAX(1, howmany(args->share, ranks * args->slice));
 }
@@ -129,8 +137,10 @@ static void bulk_divide(const resources *have, weft_shape shape, launch *args) {
 #define FAMILY(name) {&name##_2, &name##_4, &name##_8, &name##_any}
 
 const algorithm_row weft_algorithms[ALGORITHMS] = {
-    {"one_shot", FAMILY(weft_allreduce_one_shot), PACKET_THREADS, false, one_shot_capacity, one_shot_cost, shape_for_packets, one_shot_divide},
-    {"two_shot", FAMILY(weft_allreduce_two_shot), PACKET_THREADS, false, two_shot_capacity, two_shot_cost, two_shot_shape, two_shot_divide},
+    {"one_shot", FAMILY(weft_allreduce_one_shot), PACKET_THREADS, false, one_shot_capacity, one_shot_cost,
+     shape_for_packets, one_shot_divide},
+    {"two_shot", FAMILY(weft_allreduce_two_shot), PACKET_THREADS, false, two_shot_capacity, two_shot_cost,
+     two_shot_shape, two_shot_divide},
     {"bulk", FAMILY(weft_allreduce_bulk), BULK_THREADS, true, bulk_capacity, bulk_cost, bulk_shape, bulk_divide},
     {"staged", FAMILY(weft_allreduce_bulk), BULK_THREADS, false, bulk_capacity, NULL, bulk_shape, bulk_divide},
 };

@@ -15,18 +15,22 @@ static weft_status choose(const weft_coll *coll, size_t bytes, const weft_call_o
 
   const algorithm_row *row = &weft_algorithms[*index];
   int warp = have->warp_size;
-  WEFT_REQUIRE(!options.threads || (options.threads % warp == 0 && options.threads > warp && options.threads <= row->most_threads),
-               "threads is %d; %s takes a multiple of %d from %d to %d", options.threads, row->name, warp, 2 * warp, row->most_threads);
+  WEFT_REQUIRE(!options.threads ||
+                   (options.threads % warp == 0 && options.threads > warp && options.threads <= row->most_threads),
+               "threads is %d; %s takes a multiple of %d from %d to %d", options.threads, row->name, warp, 2 * warp,
+               row->most_threads);
   WEFT_REQUIRE(options.blocks >= 0, "blocks is %d; give a positive number, or 0 for the default", options.blocks);
   *shape = (weft_shape){.blocks = options.blocks, .threads = options.threads};
   row->shape(row, have, MIN(bytes, row->capacity(have)), shape);
   int limit = weft_block_limit(row, have, shape->threads);
-  WEFT_REQUIRE(shape->blocks <= limit, "this coll may keep %d blocks of %d threads on the device, not %d; ask for fewer",
-               limit, shape->threads, shape->blocks);
+  WEFT_REQUIRE(shape->blocks <= limit,
+               "this coll may keep %d blocks of %d threads on the device, not %d; ask for fewer", limit, shape->threads,
+               shape->blocks);
   /* A kernel that starts early is resident beside the one before, and both must fit this rank's places. */
   int places_each = howmany(shape->threads, weft_place_threads(row, have->block_threads));
   bool alone = weft_comm_topology(coll->comm)->ranks_per_device == 1;
-  shape->early = coll->can_start_early && (alone || places_each == 1) && 2 * shape->blocks * places_each <= have->places;
+  shape->early =
+      coll->can_start_early && (alone || places_each == 1) && 2 * shape->blocks * places_each <= have->places;
   return WEFT_OK;
 }
 

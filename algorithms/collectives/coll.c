@@ -47,15 +47,18 @@ static weft_status prepare_locally(weft_coll *coll, const weft_coll_options *opt
   WEFT_TRY(read_options(coll, options, mine));
   const weft_topology *topology = weft_comm_topology(coll->comm);
   if (topology->domains > 1)
-    return WEFT_ERROR(WEFT_UNSUPPORTED, "the ranks form %d domains, and a coll needs all of them in one: run at most "
-                      "%d ranks, on one machine or NVLink fabric", topology->domains, WEFT_MAX_DOMAIN);
+    return WEFT_ERROR(WEFT_UNSUPPORTED,
+                      "the ranks form %d domains, and a coll needs all of them in one: run at most "
+                      "%d ranks, on one machine or NVLink fabric",
+                      topology->domains, WEFT_MAX_DOMAIN);
   weft_device_info device;
   WEFT_TRY(weft_device_describe(weft_comm_device(coll->comm), &device));
   int fewest = MOST_BLOCKS * WEFT_MAX_DOMAIN;
   for (int i = 0; i < ALGORITHMS; i++) {
     weft_kernel_info kernel;
     const algorithm_row *row = &weft_algorithms[i];
-    WEFT_TRY(weft_kernel_load(weft_algorithm_kernel(row, topology->domain_ranks), weft_place_threads(row, device.block_threads), &kernel));
+    WEFT_TRY(weft_kernel_load(weft_algorithm_kernel(row, topology->domain_ranks),
+                              weft_place_threads(row, device.block_threads), &kernel));
     fewest = MIN(fewest, kernel.resident_blocks);
     coll->can_start_early = kernel.can_start_early;
   }
@@ -74,14 +77,17 @@ static weft_status settle_resources(weft_coll *coll, const offer *mine) {
   offer all[WEFT_MAX_DOMAIN];
   WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(coll->comm), mine, all, sizeof *mine));
   resources *have = &coll->have;
-  *have = (resources){.ranks = weft_comm_ranks(coll->comm), .link = weft_comm_topology(coll->comm)->link,
-                      .warp_size = mine->warp_size, .block_threads = mine->block_threads,
+  *have = (resources){.ranks = weft_comm_ranks(coll->comm),
+                      .link = weft_comm_topology(coll->comm)->link,
+                      .warp_size = mine->warp_size,
+                      .block_threads = mine->block_threads,
                       .places = mine->places};
   for (int r = 0; r < have->ranks; r++) {
     if (all[r].scratch_bytes != all[0].scratch_bytes || all[r].max_blocks != all[0].max_blocks)
-      return WEFT_ERROR(WEFT_MISMATCH, "rank 0 asks for %ld bytes of scratch and a limit of %ld blocks, rank %d for "
-                        "%ld and %ld; give every rank the same options and settings", all[0].scratch_bytes,
-                        all[0].max_blocks, r, all[r].scratch_bytes, all[r].max_blocks);
+      return WEFT_ERROR(WEFT_MISMATCH,
+                        "rank 0 asks for %ld bytes of scratch and a limit of %ld blocks, rank %d for "
+                        "%ld and %ld; give every rank the same options and settings",
+                        all[0].scratch_bytes, all[0].max_blocks, r, all[r].scratch_bytes, all[r].max_blocks);
     have->warp_size = MAX(have->warp_size, all[r].warp_size);
     have->block_threads = MAX(have->block_threads, all[r].block_threads);
     have->places = MIN(have->places, all[r].places);

@@ -30,7 +30,7 @@ enum {
 /* The scratch window starts with this. Then come the barriers, two packet areas and the staging area. */
 typedef struct scratch_head {
   uint64_t epoch;
-  uint64_t cleaner; /* the end of the latest epoch in which a block took on the clean-up of a failure */
+  uint64_t cleaner; /* marks the latest epoch in which a block took on the clean-up of a failure; 0 if none has */
   uint64_t padding[14];
   char mailboxes[2][WEFT_MAX_DOMAIN][MAILBOX_BYTES]; /* by the epoch's parity and the sender */
 } scratch_head;
@@ -52,8 +52,8 @@ typedef struct launch {
   /* The staging area's two parts. A rank may start to fill inboxes while others still fetch the last call's
    * results, so however a call divides them, the one never overlaps the other. */
   size_t inboxes, results;
-  size_t share;   /* the bytes that one block stages */
-  int pieces;     /* that it cuts them into */
+  size_t share; /* the bytes that one block stages */
+  int pieces;   /* that it cuts them into */
   weft_barrier barrier;
   const weft_span *windows;
   char *whole_out; /* of the call, which may have been split into several launches */

@@ -16,11 +16,11 @@ typedef struct turn {
 } turn;
 
 /* Defines a kernel for each of the usual numbers of ranks and one for any other, all running body(args, ranks). */
-#define KERNEL_FAMILY(name, threads, body) \
-  WEFT_BOUNDED_KERNEL(name##_2, threads, launch, a) { body(&a, 2); } \
-  WEFT_BOUNDED_KERNEL(name##_4, threads, launch, a) { body(&a, 4); } \
-  WEFT_BOUNDED_KERNEL(name##_8, threads, launch, a) { body(&a, 8); } \
-  WEFT_BOUNDED_KERNEL(name##_any, threads, launch, a) { \
+#define KERNEL_FAMILY(name, threads, body)                               \
+  WEFT_BOUNDED_KERNEL(name##_2, threads, launch, a) { body(&a, 2); }     \
+  WEFT_BOUNDED_KERNEL(name##_4, threads, launch, a) { body(&a, 4); }     \
+  WEFT_BOUNDED_KERNEL(name##_8, threads, launch, a) { body(&a, 8); }     \
+  WEFT_BOUNDED_KERNEL(name##_any, threads, launch, a) {                  \
     if (a.ranks != 2 && a.ranks != 4 && a.ranks != 8) body(&a, a.ranks); \
   }
 
@@ -74,7 +74,8 @@ WEFT_INLINE turn enter(const launch *a, int ranks, const char *first_read) {
   if (first_read) weft_prefetch(first_read);
   uint64_t epoch = weft_epoch_read(&a->head->epoch);
   uint32_t flag = (uint32_t)epoch | 0x80000000; /* never 0, which cleared memory holds */
-  turn t = {a, ranks, scratch, epoch, weft_load_cached(&a->watch->stop), flag, a->packets + epoch % 2 * a->packet_area_bytes};
+  turn t = {
+      a, ranks, scratch, epoch, weft_load_cached(&a->watch->stop), flag, a->packets + epoch % 2 * a->packet_area_bytes};
   if (weft_block_index() == 0 && is_steward()) post_descriptor(t);
   return t;
 }
@@ -116,34 +117,64 @@ WEFT_INLINE bool agree(turn t) {
   return agreed;
 }
 
-/* Fills memory once the grid's other blocks have left, so that they neither need it nor write over it.
- * The wait has no deadline of its own: each of those blocks has one. */
-WEFT_OUTLINE void fill_when_alone(const uint64_t *epoch_word, uint64_t epoch, char *to, size_t bytes, uint64_t word) {
-  weft_group block = weft_block();
-  if (block.index == 0)
-    while (weft_load_acquire(epoch_word) != weft_epoch_end(epoch)) weft_nap();
-  weft_sync(block);
-  weft_pair data = {word, word};
-  WEFT_ROLLED
-  for (size_t at = block.index * sizeof data; at < bytes; at += block.size * sizeof data)
-    weft_store_part(to + at, data, (uint32_t)(bytes - at < sizeof data ? bytes - at : sizeof data));
+/* Waits until the grid's other blocks have left. That needs no deadline of its own: each of them has one. */
+WEFT_OUTLINE void await_own_blocks(const scratch_head *head, uint64_t epoch) {
+  if (weft_thread_index() == 0)
+    while (weft_load_acquire(&head->epoch) != weft_epoch_end(epoch)) weft_nap();
+  weft_block_sync();
 }
 
-/* `ok` is whether this thread's part went well. If any thread's did not, the whole output becomes 0xff bytes. */
+/* Peers that were invited to write to the output may be at it still. They have been told to stop, so one that has
+ * not left this turn after a while is dead, or has not begun it and will write nothing. */
+WEFT_OUTLINE void await_peers(char *const *scratch, int ranks, uint64_t epoch, uint64_t patience) {
+  uint64_t start = weft_ticks();
+  WEFT_ROLLED
+  for (int peer = (int)weft_thread_index(); peer < ranks; peer += (int)weft_block_threads()) {
+    const uint64_t *word = &((const scratch_head *)scratch[peer])->epoch;
+    while (!weft_reached(WEFT_WAIT_BARRIER, weft_load_acquire(word), weft_epoch_end(epoch)) &&
+           weft_ticks() - start < patience)
+      weft_nap();
+  }
+  weft_block_sync();
+}
+
+/* The stores are relaxed where they can be, as any to a packet area must be. */
+WEFT_OUTLINE void fill(char *to, size_t bytes, uint64_t word) {
+  weft_group block = weft_block();
+  weft_pair data = {word, word};
+  WEFT_ROLLED
+  for (size_t at = block.index * sizeof data; at < bytes; at += block.size * sizeof data) {
+    uint32_t part = (uint32_t)(bytes - at < sizeof data ? bytes - at : sizeof data);
+    if (part == sizeof data && (size_t)to % sizeof data == 0) weft_store_pair_if(true, (weft_pair *)(to + at), data);
+    else weft_store_part(to + at, data, part);
+  }
+}
+
+/* One block makes the whole output 0xff bytes. If all waited to, they could keep a late block from ever starting. */
+WEFT_INLINE void clean_up_failure(turn t) {
+  const launch *a = t.args;
+  uint64_t mark = weft_epoch_end(t.epoch) | 1;
+  uint64_t before = weft_thread_index() == 0 ? weft_exchange(&a->head->cleaner, mark) : mark;
+  if (weft_block_all(before == mark)) return;
+  await_own_blocks(a->head, t.epoch);
+  bool first_failure = !weft_block_all(before != 0); /* later calls invite nobody */
+  if (first_failure && a->call.out)
+    await_peers(t.scratch, t.ranks, t.epoch, (uint64_t)WEFT_GRACE_MS * a->watch->ticks_per_ms);
+  fill(a->whole_out, a->whole_bytes, UINT64_MAX);
+}
+
+/* `ok` is whether this thread's part went well. */
 WEFT_INLINE void leave(turn t, bool ok) {
   const launch *a = t.args;
-  bool first = weft_thread_index() == 0;
-  bool scrub = (t.epoch + 2) % SCRUB_PERIOD < 2;
+  bool first = weft_thread_index() == 0, scrub = (t.epoch + 2) % SCRUB_PERIOD < 2;
   ok = weft_block_all(weft_sound(a->watch, t.stop) && ok);
-  if (first && (scrub || !ok)) weft_fence(); /* this block's accesses come before the fill below */
+  if (first && (scrub || !ok)) weft_fence(); /* this block's accesses come before any fill */
   if (first) weft_epoch_advance(&a->head->epoch);
 
   if (WEFT_RARELY(!ok)) {
-    /* One block cleans up. If all waited, they could keep a late block from ever starting. */
-    uint64_t end = weft_epoch_end(t.epoch) | 1;
-    bool cleaner = !weft_block_all(!first || weft_exchange(&a->head->cleaner, end) == end);
-    if (cleaner) fill_when_alone(&a->head->epoch, t.epoch, a->whole_out, a->whole_bytes, UINT64_MAX);
+    clean_up_failure(t);
   } else if (WEFT_RARELY(scrub) && weft_block_index() == 0) {
-    fill_when_alone(&a->head->epoch, t.epoch, (char *)a->head + t.packets, a->packet_area_bytes, 0);
+    await_own_blocks(a->head, t.epoch);
+    fill((char *)a->head + t.packets, a->packet_area_bytes, 0);
   }
 }

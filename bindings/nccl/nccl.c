@@ -105,7 +105,8 @@ static weft_status type_of(ncclDataType_t given, weft_type *type) {
     case ncclFloat32: return *type = WEFT_F32, WEFT_OK;
     case ncclBfloat16: return *type = WEFT_BF16, WEFT_OK;
   }
-  return WEFT_ERROR(WEFT_UNSUPPORTED, "weft does not reduce NCCL's type %d; use int32, float16, bfloat16 or float32", given);
+  return WEFT_ERROR(WEFT_UNSUPPORTED, "weft does not reduce NCCL's type %d; use int32, float16, bfloat16 or float32",
+                    given);
 }
 
 static weft_status op_of(ncclRedOp_t given, weft_op *op) {

@@ -30,10 +30,10 @@ static void *symbol(const bench *b, const char *name) {
   return found;
 }
 
-#define PEER(b, name, ...)                                                                   \
-  do {                                                                                       \
+#define PEER(b, name, ...)                                                     \
+  do {                                                                         \
     ncclResult_t result = ((__typeof__(name) *)symbol(b, #name))(__VA_ARGS__); \
-    if (result != ncclSuccess) errx(1, "%s returned %d", #name, result);                     \
+    if (result != ncclSuccess) errx(1, "%s returned %d", #name, result);       \
   } while (0)
 
 static void join_peer(bench *b, const char *path) {
@@ -131,7 +131,8 @@ static cell parse_cell(char *text) {
 }
 
 int main(int argc, char **argv) {
-  static const struct option flags[] = {{"window", no_argument, NULL, 'w'}, {"library", required_argument, NULL, 'l'}, {0}};
+  static const struct option flags[] = {
+      {"window", no_argument, NULL, 'w'}, {"library", required_argument, NULL, 'l'}, {0}};
   static const size_t usual[] = {1 << 10, 16 << 10, 128 << 10, 384 << 10, 1 << 20, 8 << 20, 48 << 20};
   bench b = {0};
   const char *library = NULL;

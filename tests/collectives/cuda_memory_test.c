@@ -9,7 +9,8 @@
 #include "tests/collectives/fixture.h"
 
 #define QUOTE(name) #name
-#define DRIVER(name, ...) EXPECT(((__typeof__(name) *)dlsym(dlopen("libcuda.so.1", RTLD_NOW), QUOTE(name)))(__VA_ARGS__) == 0)
+#define DRIVER(name, ...) \
+  EXPECT(((__typeof__(name) *)dlsym(dlopen("libcuda.so.1", RTLD_NOW), QUOTE(name)))(__VA_ARGS__) == 0)
 
 enum { SEGMENT = 2 << 20, COUNT = 600000, SKIPPED = 77 };
 

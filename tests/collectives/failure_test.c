@@ -32,7 +32,9 @@ static const struct {
     {{900, WEFT_F32, WEFT_SUM, "one_shot"}, {900, WEFT_F32, WEFT_SUM, "staged"}, "by one_shot", "by staged"},
     {{9000, WEFT_F32, WEFT_SUM, "bulk", 2}, {9000, WEFT_F32, WEFT_SUM, "bulk", 3}, "on 2 x", "on 3 x"},
     {{9000, WEFT_F32, WEFT_SUM, "bulk", .in = WINDOW, .out = WINDOW},
-     {8000, WEFT_F32, WEFT_SUM, "bulk", .in = WINDOW, .out = WINDOW}, "(9000 x", "(8000 x"},
+     {8000, WEFT_F32, WEFT_SUM, "bulk", .in = WINDOW, .out = WINDOW},
+     "(9000 x",
+     "(8000 x"},
 };
 
 static void mismatch(rank *r) {
@@ -140,8 +142,9 @@ static void bad_arguments(rank *r) {
   fixture f = set_up(r, 4096, usual);
   char *data = f.memories[PLAIN];
   weft_coll *coll = NULL;
-#define CALL(in, out, count, type, op, ...) \
-  weft_allreduce(f.coll, in, out, count, type, op, r->stream, &(weft_call_options){sizeof(weft_call_options), __VA_ARGS__})
+#define CALL(in, out, count, type, op, ...)                   \
+  weft_allreduce(f.coll, in, out, count, type, op, r->stream, \
+                 &(weft_call_options){sizeof(weft_call_options), __VA_ARGS__})
   FAILS(CALL(data, data, 1, (weft_type)99, WEFT_SUM), WEFT_INVALID, "99 is not a weft_type");
   FAILS(CALL(data, data, 1, WEFT_F32, (weft_op)99), WEFT_INVALID, "99 is not a weft_op");
   FAILS(CALL(NULL, data, 1, WEFT_F32, WEFT_SUM), WEFT_INVALID, "NULL");

@@ -36,7 +36,8 @@ static size_t bytes_of(const trial *t) { return t->count * weft_type_bytes(t->ty
 static size_t guarded_bytes(const trial *t) { return bytes_of(t) + (size_t)2 * GUARD_BYTES; }
 
 static uint32_t value_of(const trial *t, int owner, size_t index) {
-  return t->value ? t->value(t, owner, index) : random_element(mix((t->seed << 40) + ((uint64_t)owner << 33) + index), t->type);
+  return t->value ? t->value(t, owner, index)
+                  : random_element(mix((t->seed << 40) + ((uint64_t)owner << 33) + index), t->type);
 }
 
 void prepare(const fixture *f, const trial *t) {
@@ -71,8 +72,9 @@ void verify(const fixture *f, const trial *t) {
     uint32_t got = element_at(out, i, t->type);
     for (int r = 0; r < f->r->count; r++) operands[r] = value_of(t, r, i);
     uint32_t wanted = reduce_in_order(operands, f->r->count, t->type, t->op);
-    EXPECT_THAT(got == wanted, "element %zu of %zu is %#x, not %#x (type %d, op %d, %s, %d x %d, seed %lu)", i, t->count,
-                got, wanted, t->type, t->op, t->algorithm ? t->algorithm : "default", t->blocks, t->threads, t->seed);
+    EXPECT_THAT(got == wanted, "element %zu of %zu is %#x, not %#x (type %d, op %d, %s, %d x %d, seed %lu)", i,
+                t->count, got, wanted, t->type, t->op, t->algorithm ? t->algorithm : "default", t->blocks, t->threads,
+                t->seed);
     EXPECT_THAT(t->in_place || element_at(in, i, t->type) == operands[f->r->index], "input %zu was overwritten", i);
   }
   free(in);

@@ -48,6 +48,6 @@ void check_trial(const fixture *f, trial t);
 /* The whole output must be 0xff bytes. */
 void verify_failed(const fixture *f, const trial *t);
 
-#define FOR_EACH_ALGORITHM(name) \
+#define FOR_EACH_ALGORITHM(name)                              \
   for (int index_ = 0; weft_algorithm_name(index_); index_++) \
     for (const char *name = weft_algorithm_name(index_); name; name = NULL)

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-
 #include "algorithms/collectives/coll.h"
 #include "tests/collectives/fixture.h"
 #include "tests/collectives/kernels.h"
@@ -45,8 +44,10 @@ static void chained_rounds(rank *r) {
   uint32_t *data = (uint32_t *)f.memories[r->argument], *host = calloc(count, 4), ranks = r->count;
   upload(r, data, host, 4 * count);
   for (uint32_t round = 0; round < ROUNDS; round++) {
-    weft_call_options options = {sizeof options, weft_algorithm_name(round % 8 < 2 ? (int)round % 8 : 2), (int)round % 3 * 2};
-    OK(weft_launch(&stir, (weft_shape){4, on_cpu() ? 1 : 256}, &(stir_args){data, count, 1 + 2 * (r->index == 0), round}, r->stream));
+    weft_call_options options = {sizeof options, weft_algorithm_name(round % 8 < 2 ? (int)round % 8 : 2),
+                                 (int)round % 3 * 2};
+    OK(weft_launch(&stir, (weft_shape){4, on_cpu() ? 1 : 256},
+                   &(stir_args){data, count, 1 + 2 * (r->index == 0), round}, r->stream));
     OK(weft_allreduce(f.coll, data, data, count, WEFT_I32, WEFT_SUM, r->stream, &options));
   }
   download(r, host, data, 4 * count);
@@ -77,7 +78,8 @@ static void back_to_back(rank *r) {
   OK(weft_graph_begin(r->stream));
   for (uint64_t call = 0, seed = 0; call < CALLS; call++, growth *= (float)r->count) {
     weft_call_options options = {sizeof options, weft_algorithm_name((int)draw(&seed, 4)), (int)draw(&seed, 4)};
-    OK(weft_allreduce(f.coll, buffers[call % 2], buffers[1 - call % 2], count, WEFT_F32, WEFT_SUM, r->stream, &options));
+    OK(weft_allreduce(f.coll, buffers[call % 2], buffers[1 - call % 2], count, WEFT_F32, WEFT_SUM, r->stream,
+                      &options));
   }
   OK(weft_graph_end(r->stream, &graph));
   meet(r);
@@ -122,12 +124,18 @@ static void with_late_blocks(rank *r) {
   OK(weft_stream_create(&other));
   OK(weft_kernel_load(&linger, 1024, &hog));
   for (int round = 0; round < 16; round++) {
-    trial t = {on_cpu() ? 5000 : 200000, WEFT_F32, .algorithm = weft_algorithm_name(round % 4), .seed = round,
-               .blocks = round % 3 ? 0 : 3, .in = WINDOW, .out = WINDOW};
+    trial t = {on_cpu() ? 5000 : 200000,
+               WEFT_F32,
+               .algorithm = weft_algorithm_name(round % 4),
+               .seed = round,
+               .blocks = round % 3 ? 0 : 3,
+               .in = WINDOW,
+               .out = WINDOW};
     prepare(&f, &t);
     meet(r);
     if (!on_cpu() && r->index == 0)
-      OK(weft_launch(&linger, (weft_shape){hog.resident_blocks, 1024}, &(linger_args){weft_comm_watch(r->comm), 30}, other));
+      OK(weft_launch(&linger, (weft_shape){hog.resident_blocks, 1024}, &(linger_args){weft_comm_watch(r->comm), 30},
+                     other));
     meet(r);
     for (int again = 0; again < 3; again++) OK(start(&f, &t, r->stream));
     verify(&f, &t);

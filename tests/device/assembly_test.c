@@ -34,7 +34,10 @@ static const pin pins[] = {
     {"wait", {"ld.acquire.sys.global.u64", "bar.red.and"}, NULL, "trap"},
     {"packet_write", {"st.relaxed.sys.global.v2.u64"}, "st.", "fence"},
     {"packet_read", {"ld.relaxed.sys.global.v2.u64"}, NULL, "fence"},
-    {"barrier", {"bar.sync", "fence.acq_rel.sys", "st.relaxed.sys", "ld.acquire.sys", "bar.red.and"}, "fence", ".local"},
+    {"barrier",
+     {"bar.sync", "fence.acq_rel.sys", "st.relaxed.sys", "ld.acquire.sys", "bar.red.and"},
+     "fence",
+     ".local"},
     {"sum", {"cvt.f32.f16", "add.rn.f32", "cvt.rn.f16x2.f32"}, NULL, ".ftz"},
 };
 #else

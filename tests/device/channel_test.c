@@ -114,7 +114,8 @@ static void wrapping_signals(rank *r) {
   for (int i = 0; i < 4; i++) {
     uint64_t start = wraps[i] - 1;
     meet(r);
-    upload(r, g.channel.counters, &(weft_counters){.arrived = start, .awaited = start, .sent = start}, sizeof(weft_counters));
+    upload(r, g.channel.counters, &(weft_counters){.arrived = start, .awaited = start, .sent = start},
+           sizeof(weft_counters));
     EXPECT(PERFORM(&g, THREAD, POLL) == 1);
     meet(r);
     exchange_every_way(&g, 1024);
@@ -222,9 +223,9 @@ Test(data_taken_for_a_flag, packets_of_both_sizes) { RUN(packets_back_and_forth,
 
 static void barriers(rank *r) {
   enum { SLOTS = 3 };
-  size_t board = 64 + weft_barrier_bytes(r->comm, SLOTS);
-  rig g = set_up(r, board + sizeof(uint64_t) * SLOTS * r->count);
-  barrier_args args = {.found = g.found, .board = board, .rounds = 20};
+  size_t words = 64 + weft_barrier_bytes(r->comm, SLOTS);
+  rig g = set_up(r, words + sizeof(uint64_t) * SLOTS * r->count);
+  barrier_args args = {.found = g.found, .board = words, .rounds = 20};
   FAILS(weft_barrier_place(g.window, 4, SLOTS, &args.barrier), WEFT_INVALID, "aligned");
   FAILS(weft_barrier_place(g.window, 64, 100, &args.barrier), WEFT_INVALID, "100 barriers take");
   OK(weft_barrier_place(g.window, 64, SLOTS, &args.barrier));

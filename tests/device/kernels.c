@@ -47,7 +47,8 @@ WEFT_KERNEL(exchange, exchange_args, a) {
       weft_signal(group, &a.channel);
     }
     weft_flush(group, &a.channel);
-    while (a.polling && !weft_poll(group, &a.channel)) {}
+    while (a.polling && !weft_poll(group, &a.channel)) {
+    }
     ok = weft_wait(group, &a.channel);
     for (uint32_t i = group.index; i < words; i += group.size)
       count_if(in[words - 1 - i] != (round << 32 | (words - 1 - i)), &a.found->wrong);

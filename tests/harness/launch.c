@@ -32,7 +32,8 @@ int shell(char *output, size_t capacity, const char *format, ...) {
   FILE *pipe = popen(joined, "r");
   if (!pipe) abort();
   output[fread(output, 1, capacity - 1, pipe)] = '\0';
-  while (fgetc(pipe) != EOF) {}
+  while (fgetc(pipe) != EOF) {
+  }
   int status = pclose(pipe);
   free(command);
   free(joined);
@@ -67,7 +68,8 @@ static pid_t start_process(const job *j, int orders_fd, int first) {
   setenv("WEFT_SOCKET_IFNAME", "lo", 1);
   setenv("WEFT_TIMEOUT_MS", "60000", 1);
   setenv("WEFT_CPU_WARP_SIZE", "4", 1);
-  for (size_t i = 0; i < sizeof j->settings / sizeof *j->settings && j->settings[i]; i++) putenv((char *)j->settings[i]);
+  for (size_t i = 0; i < sizeof j->settings / sizeof *j->settings && j->settings[i]; i++)
+    putenv((char *)j->settings[i]);
   const char *command[sizeof j->wrapper / sizeof *j->wrapper + 5], **next = command;
   for (const char *const *word = j->wrapper; *word; word++) *next++ = *word;
   memcpy((void *)next, (const char *[]){self, RANK_FLAG, fd_text, first_text, NULL}, 5 * sizeof *next);

@@ -65,7 +65,9 @@ static void reduce(rank *r) {
 
 Test(drop_in, reduces_plain_memory_between_threads) { RUN(reduce, 4, 0, .bare = true); }
 Test(drop_in, reduces_windows_between_processes) { RUN(reduce, 2, 1, .bare = true, .processes = true); }
-Test(drop_in, gives_a_null_window_without_peer_access) { RUN(reduce, 2, 2, .bare = true, .settings = {"WEFT_PEER_ACCESS=0"}); }
+Test(drop_in, gives_a_null_window_without_peer_access) {
+  RUN(reduce, 2, 2, .bare = true, .settings = {"WEFT_PEER_ACCESS=0"});
+}
 
 static void errors(rank *r) {
   ncclComm_t comm = join(r);

@@ -43,7 +43,8 @@ static void steps(rank *r) {
 
 Test(steps, work_for_any_number_of_ranks) {
   static const int sizes[] = {1, 2, 3, 4, 5, 8, 13, 33};
-  for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) RUN(steps, sizes[i], .bare = true, .processes = sizes[i] > 8);
+  for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
+    RUN(steps, sizes[i], .bare = true, .processes = sizes[i] > 8);
 }
 
 static void messages(rank *r) {
@@ -90,17 +91,22 @@ static void some_stay_away(rank *r) {
   weft_bootstrap_destroy(b);
 }
 
-Test(deadlines, a_step_lists_the_missing_ranks) { RUN(some_stay_away, 8, .bare = true, .settings = {"WEFT_TIMEOUT_MS=2000"}); }
+Test(deadlines, a_step_lists_the_missing_ranks) {
+  RUN(some_stay_away, 8, .bare = true, .settings = {"WEFT_TIMEOUT_MS=2000"});
+}
 
 static void message_never_comes(rank *r) {
   weft_bootstrap *b = join(r);
-  if (r->index == 0) FAILS(weft_bootstrap_receive(b, 1, 9, NULL, 0), WEFT_TIMEOUT, "rank 1 did not send the message with tag 9");
+  if (r->index == 0)
+    FAILS(weft_bootstrap_receive(b, 1, 9, NULL, 0), WEFT_TIMEOUT, "rank 1 did not send the message with tag 9");
   meet(r);
   FAILS(weft_bootstrap_barrier(b), WEFT_TIMEOUT, "tag 9");
   weft_bootstrap_destroy(b);
 }
 
-Test(deadlines, a_receive_names_its_peer) { RUN(message_never_comes, 2, .bare = true, .settings = {"WEFT_TIMEOUT_MS=1500"}); }
+Test(deadlines, a_receive_names_its_peer) {
+  RUN(message_never_comes, 2, .bare = true, .settings = {"WEFT_TIMEOUT_MS=1500"});
+}
 
 static void different_steps(rank *r) {
   weft_bootstrap *b = join(r);
@@ -140,4 +146,6 @@ static void busy_but_alive(rank *r) {
   weft_bootstrap_destroy(b);
 }
 
-Test(peers, one_that_is_only_busy_keeps_beating) { RUN(busy_but_alive, 2, .bare = true, .settings = {"WEFT_HEARTBEAT_MS=1500"}); }
+Test(peers, one_that_is_only_busy_keeps_beating) {
+  RUN(busy_but_alive, 2, .bare = true, .settings = {"WEFT_HEARTBEAT_MS=1500"});
+}

@@ -88,7 +88,8 @@ static void as_a_launcher_would(rank *r) {
 }
 
 Test(joining, by_the_environment_of_torchrun_srun_or_mpich) {
-  for (long launcher = 0; launcher < 4; launcher++) RUN(as_a_launcher_would, 3, launcher, .bare = true, .processes = true);
+  for (long launcher = 0; launcher < 4; launcher++)
+    RUN(as_a_launcher_would, 3, launcher, .bare = true, .processes = true);
 }
 
 static void alone(rank *r) { join_and_gather(r, NULL); }
@@ -113,8 +114,9 @@ static weft_status create_with(const char *name, const char *value) {
 
 static void bad_input(rank *r) {
   (void)r;
-  static const char *const addresses[] = {"", "host", ":1", "127.0.0.1:", "127.0.0.1:0", "127.0.0.1:65536",
-                                          "127.0.0.1:1x", "::1:80", "[::1", "[::1]", "[]:80", "lo::80", "lo[::1]:80"};
+  static const char *const addresses[] = {
+      "",       "host", ":1",    "127.0.0.1:", "127.0.0.1:0", "127.0.0.1:65536", "127.0.0.1:1x",
+      "::1:80", "[::1", "[::1]", "[]:80",      "lo::80",      "lo[::1]:80"};
   for (size_t i = 0; i < sizeof addresses / sizeof *addresses; i++)
     FAILS(create((weft_options){.ranks = 2, .address = addresses[i]}), WEFT_INVALID, "is not an address");
   FAILS(create((weft_options){.rank = 2, .ranks = 2}), WEFT_INVALID, "no rank 2 of 2");
@@ -164,7 +166,8 @@ static void incomplete(rank *r) {
 }
 
 Test(deadlines, a_meeting_names_who_is_missing_or_wrong) {
-  for (long how = 0; how < 4; how++) RUN(incomplete, how == 2 ? 2 : 3, how, .bare = true, .settings = {"WEFT_TIMEOUT_MS=2500"});
+  for (long how = 0; how < 4; how++)
+    RUN(incomplete, how == 2 ? 2 : 3, how, .bare = true, .settings = {"WEFT_TIMEOUT_MS=2500"});
 }
 
 static void outsider_first(rank *r) {
@@ -185,14 +188,19 @@ static int pester_own_ports(void) {
     char key[16];
   } wrong_key = {{WEFT_FRAME_HELLO, 16, 1, 0}, ""}, failure = {{WEFT_FRAME_FAILURE, 16, WEFT_ABORTED, 0}, "forged"},
     huge = {{WEFT_FRAME_DATA, UINT32_MAX, 0, 0}, ""};
-  const struct iovec calls[] = {{"", 0}, {"abc", 3}, {"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", 35},
-                                {&wrong_key, sizeof wrong_key}, {&failure, sizeof failure}, {&huge, sizeof huge}};
+  const struct iovec calls[] = {{"", 0},
+                                {"abc", 3},
+                                {"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", 35},
+                                {&wrong_key, sizeof wrong_key},
+                                {&failure, sizeof failure},
+                                {&huge, sizeof huge}};
   int found = 0;
   for (int fd = 3; fd < 1024; fd++) {
     struct sockaddr_in address;
     int listening = 0;
     if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof listening}) || !listening) continue;
-    if (getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) || address.sin_family != AF_INET) continue;
+    if (getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) || address.sin_family != AF_INET)
+      continue;
     found++;
     for (size_t i = 0; i < 2 * sizeof calls / sizeof *calls; i++) {
       int stray = socket(AF_INET, SOCK_STREAM, 0);
@@ -220,14 +228,18 @@ static void among_strays(rank *r) {
   weft_bootstrap_destroy(b);
 }
 
-Test(stray_connections, are_ignored_during_and_after_set_up) { RUN(among_strays, 2, .bare = true, .settings = {"WEFT_TIMEOUT_MS=0"}); }
+Test(stray_connections, are_ignored_during_and_after_set_up) {
+  RUN(among_strays, 2, .bare = true, .settings = {"WEFT_TIMEOUT_MS=0"});
+}
 
 /* Runs the ranks in a network namespace of their own, which `script` has furnished. */
 static void run_in_network(void (*body)(rank *), const char *script) {
   char command[1024], output[512];
-  const char *prelude = "PATH=$PATH:/usr/sbin:/sbin; set -e; ip link set lo up; "
-                        "pair() { ip link add name $1 type veth peer name p$1; ip link set dev $1 up; ip link set dev p$1 up; }; ";
-  if (shell(output, sizeof output, "unshare --map-root-user --net sh -c '%s pair a; ip addr add fd00::1/64 dev a'", prelude))
+  const char *prelude =
+      "PATH=$PATH:/usr/sbin:/sbin; set -e; ip link set lo up; "
+      "pair() { ip link add name $1 type veth peer name p$1; ip link set dev $1 up; ip link set dev p$1 up; }; ";
+  if (shell(output, sizeof output, "unshare --map-root-user --net sh -c '%s pair a; ip addr add fd00::1/64 dev a'",
+            prelude))
     lacks_tool("iproute2, IPv6, and leave to make a network namespace");
   snprintf(command, sizeof command, "%s%s; exec \"$@\"", prelude, script);
   RUN(body, 2, .bare = true, .settings = {"WEFT_SOCKET_IFNAME=", "WEFT_TIMEOUT_MS=2000"},
@@ -255,9 +267,10 @@ static void among_interfaces(rank *r) {
 }
 
 Test(wrong_local_address, the_interface_that_routes_is_chosen) {
-  run_in_network(among_interfaces,
-                 "pair docker0; ip addr add 198.51.100.1/24 dev docker0; pair usb0; ip addr add 169.254.0.2/16 dev usb0; "
-                 "pair eth0; ip addr add 192.0.2.9/24 dev eth0; ip route add default dev eth0");
+  run_in_network(
+      among_interfaces,
+      "pair docker0; ip addr add 198.51.100.1/24 dev docker0; pair usb0; ip addr add 169.254.0.2/16 dev usb0; "
+      "pair eth0; ip addr add 192.0.2.9/24 dev eth0; ip route add default dev eth0");
 }
 
 static void over_ipv6(rank *r) {

@@ -103,7 +103,8 @@ static void check_window(rank *r, const weft_window *window) {
   }
   meet(r);
   for (int peer = 0; peer < r->count; peer++)
-    if (weft_window_span(window, peer).base) EXPECT(word_at(r, (char *)weft_window_local(window) + 8L * peer) == peer + 1U);
+    if (weft_window_span(window, peer).base)
+      EXPECT(word_at(r, (char *)weft_window_local(window) + 8L * peer) == peer + 1U);
   meet(r);
 }
 
@@ -121,8 +122,10 @@ static void windows(rank *r) {
   char *part = buffer + 24L * (r->index + 1);
   OK(weft_window_register(r->comm, part, 100, &window));
   check_window(r, window);
-  EXPECT(weft_window_find(r->comm, part + 90, 10, &id, &offset) && offset == 90 && id == weft_window_span(window, 0).window);
-  EXPECT(!weft_window_find(r->comm, part + 90, 11, &id, &offset) && !weft_window_find(r->comm, part - 1, 2, &id, &offset));
+  EXPECT(weft_window_find(r->comm, part + 90, 10, &id, &offset) && offset == 90 &&
+         id == weft_window_span(window, 0).window);
+  EXPECT(!weft_window_find(r->comm, part + 90, 11, &id, &offset) &&
+         !weft_window_find(r->comm, part - 1, 2, &id, &offset));
   weft_window_destroy(window);
   EXPECT(!weft_window_find(r->comm, part, 1, &id, &offset));
 
@@ -213,7 +216,8 @@ static void two_hosts(rank *r) {
   weft_window *window;
   OK(weft_window_alloc(r->comm, 64, &window));
   check_window(r, window);
-  FAILS(weft_channels_create(window, 1, &(int){r->index % 3 != 1}, &(weft_channel){0}), WEFT_UNSUPPORTED, "within a domain");
+  FAILS(weft_channels_create(window, 1, &(int){r->index % 3 != 1}, &(weft_channel){0}), WEFT_UNSUPPORTED,
+        "within a domain");
 }
 
 Test(domains, follow_the_host_id) { RUN(two_hosts, 5, .processes = true, .bare = true); }
@@ -271,8 +275,9 @@ static usage usage_now(rank *r) {
 
 static void expect_usage(rank *r, usage before) {
   usage after = usage_now(r);
-  EXPECT_THAT(!memcmp(&before, &after, sizeof after), "descriptors went from %d to %d, threads from %d to %d, mappings from %d to %d",
-              before.descriptors, after.descriptors, before.threads, after.threads, before.shared_mappings, after.shared_mappings);
+  EXPECT_THAT(!memcmp(&before, &after, sizeof after),
+              "descriptors went from %d to %d, threads from %d to %d, mappings from %d to %d", before.descriptors,
+              after.descriptors, before.threads, after.threads, before.shared_mappings, after.shared_mappings);
 }
 
 static void rounds(rank *r) {
@@ -307,7 +312,8 @@ static void few_descriptors(rank *r) {
   weft_status status = WEFT_EXHAUSTED;
   int spare = 2;
   for (; status != WEFT_OK; spare++) {
-    if (r->index == 1) EXPECT(setrlimit(RLIMIT_NOFILE, &(struct rlimit){before.descriptors - 3 + spare, usual.rlim_max}) == 0);
+    if (r->index == 1)
+      EXPECT(setrlimit(RLIMIT_NOFILE, &(struct rlimit){before.descriptors - 3 + spare, usual.rlim_max}) == 0);
     status = weft_comm_create(&r->options, &r->comm);
     EXPECT(setrlimit(RLIMIT_NOFILE, &usual) == 0);
     if (r->index == 1 && status != WEFT_OK) FAILS(status, WEFT_EXHAUSTED, "ulimit -n");

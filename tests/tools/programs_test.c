@@ -10,7 +10,9 @@ static char output[16384];
 #define SAYS(words) cr_expect(strstr(output, words), "no \"%s\" in:\n%s", words, output)
 
 Test(weft_run, gives_each_rank_its_place_and_rank_0_the_input) {
-  SHELL(0, "echo line | tools/weft run -n 3 sh -c 'echo $WEFT_RANK/$WEFT_RANKS/$WEFT_LOCAL_RANK/$1/$(cat)' sh 'a -n' | sort");
+  SHELL(0,
+        "echo line | tools/weft run -n 3 sh -c 'echo $WEFT_RANK/$WEFT_RANKS/$WEFT_LOCAL_RANK/$1/$(cat)' sh 'a -n' | "
+        "sort");
   cr_expect_str_eq(output, "0/3/0/a -n/line\n1/3/1/a -n/\n2/3/2/a -n/\n");
 }
 
@@ -57,8 +59,9 @@ Test(examples, swap_under_weft_run) {
 
 Test(examples, swap_under_mpirun) {
   if (shell(output, sizeof output, "mpirun --version | grep 'Open MPI'")) lacks_tool("Open MPI's mpirun");
-  SHELL(0, "HOME=${TEST_TMPDIR:-/tmp} mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo "
-           "--mca plm_rsh_agent false -n 3 examples/swap");
+  SHELL(0,
+        "HOME=${TEST_TMPDIR:-/tmp} mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo "
+        "--mca plm_rsh_agent false -n 3 examples/swap");
   expect_greetings();
 }
 
@@ -85,6 +88,7 @@ Test(benchmarks, run_and_check_their_results) {
   SAYS("one_shot");
   SAYS("4096  bulk           2");
   /* On the CPU target, the drop-in's copy of weft cannot use the benchmark's streams. */
-  SHELL(on_cpu(), "WEFT_SOCKET_IFNAME=lo tools/weft run -n 2 tests/bench/allreduce --library bindings/nccl/libnccl.so.2 1024");
+  SHELL(on_cpu(),
+        "WEFT_SOCKET_IFNAME=lo tools/weft run -n 2 tests/bench/allreduce --library bindings/nccl/libnccl.so.2 1024");
   SAYS(on_cpu() ? "ncclAllReduce returned 4" : "1024  peer");
 }

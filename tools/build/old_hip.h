@@ -19,9 +19,9 @@ __device__ inline Pair __llvm_amdgcn_rcp_2f16(Pair x) {
    : order == __memory_order_acquire ? __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, scope) \
                                      : __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, scope))
 
-extern "C" __device__ inline __attribute__((always_inline)) void __atomic_work_item_fence(__cl_mem_fence_flags,
-                                                                                          __memory_order order,
-                                                                                          __memory_scope scope) {
+extern "C" __device__ inline
+    __attribute__((always_inline)) void __atomic_work_item_fence(__cl_mem_fence_flags, __memory_order order,
+                                                                 __memory_scope scope) {
   if (scope == __memory_scope_work_group) OLD_HIP_FENCE("workgroup");
   else if (scope == __memory_scope_device) OLD_HIP_FENCE("agent");
   else OLD_HIP_FENCE("");
