@@ -86,7 +86,7 @@ WEFT_INLINE void weft_store_plain_if(bool when, void *to, weft_pair data, size_t
 
 #undef WEFT_PTX_IF
 
-WEFT_INLINE void weft_prefetch(const void *data) { asm volatile("prefetch.global.L1 [%0];" : : "l"(data)); }
+WEFT_INLINE void weft_prefetch(const void *data) { asm volatile("prefetch.global.L2 [%0];" : : "l"(data)); }
 
 WEFT_INLINE void weft_fence(void) { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 

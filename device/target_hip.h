@@ -1,4 +1,4 @@
-/* target.h for AMD GPUs. Polled words must lie in uncached memory, which weft_alloc provides. */
+/* target.h for AMD Instinct GPUs. Polled words must lie in uncached memory, which weft_alloc provides. */
 #pragma once
 
 #include <hip/hip_runtime.h>
@@ -55,7 +55,7 @@ WEFT_INLINE void weft_fence(void) { __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "")
 /* Between two kernels of a stream the runtime may release only to this device. */
 WEFT_INLINE void weft_fence_earlier_kernels(void) { weft_fence(); }
 
-WEFT_INLINE uint64_t weft_ticks(void) { return wall_clock64(); }
+WEFT_INLINE uint64_t weft_ticks(void) { return __builtin_amdgcn_s_memrealtime(); }
 WEFT_INLINE void weft_pause(void) {}
 WEFT_INLINE void weft_nap(void) { __builtin_amdgcn_s_sleep(16); }
 WEFT_INLINE void weft_await_predecessor(void) {}

@@ -172,8 +172,8 @@ UNCHECKED static bool run_block(uint64_t seed) {
   return !here->live;
 }
 
-weft_status weft_lanes_run(weft_lanes **pool, const weft_kernel *kernel, const void *args, weft_lane_place place,
-                           uint64_t seed) {
+UNCHECKED weft_status weft_lanes_run(weft_lanes **pool, const weft_kernel *kernel, const void *args,
+                                     weft_lane_place place, uint64_t seed) {
   if (!*pool) {
     WEFT_ENSURE(*pool = calloc(1, sizeof **pool), "make lanes");
     sanitizer_adopt_thread(&(*pool)->scheduler.sanitizer);

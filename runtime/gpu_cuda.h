@@ -5,13 +5,26 @@
 
 #include "runtime/gpu_vendor.h"
 
-#define WEFT_DRIVER_CALLS(X)                                                                                           \
-  X(cuCtxGetCurrent)                                                                                                   \
-  X(cuCtxSetCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuGetErrorString) X(cuMemAddressFree)                    \
-      X(cuMemAddressReserve) X(cuMemCreate) X(cuMemExportToShareableHandle) X(cuMemGetAddressRange)                    \
-          X(cuMemGetAllocationGranularity) X(cuMemGetAllocationPropertiesFromHandle) X(cuMemImportFromShareableHandle) \
-              X(cuMemMap) X(cuMemRelease) X(cuMemRetainAllocationHandle) X(cuMemSetAccess) X(cuMemUnmap)               \
-                  X(cuPointerGetAttribute)
+#define WEFT_DRIVER_CALLS(X)                \
+  X(cuCtxGetCurrent)                        \
+  X(cuCtxSetCurrent)                        \
+  X(cuDeviceGet)                            \
+  X(cuDeviceGetAttribute)                   \
+  X(cuGetErrorString)                       \
+  X(cuMemAddressFree)                       \
+  X(cuMemAddressReserve)                    \
+  X(cuMemCreate)                            \
+  X(cuMemExportToShareableHandle)           \
+  X(cuMemGetAddressRange)                   \
+  X(cuMemGetAllocationGranularity)          \
+  X(cuMemGetAllocationPropertiesFromHandle) \
+  X(cuMemImportFromShareableHandle)         \
+  X(cuMemMap)                               \
+  X(cuMemRelease)                           \
+  X(cuMemRetainAllocationHandle)            \
+  X(cuMemSetAccess)                         \
+  X(cuMemUnmap)                             \
+  X(cuPointerGetAttribute)
 
 #define WEFT_DRIVER_FIELD(name) __typeof__(name) *(name);
 

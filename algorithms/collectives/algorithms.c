@@ -22,9 +22,8 @@ static const link_model links[] = {
 };
 
 enum {
-  UNITS_IN_FLIGHT = 8, /* 16-byte loads that a bulk thread has under way */
-  THREADS_FOR_BANDWIDTH =
-      16384, /* with fewer in all, a large bulk call gains more from large blocks than from an early start */
+  UNITS_IN_FLIGHT = 8,       /* 16-byte loads that a bulk thread has under way */
+  PLENTY_OF_THREADS = 16384, /* a bulk grid that has this many grows by blocks; a smaller one by block size */
 };
 
 static double hop_time(const resources *have) {
@@ -113,9 +112,12 @@ static double bulk_cost(const resources *have, size_t bytes) {
 static void bulk_shape(const algorithm_row *row, const resources *have, size_t bytes, weft_shape *shape) {
   size_t small = weft_place_threads(row, have->block_threads), units = slice_of(have, bytes) / 16;
   size_t blocks = shape->blocks ? (size_t)shape->blocks : usual_blocks(have);
-  bool large = units * have->ranks > 4 * UNITS_IN_FLIGHT * blocks * small && blocks * small < THREADS_FOR_BANDWIDTH &&
-               (int)blocks <= weft_block_limit(row, have, 2 * (int)small);
-  if (!shape->threads) shape->threads = (int)(large ? 2 * small : small);
+  /* A long call gains more from twice the threads than from the next one's early start. */
+  bool doubled = units * have->ranks > (size_t)4 * UNITS_IN_FLIGHT * blocks * small &&
+                 (int)blocks <= weft_block_limit(row, have, 2 * (int)small);
+  if (doubled && blocks * small >= PLENTY_OF_THREADS && !shape->blocks) blocks *= 2;
+  else if (doubled) small *= 2;
+  if (!shape->threads) shape->threads = (int)small;
   blocks = MIN(blocks, (size_t)weft_block_limit(row, have, shape->threads));
   if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(howmany(units, (size_t)shape->threads), blocks));
 }
@@ -124,6 +126,7 @@ static void bulk_shape(const algorithm_row *row, const resources *have, size_t b
  * a short pipeline has nothing to hide behind, so a small share is cut into few pieces or none. */
 static void bulk_divide(const resources *have, weft_shape shape, launch *args) {
   size_t ranks = have->ranks, blocks = shape.blocks, movers = shape.threads - have->warp_size;
+  args->direct_slice = slice_of(have, args->bytes);
   args->share = roundup(howmany(args->bytes, blocks), ranks * SLICE_ALIGNMENT);
   size_t least = 16 * movers * MAX(1, UNITS_IN_FLIGHT / ranks) * links[have->link].passes;
   size_t most_pieces = howmany(args->share / ranks, least), wanted = least * (most_pieces <= 3   ? 3

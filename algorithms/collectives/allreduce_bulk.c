@@ -29,13 +29,23 @@ WEFT_INLINE bool shake_hands(turn t, char **in, char **out, bool *reachable) {
   return weft_block_all(ok);
 }
 
+/* Memory would stand idle during the handshake, so it fetches the start of each slice of this rank's input. */
+WEFT_INLINE void warm_input(turn t) {
+  const launch *a = t.args;
+  weft_group grid = weft_grid();
+  WEFT_UNROLL
+  for (int i = 0; i < WEFT_IN_FLIGHT; i++) {
+    size_t within = ((size_t)(i / t.ranks) * grid.size + grid.index) * 32, at = i % t.ranks * a->direct_slice + within;
+    if (within < a->direct_slice && at < a->bytes) weft_prefetch(a->in + at);
+  }
+}
+
 /* Rank r reads slice r of every input, and writes its reduction to every output. Nothing is copied. */
 WEFT_INLINE bool reduce_directly(turn t, char *const *in, char *const *out) {
   const launch *a = t.args;
-  size_t slice = (a->bytes + (size_t)t.ranks * SLICE_ALIGNMENT - 1) / SLICE_ALIGNMENT / t.ranks * SLICE_ALIGNMENT;
-  size_t mine = a->rank * slice;
+  size_t mine = a->rank * a->direct_slice;
   weft_combine(weft_grid(), weft_listed(out, mine, t.ranks), weft_listed(in, mine, t.ranks),
-               weft_slice_bytes(slice, a->bytes, a->rank), a->type, a->op, NULL);
+               weft_slice_bytes(a->direct_slice, a->bytes, a->rank), a->type, a->op, NULL);
   return weft_barrier_sync(weft_block(), &a->barrier, weft_block_index());
 }
 
@@ -97,9 +107,11 @@ WEFT_INLINE bool reduce_staged(turn t) {
 
 WEFT_INLINE void bulk(const launch *a, int ranks) {
   WEFT_SHARED char *in[WEFT_MAX_DOMAIN], *out[WEFT_MAX_DOMAIN];
-  turn t = enter(a, ranks, NULL);
+  turn t = enter(a, ranks);
   /* A rank whose own buffers are out of reach knows the outcome without a handshake. */
-  bool reachable = a->call.in && a->call.out, ok = !reachable || shake_hands(t, in, out, &reachable);
+  bool reachable = a->call.in && a->call.out;
+  if (reachable) warm_input(t);
+  bool ok = !reachable || shake_hands(t, in, out, &reachable);
   if (ok) ok = weft_block_all(reachable) ? reduce_directly(t, in, out) : reduce_staged(t);
   leave(t, ok);
 }

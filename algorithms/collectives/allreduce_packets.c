@@ -15,12 +15,6 @@ WEFT_INLINE weft_operands inboxes_here(turn t, int row) {
   return weft_as_packets(weft_strided(first, 2 * a->slice, t.ranks), t.flag, 0);
 }
 
-/* This thread's first unit of the input, if it has one. */
-WEFT_INLINE const char *first_unit(const launch *a) {
-  size_t at = (size_t)grid_movers().index * 8;
-  return at < a->bytes ? a->in + at : NULL;
-}
-
 /* One hop: every rank sends everything to every other, and reduces everything. */
 WEFT_INLINE bool move_in_one_shot(turn t) {
   const launch *a = t.args;
@@ -44,12 +38,12 @@ WEFT_INLINE bool move_in_two_shots(turn t) {
 }
 
 WEFT_INLINE void one_shot(const launch *a, int ranks) {
-  turn t = enter(a, ranks, first_unit(a));
+  turn t = enter(a, ranks);
   leave(t, is_steward() ? agree(t) : move_in_one_shot(t));
 }
 
 WEFT_INLINE void two_shot(const launch *a, int ranks) {
-  turn t = enter(a, ranks, NULL);
+  turn t = enter(a, ranks);
   leave(t, is_steward() ? agree(t) : move_in_two_shots(t));
 }
 

@@ -52,8 +52,9 @@ typedef struct launch {
   /* The staging area's two parts. A rank may start to fill inboxes while others still fetch the last call's
    * results, so however a call divides them, the one never overlaps the other. */
   size_t inboxes, results;
-  size_t share; /* the bytes that one block stages */
-  int pieces;   /* that it cuts them into */
+  size_t direct_slice; /* the bytes that one rank reduces if nothing is staged */
+  size_t share;        /* the bytes that one block stages */
+  int pieces;          /* that it cuts them into */
   weft_barrier barrier;
   const weft_span *windows;
   char *whole_out; /* of the call, which may have been split into several launches */

@@ -62,7 +62,7 @@ WEFT_INLINE void post_descriptor(turn t) {
 
 /* Turns alternate between two packet areas and two sets of mailboxes. Two are enough, because no turn ends without
  * every peer's descriptor, which shows that the peer has finished the turn before. */
-WEFT_INLINE turn enter(const launch *a, int ranks, const char *first_read) {
+WEFT_INLINE turn enter(const launch *a, int ranks) {
   WEFT_SHARED char *scratch[WEFT_MAX_DOMAIN];
   WEFT_ROLLED
   for (int r = (int)weft_thread_index(); r < ranks; r += (int)weft_block_threads()) scratch[r] = a->scratch[r];
@@ -71,7 +71,6 @@ WEFT_INLINE turn enter(const launch *a, int ranks, const char *first_read) {
   weft_await_predecessor();
   if (a->early) weft_release_successor(); /* only now, so that at most two kernels of a rank are resident */
 
-  if (first_read) weft_prefetch(first_read);
   uint64_t epoch = weft_epoch_read(&a->head->epoch);
   uint32_t flag = (uint32_t)epoch | 0x80000000; /* never 0, which cleared memory holds */
   turn t = {
