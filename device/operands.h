@@ -69,7 +69,7 @@ WEFT_INLINE char *weft_operand_base(weft_operands list, int i, size_t at) {
 
 WEFT_INLINE char *weft_operand_at(weft_operands list, int i, size_t at) {
   char *base = weft_operand_base(list, i, at);
-  return weft_operand_is_own(list, i) ? list.own_data + at : base;
+  return weft_operand_is_own(list, i) ? (char *)((size_t)list.own_data + at) : base;
 }
 
 /* Whether every plain operand starts on a multiple of `unit`. */

@@ -11,8 +11,8 @@
 
 #define WEFT_BOUNDED_KERNEL(name, threads, type, args)                                        \
   static __global__ void __launch_bounds__(threads) name##_entry(WEFT_PARAMETER type args);   \
-  WEFT_ON_HOST(extern "C" const weft_kernel name;                                             \
-               const weft_kernel name = {#name, (void (*)(void))name##_entry, sizeof(type)};) \
+  extern "C" const weft_kernel name;                                                          \
+  WEFT_ON_HOST(const weft_kernel name = {#name, (void (*)(void))name##_entry, sizeof(type)};) \
   static __global__ void __launch_bounds__(threads) name##_entry(WEFT_PARAMETER type args)
 
 WEFT_INLINE uint32_t weft_thread_index(void) {

@@ -71,7 +71,7 @@ static void *run_rank(void *argument) {
 
   /* Any device memory would do. In a window, large calls need no copy. */
   check(weft_window_alloc(comm, (size_t)2 * LARGEST, &window));
-  float *in = weft_window_local(window), *out = in + LARGEST / sizeof(float);
+  float *in = weft_window_local(window), *out = (float *)((char *)in + LARGEST);
 
   for (size_t bytes = 1024; bytes <= LARGEST; bytes *= 4) {
     check_sums(coll, rank, in, out, bytes / sizeof(float), stream);

@@ -1,6 +1,7 @@
 /* CUDA's memory. weft allocates through the virtual memory interface, whose handles keep memory alive after its
  * owner has died; users' memory may be of that kind or of the legacy one. */
 #include <fcntl.h>
+#include <glob.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -20,6 +21,14 @@ static bool has(int device, CUdevice_attribute attribute) {
   if (weft_driver.cuDeviceGet(&handle, device) == CUDA_SUCCESS)
     weft_driver.cuDeviceGetAttribute(&value, attribute, handle);
   return value;
+}
+
+/* Fabric handles also need the machine to run NVIDIA's IMEX service, and to give this process a channel to it. */
+static bool has_fabric(int device) {
+  glob_t channels;
+  bool found = glob("/dev/nvidia-caps-imex-channels/channel*", 0, NULL, &channels) == 0;
+  globfree(&channels);
+  return found && has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED);
 }
 
 weft_status weft_gpu_grant(const weft_region *region, int device) {
@@ -61,12 +70,10 @@ weft_status weft_gpu_alloc(size_t bytes, weft_region *region) {
                  "learn the granularity of memory"));
   bytes = roundup(bytes, granule);
 
-  /* A device can support fabric handles while the machine lacks the service that they need. */
   CUmemAllocationProp with_fabric = kind;
   with_fabric.requestedHandleTypes |= CU_MEM_HANDLE_TYPE_FABRIC;
   CUmemGenericAllocationHandle handle;
-  if (!has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED) ||
-      weft_driver.cuMemCreate(&handle, bytes, &with_fabric, 0) != CUDA_SUCCESS)
+  if (!has_fabric(device) || weft_driver.cuMemCreate(&handle, bytes, &with_fabric, 0) != CUDA_SUCCESS)
     WEFT_TRY(check(weft_driver.cuMemCreate(&handle, bytes, &kind, 0), "allocate device memory"));
   return map(handle, bytes, WEFT_ALLOCATED, region);
 }
@@ -83,7 +90,9 @@ weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
       check(weft_driver.cuPointerGetAttribute(&region.id, CU_POINTER_ATTRIBUTE_BUFFER_ID, base), "find an allocation"));
   region.base = (char *)base;
   CUmemGenericAllocationHandle handle = 0;
-  region.legacy = weft_driver.cuMemRetainAllocationHandle(&handle, region.base) != CUDA_SUCCESS;
+  int legacy = 0;
+  weft_driver.cuPointerGetAttribute(&legacy, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, base);
+  region.legacy = legacy || weft_driver.cuMemRetainAllocationHandle(&handle, region.base) != CUDA_SUCCESS;
   region.vendor = region.legacy ? 0 : handle;
   if (bytes > (size_t)(region.base + region.bytes - (char *)pointer)) {
     weft_gpu_release(&region);

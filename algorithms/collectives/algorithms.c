@@ -57,7 +57,7 @@ static size_t usual_blocks(const resources *have) {
 }
 
 /* A mover for each packet if possible, in small blocks so that many processors share the work. */
-static void shape_for_packets(const algorithm_row *row, const resources *have, size_t bytes, weft_shape *shape) {
+static void one_shot_shape(const algorithm_row *row, const resources *have, size_t bytes, weft_shape *shape) {
   size_t units = howmany(bytes, 8), warp = have->warp_size, most = weft_place_threads(row, have->block_threads) - warp;
   size_t blocks = shape->blocks ? (size_t)shape->blocks : usual_blocks(have);
   if (!shape->threads) shape->threads = (int)(warp + MIN(most, MAX(roundup(howmany(units, blocks), warp), 4 * warp)));
@@ -88,8 +88,16 @@ static double two_shot_cost(const resources *have, size_t bytes) {
   return 2 * hop_time(have) + transfer_time(have, 2 * sliced_bytes(have, bytes), link->packet_rate);
 }
 
+/* Each of these movers polls every peer twice, and too many of them get in the way of the stores that they wait for.
+ * So blocks are half the size unless that would take many passes, and there are no more than make the passes even. */
 static void two_shot_shape(const algorithm_row *row, const resources *have, size_t bytes, weft_shape *shape) {
-  shape_for_packets(row, have, slice_of(have, bytes), shape);
+  size_t units = MAX(1, slice_of(have, bytes) / 8), warp = have->warp_size;
+  size_t most = weft_place_threads(row, have->block_threads),
+         blocks = shape->blocks ? (size_t)shape->blocks : usual_blocks(have);
+  if (!shape->threads) shape->threads = (int)(units <= 4 * blocks * (most / 2) ? most / 2 + warp : most);
+  blocks = MAX(1, MIN(blocks, (size_t)weft_block_limit(row, have, shape->threads)));
+  size_t needed = howmany(units, shape->threads - warp);
+  if (!shape->blocks) shape->blocks = (int)howmany(needed, howmany(needed, blocks));
 }
 
 static void two_shot_divide(const resources *have, weft_shape shape, launch *args) {
@@ -141,7 +149,7 @@ static void bulk_divide(const resources *have, weft_shape shape, launch *args) {
 
 const algorithm_row weft_algorithms[ALGORITHMS] = {
     {"one_shot", FAMILY(weft_allreduce_one_shot), PACKET_THREADS, false, one_shot_capacity, one_shot_cost,
-     shape_for_packets, one_shot_divide},
+     one_shot_shape, one_shot_divide},
     {"two_shot", FAMILY(weft_allreduce_two_shot), PACKET_THREADS, false, two_shot_capacity, two_shot_cost,
      two_shot_shape, two_shot_divide},
     {"bulk", FAMILY(weft_allreduce_bulk), BULK_THREADS, true, bulk_capacity, bulk_cost, bulk_shape, bulk_divide},

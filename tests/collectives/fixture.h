@@ -50,4 +50,4 @@ void verify_failed(const fixture *f, const trial *t);
 
 #define FOR_EACH_ALGORITHM(name)                              \
   for (int index_ = 0; weft_algorithm_name(index_); index_++) \
-    for (const char *name = weft_algorithm_name(index_); name; name = NULL)
+    for (const char *name = weft_algorithm_name(index_); (name); (name) = NULL)

@@ -16,6 +16,7 @@ static char *body_of(const char *path, const char *start, const char *end) {
   cr_assert(to, "%s has no %s", path, start);
   char *body = strndup(from, to - from);
   free(text);
+  if (!body) abort();
   return body;
 }
 

@@ -2,10 +2,13 @@
 #include <weft/device/barrier.h>
 #include <weft/device/channel.h>
 
+#define SPARE __attribute__((unused))
+#define PARAMETERS (SPARE weft_channel peer, SPARE weft_barrier barrier, SPARE uint64_t *word)
+
 #ifdef __cplusplus
-#define PROBE(name) extern "C" __global__ void probe_##name(weft_channel peer, weft_barrier barrier, uint64_t *word)
+#define PROBE(name) extern "C" __global__ void probe_##name PARAMETERS
 #else
-#define PROBE(name) void probe_##name(weft_channel peer, weft_barrier barrier, uint64_t *word)
+#define PROBE(name) void probe_##name PARAMETERS
 #endif
 
 PROBE(signal) {

@@ -29,7 +29,7 @@ int shell(char *output, size_t capacity, const char *format, ...) {
   int length = vasprintf(&command, format, args);
   va_end(args);
   if (length < 0 || asprintf(&joined, "unset BXFI_MAP; exec 2>&1; %s", command) < 0) abort();
-  FILE *pipe = popen(joined, "r");
+  FILE *pipe = popen(joined, "r"); // NOLINT(bugprone-command-processor)
   if (!pipe) abort();
   output[fread(output, 1, capacity - 1, pipe)] = '\0';
   while (fgetc(pipe) != EOF) {
@@ -45,7 +45,7 @@ static int reserve_port(int *port) {
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
   socklen_t length = sizeof address;
   int holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  cr_assert(!bind(holder, (struct sockaddr *)&address, length) &&
+  cr_assert(holder >= 0 && !bind(holder, (struct sockaddr *)&address, length) &&
             !setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) &&
             !getsockname(holder, (struct sockaddr *)&address, &length));
   *port = ntohs(address.sin_port);

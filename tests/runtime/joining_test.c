@@ -196,7 +196,7 @@ static int pester_own_ports(void) {
                                 {&huge, sizeof huge}};
   int found = 0;
   for (int fd = 3; fd < 1024; fd++) {
-    struct sockaddr_in address;
+    struct sockaddr_in address = {0};
     int listening = 0;
     if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof listening}) || !listening) continue;
     if (getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) || address.sin_family != AF_INET)

@@ -19,7 +19,7 @@ static uint64_t word_at(const rank *r, const void *device) {
 
 static void handles(rank *r) {
   weft_handle *notes = (weft_handle *)r->board->notes;
-  weft_offer *offers[3];
+  weft_offer *offers[3] = {NULL};
   char *own, *first, *second, *late = NULL;
   OK(weft_alloc(1 << 20, (void **)&own));
   if (r->index == 0) {
@@ -225,11 +225,13 @@ Test(domains, follow_the_host_id) { RUN(two_hosts, 5, .processes = true, .bare =
 /* The link's --wrap puts this before weft_memset, by which a rank first stores to a peer. */
 static __thread int stores_to_drop;
 
+// NOLINTBEGIN(bugprone-reserved-identifier)
 weft_status __real_weft_memset(void *to, int byte, size_t bytes, weft_stream stream);
 weft_status __wrap_weft_memset(void *to, int byte, size_t bytes, weft_stream stream) {
   if (bytes == 1 && stores_to_drop > 0) return stores_to_drop--, WEFT_OK;
   return __real_weft_memset(to, byte, bytes, stream);
 }
+// NOLINTEND(bugprone-reserved-identifier)
 
 static void dropped_stores(rank *r) {
   if (r->index == 1) stores_to_drop = 1;
@@ -317,7 +319,7 @@ static void few_descriptors(rank *r) {
     status = weft_comm_create(&r->options, &r->comm);
     EXPECT(setrlimit(RLIMIT_NOFILE, &usual) == 0);
     if (r->index == 1 && status != WEFT_OK) FAILS(status, WEFT_EXHAUSTED, "ulimit -n");
-    r->board->notes[r->index][0] = status == WEFT_OK;
+    r->board->notes[r->index][0] = status == WEFT_OK ? 'y' : 'n';
     meet(r);
     EXPECT(r->board->notes[0][0] == r->board->notes[1][0]);
     meet(r);
