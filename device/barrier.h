@@ -44,7 +44,7 @@ WEFT_INLINE bool weft_barrier_wait(weft_group group, const weft_barrier *barrier
     wanted = *weft_barrier_count(barrier, slot, rank) + 1;
     if (peer != rank)
       arrived = weft_wait_for(watch, weft_barrier_count(barrier, slot, peer), wanted, WEFT_WAIT_BARRIER, peer, true);
-    arrived = arrived && weft_sound(watch, stop);
+    arrived = arrived && weft_sound(watch, weft_heed_host(watch, stop, wanted));
   }
   arrived = weft_all(group, arrived);
   if (group.index == 0) *weft_barrier_count(barrier, slot, rank) = wanted;
@@ -63,9 +63,10 @@ WEFT_INLINE bool weft_grid_sync(uint64_t *state, weft_watch *watch) {
   weft_block_sync();
   if (weft_thread_index() == 0) {
     uint64_t end = weft_epoch_end(weft_load_relaxed(state) >> WEFT_EPOCH_SHIFT);
+    uint64_t stop = weft_heed_host(watch, weft_load_relaxed(&watch->stop), end >> WEFT_EPOCH_SHIFT);
     weft_fence();
     weft_epoch_advance(state);
-    arrived = weft_wait_for(watch, state, end, WEFT_WAIT_BARRIER, watch->rank, true);
+    arrived = weft_wait_for(watch, state, end, WEFT_WAIT_BARRIER, watch->rank, true) && weft_sound(watch, stop);
   }
   return weft_block_all(arrived);
 }

@@ -67,7 +67,7 @@ WEFT_INLINE bool weft_wait_as(weft_group group, const weft_channel *channel, boo
     weft_counters *counters = channel->counters;
     uint64_t stop = weft_load_relaxed(&channel->watch->stop), wanted = counters->awaited + 1;
     arrived = weft_wait_for(channel->watch, &counters->arrived, wanted, WEFT_WAIT_SIGNAL, channel->peer, acquire) &&
-              weft_sound(channel->watch, stop);
+              weft_sound(channel->watch, weft_heed_host(channel->watch, stop, wanted));
     counters->awaited = wanted;
   }
   return weft_all(group, arrived); /* passes the acquire on to the rest of the group */

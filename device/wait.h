@@ -34,6 +34,12 @@ WEFT_INLINE bool weft_sound(weft_watch *watch, uint64_t stop) {
   return !stop;
 }
 
+/* `stop`, as the wait with number `count` should see it. A kernel whose waits are never slow would not hear of a
+ * failure that only the host knows, such as an abort, so now and then this asks across the bus too. */
+WEFT_INLINE uint64_t weft_heed_host(const weft_watch *watch, uint64_t stop, uint64_t count) {
+  return WEFT_RARELY(count % 1024 == 0) && !stop && weft_load_relaxed(&watch->record->halted) ? watch->rank + 1U : stop;
+}
+
 /* Whether [offset, offset + bytes) lies within `size`. If not, the comm fails. */
 WEFT_INLINE bool weft_within(weft_watch *watch, int peer, size_t offset, size_t bytes, size_t size) {
   bool within = offset <= size && bytes <= size - offset;

@@ -30,10 +30,12 @@ static weft_status get_acquainted(weft_comm *comm) {
 }
 
 static weft_status set_up(weft_comm *comm, const weft_options *options) {
-  static const char *const link_names[] = {"one device", "peer access with atomics", "peer access", "host memory"};
+  static const char *const link_names[] = {"one device", "fast peer access", "peer access", "host memory"};
   WEFT_TRY(weft_bootstrap_create(options, &comm->bootstrap));
   comm->rank = comm->bootstrap->job.rank;
   comm->ranks = comm->bootstrap->job.ranks;
+  WEFT_REQUIRE(comm->ranks <= WEFT_MAX_COMM_RANKS, "a comm has up to %d ranks, not %d", WEFT_MAX_COMM_RANKS,
+               comm->ranks);
   WEFT_TRY(weft_vote(comm->bootstrap, take_device(comm)));
   WEFT_ON_DEVICE(comm->device);
   WEFT_TRY(weft_domain_form(comm));
@@ -64,6 +66,7 @@ void weft_comm_destroy(weft_comm *comm) {
   weft_bootstrap_destroy(comm->bootstrap); /* first, since its thread reads the record */
   for (int slot = 0; slot < comm->window_slots; slot++) weft_window_unmap(comm->windows[slot]);
   for (int r = 0; comm->members && r < comm->ranks; r++) weft_mapping_release(comm->members[r].mapping);
+  while (comm->tracked) weft_comm_untrack(comm, comm->tracked->event);
   weft_mapping_release(comm->record);
   weft_stream_destroy(comm->stream);
   free(comm->members);

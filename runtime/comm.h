@@ -6,13 +6,13 @@
 #include "runtime/bootstrap.h"
 #include "runtime/handle.h"
 
-enum { WEFT_MAX_CHANNELS = 16384 };
+enum { WEFT_MAX_COMM_RANKS = 8192, WEFT_MAX_CHANNELS = 16384 };
 
 /* The device memory that a comm needs for itself, mapped throughout the domain. */
 typedef struct weft_control {
   weft_watch watch;
-  uint64_t signature;                 /* random, so that a peer can tell that it has mapped the right memory */
-  _Alignas(128) uint8_t knocks[8192]; /* a byte for each rank, modulo its size, that has been able to store here */
+  uint64_t signature; /* random, so that a peer can tell that it has mapped the right memory */
+  _Alignas(128) uint8_t knocks[WEFT_MAX_COMM_RANKS]; /* a byte for each rank that has been able to store here */
   weft_counters counters[WEFT_MAX_CHANNELS];
   weft_span spans[]; /* by window slot and rank */
 } weft_control;
@@ -32,6 +32,11 @@ struct weft_window {
   weft_span spans[];
 };
 
+typedef struct weft_tracked {
+  weft_event *event;
+  struct weft_tracked *next;
+} weft_tracked;
+
 struct weft_comm {
   weft_bootstrap *bootstrap;
   int rank, ranks, device;
@@ -45,6 +50,7 @@ struct weft_comm {
   weft_window *windows[WEFT_MAX_WINDOWS];
   int window_slots; /* that have ever been used */
   uint64_t windows_made;
+  weft_tracked *tracked;
   uint16_t counter_owners[WEFT_MAX_CHANNELS]; /* 1 + the window slot, or 0 if free */
 };
 

@@ -25,9 +25,6 @@ typedef struct trial {
   char obstacle[WEFT_MESSAGE_BYTES]; /* the first that this rank met */
 } trial;
 
-/* Two ranks share a byte only if they are thousands apart, far more than a domain spans. */
-static size_t knock_index(int rank) { return (size_t)rank % sizeof(((weft_control *)0)->knocks); }
-
 static weft_status introduce(const weft_comm *comm, trial *t, bool in_host_memory, introduction *me) {
   size_t ranks = comm->ranks, bytes = sizeof(weft_control) + WEFT_MAX_WINDOWS * ranks * sizeof(weft_span);
   t->everyone = calloc(ranks, sizeof *t->everyone);
@@ -61,7 +58,7 @@ static weft_status knock(const weft_comm *comm, const introduction *peer, weft_m
   if (bytes < sizeof(weft_control)) return WEFT_ERROR(WEFT_UNSUPPORTED, "it runs another version of weft");
   WEFT_TRY(weft_comm_copy(comm, &signature, &member->control->signature, sizeof signature));
   if (signature != peer->signature) return WEFT_ERROR(WEFT_UNSUPPORTED, "loads from its memory come back wrong");
-  return weft_comm_fill(comm, &member->control->knocks[knock_index(comm->rank)], KNOCK, 1);
+  return weft_comm_fill(comm, &member->control->knocks[comm->rank], KNOCK, 1);
 }
 
 static void note_obstacle(trial *t, int peer, const char *what) {
@@ -87,7 +84,7 @@ static weft_status answer_knocks(const weft_comm *comm, trial *t, uint8_t *row) 
   uint8_t knocks[sizeof t->members->control->knocks];
   WEFT_TRY(weft_comm_copy(comm, knocks, t->members[comm->rank].control->knocks, sizeof knocks));
   for (int r = 0; r < comm->ranks; r++) {
-    row[r] = r == comm->rank || (t->members[r].control && knocks[knock_index(r)] == KNOCK);
+    row[r] = r == comm->rank || (t->members[r].control && knocks[r] == KNOCK);
     if (t->members[r].control && !row[r]) note_obstacle(t, r, "its stores to this rank's memory do not arrive");
   }
   return WEFT_OK;
@@ -158,9 +155,11 @@ static weft_status move_in(weft_comm *comm, trial *t, bool in_host_memory) {
     bool same_device = !memcmp(uuid, t->everyone[comm->rank].uuid, sizeof t->everyone->uuid);
     member->mapping = t->members[r].mapping;
     member->control = t->members[r].control;
-    member->atomics = !in_host_memory && (same_device || weft_gpu_has_atomics(comm->device, uuid));
+    weft_atomics atomics = same_device ? WEFT_ATOMICS_PRESENT : weft_gpu_atomics(comm->device, uuid);
+    member->atomics = !in_host_memory && atomics == WEFT_ATOMICS_PRESENT;
     t->members[r].mapping = NULL;
-    if (!same_device) mine.link = MAX(mine.link, member->atomics ? WEFT_LINK_FABRIC : WEFT_LINK_PEER);
+    /* Taking a slow link for a fast one costs far less than the reverse, so an unknown one counts as fast. */
+    if (!same_device) mine.link = MAX(mine.link, atomics == WEFT_ATOMICS_ABSENT ? WEFT_LINK_PEER : WEFT_LINK_FABRIC);
     comm->topology.domain_ranks++;
   }
   for (int r = 0; r < comm->ranks; r++)

@@ -46,8 +46,10 @@ weft_status weft_gpu_grant(const weft_region *region, int device);
 weft_status weft_gpu_pin(void *host, size_t bytes, char **base);
 void weft_gpu_unpin(void *host);
 
-/* Whether an add by `device` on the memory of another, known by its UUID, is sure to be atomic. */
-bool weft_gpu_has_atomics(int device, const uint8_t uuid[16]);
+/* Whether an add by `device` on the memory of another, known by its UUID, is atomic.
+ * It cannot be known if this process does not see that other device. */
+typedef enum weft_atomics { WEFT_ATOMICS_UNKNOWN = -1, WEFT_ATOMICS_ABSENT, WEFT_ATOMICS_PRESENT } weft_atomics;
+weft_atomics weft_gpu_atomics(int device, const uint8_t uuid[16]);
 
 /* The rate of weft_ticks. */
 uint32_t weft_gpu_ticks_per_ms(int device);

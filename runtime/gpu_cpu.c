@@ -54,7 +54,9 @@ weft_status weft_kernel_load(const weft_kernel *kernel, int threads, weft_kernel
   return WEFT_OK;
 }
 
-bool weft_gpu_has_atomics(int device, const uint8_t uuid[16]) { return (void)device, (void)uuid, true; }
+weft_atomics weft_gpu_atomics(int device, const uint8_t uuid[16]) {
+  return (void)device, (void)uuid, WEFT_ATOMICS_PRESENT;
+}
 uint32_t weft_gpu_ticks_per_ms(int device) { return (void)device, 1000000; }
 
 weft_status weft_gpu_alloc(size_t bytes, weft_region *region) { return weft_host_alloc(bytes, region); }

@@ -206,7 +206,8 @@ weft_status weft_event_record(weft_event *event, weft_stream stream) {
 }
 
 weft_status weft_stream_wait(weft_stream stream, weft_event *event) {
-  if (is_capturing(stream)) return WEFT_ERROR(WEFT_UNSUPPORTED, "on the CPU target a capture keeps to one stream");
+  if (is_capturing(stream) && event->latest)
+    return WEFT_ERROR(WEFT_UNSUPPORTED, "on the CPU target a capture cannot wait for work outside it");
   return event->latest ? submit(stream, &(task){WAIT, .marker = event->latest}, NULL) : WEFT_OK;
 }
 

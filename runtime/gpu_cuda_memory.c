@@ -81,8 +81,9 @@ weft_status weft_gpu_alloc(size_t bytes, weft_region *region) {
 weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
   struct cudaPointerAttributes where;
   GPU_TRY(cudaPointerGetAttributes(&where, pointer), "examine a pointer");
-  WEFT_REQUIRE(where.type == cudaMemoryTypeDevice, "%p is not plain device memory; allocate it with weft_alloc",
-               pointer);
+  if (where.type != cudaMemoryTypeDevice)
+    return WEFT_ERROR(where.type == cudaMemoryTypeUnregistered ? WEFT_INVALID : WEFT_UNSUPPORTED,
+                      "%p is not plain device memory; allocate it with weft_alloc", pointer);
   weft_region region = {.device = where.device, .origin = WEFT_ADOPTED};
   CUdeviceptr base;
   WEFT_TRY(check(weft_driver.cuMemGetAddressRange(&base, &region.bytes, (CUdeviceptr)pointer), "find an allocation"));

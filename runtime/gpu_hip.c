@@ -46,10 +46,11 @@ void weft_device_leave(const weft_device_scope *scope) {
   weft_gpu_ignore(hipSetDevice((int)scope->saved[0]));
 }
 
-bool weft_gpu_has_atomics(int device, const uint8_t uuid[16]) {
+weft_atomics weft_gpu_atomics(int device, const uint8_t uuid[16]) {
   int peer = weft_device_with_uuid(uuid), native = 0;
-  if (peer >= 0) weft_gpu_ignore(hipDeviceGetP2PAttribute(&native, hipDevP2PAttrNativeAtomicSupported, device, peer));
-  return native;
+  if (peer < 0) return WEFT_ATOMICS_UNKNOWN;
+  weft_gpu_ignore(hipDeviceGetP2PAttribute(&native, hipDevP2PAttrNativeAtomicSupported, device, peer));
+  return native ? WEFT_ATOMICS_PRESENT : WEFT_ATOMICS_ABSENT;
 }
 
 uint32_t weft_gpu_ticks_per_ms(int device) {

@@ -11,18 +11,13 @@ enum { DEFAULT_TIMEOUT_MS = 600000, DEFAULT_HEARTBEAT_MS = 60000 };
 typedef struct launcher {
   const char *rank, *ranks, *local_rank;
   const char *local_ranks, *machines; /* either may show that the job is on one machine */
-  const char *marks[3];               /* together they tell this job from others */
+  const char *marks[2];               /* together they tell this job from others */
 } launcher;
 
 /* A launcher that runs inside another, as torchrun does inside srun, comes before it. */
 static const launcher launchers[] = {
     {"WEFT_RANK", "WEFT_RANKS", "WEFT_LOCAL_RANK", NULL, NULL, {NULL}},
-    {"RANK",
-     "WORLD_SIZE",
-     "LOCAL_RANK",
-     "LOCAL_WORLD_SIZE",
-     NULL,
-     {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"}},
+    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", NULL, {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
     {"OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_RANK",
@@ -57,7 +52,11 @@ weft_status weft_placement_get(weft_placement *placement) {
   if (found) WEFT_TRY(weft_setting_number(found->ranks, 1, WEFT_MAX_RANKS, &ranks));
   if (found) WEFT_TRY(weft_setting_number(found->rank, 0, ranks - 1, &rank));
   int64_t local_rank = rank;
-  if (found) WEFT_TRY(weft_setting_number(found->local_rank, 0, ranks - 1, &local_rank));
+  /* srun's PMI says everything but this. */
+  const char *local = found && found->machines && !weft_setting(found->local_rank) ? "SLURM_LOCALID"
+                      : found                                                      ? found->local_rank
+                                                                                   : NULL;
+  if (local) WEFT_TRY(weft_setting_number(local, 0, ranks - 1, &local_rank));
   *placement = (weft_placement){(int)rank, (int)ranks, (int)local_rank};
   return WEFT_OK;
 }
@@ -65,7 +64,7 @@ weft_status weft_placement_get(weft_placement *placement) {
 /* FNV-1a over the launcher's marks. */
 static uint64_t job_mark(const launcher *found) {
   uint64_t hash = 0xcbf29ce484222325;
-  for (int i = 0; found && i < 3 && found->marks[i]; i++) {
+  for (int i = 0; found && i < 2 && found->marks[i]; i++) {
     const char *text = weft_setting(found->marks[i]);
     for (size_t at = 0; text && at <= strlen(text); at++) hash = (hash ^ (uint8_t)text[at]) * 0x100000001b3;
   }

@@ -37,6 +37,23 @@ void weft_window_destroy(weft_window *window) {
   pthread_mutex_unlock(&comm->lock);
 }
 
+weft_status weft_comm_track(weft_comm *comm, weft_event *event) {
+  WEFT_REQUIRE(comm && event, "weft_comm_track needs a comm and an event");
+  weft_tracked *entry = malloc(sizeof *entry);
+  WEFT_ENSURE(entry, "track an event");
+  *entry = (weft_tracked){event, comm->tracked};
+  comm->tracked = entry;
+  return WEFT_OK;
+}
+
+void weft_comm_untrack(weft_comm *comm, const weft_event *event) {
+  weft_tracked **link = &comm->tracked;
+  while (*link && (*link)->event != event) link = &(*link)->next;
+  weft_tracked *entry = *link;
+  if (entry) *link = entry->next;
+  free(entry);
+}
+
 weft_status weft_comm_trim(weft_comm *comm) {
   WEFT_REQUIRE(comm, "weft_comm_trim needs a comm");
   WEFT_ON_DEVICE(comm->device);
@@ -46,6 +63,8 @@ weft_status weft_comm_trim(weft_comm *comm) {
     bool destroyed = window && window->destroyed;
     pthread_mutex_unlock(&comm->lock);
     if (!destroyed) continue;
+    for (const weft_tracked *entry = comm->tracked; entry; entry = entry->next)
+      WEFT_TRY(weft_event_synchronize(entry->event));
     /* First, so that a kernel that is told of this window finds it gone instead of faulting. */
     WEFT_TRY(weft_comm_fill(comm, device_spans(comm, slot), 0, comm->ranks * sizeof(weft_span)));
     pthread_mutex_lock(&comm->lock);

@@ -61,16 +61,26 @@ static weft_status launch_in_pieces(const weft_coll *coll, const algorithm_row *
   }
 }
 
+/* The capture's chain, or else the one that has lain unused the longest. */
+static chain *chain_of_capture(weft_coll *coll, uint64_t capture) {
+  chain *oldest = coll->captured;
+  for (chain *c = coll->captured; c < coll->captured + OPEN_CAPTURES; c++) {
+    if (c->capture == capture) return c;
+    if (c->call < oldest->call) oldest = c;
+  }
+  return oldest;
+}
+
 /* Calls share scratch, so they must not overlap. Eager calls follow each other, as do those of one capture. */
 static weft_status launch_in_order(weft_coll *coll, const algorithm_row *row, weft_shape shape, launch *args,
                                    weft_stream stream) {
   uint64_t capture;
   WEFT_TRY(weft_stream_capture(stream, &capture));
-  chain *last = capture ? &coll->captured : &coll->eager;
-  if (last->started && last->capture == capture && last->stream != stream)
-    WEFT_TRY(weft_stream_wait(stream, last->event));
+  chain *last = capture ? chain_of_capture(coll, capture) : &coll->eager;
+  bool same_stream = last->stream == stream && pthread_equal(last->thread, pthread_self());
+  if (last->call && last->capture == capture && !same_stream) WEFT_TRY(weft_stream_wait(stream, last->event));
   WEFT_TRY(launch_in_pieces(coll, row, shape, args, stream));
-  *last = (chain){last->event, stream, capture, true};
+  *last = (chain){last->event, stream, pthread_self(), capture, ++coll->calls};
   return weft_event_record(last->event, stream);
 }
 

@@ -68,8 +68,9 @@ static weft_status prepare_locally(weft_coll *coll, const weft_coll_options *opt
   mine->warp_size = device.warp_size;
   mine->block_threads = device.block_threads;
   mine->places = fewest / topology->ranks_per_device;
+  for (int i = 0; i < OPEN_CAPTURES; i++) WEFT_TRY(weft_event_create(&coll->captured[i].event));
   WEFT_TRY(weft_event_create(&coll->eager.event));
-  return weft_event_create(&coll->captured.event);
+  return weft_comm_track(coll->comm, coll->eager.event);
 }
 
 /* Every rank must come to the same launches, so all take the least that any can do. */
@@ -148,11 +149,12 @@ weft_status weft_coll_create(weft_comm *comm, const weft_coll_options *options, 
 
 void weft_coll_destroy(weft_coll *coll) {
   if (!coll) return;
+  if (coll->comm) weft_comm_untrack(coll->comm, coll->eager.event);
   weft_device_scope scope;
   if (coll->comm && weft_device_enter(weft_comm_device(coll->comm), &scope) == WEFT_OK) {
-    if (coll->eager.started) weft_event_synchronize(coll->eager.event);
+    if (coll->eager.call) weft_event_synchronize(coll->eager.event);
     weft_event_destroy(coll->eager.event);
-    weft_event_destroy(coll->captured.event);
+    for (int i = 0; i < OPEN_CAPTURES; i++) weft_event_destroy(coll->captured[i].event);
     weft_device_leave(&scope);
   }
   weft_window_destroy(coll->scratch);

@@ -1,6 +1,7 @@
 /* A coll's state on the host. */
 #pragma once
 
+#include <pthread.h>
 #include <weft/coll.h>
 #include <weft/window.h>
 
@@ -10,9 +11,12 @@
 typedef struct chain {
   weft_event *event;
   weft_stream stream;
+  pthread_t thread; /* the handle of the per-thread default stream means another stream in each */
   uint64_t capture;
-  bool started;
+  uint64_t call; /* its number, or 0 if there has been none */
 } chain;
+
+enum { OPEN_CAPTURES = 4 };
 
 struct weft_coll {
   weft_comm *comm;
@@ -21,7 +25,8 @@ struct weft_coll {
   bool can_start_early;
   int named_algorithm; /* by WEFT_ALGORITHM, or -1 */
   launch constants;    /* the arguments that every launch shares */
-  chain eager, captured;
+  uint64_t calls;
+  chain eager, captured[OPEN_CAPTURES];
 };
 
 weft_status weft_algorithm_find(const char *name, int *index);

@@ -123,8 +123,8 @@ WEFT_OUTLINE void await_own_blocks(const scratch_head *head, uint64_t epoch) {
   weft_block_sync();
 }
 
-/* Peers that were invited to write to the output may be at it still. They have been told to stop, so one that has
- * not left this turn after a while is dead, or has not begun it and will write nothing. */
+/* Peers that were invited to write to the output may be at it still. One that has not left this turn after a while
+ * is taken to be dead, or not to have begun it, and then it will find the comm stopped and write nothing. */
 WEFT_OUTLINE void await_peers(char *const *scratch, int ranks, uint64_t epoch, uint64_t patience) {
   uint64_t start = weft_ticks();
   WEFT_ROLLED

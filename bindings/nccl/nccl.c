@@ -1,4 +1,5 @@
 /* NCCL's calls, translated onto weft's public API. */
+#include <pthread.h>
 #include <stdlib.h>
 #include <weft/coll.h>
 #include <weft/support.h>
@@ -34,6 +35,29 @@ static ncclResult_t result_of(weft_status status) {
     if (!(condition)) return result_of(WEFT_ERROR(WEFT_INVALID, __VA_ARGS__)); \
   } while (0)
 
+/* Deregistering must not wait for the device, so it cannot unmap. Freeing the buffer may, and so does it instead. */
+typedef struct leftover {
+  ncclComm_t comm;
+  void *buffer;
+  struct leftover *next;
+} leftover;
+
+static pthread_mutex_t leftovers_lock = PTHREAD_MUTEX_INITIALIZER;
+static leftover *leftovers;
+
+/* Removes one that has this comm or this buffer, and returns its comm; NULL if there is none. */
+static ncclComm_t take_leftover(ncclComm_t comm, const void *buffer) {
+  pthread_mutex_lock(&leftovers_lock);
+  leftover **link = &leftovers;
+  while (*link && (*link)->comm != comm && (*link)->buffer != buffer) link = &(*link)->next;
+  leftover *found = *link;
+  if (found) *link = found->next;
+  pthread_mutex_unlock(&leftovers_lock);
+  ncclComm_t owner = found ? found->comm : NULL;
+  free(found);
+  return owner;
+}
+
 static const char *socket_interface(void) {
   const char *own = weft_setting("WEFT_SOCKET_IFNAME");
   return own ? own : weft_setting("NCCL_SOCKET_IFNAME");
@@ -60,6 +84,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t *made, int ranks, ncclUniqueId id, int 
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   if (!comm) return ncclSuccess;
+  while (take_leftover(comm, NULL)) continue;
   weft_coll_destroy(comm->coll);
   weft_comm_destroy(comm->comm);
   free(comm);
@@ -77,12 +102,16 @@ ncclResult_t ncclMemAlloc(void **pointer, size_t bytes) {
   return result_of(weft_alloc(bytes, pointer));
 }
 
-ncclResult_t ncclMemFree(void *pointer) { return result_of(weft_free(pointer)); }
+ncclResult_t ncclMemFree(void *pointer) {
+  for (ncclComm_t comm; (comm = take_leftover(NULL, pointer));) weft_comm_trim(comm->comm);
+  return result_of(weft_free(pointer));
+}
 
 /* No flag is needed: weft does not rely on buffers being placed symmetrically. */
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes, ncclWindow_t *window, int flags) {
   (void)flags;
   REQUIRE(comm && window, "ncclCommWindowRegister needs a comm and a place for the window");
+  while (take_leftover(comm, NULL)) continue; /* registering unmaps them */
   weft_window *made = NULL;
   weft_status status = weft_window_register(comm->comm, buffer, bytes, &made);
   /* As in NCCL, memory that cannot be shared gets a NULL window, and collectives still work on it. */
@@ -94,6 +123,13 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes,
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {
   REQUIRE(comm, "ncclCommWindowDeregister needs a comm");
+  leftover *entry = window ? malloc(sizeof *entry) : NULL;
+  if (entry) {
+    pthread_mutex_lock(&leftovers_lock);
+    *entry = (leftover){comm, weft_window_local((weft_window *)window), leftovers};
+    leftovers = entry;
+    pthread_mutex_unlock(&leftovers_lock);
+  }
   weft_window_destroy((weft_window *)window);
   return ncclSuccess;
 }

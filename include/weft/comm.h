@@ -29,8 +29,8 @@ WEFT_API weft_watch *weft_comm_watch(const weft_comm *comm);
 /* What joins the ranks of a domain, from best to worst. */
 typedef enum weft_link {
   WEFT_LINK_LOCAL,  /* one device */
-  WEFT_LINK_FABRIC, /* peer access with atomics: NVLink, xGMI, the CPU target */
-  WEFT_LINK_PEER,   /* peer access without known atomics, as on PCIe */
+  WEFT_LINK_FABRIC, /* NVLink or xGMI; also the CPU target, and devices that this process does not see */
+  WEFT_LINK_PEER,   /* peer access without atomics, as on PCIe */
   WEFT_LINK_HOST,   /* no peer access: windows live in shared host memory */
 } weft_link;
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <weft/comm.h>
+#include <weft/gpu.h>
 #include <weft/handles.h>
 
 typedef struct weft_window weft_window;
@@ -14,11 +15,16 @@ WEFT_API weft_status weft_window_alloc(weft_comm *comm, size_t bytes, weft_windo
 WEFT_API weft_status weft_window_register(weft_comm *comm, void *pointer, size_t bytes, weft_window **window);
 
 /* Local, from any thread, and waits for nothing; it ends the window's channels and barriers too. Unmapping can
- * wait for the device, so it is left to the comm's next window, to weft_comm_trim or to weft_comm_destroy. */
+ * wait for the device, so it is left to weft_comm_trim, which making a window or a coll calls first. */
 WEFT_API void weft_window_destroy(weft_window *window);
 
-/* Local. Unmaps the windows that have been destroyed. This rank's kernels on them must have ended. */
+/* Local. Unmaps the windows that have been destroyed, after waiting for the tracked events, and so for eager
+ * collectives. This rank's other kernels and graphs on those windows must have ended. */
 WEFT_API weft_status weft_comm_trim(weft_comm *comm);
+
+/* For a library that records `event` after each of its kernels on the comm's windows. */
+WEFT_API weft_status weft_comm_track(weft_comm *comm, weft_event *event);
+WEFT_API void weft_comm_untrack(weft_comm *comm, const weft_event *event);
 
 /* This rank's part. */
 WEFT_API void *weft_window_local(const weft_window *window);

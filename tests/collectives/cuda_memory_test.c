@@ -32,7 +32,7 @@ static char *segmented(const rank *r, size_t bytes, CUmemAllocationHandleType sh
 
 static void reduce_in(fixture f, char *buffer, size_t count) {
   f.memories[PLAIN] = buffer;
-  FOR_EACH_ALGORITHM(algorithm) check_trial(&f, (trial){count, WEFT_F32, .algorithm = algorithm, .in_place = true});
+  FOR_EACH_ALGORITHM() check_trial(&f, (trial){count, WEFT_F32, .algorithm = algorithm, .in_place = true});
 }
 
 static void expandable_segments(rank *r) {
@@ -69,7 +69,7 @@ static void legacy_memory(rank *r) {
   reduce_in(f, pooled, COUNT);
   reduce_in(f, pinned, COUNT / 10);
   weft_window *windows[2];
-  FAILS(weft_window_register(r->comm, pinned, 4096, windows), WEFT_INVALID, "not plain device memory");
+  FAILS(weft_window_register(r->comm, pinned, 4096, windows), WEFT_UNSUPPORTED, "not plain device memory");
   for (int round = 0; round < 3; round++) { /* the allocator hands out the same address again */
     EXPECT(cudaMalloc((void **)&legacy, 2 * f.half + 4096) == cudaSuccess);
     FAILS(weft_window_register(r->comm, legacy, 64 << 20, windows), WEFT_INVALID, "past the end");

@@ -48,6 +48,7 @@ void check_trial(const fixture *f, trial t);
 /* The whole output must be 0xff bytes. */
 void verify_failed(const fixture *f, const trial *t);
 
-#define FOR_EACH_ALGORITHM(name)                              \
-  for (int index_ = 0; weft_algorithm_name(index_); index_++) \
-    for (const char *name = weft_algorithm_name(index_); (name); (name) = NULL)
+/* The statement that follows sees each name as `algorithm`, and its number as `algorithm_index`. */
+#define FOR_EACH_ALGORITHM()                                                             \
+  for (int algorithm_index = 0; weft_algorithm_name(algorithm_index); algorithm_index++) \
+    for (const char *algorithm = weft_algorithm_name(algorithm_index); algorithm; algorithm = NULL)

@@ -1,5 +1,7 @@
 /* Ranks that are killed, fork, exit early, or run in containers of their own. */
+#include <glob.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -133,8 +135,7 @@ Test(exit_and_teardown, is_prompt_and_spares_the_slower_peer) {
 
 static void reduce_every_way(rank *r) {
   fixture f = set_up(r, 40000, usual);
-  FOR_EACH_ALGORITHM(algorithm)
-    check_trial(&f, (trial){10000, WEFT_F32, .algorithm = algorithm, .in = WINDOW, .out = WINDOW});
+  FOR_EACH_ALGORITHM() check_trial(&f, (trial){10000, WEFT_F32, .algorithm = algorithm, .in = WINDOW, .out = WINDOW});
   tear_down(&f);
 }
 
@@ -147,7 +148,11 @@ static void needs_namespaces(void) {
 
 static void as_process_1(rank *r) {
   EXPECT(getpid() == 1);
-  if (!on_cpu() && getenv("CUDA_VISIBLE_DEVICES") == NULL) setenv("CUDA_VISIBLE_DEVICES", "0", 1);
+  glob_t gpus; /* counted without CUDA, which reads the variable when it starts */
+  char own[24] = "0";
+  if (glob("/dev/nvidia[0-9]*", 0, NULL, &gpus) == 0) snprintf(own, sizeof own, "%zu", r->index % gpus.gl_pathc);
+  globfree(&gpus);
+  setenv("CUDA_VISIBLE_DEVICES", own, 0);
   OK(weft_stream_create(&r->stream));
   OK(weft_comm_create(&r->options, &r->comm));
   EXPECT(weft_comm_device(r->comm) == 0);

@@ -14,7 +14,7 @@ static void delay(const rank *r, weft_stream stream, uint32_t milliseconds) {
 
 static void replay_with_eager_calls_between(rank *r) {
   fixture f = set_up(r, 8192, usual);
-  FOR_EACH_ALGORITHM(algorithm) {
+  FOR_EACH_ALGORITHM() {
     trial captured = {500, WEFT_F16, .algorithm = algorithm, .in = WINDOW, .out = WINDOW};
     weft_graph *graph;
     OK(weft_graph_begin(r->stream));
@@ -216,6 +216,25 @@ static void reuse_an_address(rank *r) {
 }
 
 Test(address_reuse, finds_the_new_memory) { RUN(reuse_an_address, 2, .processes = true); }
+
+static void window_gone_under_queued_calls(rank *r) {
+  fixture f = set_up(r, 40000, usual);
+  trial t = {10000, WEFT_F32, .algorithm = "bulk", .in = OTHER_WINDOW, .out = WINDOW};
+  prepare(&f, &t);
+  meet(r);
+  weft_window *doomed = f.windows[OTHER_WINDOW]; /* the call finds this one; the second only keeps the memory */
+  OK(weft_window_register(r->comm, f.memories[OTHER_WINDOW], 2 * f.half, &f.windows[OTHER_WINDOW]));
+  delay(r, r->stream, 200);
+  OK(start(&f, &t, r->stream));
+  weft_window_destroy(doomed);
+  OK(weft_window_alloc(r->comm, 64, &doomed));
+  verify(&f, &t);
+  tear_down(&f);
+}
+
+Test(windows, are_unmapped_only_after_the_calls_queued_on_them) {
+  RUN(window_gone_under_queued_calls, 2, .processes = true);
+}
 
 static void beyond_32_bits(rank *r) {
   size_t bytes = ((size_t)1 << 32) + 16, count = bytes / 4;

@@ -49,7 +49,7 @@ static void every_small_size(rank *r) {
   fixture f = set_up(r, 512, usual);
   weft_type type = (weft_type)r->argument;
   size_t element = weft_type_bytes(type);
-  FOR_EACH_ALGORITHM(algorithm)
+  FOR_EACH_ALGORITHM()
     for (size_t bytes = 0; bytes <= 258; bytes += element * (SANITIZED ? 7 : 1))
       for (size_t offset = 0; offset < 16; offset += element)
         check_trial(&f, (trial){bytes / element, type, .algorithm = algorithm, .in = WINDOW, .out = WINDOW,
@@ -99,7 +99,7 @@ static void rows_in_small_scratch(rank *r) {
   fixture f = set_up(r, (size_t)2 * ROW * ROWS, (weft_coll_options){.scratch_bytes = 2 << 20});
   for (size_t rows = 1; rows <= ROWS; rows += on_cpu() ? 1 + rows / 3 : 1)
     check_trial(&f, (trial){rows * ROW, WEFT_BF16, .seed = rows});
-  FOR_EACH_ALGORITHM(algorithm) check_trial(&f, (trial){(size_t)ROWS * ROW, WEFT_BF16, .algorithm = algorithm});
+  FOR_EACH_ALGORITHM() check_trial(&f, (trial){(size_t)ROWS * ROW, WEFT_BF16, .algorithm = algorithm});
   tear_down(&f);
 }
 
@@ -135,10 +135,10 @@ static uint32_t awkward_word(const trial *t, int owner, size_t index) {
 
 static void awkward_data(rank *r) {
   fixture f = set_up(r, 1 << 17, usual);
-  FOR_EACH_ALGORITHM(algorithm) {
+  FOR_EACH_ALGORITHM() {
     for (weft_op op = WEFT_SUM; op <= WEFT_MAX; op++) {
       for (weft_type type = WEFT_F16; type <= WEFT_BF16; type++)
-        check_trial(&f, (trial){65536, type, op, algorithm, .seed = index_ % 2, .value = every_pattern});
+        check_trial(&f, (trial){65536, type, op, algorithm, .seed = algorithm_index % 2, .value = every_pattern});
       check_trial(&f, (trial){2048, WEFT_F32, op, algorithm, .value = awkward_word});
       check_trial(&f, (trial){2048, WEFT_I32, op, algorithm, .value = awkward_word});
     }
@@ -161,7 +161,7 @@ static uint32_t cancelling(const trial *t, int owner, size_t index) {
 
 static void every_order(rank *r) {
   fixture f = set_up(r, 4096, usual);
-  FOR_EACH_ALGORITHM(algorithm)
+  FOR_EACH_ALGORITHM()
     check_trial(&f, (trial){960, WEFT_F32, .algorithm = algorithm, .in = WINDOW, .out = WINDOW, .value = cancelling});
   tear_down(&f);
 }
@@ -192,7 +192,7 @@ static uint32_t one_large(const trial *t, int owner, size_t index) {
 
 static void rounded_once(rank *r) {
   fixture f = set_up(r, 2048, usual);
-  FOR_EACH_ALGORITHM(algorithm) {
+  FOR_EACH_ALGORITHM() {
     trial t = {1024, WEFT_BF16, .algorithm = algorithm, .in = WINDOW, .out = WINDOW, .value = one_large};
     uint16_t sums[1024];
     check_trial(&f, t);

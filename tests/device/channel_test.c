@@ -167,6 +167,20 @@ Test(wait, fails_in_the_whole_group_at_the_deadline_and_for_good) {
   RUN(signal_never_comes, 2, TAKE_PACKETS, .settings = {"WEFT_TIMEOUT_MS=2000"});
 }
 
+static void abort_a_busy_kernel(rank *r) {
+  rig g = set_up(r, 4096);
+  report found;
+  OK(weft_launch(&exchange, (weft_shape){1, 1}, &(exchange_args){g.channel, g.found, THREAD, UINT32_MAX, 8, 8},
+                 r->stream));
+  sleep_ms(50);
+  weft_comm_abort(r->comm);
+  download(r, &found, g.found, sizeof found);
+  EXPECT(found.failed == 1);
+}
+
+/* With a channel to itself, a rank never has to wait at all. */
+Test(abort_hangs, not_for_a_kernel_whose_waits_are_never_slow) { RUN(abort_a_busy_kernel, 1); }
+
 static const struct {
   act_args args;
   const char *words;

@@ -70,8 +70,12 @@ static pid_t start_process(const job *j, int orders_fd, int first) {
   setenv("WEFT_CPU_WARP_SIZE", "4", 1);
   for (size_t i = 0; i < sizeof j->settings / sizeof *j->settings && j->settings[i]; i++)
     putenv((char *)j->settings[i]);
-  const char *command[sizeof j->wrapper / sizeof *j->wrapper + 5], **next = command;
+  const char *command[sizeof j->wrapper / sizeof *j->wrapper + 9], **next = command;
   for (const char *const *word = j->wrapper; *word; word++) *next++ = *word;
+  if (weft_setting("WEFT_TEST_UNDER")) { /* such as compute-sanitizer, which would not follow Criterion's workers */
+    memcpy((void *)next, (const char *[]){"sh", "-c", "exec $WEFT_TEST_UNDER \"$@\"", "sh"}, 4 * sizeof *next);
+    next += 4;
+  }
   memcpy((void *)next, (const char *[]){self, RANK_FLAG, fd_text, first_text, NULL}, 5 * sizeof *next);
   execvp(command[0], (char **)command);
   _exit(127);

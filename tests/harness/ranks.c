@@ -30,6 +30,15 @@ void expect_status(const char *file, int line, weft_status got, weft_status want
 
 void sleep_ms(int milliseconds) { usleep(milliseconds * 1000); }
 
+int shared_mappings(void) {
+  FILE *maps = fopen("/proc/self/maps", "r");
+  int count = 0;
+  EXPECT(maps);
+  for (char line[512]; fgets(line, sizeof line, maps);) count += strstr(line, "memfd:weft") != NULL;
+  fclose(maps);
+  return count;
+}
+
 void meet(rank *r) {
   r->board->arrivals++;
   for (int wanted = ++r->meetings * r->count; r->board->arrivals < wanted;) usleep(200);

@@ -79,6 +79,9 @@ void await_flag(const rank *r, int value);
 /* Waits for news of a failure, and returns it. */
 weft_status await_failure(weft_comm *comm);
 
+/* How many pieces of weft's shared host memory this process has mapped. */
+int shared_mappings(void);
+
 void sleep_ms(int milliseconds);
 
 /* Both wait for the rank's stream. */

@@ -39,6 +39,7 @@ static void reduce(rank *r) {
   static const ncclRedOp_t ops[] = {[WEFT_SUM] = ncclSum, [WEFT_MIN] = ncclMin, [WEFT_MAX] = ncclMax};
   ncclComm_t comm = join(r);
   ncclWindow_t window = NULL;
+  int mappings = shared_mappings();
   void *buffer, *host = malloc(4L * COUNT);
   DONE(ncclMemAlloc, &buffer, 4L * COUNT);
   if (r->argument) DONE(ncclCommWindowRegister, comm, buffer, 4L * COUNT, &window, 1);
@@ -59,6 +60,7 @@ static void reduce(rank *r) {
   meet(r);
   DONE(ncclCommWindowDeregister, comm, window);
   DONE(ncclMemFree, buffer);
+  if (r->argument == 1 && on_cpu()) EXPECT_THAT(shared_mappings() == mappings, "the window is still mapped");
   DONE(ncclCommDestroy, comm);
   free(host);
 }

@@ -76,7 +76,8 @@ static void as_a_launcher_would(rank *r) {
       {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"},
       {"RANK", "WORLD_SIZE", "LOCAL_RANK", "UNUSED", "MASTER_PORT"},
       {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_NUM_NODES", "SLURM_JOB_ID"},
-      {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "SLURM_JOB_ID"}};
+      {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "SLURM_JOB_ID"},
+      {"PMI_RANK", "PMI_SIZE", "SLURM_LOCALID", "SLURM_STEP_NUM_NODES", "SLURM_JOB_ID"}};
   long values[] = {r->index, r->count, r->index % 2, r->count, getppid()};
   for (int i = 0; i < 5; i++) set_number(names[r->argument][i], values[i]);
   if (r->argument == 1) setenv("MASTER_ADDR", "localhost", 1);
@@ -88,7 +89,7 @@ static void as_a_launcher_would(rank *r) {
 }
 
 Test(joining, by_the_environment_of_torchrun_srun_or_mpich) {
-  for (long launcher = 0; launcher < 4; launcher++)
+  for (long launcher = 0; launcher < 5; launcher++)
     RUN(as_a_launcher_would, 3, launcher, .bare = true, .processes = true);
 }
 

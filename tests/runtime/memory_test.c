@@ -231,6 +231,25 @@ weft_status __wrap_weft_memset(void *to, int byte, size_t bytes, weft_stream str
   if (bytes == 1 && stores_to_drop > 0) return stores_to_drop--, WEFT_OK;
   return __real_weft_memset(to, byte, bytes, stream);
 }
+
+/* These two stand for a vendor whose memory has two kinds of handle, of which `working_ways` work. */
+static int working_ways = -1;
+static char vendor_memory[64];
+
+weft_status __real_weft_gpu_export(const weft_region *region, weft_ticket *ticket, int *fd);
+weft_status __wrap_weft_gpu_export(const weft_region *region, weft_ticket *ticket, int *fd) {
+  if (working_ways < 0) return __real_weft_gpu_export(region, ticket, fd);
+  ticket->ways = 1U << WEFT_WAY_FABRIC | 1U << WEFT_WAY_LEGACY;
+  return WEFT_OK;
+}
+
+weft_status __real_weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_t bytes, weft_region *region);
+weft_status __wrap_weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_t bytes, weft_region *region) {
+  if (working_ways < 0) return __real_weft_gpu_open(ticket, way, fd, bytes, region);
+  if (!(working_ways >> way & 1)) return WEFT_ERROR(WEFT_GPU, "way %d is shut", way);
+  *region = (weft_region){.base = vendor_memory + way, .bytes = bytes, .origin = WEFT_OPENED};
+  return WEFT_OK;
+}
 // NOLINTEND(bugprone-reserved-identifier)
 
 static void dropped_stores(rank *r) {
@@ -250,6 +269,29 @@ Test(peer_access_that_drops_stores, is_found_at_start_up_and_all_fall_back) {
   RUN(dropped_stores, 3, .processes = true, .bare = true);
 }
 
+static void fall_back_between_ways(rank *r) {
+  weft_offer *offer;
+  char own[8], *opened = NULL;
+  working_ways = 0;
+  OK(weft_export(own, sizeof own, &offer, (weft_handle *)r->board->notes[r->index]));
+  meet(r);
+  const weft_handle *theirs = (weft_handle *)r->board->notes[1 - r->index];
+  FAILS(weft_import(theirs, (void **)&opened), WEFT_GPU,
+        "by fabric handle: way 1 is shut; by legacy handle: way 2 is shut");
+  for (int best = WEFT_WAY_LEGACY; best >= WEFT_WAY_FABRIC; best--) {
+    working_ways |= 1 << best;
+    OK(weft_import(theirs, (void **)&opened));
+    EXPECT(opened == vendor_memory + best);
+    OK(weft_free(opened));
+  }
+  weft_withdraw(offer);
+}
+
+Test(handles, the_importer_takes_the_first_way_that_works) {
+  if (!on_cpu()) cr_skip_test("this stands in for the vendor, on the CPU target");
+  RUN(fall_back_between_ways, 2, .processes = true, .bare = true);
+}
+
 static int entries_in(const char *path) {
   DIR *folder = opendir(path);
   int count = 0;
@@ -266,11 +308,7 @@ typedef struct usage {
 static usage usage_now(rank *r) {
   meet(r);
   sleep_ms(200); /* for a meeting's thread to end */
-  usage now = {entries_in("/proc/self/fd"), entries_in("/proc/self/task")};
-  FILE *maps = fopen("/proc/self/maps", "r");
-  EXPECT(maps);
-  for (char line[512]; fgets(line, sizeof line, maps);) now.shared_mappings += strstr(line, "memfd:weft") != NULL;
-  fclose(maps);
+  usage now = {entries_in("/proc/self/fd"), entries_in("/proc/self/task"), shared_mappings()};
   meet(r);
   return now;
 }
