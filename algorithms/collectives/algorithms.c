@@ -65,13 +65,20 @@ static void one_shot_shape(const algorithm_row *row, const resources *have, size
   if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(howmany(units, shape->threads - warp), blocks));
 }
 
+/* A mover has one packet from each peer under way, so a grid that needs many passes takes `hops` for each of them,
+ * however fast the link. */
+static double packet_time(const resources *have, int hops, size_t bytes_a_hop, double bytes_sent) {
+  double passes = (double)bytes_a_hop / 8 / (double)usual_blocks(have) / (have->block_threads - have->warp_size);
+  double latency = hops * hop_time(have);
+  return latency + MAX(passes * latency, transfer_time(have, 2 * bytes_sent, links[have->link].packet_rate));
+}
+
 static size_t one_shot_capacity(const resources *have) {
   return have->packet_area_bytes / 2 / have->ranks / SLICE_ALIGNMENT * SLICE_ALIGNMENT;
 }
 
 static double one_shot_cost(const resources *have, size_t bytes) {
-  const link_model *link = &links[have->link];
-  return hop_time(have) + transfer_time(have, 2.0 * (double)bytes * (have->ranks - 1), link->packet_rate);
+  return packet_time(have, 1, bytes, (double)bytes * (have->ranks - 1));
 }
 
 static void one_shot_divide(const resources *have, weft_shape shape, launch *args) {
@@ -84,8 +91,7 @@ static size_t two_shot_capacity(const resources *have) {
 }
 
 static double two_shot_cost(const resources *have, size_t bytes) {
-  const link_model *link = &links[have->link];
-  return 2 * hop_time(have) + transfer_time(have, 2 * sliced_bytes(have, bytes), link->packet_rate);
+  return packet_time(have, 2, bytes / have->ranks, sliced_bytes(have, bytes));
 }
 
 /* Each of these movers polls every peer twice, and too many of them get in the way of the stores that they wait for.

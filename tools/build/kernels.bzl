@@ -45,7 +45,7 @@ def _gpu_compile_impl(ctx):
             outputs = [output],
             use_default_shell_env = True,
             mnemonic = "GpuCompile",
-            progress_message = "Compiling %{input} for " + ", ".join(archs),
+            progress_message = "Compiling %s for %s" % (source.short_path, ", ".join(archs)),
         )
         outputs.append(output)
     return [DefaultInfo(files = depset(outputs))]
