@@ -19,6 +19,22 @@ int rand_r(unsigned *seed) {
 }
 #endif
 
+/* Bazel counts a skipped case of Criterion's own XML as passed. It leaves out one whose status is "notrun". */
+static void write_junit(FILE *file, struct criterion_global_stats *stats) {
+  static const char *const outcomes[] = {[CR_STATUS_PASSED] = "status=\"run\">",
+                                         [CR_STATUS_FAILED] = "status=\"run\"><failure/>",
+                                         [CR_STATUS_SKIPPED] = "status=\"notrun\"><skipped/>"};
+  fputs("<testsuites>\n", file);
+  for (const struct criterion_suite_stats *suite = stats->suites; suite; suite = suite->next) {
+    fprintf(file, "<testsuite name=\"%s\">\n", suite->suite->name);
+    for (const struct criterion_test_stats *test = suite->tests; test; test = test->next)
+      fprintf(file, "<testcase classname=\"%s\" name=\"%s\" time=\"%.3f\" %s</testcase>\n", suite->suite->name,
+              test->test->name, test->elapsed_time, outcomes[test->test_status]);
+    fputs("</testsuite>\n", file);
+  }
+  fputs("</testsuites>\n", file);
+}
+
 int main(int argc, char **argv) {
   if (argc == 4 && !strcmp(argv[1], RANK_FLAG)) {
     run_ranks((int)strtol(argv[2], NULL, 10), (int)strtol(argv[3], NULL, 10));
@@ -30,7 +46,8 @@ int main(int argc, char **argv) {
   criterion_options.jobs = 1; /* each test has ranks enough to fill the machine */
   criterion_options.logging_threshold = CRITERION_INFO;
   if (weft_setting("TESTBRIDGE_TEST_ONLY")) criterion_options.pattern = weft_setting("TESTBRIDGE_TEST_ONLY");
-  if (weft_setting("XML_OUTPUT_FILE")) criterion_add_output("xml", weft_setting("XML_OUTPUT_FILE"));
+  criterion_register_output_provider("junit", write_junit);
+  if (weft_setting("XML_OUTPUT_FILE")) criterion_add_output("junit", weft_setting("XML_OUTPUT_FILE"));
   int passed = criterion_run_all_tests(tests);
   criterion_finalize(tests);
   return !passed;

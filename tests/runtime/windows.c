@@ -1,0 +1,28 @@
+#include "tests/runtime/windows.h"
+
+uint64_t word_at(const rank *r, const void *device) {
+  uint64_t word;
+  download(r, &word, device, sizeof word);
+  return word;
+}
+
+void check_window(rank *r, const weft_window *window) {
+  for (int peer = 0; peer < r->count; peer++) {
+    weft_span span = weft_window_span(window, peer);
+    EXPECT(!!span.base == (weft_comm_domain(r->comm, peer) == weft_comm_domain(r->comm, r->index)));
+    if (span.base) upload(r, span.base + 8L * r->index, &(uint64_t){r->index + 1}, 8);
+  }
+  meet(r);
+  for (int peer = 0; peer < r->count; peer++)
+    if (weft_window_span(window, peer).base)
+      EXPECT(word_at(r, (char *)weft_window_local(window) + 8L * peer) == peer + 1U);
+  meet(r);
+}
+
+void join_on_a_device(rank *r) {
+  int devices;
+  OK(weft_device_count(&devices));
+  OK(weft_device_set(r->index % devices));
+  if (!r->stream) OK(weft_stream_create(&r->stream));
+  OK(weft_comm_create(&r->options, &r->comm));
+}

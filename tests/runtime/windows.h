@@ -1,0 +1,12 @@
+/* What the tests of memory share. */
+#pragma once
+
+#include "tests/harness/ranks.h"
+
+uint64_t word_at(const rank *r, const void *device);
+
+/* Each rank writes its number into every part that it can reach, and reads the others' from its own. */
+void check_window(rank *r, const weft_window *window);
+
+/* For a bare rank, or one whose comm has been destroyed. */
+void join_on_a_device(rank *r);
