@@ -34,24 +34,28 @@ static void expect_usage(rank *r, usage before) {
               after.descriptors, before.threads, after.threads, before.shared_mappings, after.shared_mappings);
 }
 
+/* Usage is compared while there is no comm: two ranks that dial each other at once keep a second socket. */
 static void rounds(rank *r) {
   usage before = {0};
   for (int round = 0; round <= 200; round++) {
     size_t bytes = on_cpu() ? 4 << 20 : 1 << 30;
+    int mappings = shared_mappings();
     void *buffer;
     weft_window *window;
     OK(weft_alloc(bytes, &buffer));
     OK(weft_window_register(r->comm, buffer, bytes, &window));
     OK(weft_free(buffer));
-    if (round % 10 == 0) { /* with a window still alive */
-      weft_comm_destroy(r->comm);
-      join_on_a_device(r);
-    } else {
+    if (round % 10) {
       weft_window_destroy(window);
+      OK(weft_comm_trim(r->comm));
+      EXPECT(shared_mappings() == mappings);
+      continue;
     }
+    weft_comm_destroy(r->comm); /* with the window still alive */
     if (round == 0) before = usage_now(r);
+    if (round == 200) expect_usage(r, before);
+    join_on_a_device(r);
   }
-  expect_usage(r, before);
 }
 
 Test(leaks, windows_and_comms_give_everything_back) { RUN(rounds, 2, .processes = true); }
