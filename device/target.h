@@ -15,7 +15,7 @@
  *   weft_load_relaxed, weft_load_acquire    of an aligned 64-bit word, at system scope
  *   weft_store_relaxed, weft_store_release
  *   weft_add_relaxed, weft_add_release      return nothing, so nothing waits for them
- *   weft_exchange                           relaxed, among the threads of one device
+ *   weft_exchange, weft_fetch_add           relaxed, among the threads of one device
  *   weft_load_cached                        sure to see only what earlier kernels and this block wrote
  *   weft_load_pair_if, weft_store_pair_if   two relaxed words in one access; only each word is indivisible
  *   weft_load_plain_if, weft_store_plain_if 8 or 16 aligned bytes of device memory; what is not loaded is zero
@@ -34,9 +34,7 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include <weft/base.h>
 #include <weft/gpu.h>
 
 #define WEFT_KERNEL(name, type, args) WEFT_BOUNDED_KERNEL(name, 1024, type, args)

@@ -51,6 +51,10 @@ WEFT_INLINE uint64_t weft_exchange(uint64_t *word, uint64_t value) {
   return __atomic_exchange_n(word, value, __ATOMIC_RELAXED);
 }
 
+WEFT_INLINE uint64_t weft_fetch_add(uint64_t *word, uint64_t value) {
+  return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+}
+
 WEFT_INLINE void weft_fence(void) { weft_lane_note_fence(); }
 WEFT_INLINE void weft_fence_earlier_kernels(void) { weft_fence(); }
 

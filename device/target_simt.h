@@ -28,3 +28,7 @@ WEFT_INLINE bool weft_block_all(bool value) { return __syncthreads_and(value); }
 WEFT_INLINE uint64_t weft_exchange(uint64_t *word, uint64_t value) {
   return atomicExch((unsigned long long *)word, value);
 }
+
+WEFT_INLINE uint64_t weft_fetch_add(uint64_t *word, uint64_t value) {
+  return atomicAdd((unsigned long long *)word, value);
+}

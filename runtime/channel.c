@@ -1,6 +1,5 @@
-/* The handles that are made on a window: channels, with counters from the comm's pool, and barriers. */
+/* Channels, with counters from the comm's pool. */
 #include <string.h>
-#include <sys/param.h>
 
 #include "runtime/comm.h"
 
@@ -91,28 +90,4 @@ weft_status weft_channels_create(weft_window *window, int count, const int *peer
   }
   if (status == WEFT_OK && count) memcpy(channels, made, count * sizeof *made);
   return status;
-}
-
-/* Each slot has cache lines of its own, since each is polled. */
-static size_t slot_bytes(const weft_comm *comm) { return roundup(comm->ranks * sizeof(uint64_t), 128); }
-
-size_t weft_barrier_bytes(const weft_comm *comm, int slots) { return MAX(slots, 0) * slot_bytes(comm); }
-
-weft_status weft_barrier_place(const weft_window *window, size_t offset, int slots, weft_barrier *barrier) {
-  WEFT_REQUIRE(window && barrier && slots > 0, "weft_barrier_place needs a window, a place and at least one slot");
-  const weft_comm *comm = window->comm;
-  if (comm->topology.domains > 1)
-    return WEFT_ERROR(WEFT_UNSUPPORTED, "the ranks form %d domains, and a barrier needs all of them in one",
-                      comm->topology.domains);
-  size_t bytes = weft_barrier_bytes(comm, slots);
-  for (int r = 0; r < comm->ranks; r++) {
-    const weft_span *span = &window->spans[r];
-    WEFT_REQUIRE(offset <= span->bytes && bytes <= span->bytes - offset,
-                 "%d barriers take %zu bytes from offset %zu, but rank %d's part of the window has %lu", slots, bytes,
-                 offset, r, span->bytes);
-    WEFT_REQUIRE(((uintptr_t)span->base + offset) % sizeof(uint64_t) == 0,
-                 "offset %zu in rank %d's part of the window is not aligned to 8 bytes", offset, r);
-  }
-  *barrier = (weft_barrier){weft_window_view(window), offset, weft_comm_watch(comm), slots, (uint32_t)slot_bytes(comm)};
-  return WEFT_OK;
 }

@@ -39,6 +39,7 @@ static weft_status set_up(weft_comm *comm, const weft_options *options) {
   WEFT_TRY(weft_vote(comm->bootstrap, take_device(comm)));
   WEFT_ON_DEVICE(comm->device);
   WEFT_TRY(weft_domain_form(comm));
+  WEFT_TRY(weft_multicast_start(comm));
   WEFT_TRY(get_acquainted(comm));
   WEFT_TRY(weft_vote(comm->bootstrap, weft_health_start(comm)));
   const weft_topology *topology = &comm->topology;
@@ -65,6 +66,7 @@ void weft_comm_destroy(weft_comm *comm) {
   if (!comm || (comm->bootstrap && weft_mesh_inherited(comm->bootstrap->mesh))) return;
   weft_bootstrap_destroy(comm->bootstrap); /* first, since its thread reads the record */
   for (int slot = 0; slot < comm->window_slots; slot++) weft_window_unmap(comm->windows[slot]);
+  weft_multicast_stop(comm);
   for (int r = 0; comm->members && r < comm->ranks; r++) weft_mapping_release(comm->members[r].mapping);
   while (comm->tracked) weft_comm_untrack(comm, comm->tracked->event);
   weft_mapping_release(comm->record);

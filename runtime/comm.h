@@ -5,13 +5,20 @@
 
 #include "runtime/bootstrap.h"
 #include "runtime/handle.h"
+#include "runtime/multicast.h"
 
 enum { WEFT_MAX_COMM_RANKS = 8192, WEFT_MAX_CHANNELS = 16384 };
+
+/* Where multicast is tried against a known answer. */
+typedef struct weft_trial {
+  uint64_t stored[WEFT_MAX_DOMAIN], addend, sum;
+} weft_trial;
 
 /* The device memory that a comm needs for itself, mapped throughout the domain. */
 typedef struct weft_control {
   weft_watch watch;
   uint64_t signature; /* random, so that a peer can tell that it has mapped the right memory */
+  weft_trial trial;
   _Alignas(128) uint8_t knocks[WEFT_MAX_COMM_RANKS]; /* a byte for each rank that has been able to store here */
   weft_counters counters[WEFT_MAX_CHANNELS];
   weft_span spans[]; /* by window slot and rank */
@@ -29,6 +36,8 @@ struct weft_window {
   uint64_t id;
   bool destroyed; /* but still mapped */
   weft_mapping **mappings;
+  char *multicast;
+  size_t multicast_bytes;
   weft_span spans[];
 };
 
@@ -43,6 +52,7 @@ struct weft_comm {
   weft_stream stream; /* for set-up, which must not wait for the user's streams */
   weft_topology topology;
   weft_member *members;
+  weft_multicast *multicast;
   weft_mapping *record;
   _Atomic(weft_describe_fn *) describe;
 

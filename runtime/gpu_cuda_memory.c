@@ -7,7 +7,7 @@
 
 #include "runtime/gpu_cuda.h"
 
-static weft_status check(CUresult result, const char *what) {
+weft_status weft_cuda_check(CUresult result, const char *what) {
   if (result == CUDA_SUCCESS) return WEFT_OK;
   if (result == CUDA_ERROR_OUT_OF_MEMORY) return weft_gpu_check(cudaErrorMemoryAllocation, what);
   const char *reason = "an unknown error";
@@ -15,7 +15,7 @@ static weft_status check(CUresult result, const char *what) {
   return WEFT_ERROR(WEFT_GPU, "cannot %s: %s (CUresult %d)", what, reason, result);
 }
 
-static bool has(int device, CUdevice_attribute attribute) {
+bool weft_cuda_has(int device, CUdevice_attribute attribute) {
   CUdevice handle;
   int value = 0;
   if (weft_driver.cuDeviceGet(&handle, device) == CUDA_SUCCESS)
@@ -24,29 +24,34 @@ static bool has(int device, CUdevice_attribute attribute) {
 }
 
 /* Fabric handles also need the machine to run NVIDIA's IMEX service, and to give this process a channel to it. */
-static bool has_fabric(int device) {
+bool weft_cuda_has_fabric(int device) {
   glob_t channels;
   bool found = glob("/dev/nvidia-caps-imex-channels/channel*", 0, NULL, &channels) == 0;
   globfree(&channels);
-  return found && has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED);
+  return found && weft_cuda_has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED);
 }
 
 weft_status weft_gpu_grant(const weft_region *region, int device) {
   if (region->legacy) return weft_legacy_grant(region);
   CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  return check(weft_driver.cuMemSetAccess((CUdeviceptr)region->base, region->bytes, &access, 1),
-               "get access to memory");
+  return weft_cuda_check(weft_driver.cuMemSetAccess((CUdeviceptr)region->base, region->bytes, &access, 1),
+                         "get access to memory");
+}
+
+weft_status weft_cuda_map(uint64_t handle, size_t bytes, size_t alignment, char **base) {
+  int device;
+  CUdeviceptr reserved;
+  WEFT_TRY(weft_device_get(&device));
+  DRIVER_TRY(cuMemAddressReserve(&reserved, bytes, alignment, 0, 0), "reserve addresses");
+  *base = (char *)reserved;
+  DRIVER_TRY(cuMemMap(reserved, bytes, 0, handle, 0), "map memory");
+  return weft_gpu_grant(&(weft_region){.base = *base, .bytes = bytes}, device);
 }
 
 /* Takes the handle, also on failure. */
-static weft_status map(CUmemGenericAllocationHandle handle, size_t bytes, weft_origin origin, weft_region *mapped) {
-  CUdeviceptr base = 0;
-  int device;
-  weft_status status = weft_device_get(&device);
-  if (status == WEFT_OK) status = check(weft_driver.cuMemAddressReserve(&base, bytes, 0, 0, 0), "reserve addresses");
-  if (status == WEFT_OK) status = check(weft_driver.cuMemMap(base, bytes, 0, handle, 0), "map memory");
-  weft_region region = {.base = (char *)base, .bytes = bytes, .origin = origin, .vendor = handle};
-  if (status == WEFT_OK) status = weft_gpu_grant(&region, device);
+static weft_status map(uint64_t handle, size_t bytes, weft_origin origin, weft_region *mapped) {
+  weft_region region = {.bytes = bytes, .origin = origin, .vendor = handle};
+  weft_status status = weft_cuda_map(handle, bytes, 0, &region.base);
   if (status == WEFT_OK) *mapped = region;
   else weft_gpu_release(&region);
   return status;
@@ -55,7 +60,7 @@ static weft_status map(CUmemGenericAllocationHandle handle, size_t bytes, weft_o
 weft_status weft_gpu_alloc(size_t bytes, weft_region *region) {
   int device;
   WEFT_TRY(weft_device_get(&device));
-  if (!has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
+  if (!weft_cuda_has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
     void *base;
     GPU_TRY(cudaMalloc(&base, bytes), "allocate device memory");
     *region = (weft_region){.base = base, .bytes = bytes, .origin = WEFT_ALLOCATED, .legacy = true};
@@ -64,17 +69,18 @@ weft_status weft_gpu_alloc(size_t bytes, weft_region *region) {
   CUmemAllocationProp kind = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                               .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
                               .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
-  kind.allocFlags.gpuDirectRDMACapable = has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+  kind.allocFlags.gpuDirectRDMACapable =
+      weft_cuda_has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
   size_t granule;
-  WEFT_TRY(check(weft_driver.cuMemGetAllocationGranularity(&granule, &kind, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
-                 "learn the granularity of memory"));
+  DRIVER_TRY(cuMemGetAllocationGranularity(&granule, &kind, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
+             "learn the granularity of memory");
   bytes = roundup(bytes, granule);
 
   CUmemAllocationProp with_fabric = kind;
   with_fabric.requestedHandleTypes |= CU_MEM_HANDLE_TYPE_FABRIC;
   CUmemGenericAllocationHandle handle;
-  if (!has_fabric(device) || weft_driver.cuMemCreate(&handle, bytes, &with_fabric, 0) != CUDA_SUCCESS)
-    WEFT_TRY(check(weft_driver.cuMemCreate(&handle, bytes, &kind, 0), "allocate device memory"));
+  if (!weft_cuda_has_fabric(device) || weft_driver.cuMemCreate(&handle, bytes, &with_fabric, 0) != CUDA_SUCCESS)
+    DRIVER_TRY(cuMemCreate(&handle, bytes, &kind, 0), "allocate device memory");
   return map(handle, bytes, WEFT_ALLOCATED, region);
 }
 
@@ -86,9 +92,8 @@ weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
                       "%p is not plain device memory; allocate it with weft_alloc", pointer);
   weft_region region = {.device = where.device, .origin = WEFT_ADOPTED};
   CUdeviceptr base;
-  WEFT_TRY(check(weft_driver.cuMemGetAddressRange(&base, &region.bytes, (CUdeviceptr)pointer), "find an allocation"));
-  WEFT_TRY(
-      check(weft_driver.cuPointerGetAttribute(&region.id, CU_POINTER_ATTRIBUTE_BUFFER_ID, base), "find an allocation"));
+  DRIVER_TRY(cuMemGetAddressRange(&base, &region.bytes, (CUdeviceptr)pointer), "find an allocation");
+  DRIVER_TRY(cuPointerGetAttribute(&region.id, CU_POINTER_ATTRIBUTE_BUFFER_ID, base), "find an allocation");
   region.base = (char *)base;
   CUmemGenericAllocationHandle handle = 0;
   int legacy = 0;
@@ -110,29 +115,35 @@ weft_status weft_gpu_export(const weft_region *region, weft_ticket *ticket, int 
   _Static_assert(sizeof(CUmemFabricHandle) == sizeof ticket->fabric, "a ticket holds a fabric handle");
   if (region->legacy) return weft_legacy_export(region, ticket), WEFT_OK;
   CUmemAllocationProp kind;
-  WEFT_TRY(check(weft_driver.cuMemGetAllocationPropertiesFromHandle(&kind, region->vendor), "examine an allocation"));
+  DRIVER_TRY(cuMemGetAllocationPropertiesFromHandle(&kind, region->vendor), "examine an allocation");
   if (kind.requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC &&
       weft_driver.cuMemExportToShareableHandle(ticket->fabric, region->vendor, CU_MEM_HANDLE_TYPE_FABRIC, 0) ==
           CUDA_SUCCESS)
     ticket->ways |= 1U << WEFT_WAY_FABRIC;
   if (kind.requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
-    WEFT_TRY(
-        check(weft_driver.cuMemExportToShareableHandle(fd, region->vendor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
-              "export memory as a file descriptor (see ulimit -n)"));
+    DRIVER_TRY(cuMemExportToShareableHandle(fd, region->vendor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+               "export memory as a file descriptor (see ulimit -n)");
     fcntl(*fd, F_SETFD, FD_CLOEXEC);
     ticket->ways |= 1U << WEFT_WAY_DESCRIPTOR;
   }
   return WEFT_OK;
 }
 
+weft_status weft_cuda_import(const weft_ticket *ticket, weft_way way, int fd, uint64_t *handle) {
+  bool fabric = way == WEFT_WAY_FABRIC;
+  CUmemGenericAllocationHandle imported;
+  DRIVER_TRY(
+      cuMemImportFromShareableHandle(&imported, fabric ? (void *)ticket->fabric : (void *)(intptr_t)fd,
+                                     fabric ? CU_MEM_HANDLE_TYPE_FABRIC : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+      "import it");
+  *handle = imported;
+  return WEFT_OK;
+}
+
 weft_status weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_t bytes, weft_region *region) {
   if (way == WEFT_WAY_LEGACY) return weft_legacy_open(ticket, bytes, region);
-  bool fabric = way == WEFT_WAY_FABRIC;
-  CUmemGenericAllocationHandle handle;
-  WEFT_TRY(check(weft_driver.cuMemImportFromShareableHandle(
-                     &handle, fabric ? (void *)ticket->fabric : (void *)(intptr_t)fd,
-                     fabric ? CU_MEM_HANDLE_TYPE_FABRIC : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
-                 "import it"));
+  uint64_t handle;
+  WEFT_TRY(weft_cuda_import(ticket, way, fd, &handle));
   return map(handle, bytes, WEFT_OPENED, region);
 }
 

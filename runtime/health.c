@@ -10,7 +10,7 @@
 enum { REASON_MS = 2000 };
 
 static const char *const awaited_names[WEFT_WAIT_KINDS] = {"to start the same collective", "to send a packet",
-                                                           "to signal", "to come to a barrier"};
+                                                           "to signal", "to come to a barrier", "to raise a flag"};
 
 static uint64_t load(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 static void set(uint64_t *word) { __atomic_store_n(word, 1, __ATOMIC_RELEASE); }
@@ -94,6 +94,22 @@ static weft_status explain(const weft_comm *comm, uint64_t fault) {
                         "rank %d passed a buffer in a window that rank %d has destroyed; keep a window on "
                         "every rank until the last call or graph that uses it",
                         peer, rank);
+    case WEFT_FAULT_ATOMICS:
+      return WEFT_ERROR(WEFT_UNSUPPORTED,
+                        "a kernel of rank %d added to a word of rank %d, but their link has no atomics; give each "
+                        "writer a word of its own, and store to it",
+                        rank, peer);
+    case WEFT_FAULT_REDUCTION:
+      return WEFT_ERROR(
+          WEFT_UNSUPPORTED,
+          "a kernel of rank %d asked the switch or a bulk copy for a reduction that it lacks (weft_type %lu, "
+          "weft_op %lu); use weft_combine over the peers' pointers",
+          rank, detail[0], detail[1]);
+    case WEFT_FAULT_ELEMENTS:
+      return WEFT_ERROR(WEFT_INVALID,
+                        "a kernel of rank %d gave a reduction an offset or a length of %lu; make it a multiple of the "
+                        "element's %lu bytes",
+                        rank, detail[0], detail[1]);
     default: return WEFT_ERROR(WEFT_PEER_LOST, "a kernel of rank %d has failed; look at that rank's output", peer);
   }
 }

@@ -24,6 +24,7 @@ static weft_span *device_spans(const weft_comm *comm, int slot) {
 
 void weft_window_unmap(weft_window *window) {
   if (!window) return;
+  weft_multicast_unbind(window);
   for (int r = 0; window->mappings && r < window->comm->ranks; r++) weft_mapping_release(window->mappings[r]);
   free((void *)window->mappings);
   free(window);
@@ -146,7 +147,8 @@ static weft_status map_shares(weft_comm *comm, draft *d) {
 static weft_status complete(weft_comm *comm, draft *d, bool allocate, void *pointer, size_t bytes) {
   WEFT_TRY(weft_vote(comm->bootstrap, offer_share(comm, d, allocate, pointer, bytes)));
   WEFT_TRY(weft_bootstrap_allgather(comm->bootstrap, &d->mine, d->all, sizeof d->mine));
-  return weft_vote(comm->bootstrap, map_shares(comm, d));
+  WEFT_TRY(weft_vote(comm->bootstrap, map_shares(comm, d)));
+  return weft_multicast_bind(d->window);
 }
 
 static weft_status create(weft_comm *comm, bool allocate, void *pointer, size_t bytes, weft_window **made) {
@@ -191,11 +193,14 @@ const weft_span *weft_comm_windows(const weft_comm *comm) { return device_spans(
 
 void *weft_window_local(const weft_window *window) { return window->spans[window->comm->rank].base; }
 
+void *weft_window_multicast(const weft_window *window) { return window->multicast; }
+
 weft_span weft_window_span(const weft_window *window, int rank) {
   return rank >= 0 && rank < window->comm->ranks ? window->spans[rank] : (weft_span){0};
 }
 
 weft_view weft_window_view(const weft_window *window) {
   const weft_comm *comm = window->comm;
-  return (weft_view){weft_window_local(window), device_spans(comm, slot_of(window)), comm->rank, comm->ranks};
+  return (weft_view){weft_window_local(window), window->multicast, device_spans(comm, slot_of(window)), comm->rank,
+                     comm->ranks};
 }

@@ -40,6 +40,7 @@ typedef struct weft_topology {
   int domain_ranks;
   int ranks_per_device; /* the most that share one device */
   weft_link link;
+  bool multicast; /* the domain has a switch that has passed its trial */
 } weft_topology;
 
 WEFT_API const weft_topology *weft_comm_topology(const weft_comm *comm);

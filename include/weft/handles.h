@@ -2,8 +2,6 @@
  * counts, the deadline and the error record lie behind their pointers. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
 #include <weft/watch.h>
 
 /* One rank's part of a window, as this rank sees it. `base` is NULL outside this rank's domain. */
@@ -18,6 +16,7 @@ enum { WEFT_MAX_WINDOWS = 1024, WEFT_WINDOW_ID_BITS = 24 };
 /* A window, for a kernel. */
 typedef struct weft_view {
   char *local;
+  char *multicast;        /* NULL if the window has none */
   const weft_span *spans; /* by rank */
   int rank, ranks;
 } weft_view;
@@ -41,7 +40,7 @@ typedef struct weft_channel {
   int atomics; /* whether an add crosses the link */
 } weft_channel;
 
-/* Independent barriers across all ranks, numbered from 0. Slot s has a count for each rank at
+/* Independent barriers across all ranks, numbered from 0. Slot s has a count for each rank, and one more, at
  * `offset` + s * `slot_bytes` in the window. */
 typedef struct weft_barrier {
   weft_view window;
@@ -49,6 +48,23 @@ typedef struct weft_barrier {
   weft_watch *watch;
   uint32_t slots, slot_bytes;
 } weft_barrier;
+
+/* `count` 64-bit words at `offset` in each rank's part of a window, for kernels to raise and wait for. */
+typedef struct weft_flags {
+  weft_view window;
+  size_t offset;
+  weft_watch *watch;
+  uint32_t count;
+  int atomics; /* whether an add crosses the domain's links */
+} weft_flags;
+
+/* A switch channel: the way to the same place in every part of a window, throughout a domain. */
+typedef struct weft_switch {
+  char *local, *multicast;
+  size_t bytes; /* that all parts have */
+  weft_watch *watch;
+  int rank;
+} weft_switch;
 
 /* The bits of an epoch word that lie below its count: see <weft/device/epoch.h>. */
 enum { WEFT_EPOCH_SHIFT = 20 };

@@ -20,3 +20,6 @@ void weft_lane_yield(bool drowsy);
 /* ThreadSanitizer does not model fences, so a fence is noted and the lane's later relaxed writes release. */
 void weft_lane_note_fence(void);
 void weft_lane_note_write(void *word);
+
+/* What a multicast address stands for on the domain's device number `device`; NULL past the last. */
+char *weft_lane_multicast(const void *address, int device);

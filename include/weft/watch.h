@@ -1,7 +1,7 @@
 /* The error record: what a waiting kernel and its host tell each other. Programs only pass these structs on. */
 #pragma once
 
-#include <stdint.h>
+#include <weft/base.h>
 
 enum { WEFT_MAX_DOMAIN = 72 };
 
@@ -10,18 +10,22 @@ typedef enum weft_wait_kind {
   WEFT_WAIT_PACKET,  /* for a word whose upper half is a flag */
   WEFT_WAIT_SIGNAL,  /* for a channel's count */
   WEFT_WAIT_BARRIER, /* for a barrier's count */
+  WEFT_WAIT_FLAG,    /* for one of an array of flags */
   WEFT_WAIT_KINDS,
 } weft_wait_kind;
 
 typedef enum weft_fault {
   WEFT_FAULT_NONE,
-  WEFT_FAULT_DEADLINE, /* detail: the kind of wait, the value wanted, the value seen */
-  WEFT_FAULT_DEPARTED, /* the peer waited for has left; the same detail */
-  WEFT_FAULT_STOPPED,  /* the host or the peer failed first, and knows why */
-  WEFT_FAULT_RANGE,    /* detail: offset, bytes, and the size that they exceed */
-  WEFT_FAULT_PACKETS,  /* detail: the offset of packets that are not aligned */
-  WEFT_FAULT_WINDOW,   /* detail: the id of a window that the peer named and this rank lacks */
-  WEFT_FAULT_MISMATCH, /* detail: two words of this rank's call, then two of the peer's */
+  WEFT_FAULT_DEADLINE,  /* detail: the kind of wait, the value wanted, the value seen */
+  WEFT_FAULT_DEPARTED,  /* the peer waited for has left; the same detail */
+  WEFT_FAULT_STOPPED,   /* the host or the peer failed first, and knows why */
+  WEFT_FAULT_RANGE,     /* detail: offset, bytes, and the size that they exceed */
+  WEFT_FAULT_PACKETS,   /* detail: the offset of packets that are not aligned */
+  WEFT_FAULT_WINDOW,    /* detail: the id of a window that the peer named and this rank lacks */
+  WEFT_FAULT_MISMATCH,  /* detail: two words of this rank's call, then two of the peer's */
+  WEFT_FAULT_ATOMICS,   /* an add was to cross a link that has none */
+  WEFT_FAULT_REDUCTION, /* detail: a type and an operator that the switch or the bulk-copy unit lacks */
+  WEFT_FAULT_ELEMENTS,  /* detail: an offset or a length, and the size of the elements that it would cut */
 } weft_fault;
 
 typedef struct weft_peer_record {

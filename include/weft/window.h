@@ -29,6 +29,10 @@ WEFT_API void weft_comm_untrack(weft_comm *comm, const weft_event *event);
 /* This rank's part. */
 WEFT_API void *weft_window_local(const weft_window *window);
 
+/* The address that stands for every part in this rank's domain, as far as the smallest goes; only the calls of
+ * <weft/device/switch.h> may use it. NULL, throughout the domain, if the window has none. */
+WEFT_API void *weft_window_multicast(const weft_window *window);
+
 /* Any rank's part, for this rank's device. All zero if there is no such rank. */
 WEFT_API weft_span weft_window_span(const weft_window *window, int rank);
 
@@ -50,3 +54,10 @@ WEFT_API weft_status weft_channels_create(weft_window *window, int count, const 
  * All ranks give the same arguments, and the memory must be zero on all before any of them arrives. */
 WEFT_API weft_status weft_barrier_place(const weft_window *window, size_t offset, int slots, weft_barrier *barrier);
 WEFT_API size_t weft_barrier_bytes(const weft_comm *comm, int slots);
+
+/* Local. Lays `count` flags of 8 bytes over the window, from `offset`, a multiple of 8. They keep the memory's values.
+ */
+WEFT_API weft_status weft_flags_place(const weft_window *window, size_t offset, int count, weft_flags *flags);
+
+/* Local. WEFT_UNSUPPORTED, with the reason, if the window has no multicast address. */
+WEFT_API weft_status weft_switch_create(const weft_window *window, weft_switch *channel);

@@ -1,4 +1,4 @@
-#include "tests/device/kernels.h"
+#include "tests/runtime/channel_kernels.h"
 
 #include <weft/device/barrier.h>
 #include <weft/device/channel.h>

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/device/kernels.h"
 #include "tests/harness/ranks.h"
+#include "tests/runtime/channel_kernels.h"
 
 typedef struct rig {
   rank *r;

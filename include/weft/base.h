@@ -1,0 +1,27 @@
+/* The integer types, also for run-time compilers, which have no C library; and how shared functions are declared. */
+#pragma once
+
+#if defined(__CUDACC_RTC__) || defined(__HIPCC_RTC__)
+typedef signed char int8_t;
+typedef unsigned char uint8_t;
+typedef short int16_t;
+typedef unsigned short uint16_t;
+typedef int int32_t;
+typedef unsigned int uint32_t;
+typedef long long int64_t;
+typedef unsigned long long uint64_t;
+#ifndef NULL
+#define NULL nullptr
+#endif
+#else
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#endif
+
+/* A function for both host and device. */
+#if defined(__CUDACC__) || defined(__HIP__)
+#define WEFT_ANYWHERE static inline __attribute__((host, device, always_inline))
+#else
+#define WEFT_ANYWHERE static inline
+#endif

@@ -1,0 +1,18 @@
+/* A domain's multicast object. Switches have room for few objects, so all of a comm's windows are bound to one. */
+#pragma once
+
+#include <weft/window.h>
+
+typedef struct weft_multicast weft_multicast;
+
+/* Collective. Makes the object and tries it against a known answer. A domain in which any step fails on any rank
+ * goes without, and that is no error. */
+weft_status weft_multicast_start(weft_comm *comm);
+void weft_multicast_stop(weft_comm *comm);
+
+/* Collective. Gives a new window its multicast address, if every rank of the domain can bind its part. */
+weft_status weft_multicast_bind(weft_window *window);
+void weft_multicast_unbind(weft_window *window);
+
+/* Why the comm has no multicast, or else why the latest window that got none did not. */
+const char *weft_multicast_obstacle(const weft_comm *comm);
