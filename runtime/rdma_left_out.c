@@ -1,0 +1,10 @@
+/* Takes the place of the other rdma files in a build without them. */
+#include "runtime/transport.h"
+
+static weft_status refuse(weft_endpoint *endpoint) {
+  (void)endpoint;
+  return WEFT_ERROR(WEFT_UNSUPPORTED,
+                    "this weft was built without RDMA; install libibverbs-dev, and build it without --config=no_rdma");
+}
+
+const weft_transport_calls weft_rdma_transport = {.name = "RDMA", .open = refuse};
