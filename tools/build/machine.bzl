@@ -1,4 +1,4 @@
-"""Finds the CUDA and HIP toolchains and the GPUs of this machine. None of them has to be there."""
+"""Finds the CUDA and HIP toolchains, the verbs header and the GPUs of this machine. None of them has to be there."""
 
 _BUILD = """
 load("@rules_cc//cc:defs.bzl", "cc_library")
@@ -61,6 +61,12 @@ def _find_hip(ctx):
                           (clang, root, '--rocm-device-lib-path="%s"' % bitcode if bitcode else ""))
     return root
 
+def _has_verbs(ctx):
+    """Only the header is needed, of rdma-core 34 or later. It is watched, so that installing it is noticed."""
+    header = ctx.path("/usr/include/infiniband/verbs.h")
+    ctx.watch(header)
+    return header.exists and "ibv_reg_dmabuf_mr" in ctx.read(header)
+
 def _weft_machine_impl(ctx):
     cuda_archs, rocm = _find_cuda(ctx), _find_hip(ctx)
     hip_linkopts = ["-L%s/lib" % rocm, "-Wl,-rpath,%s/lib" % rocm, "-lamdhip64"]
@@ -71,6 +77,7 @@ def _weft_machine_impl(ctx):
         "HAS_HIPCC": bool(rocm),
         "HAS_NVCC": bool(cuda_archs),
         "HAS_NVIDIA_GPU": ctx.path("/dev/nvidiactl").exists,
+        "HAS_VERBS": _has_verbs(ctx),
     }
     ctx.file("facts.bzl", "".join(["%s = %r\n" % fact for fact in facts.items()]))
 

@@ -1,0 +1,16 @@
+/* What each target supplies so that a network card can reach its memory. */
+#pragma once
+
+#include "runtime/gpu.h"
+
+typedef struct weft_gpu_dma {
+  char pci[16];       /* its address as sysfs spells it, such as 0000:3b:00.0; empty on the CPU target */
+  bool orders_writes; /* a running kernel sees a card's writes in the order in which they came */
+  bool two_routes;    /* writes reach it by a coherent link as well as by PCIe, and neither waits for the other */
+} weft_gpu_dma;
+
+weft_status weft_gpu_describe_dma(int device, weft_gpu_dma *dma);
+
+/* Exports whole host pages of the current device's memory, which start at `offset` in the DMA-BUF.
+ * `by_pcie` picks that route where there are two. */
+weft_status weft_gpu_export_dmabuf(void *pages, size_t bytes, bool by_pcie, int *fd, uint64_t *offset);
