@@ -3,10 +3,14 @@
  *   weft_put(block, &peer, to, from, bytes);
  *   weft_signal(block, &peer);                  // the peer's weft_wait returns once the data is there
  *
+ * A memory channel does this by loads and stores. On a port channel the group's first thread asks the proxy to.
+ * Either way a channel's signals and adds arrive after its earlier transfers.
+ *
  * Offsets count bytes from the start of each side's part of the window, and need no alignment. A range outside the
  * window moves nothing and fails the comm. After a failure nothing is signalled, and waits return false. */
 #pragma once
 
+#include <weft/device/fifo.h>
 #include <weft/device/path.h>
 #include <weft/handles.h>
 
@@ -16,25 +20,53 @@ WEFT_INLINE bool weft_channel_covers(const weft_channel *channel, size_t local, 
          weft_within(channel->watch, channel->peer, remote, remote_bytes, channel->remote_bytes);
 }
 
+WEFT_INLINE bool weft_is_port(const weft_channel *channel) { return !channel->remote; }
+
+/* Out of line and on scalars, so that a memory channel pays for ports with one test and no stack. */
+WEFT_OUTLINE bool weft_port_push(weft_fifo *fifo, const uint64_t *flushed, int peer, uint32_t port, uint32_t kind,
+                                 uint64_t to, uint64_t from, uint64_t bytes, uint32_t value) {
+  weft_request request = {to, from, bytes, value, (uint16_t)port, (uint8_t)kind};
+  uint64_t ticket;
+  if (!weft_fifo_push(fifo, request, &ticket)) return false;
+  return !(kind & WEFT_REQUEST_FLUSH) || weft_wait_for(fifo->watch, flushed, ticket + 1, WEFT_WAIT_FLUSH, peer, true);
+}
+
+/* Hands a request to the proxy, after everything that the group has written. */
+WEFT_INLINE bool weft_port_request(weft_group group, const weft_channel *channel, uint32_t kind, uint64_t to,
+                                   uint64_t from, uint64_t bytes, uint32_t value) {
+  weft_sync(group);
+  bool taken = group.index != 0 || weft_port_push(channel->fifo, channel->flushed, channel->peer, channel->port, kind,
+                                                  to, from, bytes, value);
+  return kind & WEFT_REQUEST_FLUSH ? weft_all(group, taken) : taken;
+}
+
 /* Writes to the peer. The source may be changed after weft_flush. */
 WEFT_INLINE void weft_put(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes) {
-  if (weft_channel_covers(channel, from, bytes, to, bytes))
-    weft_copy(group, weft_buffer(channel->remote + to), weft_buffer(channel->local + from), bytes, NULL);
+  if (!weft_channel_covers(channel, from, bytes, to, bytes)) return;
+  if (weft_is_port(channel)) weft_port_request(group, channel, WEFT_REQUEST_PUT, to, from, bytes, 0);
+  else weft_copy(group, weft_buffer(channel->remote + to), weft_buffer(channel->local + from), bytes, NULL);
 }
 
 /* Reads from the peer. The data may be used after weft_flush. */
 WEFT_INLINE void weft_get(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes) {
-  if (weft_channel_covers(channel, to, bytes, from, bytes))
-    weft_copy(group, weft_buffer(channel->local + to), weft_buffer(channel->remote + from), bytes, NULL);
+  if (!weft_channel_covers(channel, to, bytes, from, bytes)) return;
+  if (weft_is_port(channel)) weft_port_request(group, channel, WEFT_REQUEST_GET, to, from, bytes, 0);
+  else weft_copy(group, weft_buffer(channel->local + to), weft_buffer(channel->remote + from), bytes, NULL);
 }
 
-/* Completes the group's puts and gets on this side. Loads and stores need only that every thread has made its own. */
-WEFT_INLINE void weft_flush(weft_group group, const weft_channel *channel) {
-  (void)channel;
+/* Completes the group's puts and gets on this side, and holds up no other channel. Returns false, in the whole
+ * group, if the comm fails first. Loads and stores need only that every thread has made its own. */
+WEFT_INLINE bool weft_flush(weft_group group, const weft_channel *channel) {
+  if (weft_is_port(channel)) return weft_port_request(group, channel, WEFT_REQUEST_FLUSH, 0, 0, 0, 0);
   weft_sync(group);
+  return true;
 }
 
 WEFT_INLINE void weft_signal_as(weft_group group, const weft_channel *channel, bool release) {
+  if (WEFT_RARELY(weft_is_port(channel))) {
+    weft_port_request(group, channel, WEFT_REQUEST_SIGNAL, 0, 0, 0, 0);
+    return;
+  }
   weft_sync(group); /* a release covers what its thread has seen, so one thread can speak for the group */
   if (group.index != 0 || !weft_sound(channel->watch, weft_load_relaxed(&channel->watch->stop))) return;
   uint64_t *arrived = &channel->remote_counters->arrived;
@@ -61,12 +93,50 @@ WEFT_INLINE void weft_publish(weft_group group) {
   if (group.index == 0) weft_fence();
 }
 
+WEFT_INLINE bool weft_put_signal_as(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes,
+                                    uint32_t flush) {
+  if (!weft_channel_covers(channel, from, bytes, to, bytes)) return false;
+  if (weft_is_port(channel))
+    return weft_port_request(group, channel, WEFT_REQUEST_PUT | WEFT_REQUEST_SIGNAL | flush, to, from, bytes, 0);
+  weft_put(group, channel, to, from, bytes);
+  weft_signal(group, channel); /* its barrier is all that a flush would add */
+  return true;
+}
+
+/* weft_put and weft_signal, as one request on a port channel. */
+WEFT_INLINE void weft_put_signal(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes) {
+  weft_put_signal_as(group, channel, to, from, bytes, 0);
+}
+
+/* The same, and weft_flush. */
+WEFT_INLINE bool weft_put_signal_flush(weft_group group, const weft_channel *channel, size_t to, size_t from,
+                                       size_t bytes) {
+  return weft_put_signal_as(group, channel, to, from, bytes, WEFT_REQUEST_FLUSH);
+}
+
+/* Adds `value`, once for the group, to an aligned 64-bit word of the peer. Whoever acquires the sum sees the group's
+ * earlier puts on this channel. Adds are atomic among the channels of one transport. */
+WEFT_INLINE void weft_atomic_add(weft_group group, const weft_channel *channel, size_t to, int64_t value) {
+  weft_watch *watch = channel->watch;
+  if (!weft_within(watch, channel->peer, to, sizeof value, channel->remote_bytes)) return;
+  if (weft_is_port(channel)) {
+    weft_port_request(group, channel, WEFT_REQUEST_ADD, to, (uint64_t)value, sizeof value, 0);
+    return;
+  }
+  weft_sync(group);
+  if (group.index != 0 || !weft_sound(watch, weft_load_relaxed(&watch->stop))) return;
+  uint64_t *word = (uint64_t *)(channel->remote + to);
+  if ((size_t)word % sizeof value) weft_fail(watch, WEFT_FAULT_ADDEND, channel->peer, to, 0, 0, 0);
+  else if (!channel->atomics) weft_fail(watch, WEFT_FAULT_ATOMICS, channel->peer, 0, 0, 0, 0);
+  else weft_add_release(word, (uint64_t)value);
+}
+
 WEFT_INLINE bool weft_wait_as(weft_group group, const weft_channel *channel, bool acquire) {
   bool arrived = true;
   if (group.index == 0) {
     weft_counters *counters = channel->counters;
     uint64_t stop = weft_load_relaxed(&channel->watch->stop), wanted = counters->awaited + 1;
-    arrived = weft_wait_for(channel->watch, &counters->arrived, wanted, WEFT_WAIT_SIGNAL, channel->peer, acquire) &&
+    arrived = weft_wait_for(channel->watch, channel->arrived, wanted, WEFT_WAIT_SIGNAL, channel->peer, acquire) &&
               weft_sound(channel->watch, weft_heed_host(channel->watch, stop, wanted));
     counters->awaited = wanted;
   }
@@ -88,7 +158,7 @@ WEFT_INLINE bool weft_poll(weft_group group, const weft_channel *channel) {
   if (group.index == 0) {
     weft_watch *watch = channel->watch;
     weft_counters *counters = channel->counters;
-    ready = weft_reached(WEFT_WAIT_SIGNAL, weft_load_relaxed(&counters->arrived), counters->awaited + 1) ||
+    ready = weft_reached(WEFT_WAIT_SIGNAL, weft_load_relaxed(channel->arrived), counters->awaited + 1) ||
             weft_load_relaxed(&watch->stop) || weft_load_relaxed(&watch->record->halted);
     if (!ready) weft_pause();
   }
@@ -104,11 +174,13 @@ WEFT_INLINE bool weft_packets_aligned(const weft_channel *channel, const char *b
   return aligned;
 }
 
-/* Writes to the peer as packets, which no signal need follow. They must start on a multiple of 16 bytes. */
+/* Writes to the peer as packets, which no signal need follow. They must start on a multiple of 16 bytes. The source
+ * may be changed after weft_flush. */
 WEFT_INLINE void weft_put_packets(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes,
                                   uint32_t flag) {
-  if (weft_channel_covers(channel, from, bytes, to, weft_packet_bytes(bytes)) &&
-      weft_packets_aligned(channel, channel->remote, to))
+  if (!weft_channel_covers(channel, from, bytes, to, weft_packet_bytes(bytes))) return;
+  if (weft_is_port(channel)) weft_port_request(group, channel, WEFT_REQUEST_PACKETS, to, from, bytes, flag);
+  else if (weft_packets_aligned(channel, channel->remote, to))
     weft_copy(group, weft_as_packets(weft_buffer(channel->remote + to), flag, channel->peer),
               weft_buffer(channel->local + from), bytes, channel->watch);
 }

@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "runtime/ports.h"
+
 weft_status weft_comm_copy(const weft_comm *comm, void *to, const void *from, size_t bytes) {
   WEFT_TRY(weft_memcpy(to, from, bytes, comm->stream));
   return weft_stream_synchronize(comm->stream);
@@ -64,7 +66,9 @@ weft_status weft_comm_create(const weft_options *options, weft_comm **made) {
 
 void weft_comm_destroy(weft_comm *comm) {
   if (!comm || (comm->bootstrap && weft_mesh_inherited(comm->bootstrap->mesh))) return;
-  weft_bootstrap_destroy(comm->bootstrap); /* first, since its thread reads the record */
+  weft_ports_leave(comm->ports);           /* so that peers have everything before they hear the goodbye */
+  weft_bootstrap_destroy(comm->bootstrap); /* early, since its thread reads the record */
+  weft_ports_destroy(comm->ports);         /* after the goodbye, a connection that ends is no failure */
   for (int slot = 0; slot < comm->window_slots; slot++) weft_window_unmap(comm->windows[slot]);
   weft_multicast_stop(comm);
   for (int r = 0; comm->members && r < comm->ranks; r++) weft_mapping_release(comm->members[r].mapping);

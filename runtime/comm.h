@@ -35,6 +35,7 @@ struct weft_window {
   weft_comm *comm;
   uint64_t id;
   bool destroyed; /* but still mapped */
+  bool in_host_memory;
   weft_mapping **mappings;
   char *multicast;
   size_t multicast_bytes;
@@ -53,6 +54,7 @@ struct weft_comm {
   weft_topology topology;
   weft_member *members;
   weft_multicast *multicast;
+  _Atomic(struct weft_ports *) ports; /* from the first port channel on */
   weft_mapping *record;
   _Atomic(weft_describe_fn *) describe;
 
@@ -66,8 +68,8 @@ struct weft_comm {
 
 static inline weft_control *weft_own_control(const weft_comm *comm) { return comm->members[comm->rank].control; }
 
-static inline bool weft_is_neighbour(const weft_comm *comm, int rank) {
-  return comm->members[rank].domain == comm->members[comm->rank].domain;
+static inline bool weft_is_neighbour(const weft_comm *comm, int peer) {
+  return comm->members[peer].domain == comm->members[comm->rank].domain;
 }
 
 /* Copies on the comm's stream, and waits for it. */

@@ -51,5 +51,12 @@ void weft_gpu_unpin(void *host);
 typedef enum weft_atomics { WEFT_ATOMICS_UNKNOWN = -1, WEFT_ATOMICS_ABSENT, WEFT_ATOMICS_PRESENT } weft_atomics;
 weft_atomics weft_gpu_atomics(int device, const uint8_t uuid[16]);
 
+/* As sysfs spells it, such as "0000:1b:00.0". Empty on the CPU target. */
+enum { WEFT_PCI_ADDRESS_BYTES = 32 };
+weft_status weft_gpu_pci_address(int device, char address[WEFT_PCI_ADDRESS_BYTES]);
+
+/* Where the CPU can load and store the region, or NULL. */
+char *weft_gpu_host_view(const weft_region *region);
+
 /* The rate of weft_ticks. */
 uint32_t weft_gpu_ticks_per_ms(int device);

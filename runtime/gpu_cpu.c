@@ -59,6 +59,13 @@ weft_atomics weft_gpu_atomics(int device, const uint8_t uuid[16]) {
 }
 uint32_t weft_gpu_ticks_per_ms(int device) { return (void)device, 1000000; }
 
+weft_status weft_gpu_pci_address(int device, char address[WEFT_PCI_ADDRESS_BYTES]) {
+  *address = '\0';
+  return check_device(device);
+}
+
+char *weft_gpu_host_view(const weft_region *region) { return region->base; }
+
 weft_status weft_gpu_alloc(size_t bytes, weft_region *region) { return weft_host_alloc(bytes, region); }
 
 weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *region) {

@@ -1,6 +1,7 @@
 /* What CUDA and HIP do alike: streams, events, graphs, pinned memory and legacy IPC. */
 #include "runtime/gpu_vendor.h"
 
+#include <ctype.h>
 #include <string.h>
 
 weft_status weft_device_count(int *count) {
@@ -21,6 +22,14 @@ int weft_device_with_uuid(const uint8_t uuid[16]) {
     if (weft_device_describe(device, &info) == WEFT_OK && !memcmp(info.uuid, uuid, sizeof info.uuid)) return device;
   return -1;
 }
+
+weft_status weft_gpu_pci_address(int device, char address[WEFT_PCI_ADDRESS_BYTES]) {
+  GPU_TRY(GPU(DeviceGetPCIBusId)(address, WEFT_PCI_ADDRESS_BYTES, device), "find a GPU's place on the bus");
+  for (char *c = address; *c; c++) *c = (char)tolower(*c);
+  return WEFT_OK;
+}
+
+char *weft_gpu_host_view(const weft_region *region) { return region->host; }
 
 weft_status weft_stream_create(weft_stream *stream) {
   GPU(Stream_t) made;

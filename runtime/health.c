@@ -9,8 +9,13 @@
 /* A peer's kernel stops this rank's directly. The reason takes longer, since it comes by way of both hosts. */
 enum { REASON_MS = 2000 };
 
-static const char *const awaited_names[WEFT_WAIT_KINDS] = {"to start the same collective", "to send a packet",
-                                                           "to signal", "to come to a barrier", "to raise a flag"};
+static const char *const awaited_names[WEFT_WAIT_KINDS] = {"to start the same collective",
+                                                           "to send a packet",
+                                                           "to signal",
+                                                           "to come to a barrier",
+                                                           "to raise a flag",
+                                                           "to take what was flushed",
+                                                           "to have its proxy take a request"};
 
 static uint64_t load(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 static void set(uint64_t *word) { __atomic_store_n(word, 1, __ATOMIC_RELEASE); }
@@ -89,6 +94,11 @@ static weft_status explain(const weft_comm *comm, uint64_t fault) {
                         "a kernel of rank %d, dealing with rank %d, placed packets at offset %lu; their "
                         "address must be a multiple of 16",
                         rank, peer, detail[0]);
+    case WEFT_FAULT_ADDEND:
+      return WEFT_ERROR(WEFT_INVALID,
+                        "a kernel of rank %d, dealing with rank %d, added to a word at offset %lu; its address must be "
+                        "a multiple of 8",
+                        rank, peer, detail[0]);
     case WEFT_FAULT_WINDOW:
       return WEFT_ERROR(WEFT_INVALID,
                         "rank %d passed a buffer in a window that rank %d has destroyed; keep a window on "
@@ -97,7 +107,7 @@ static weft_status explain(const weft_comm *comm, uint64_t fault) {
     case WEFT_FAULT_ATOMICS:
       return WEFT_ERROR(WEFT_UNSUPPORTED,
                         "a kernel of rank %d added to a word of rank %d, but their link has no atomics; give each "
-                        "writer a word of its own, and store to it",
+                        "writer a word of its own and store to it, or add over a port channel",
                         rank, peer);
     case WEFT_FAULT_REDUCTION:
       return WEFT_ERROR(

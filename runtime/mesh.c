@@ -236,6 +236,14 @@ void weft_mesh_roll_call(weft_mesh *mesh, char *missing, size_t capacity) {
   if (any) weft_list_ranks(absent, mesh->ranks, missing, capacity);
 }
 
+weft_address weft_mesh_address(const weft_mesh *mesh) {
+  weft_address address = mesh->cards[mesh->rank].address;
+  if (address.any.sa_family == AF_UNSPEC) /* a rank that is alone does not listen */
+    address.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+  address.v4.sin_port = 0; /* both families keep it in the same place */
+  return address;
+}
+
 bool weft_mesh_departed(const weft_mesh *mesh, int peer) { return mesh->peers[peer].departed; }
 
 void weft_mesh_observe(weft_mesh *mesh, void (*tick)(void *context), void *context) {

@@ -11,6 +11,7 @@ typedef struct weft_mesh weft_mesh;
 #define WEFT_TAG_STEP (UINT64_C(1) << 32)
 #define WEFT_TAG_CHANNEL (WEFT_TAG_STEP + 1)
 #define WEFT_TAG_ACQUAINT (WEFT_TAG_STEP + 2)
+#define WEFT_TAG_PORT (WEFT_TAG_STEP + 3)
 
 weft_status weft_mesh_create(weft_job *job, weft_mesh **mesh);
 
@@ -45,6 +46,9 @@ weft_status weft_mesh_status(weft_mesh *mesh);
 
 /* weft_mesh_status, after waiting until `deadline` for news of a failure. */
 weft_status weft_mesh_await_failure(weft_mesh *mesh, int64_t deadline);
+
+/* The address at which peers reach this rank, with port 0. */
+weft_address weft_mesh_address(const weft_mesh *mesh);
 
 /* Whether `peer` had a wire to this rank and has said goodbye. */
 bool weft_mesh_departed(const weft_mesh *mesh, int peer);

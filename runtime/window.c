@@ -2,13 +2,15 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "runtime/comm.h"
+#include "runtime/ports.h"
 
 /* What a rank brings to a new window. */
 typedef struct share {
   weft_handle handle;
   uint8_t slots_in_use[WEFT_MAX_WINDOWS / 8];
 } share;
+
+typedef enum source { GIVEN, NEW, NEW_ON_HOST } source;
 
 typedef struct draft {
   weft_window *window;
@@ -66,6 +68,7 @@ weft_status weft_comm_trim(weft_comm *comm) {
     if (!destroyed) continue;
     for (const weft_tracked *entry = comm->tracked; entry; entry = entry->next)
       WEFT_TRY(weft_event_synchronize(entry->event));
+    weft_ports_close_window(comm->ports, slot);
     /* First, so that a kernel that is told of this window finds it gone instead of faulting. */
     WEFT_TRY(weft_comm_fill(comm, device_spans(comm, slot), 0, comm->ranks * sizeof(weft_span)));
     pthread_mutex_lock(&comm->lock);
@@ -76,8 +79,8 @@ weft_status weft_comm_trim(weft_comm *comm) {
   return WEFT_OK;
 }
 
-/* With `allocate`, the window gets memory of its own and `pointer` is not used. */
-static weft_status offer_share(weft_comm *comm, draft *d, bool allocate, void *pointer, size_t bytes) {
+/* `pointer` is used only if the memory is GIVEN. */
+static weft_status offer_share(weft_comm *comm, draft *d, source memory, void *pointer, size_t bytes) {
   WEFT_TRY(weft_comm_trim(comm));
   WEFT_ON_DEVICE(comm->device);
   d->all = calloc(comm->ranks, sizeof *d->all);
@@ -87,8 +90,8 @@ static weft_status offer_share(weft_comm *comm, draft *d, bool allocate, void *p
   WEFT_ENSURE(d->window->mappings = (weft_mapping **)calloc(comm->ranks, sizeof(weft_mapping *)), "make a window");
 
   weft_mapping **own = &d->window->mappings[comm->rank];
-  bool in_host_memory = comm->topology.link == WEFT_LINK_HOST;
-  if (allocate) {
+  bool in_host_memory = d->window->in_host_memory = memory == NEW_ON_HOST || comm->topology.link == WEFT_LINK_HOST;
+  if (memory != GIVEN) {
     WEFT_TRY(weft_mapping_alloc(bytes, in_host_memory, own));
     pointer = (*own)->region.base;
     if (!(*own)->region.host) WEFT_TRY(weft_comm_fill(comm, pointer, 0, bytes));
@@ -113,6 +116,8 @@ static weft_status choose_slot(weft_comm *comm, draft *d) {
   uint8_t in_use[sizeof d->mine.slots_in_use] = {0};
   for (int r = 0; r < comm->ranks; r++)
     for (size_t i = 0; i < sizeof in_use; i++) in_use[i] |= d->all[r].slots_in_use[i];
+  for (int slot = 0; slot < comm->window_slots; slot++)
+    if (!(in_use[slot / 8] >> slot % 8 & 1)) weft_ports_release_window(comm->ports, slot);
   for (int i = 0; i < WEFT_MAX_CHANNELS; i++) {
     int slot = comm->counter_owners[i] - 1;
     if (slot >= 0 && !(in_use[slot / 8] >> slot % 8 & 1)) comm->counter_owners[i] = 0;
@@ -132,8 +137,8 @@ static weft_status choose_slot(weft_comm *comm, draft *d) {
 
 static weft_status map_shares(weft_comm *comm, draft *d) {
   weft_window *window = d->window;
-  WEFT_TRY(choose_slot(comm, d));
   WEFT_ON_DEVICE(comm->device);
+  WEFT_TRY(choose_slot(comm, d));
   for (int r = 0; r < comm->ranks; r++) {
     weft_span *span = &window->spans[r];
     span->window = window->id;
@@ -144,18 +149,18 @@ static weft_status map_shares(weft_comm *comm, draft *d) {
   return weft_comm_copy(comm, device_spans(comm, slot_of(window)), window->spans, comm->ranks * sizeof(weft_span));
 }
 
-static weft_status complete(weft_comm *comm, draft *d, bool allocate, void *pointer, size_t bytes) {
-  WEFT_TRY(weft_vote(comm->bootstrap, offer_share(comm, d, allocate, pointer, bytes)));
+static weft_status complete(weft_comm *comm, draft *d, source memory, void *pointer, size_t bytes) {
+  WEFT_TRY(weft_vote(comm->bootstrap, offer_share(comm, d, memory, pointer, bytes)));
   WEFT_TRY(weft_bootstrap_allgather(comm->bootstrap, &d->mine, d->all, sizeof d->mine));
   WEFT_TRY(weft_vote(comm->bootstrap, map_shares(comm, d)));
   return weft_multicast_bind(d->window);
 }
 
-static weft_status create(weft_comm *comm, bool allocate, void *pointer, size_t bytes, weft_window **made) {
+static weft_status create(weft_comm *comm, source memory, void *pointer, size_t bytes, weft_window **made) {
   WEFT_REQUIRE(comm && made, "a window needs a comm and a place to be stored");
   WEFT_TRY(weft_comm_status(comm));
   draft d = {0};
-  weft_status status = complete(comm, &d, allocate, pointer, bytes);
+  weft_status status = complete(comm, &d, memory, pointer, bytes);
   weft_withdraw(d.offer);
   free(d.all);
   if (status != WEFT_OK) return weft_window_unmap(d.window), status;
@@ -167,11 +172,15 @@ static weft_status create(weft_comm *comm, bool allocate, void *pointer, size_t 
 }
 
 weft_status weft_window_alloc(weft_comm *comm, size_t bytes, weft_window **window) {
-  return create(comm, true, NULL, bytes, window);
+  return create(comm, NEW, NULL, bytes, window);
+}
+
+weft_status weft_window_alloc_host(weft_comm *comm, size_t bytes, weft_window **window) {
+  return create(comm, NEW_ON_HOST, NULL, bytes, window);
 }
 
 weft_status weft_window_register(weft_comm *comm, void *pointer, size_t bytes, weft_window **window) {
-  return create(comm, false, pointer, bytes, window);
+  return create(comm, GIVEN, pointer, bytes, window);
 }
 
 bool weft_window_find(weft_comm *comm, const void *pointer, size_t bytes, uint64_t *id, size_t *offset) {

@@ -9,7 +9,8 @@ typedef struct weft_comm weft_comm;
 /* Collective. This rank uses the current device. With NULL options the launcher says who and where. */
 WEFT_API weft_status weft_comm_create(const weft_options *options, weft_comm **comm);
 
-/* Local; destroys the comm's windows too. This rank's kernels on the comm must have ended. Peers' need not. */
+/* Local; destroys the comm's windows too, once its port channels have delivered what they were given. This rank's
+ * kernels on the comm must have ended. Peers' need not. */
 WEFT_API void weft_comm_destroy(weft_comm *comm);
 
 /* WEFT_OK, or the first failure on any rank, which is final. Makes no GPU call; any thread may ask. */

@@ -30,14 +30,58 @@ typedef struct weft_counters {
   uint64_t more_padding[2];
 } weft_counters;
 
+/* What a kernel asks of a proxy. Every bit arrives, and for a proxy of your own the fields mean what you like. */
+typedef struct weft_request {
+  uint64_t to, from, bytes;
+  uint32_t value;
+  uint16_t port;
+  uint8_t kind;
+} weft_request;
+
+/* The kinds of weft's own requests: at most one transfer, then a signal, then a flush. */
+enum {
+  WEFT_REQUEST_PUT = 1,
+  WEFT_REQUEST_GET,
+  WEFT_REQUEST_PACKETS, /* `value` is the flag */
+  WEFT_REQUEST_ADD,     /* `from` is the addend */
+  WEFT_REQUEST_TRANSFER = 7,
+  WEFT_REQUEST_SIGNAL = 8,
+  WEFT_REQUEST_FLUSH = 16,
+};
+
+/* A ring of requests from kernels to one host thread. This part is in device memory. */
+typedef struct weft_fifo {
+  uint64_t *slots;        /* in host memory, four words each */
+  const uint64_t *popped; /* in host memory */
+  weft_watch *watch;
+  uint64_t capacity; /* a power of two */
+  uint64_t pushed;
+  uint64_t popped_seen; /* may lag, and saves most pushes a look across the bus */
+} weft_fifo;
+
+/* How a channel reaches its peer. All but the first two go through the proxy, and make it a port channel. */
+typedef enum weft_transport {
+  WEFT_TRANSPORT_AUTO, /* memory within a domain; between domains RDMA if both ranks have it, or else TCP */
+  WEFT_TRANSPORT_MEMORY,
+  WEFT_TRANSPORT_COPY, /* the copy engine, within a domain */
+  WEFT_TRANSPORT_TCP,
+  WEFT_TRANSPORT_RDMA,
+  WEFT_TRANSPORTS,
+} weft_transport;
+
 /* The way to one peer's part of a window. One group signals and one waits on it at a time. */
 typedef struct weft_channel {
-  char *local, *remote;
+  char *local, *remote; /* `remote` is NULL on a port channel */
   size_t local_bytes, remote_bytes;
   weft_counters *counters, *remote_counters;
+  uint64_t *arrived; /* in `counters`, unless the proxy can count only in host memory */
   weft_watch *watch;
   int peer;
   int atomics; /* whether an add crosses the link */
+  weft_transport transport;
+  uint32_t port; /* this and the rest are for port channels */
+  weft_fifo *fifo;
+  const uint64_t *flushed; /* 1 + the ticket of the latest flush to be complete */
 } weft_channel;
 
 /* Independent barriers across all ranks, numbered from 0. Slot s has a count for each rank, and one more, at

@@ -11,6 +11,8 @@ typedef enum weft_wait_kind {
   WEFT_WAIT_SIGNAL,  /* for a channel's count */
   WEFT_WAIT_BARRIER, /* for a barrier's count */
   WEFT_WAIT_FLAG,    /* for one of an array of flags */
+  WEFT_WAIT_FLUSH,   /* for a port channel's transfers to be complete */
+  WEFT_WAIT_PROXY,   /* for this rank's proxy to take a request */
   WEFT_WAIT_KINDS,
 } weft_wait_kind;
 
@@ -26,6 +28,7 @@ typedef enum weft_fault {
   WEFT_FAULT_ATOMICS,   /* an add was to cross a link that has none */
   WEFT_FAULT_REDUCTION, /* detail: a type and an operator that the switch or the bulk-copy unit lacks */
   WEFT_FAULT_ELEMENTS,  /* detail: an offset or a length, and the size of the elements that it would cut */
+  WEFT_FAULT_ADDEND,    /* detail: the offset of a word to add to that is not aligned */
 } weft_fault;
 
 typedef struct weft_peer_record {

@@ -5,6 +5,8 @@
 #include <weft/comm.h>
 #include <weft/gpu.h>
 #include <weft/memory.h>
+#include <weft/port.h>
+#include <weft/proxy.h>
 #include <weft/status.h>
 #include <weft/types.h>
 #include <weft/window.h>

@@ -11,6 +11,9 @@ typedef struct weft_window weft_window;
 /* Collective. Allocates zeroed memory, which the window owns. Sizes may differ between ranks. */
 WEFT_API weft_status weft_window_alloc(weft_comm *comm, size_t bytes, weft_window **window);
 
+/* Collective. The same, in pinned host memory. Port channels on it need neither GPUDirect nor any GPU runtime call. */
+WEFT_API weft_status weft_window_alloc_host(weft_comm *comm, size_t bytes, weft_window **window);
+
 /* Collective. Shares any part of one allocation, which must outlive every rank's use of the window. */
 WEFT_API weft_status weft_window_register(weft_comm *comm, void *pointer, size_t bytes, weft_window **window);
 
@@ -19,7 +22,8 @@ WEFT_API weft_status weft_window_register(weft_comm *comm, void *pointer, size_t
 WEFT_API void weft_window_destroy(weft_window *window);
 
 /* Local. Unmaps the windows that have been destroyed, after waiting for the tracked events, and so for eager
- * collectives. This rank's other kernels and graphs on those windows must have ended. */
+ * collectives, and for what their port channels have yet to deliver. This rank's other kernels and graphs on those
+ * windows must have ended. */
 WEFT_API weft_status weft_comm_trim(weft_comm *comm);
 
 /* For a library that records `event` after each of its kernels on the comm's windows. */
@@ -49,6 +53,18 @@ WEFT_API const weft_span *weft_comm_windows(const weft_comm *comm);
  * the k-th mention on one side pairs with the k-th on the other. A rank may name itself, and then hears its own
  * signals. */
 WEFT_API weft_status weft_channels_create(weft_window *window, int count, const int *peers, weft_channel *channels);
+
+typedef struct weft_channel_options {
+  size_t size;              /* sizeof(weft_channel_options) */
+  weft_transport transport; /* the same at both ends; between domains the default is WEFT_NETWORK */
+} weft_channel_options;
+
+/* The same, with options, which may be NULL. If port channels cannot be set up, the comm fails. */
+WEFT_API weft_status weft_channels_create_with(weft_window *window, int count, const int *peers,
+                                               const weft_channel_options *options, weft_channel *channels);
+
+/* "auto", "memory", "copy", "tcp" or "rdma". */
+WEFT_API const char *weft_transport_name(weft_transport transport);
 
 /* Local. Lays `slots` barriers over weft_barrier_bytes of the window, from `offset`, a multiple of 8.
  * All ranks give the same arguments, and the memory must be zero on all before any of them arrives. */

@@ -48,6 +48,24 @@ void await_flag(const rank *r, int value) {
   while (r->board->flag < value) sleep_ms(1);
 }
 
+/* The letter of /proc/PID/stat, or 'Z' if the process has gone altogether. */
+static char state_of(pid_t pid) {
+  char path[32], state = 'Z';
+  snprintf(path, sizeof path, "/proc/%d/stat", pid);
+  FILE *file = fopen(path, "r");
+  if (file && fscanf(file, "%*d (%*[^)]) %c", &state) != 1) state = 'Z';
+  if (file) fclose(file);
+  return state;
+}
+
+void await_stop(pid_t pid) {
+  while (state_of(pid) != 'T') sleep_ms(1);
+}
+
+void await_exit(pid_t pid) {
+  while (state_of(pid) != 'Z') sleep_ms(1);
+}
+
 weft_status await_failure(weft_comm *comm) {
   for (int waited_ms = 0; waited_ms < 30000 && weft_comm_status(comm) == WEFT_OK; waited_ms++) sleep_ms(1);
   return weft_comm_status(comm);

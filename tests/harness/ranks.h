@@ -76,6 +76,10 @@ void meet(rank *r);
 /* Waits until the board's flag is at least `value`. */
 void await_flag(const rank *r, int value);
 
+/* Wait until another rank's process has been stopped by a signal, or has ended. */
+void await_stop(pid_t pid);
+void await_exit(pid_t pid);
+
 /* Waits for news of a failure, and returns it. */
 weft_status await_failure(weft_comm *comm);
 

@@ -22,7 +22,7 @@ def weft_suite(name, srcs, kernels = [], hdrs = [], deps = [], data = [], linkop
         testonly = True,
         target_compatible_with = built,
     )
-    cc_binary(name = name + "_program", deps = [name + "_code"], data = data, testonly = True, tags = ["manual"], visibility = ["//tests:__pkg__"])
+    cc_binary(name = name + "_program", deps = [name + "_code"], data = data, testonly = True, tags = ["manual"], visibility = ["//tests:__subpackages__"])
     cc_test(
         name = name,
         deps = [name + "_code"],

@@ -22,6 +22,9 @@ WEFT_KERNEL(act, act_args, a) {
     case GET: weft_get(group, &a.channel, a.to, a.from, a.bytes); break;
     case PUT_PACKETS: weft_put_packets(group, &a.channel, a.to, a.from, a.bytes, a.flag); break;
     case TAKE_PACKETS: ok = weft_take_packets(group, &a.channel, a.to, a.from, a.bytes, a.flag); break;
+    case PUT_SIGNAL: weft_put_signal(group, &a.channel, a.to, a.from, a.bytes); break;
+    case ADD: weft_atomic_add(group, &a.channel, a.to, (int64_t)a.from); break;
+    case FLUSH: ok = weft_flush(group, &a.channel); break;
     case SIGNAL: weft_signal(group, &a.channel); break;
     case WAIT: ok = weft_wait(group, &a.channel); break;
     case POLL: ok = weft_poll(group, &a.channel); break;
@@ -29,7 +32,35 @@ WEFT_KERNEL(act, act_args, a) {
   count_if(!ok, &a.found->failed);
 }
 
-/* The window holds a chunk to send and one to receive. Threads check words that others moved. */
+/* Returns once the peer's chunk is here, and this side's may be overwritten. */
+WEFT_INLINE bool swap_chunks(weft_group group, const weft_channel *channel, manner how, size_t to, size_t bytes) {
+  bool ok = true;
+  if (how == BY_GET) {
+    weft_signal(group, channel);
+    ok = weft_wait(group, channel);
+    weft_get(group, channel, to, 0, bytes);
+    weft_signal(group, channel); /* must not overtake the get */
+  } else if (how == JOINED_WITH_FLUSH) {
+    ok = weft_put_signal_flush(group, channel, to, 0, bytes);
+  } else if (how == JOINED) {
+    weft_put_signal(group, channel, to, 0, bytes);
+  } else if (how == RELAXED) {
+    weft_put(group, channel, to, 0, bytes);
+    weft_publish(group);
+    weft_signal_relaxed(group, channel);
+  } else {
+    weft_put(group, channel, to, 0, bytes);
+    weft_signal(group, channel);
+  }
+  if (how != JOINED_WITH_FLUSH) ok = weft_flush(group, channel) && ok;
+  /* The source is spoilt as soon as a flush allows it. */
+  for (size_t i = group.index; how != BY_GET && i < bytes / 8; i += group.size) ((uint64_t *)channel->local)[i] = 0;
+  while (how == POLLING && !weft_poll(group, channel)) {
+  }
+  return weft_wait(group, channel) && ok;
+}
+
+/* The window holds a chunk to send and one to receive. Threads check words that others moved, the last first. */
 WEFT_KERNEL(exchange, exchange_args, a) {
   weft_group group = group_of(a.who);
   if (!takes_part(group)) return;
@@ -39,24 +70,94 @@ WEFT_KERNEL(exchange, exchange_args, a) {
     uint32_t words = round % 2 ? a.large_words : a.small_words;
     for (uint32_t i = group.index; i < words; i += group.size) out[i] = round << 32 | i;
     weft_sync(group);
-    weft_put(group, &a.channel, a.large_words * sizeof *in, 0, words * sizeof *in);
-    if (a.relaxed) {
-      weft_publish(group);
-      weft_signal_relaxed(group, &a.channel);
-    } else {
-      weft_signal(group, &a.channel);
-    }
-    weft_flush(group, &a.channel);
-    while (a.polling && !weft_poll(group, &a.channel)) {
-    }
-    ok = weft_wait(group, &a.channel);
-    for (uint32_t i = group.index; i < words; i += group.size)
+    ok = swap_chunks(group, &a.channel, a.how, a.large_words * sizeof *in, words * sizeof *in);
+    for (uint32_t i = group.index; i < words && ok; i += group.size)
       count_if(in[words - 1 - i] != (round << 32 | (words - 1 - i)), &a.found->wrong);
     weft_signal(group, &a.channel); /* the chunk may be overwritten */
     ok = ok && weft_wait(group, &a.channel);
   }
   weft_signal_relaxed(group, &a.channel);
   count_if(!ok || !weft_wait_relaxed(group, &a.channel), &a.found->failed);
+}
+
+/* The window holds data to send, data received, and two packet areas that take turns. The data looks like the flags
+ * before and after. */
+WEFT_KERNEL(packet_exchange, exchange_args, a) {
+  weft_group block = weft_block();
+  size_t bytes = a.large_words * sizeof(uint64_t);
+  uint64_t *out = (uint64_t *)a.channel.local, *in = out + a.large_words;
+  bool ok = true;
+  for (uint32_t flag = 1; flag <= a.rounds && ok; flag++) {
+    uint64_t data = (uint64_t)(flag + 2) << 32 | (flag - 2);
+    size_t area = 2 * bytes + flag % 2 * weft_packet_bytes(bytes);
+    for (uint32_t i = block.index; i < a.large_words; i += block.size) out[i] = data + i;
+    weft_sync(block);
+    weft_put_packets(block, &a.channel, area, 0, bytes, flag);
+    ok = weft_take_packets(block, &a.channel, bytes, area, bytes, flag) && weft_flush(block, &a.channel);
+    for (uint32_t i = block.index; i < a.large_words && ok; i += block.size)
+      count_if(in[i] != data + i, &a.found->wrong);
+  }
+  count_if(!ok, &a.found->failed);
+}
+
+/* The window holds a count that the peer lowers by adds, then a chunk to send and one to receive. */
+WEFT_KERNEL(add_as_flag, exchange_args, a) {
+  weft_group self = weft_thread();
+  if (!takes_part(self)) return;
+  size_t bytes = a.large_words * sizeof(uint64_t);
+  uint64_t *count = (uint64_t *)a.channel.local, *out = count + 1, *in = out + a.large_words;
+  bool ok = true;
+  for (uint64_t round = 1; round <= a.rounds && ok; round++) {
+    out[a.large_words - 1] = round;
+    weft_put(self, &a.channel, 8 + bytes, 8, bytes);
+    weft_atomic_add(self, &a.channel, 0, -1);
+    while (weft_load_acquire(count) != -round && !weft_load_relaxed(&a.channel.watch->record->halted)) weft_pause();
+    count_if(in[a.large_words - 1] != round, &a.found->wrong);
+    weft_signal(self, &a.channel);
+    ok = weft_flush(self, &a.channel) && weft_wait(self, &a.channel);
+  }
+  count_if(!ok, &a.found->failed);
+}
+
+/* From `base` on, the window holds a word for each thread to send, and as many to receive for each round. */
+WEFT_KERNEL(crowd, crowd_args, a) {
+  weft_group grid = weft_grid(), self = weft_thread();
+  size_t from = a.base + (size_t)grid.index * 8;
+  bool ok = true;
+  for (uint64_t round = 1; round <= a.rounds && ok; round++) {
+    *(uint64_t *)(a.channel.local + from) = round << 32 | grid.index;
+    weft_put(self, &a.channel, from + round * grid.size * 8, from, 8);
+    weft_atomic_add(self, &a.channel, 0, a.addend * grid.index);
+    ok = weft_flush(self, &a.channel);
+  }
+  count_if(!ok, &a.found->failed);
+}
+
+/* The server ends the game with a ball that is not 0. */
+WEFT_KERNEL(overtaking, overtaking_args, a) {
+  weft_group self = weft_thread();
+  if (!takes_part(self)) return;
+  bool ok = true;
+  if (weft_block_index() == 1) {
+    for (uint32_t i = 0; i < a.repeats; i++) weft_put(self, &a.slow, 0, 0, a.bytes);
+    weft_store_release(&a.progress[0], 1);
+    ok = weft_flush(self, &a.slow);
+    weft_store_release(&a.progress[0], 2);
+  }
+  uint64_t *ball = (uint64_t *)a.quick.local;
+  for (bool over = weft_block_index() == 1; ok && !over;) {
+    if (!a.serves) {
+      ok = weft_wait(self, &a.quick);
+      over = ball[1];
+      weft_signal(self, &a.quick);
+      continue;
+    }
+    uint64_t stage = weft_load_acquire(&a.progress[0]);
+    ball[0] = over = stage == 2;
+    ok = weft_put_signal_flush(self, &a.quick, 8, 0, 8) && weft_wait(self, &a.quick);
+    count_if(stage == 1 && weft_load_acquire(&a.progress[0]) == 1, &a.progress[1]);
+  }
+  count_if(!ok, &a.found->failed);
 }
 
 /* Each thread has packets of both sizes. Their data looks like the flags before and after. */

@@ -1,0 +1,103 @@
+#include "tests/runtime/rig.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/comm.h"
+
+/* How run_each tells the ranks. */
+#define WAY_SETTING "WEFT_TEST_WAY"
+
+#ifdef __SANITIZE_THREAD__
+#define FINDS_RACES true
+#else
+#define FINDS_RACES false
+#endif
+
+bool is_small(void) { return SANITIZED || weft_setting("WEFT_TEST_SMALL"); }
+
+static bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
+
+static bool suits(ways which, const char *way) {
+  if (which == POLLING_WAYS) return !FINDS_RACES || !strstr(way, ":staged");
+  return which == EVERY_WAY || !(starts_with(way, "memory") || (which == NETWORK_WAYS && starts_with(way, "copy")));
+}
+
+void run_each(ways which, job j, const char *text) {
+  const char *listed = weft_setting("WEFT_TEST_TRANSPORT");
+  char list[256];
+  snprintf(list, sizeof list, "%s",
+           listed     ? listed
+           : on_cpu() ? "memory,copy,copy:staged,tcp,tcp:staged"
+                      : "memory,copy,tcp,tcp:host");
+  for (char *rest = list, *way; (way = strsep(&rest, ","));) {
+    if (!suits(which, way)) continue;
+    bool stages = strstr(way, ":staged");
+    setenv(WAY_SETTING, way, 1);
+    if (stages) setenv("WEFT_STAGE", "1", 1);
+    cr_assert_eq(try_job(j), 0, "the job failed over %s: %s", way, text);
+    if (stages) unsetenv("WEFT_STAGE");
+    unsetenv(WAY_SETTING);
+  }
+}
+
+weft_window *make_window(const rank *r, size_t bytes) {
+  const char *way = weft_setting(WAY_SETTING);
+  weft_window *window;
+  OK((way && strstr(way, ":host") ? weft_window_alloc_host : weft_window_alloc)(r->comm, bytes, &window));
+  return window;
+}
+
+weft_channel make_channel(weft_window *window, int peer) {
+  const char *way = weft_setting(WAY_SETTING);
+  weft_channel_options options = {sizeof options};
+  while (way && options.transport < WEFT_TRANSPORTS && !starts_with(way, weft_transport_name(options.transport)))
+    options.transport++;
+  weft_channel channel;
+  OK(weft_channels_create_with(window, 1, &peer, &options, &channel));
+  EXPECT(options.transport == WEFT_TRANSPORT_AUTO || channel.transport == options.transport);
+  EXPECT(!channel.remote == (channel.transport != WEFT_TRANSPORT_MEMORY));
+  return channel;
+}
+
+rig rig_up(rank *r, size_t bytes) {
+  rig g = {r, make_window(r, bytes)};
+  weft_window *reports;
+  weft_device_info device;
+  OK(weft_device_describe(weft_comm_device(r->comm), &device));
+  OK(weft_window_alloc(r->comm, sizeof(report), &reports));
+  g.channel = make_channel(g.window, r->count == 2 ? 1 - r->index : r->index);
+  g.memory = weft_window_local(g.window);
+  g.found = weft_window_local(reports);
+  g.threads = device.block_threads;
+  meet(r);
+  return g;
+}
+
+void launch(const rig *g, const weft_kernel *kernel, int blocks, const void *args) {
+  OK(weft_memset(g->found, 0, sizeof *g->found, g->r->stream));
+  OK(weft_launch(kernel, (weft_shape){blocks, g->threads}, args, g->r->stream));
+}
+
+uint64_t finish(const rig *g) {
+  report found;
+  download(g->r, &found, g->found, sizeof found);
+  EXPECT_THAT(!found.wrong, "a kernel found %lu wrong values", found.wrong);
+  return found.failed;
+}
+
+uint64_t run(const rig *g, const weft_kernel *kernel, int blocks, const void *args) {
+  launch(g, kernel, blocks, args);
+  return finish(g);
+}
+
+uint64_t perform(const rig *g, act_args args) {
+  args.channel = g->channel;
+  args.found = g->found;
+  return run(g, &act, args.who == GRID ? 3 : 1, &args);
+}
+
+void shorten_deadline(const rank *r, uint32_t milliseconds) {
+  r->comm->bootstrap->job.timeout_ms = milliseconds;
+  upload(r, &weft_comm_watch(r->comm)->timeout_ms, &milliseconds, sizeof milliseconds);
+}
