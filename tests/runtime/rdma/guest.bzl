@@ -14,7 +14,7 @@ def guest_test(name, program, settings = [], tags = []):
         args = settings + ["$(rootpath %s)" % program],
         data = ["guest_init", program],
         size = "large",
-        tags = tags + ["cpu:2"],
+        tags = tags,
         target_compatible_with = WITH_RDMA + select({
             "//tools/build:cpu": [],
             "//conditions:default": needs(False),
