@@ -24,7 +24,7 @@ weft_status weft_gpu_describe_dma(int device, weft_gpu_dma *described) {
 
 weft_status weft_gpu_export_dmabuf(void *pages, size_t bytes, bool by_pcie, int *fd, uint64_t *offset) {
   /* It is not among the calls that weft cannot do without. */
-  __typeof__(cuMemGetHandleForAddressRange) *get_handle;
+  __typeof__(&cuMemGetHandleForAddressRange) get_handle;
   *(void **)&get_handle = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemGetHandleForAddressRange");
   CUresult result = get_handle ? get_handle(fd, (CUdeviceptr)pages, bytes, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
                                             by_pcie ? MAPPING_BY_PCIE : 0)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <string.h>
 
 #include "runtime/support.h"
 
@@ -39,7 +40,7 @@ weft_status weft_verbs_load(void);
 
 /* verbs.h hides the library's own ibv_query_port behind a macro. That one fills the struct as far as `flags`. */
 static inline weft_status weft_verbs_query_port(struct ibv_context *context, int number, struct ibv_port_attr *port) {
-  *port = (struct ibv_port_attr){0};
+  memset(port, 0, sizeof *port);
   WEFT_ENSURE(!(errno = (weft_verbs.ibv_query_port)(context, number, (void *)port)), "describe an RDMA port");
   return WEFT_OK;
 }

@@ -44,9 +44,11 @@ weft_status weft_rdma_pair_create(const weft_rdma_nic *nic, int sends, int recei
   memcpy(pair->mine.name, nic->name, sizeof pair->mine.name);
   unsigned access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
   if (!nic->mode.immediates) access |= IBV_ACCESS_REMOTE_ATOMIC;
-  return modify(nic, pair,
-                (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT, .port_num = nic->port_number, .qp_access_flags = access},
-                IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  struct ibv_qp_attr change = {.qp_state = IBV_QPS_INIT,
+                               .path_mtu = nic->port.active_mtu,
+                               .port_num = nic->port_number,
+                               .qp_access_flags = access};
+  return modify(nic, pair, change, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
 weft_status weft_rdma_cards_agree(const weft_rdma_card *mine, const weft_rdma_card *theirs) {
@@ -85,7 +87,12 @@ weft_status weft_rdma_pair_connect(const weft_rdma_nic *nic, weft_rdma_pair *pai
                                .dest_qp_num = theirs->number,
                                .rq_psn = theirs->first_packet,
                                .max_dest_rd_atomic = mine->reads,
-                               .min_rnr_timer = NOT_READY_PAUSE};
+                               .min_rnr_timer = NOT_READY_PAUSE,
+                               .sq_psn = mine->first_packet,
+                               .max_rd_atomic = MIN(mine->reads, theirs->reads),
+                               .timeout = nic->settings.ack_timeout,
+                               .retry_cnt = RETRIES,
+                               .rnr_retry = RETRY_FOR_EVER};
   /* On Ethernet the kernel looks for the peer now, so this is where a wrong address shows first. */
   weft_status status = modify(
       nic, pair, change,
@@ -93,12 +100,7 @@ weft_status weft_rdma_pair_connect(const weft_rdma_nic *nic, weft_rdma_pair *pai
   if (status != WEFT_OK)
     return WEFT_ERROR(status, "%s; %s may have no route to %s, so check WEFT_RDMA_DEVICES and WEFT_RDMA_GID_INDEX",
                       weft_last_error(), weft_gid_format(&mine->gid).text, weft_gid_format(&theirs->gid).text);
-  change = (struct ibv_qp_attr){.qp_state = IBV_QPS_RTS,
-                                .sq_psn = mine->first_packet,
-                                .max_rd_atomic = MIN(mine->reads, theirs->reads),
-                                .timeout = nic->settings.ack_timeout,
-                                .retry_cnt = RETRIES,
-                                .rnr_retry = RETRY_FOR_EVER};
+  change.qp_state = IBV_QPS_RTS;
   return modify(nic, pair, change,
                 IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
 }

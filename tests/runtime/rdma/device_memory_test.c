@@ -25,7 +25,7 @@ weft_status __wrap_weft_gpu_export_dmabuf(void *pages, size_t bytes, bool by_pci
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-static __typeof__(ibv_reg_mr_iova2) *real_register;
+static __typeof__(&ibv_reg_mr_iova2) real_register;
 
 static struct ibv_mr *take_dmabuf(struct ibv_pd *pd, uint64_t offset, size_t bytes, uint64_t iova, int fd, int access) {
   cr_assert(fd == exported_fd && offset == DMABUF_OFFSET);

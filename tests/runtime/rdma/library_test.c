@@ -1,5 +1,8 @@
-/* Loading libibverbs, which needs no device. */
-#include "runtime/rdma_library.h"
+/* Loading libibverbs and placing the GPU, which need no RDMA device. */
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/rdma_survey.h"
 #include "runtime/transport.h"
 #include "tests/harness/ranks.h"
 
@@ -16,3 +19,13 @@ Test(library, a_wrong_path_is_named) {
 Test(library, a_missing_call_is_named) {
   RUN(open_rdma, 1, .argument = 1, .bare = true, .settings = {"WEFT_RDMA_LIBRARY=libm.so.6"});
 }
+
+static void place_gpu(rank *r) {
+  weft_rdma_gpu gpu;
+  OK(weft_rdma_survey_gpu(weft_comm_device(r->comm), &gpu));
+  weft_log(WEFT_LOG_INFO, "%s is at \"%s\", on node %d", gpu.dma.pci, gpu.place.path, gpu.place.numa_node);
+  if (on_cpu()) EXPECT(!*gpu.place.path && gpu.place.numa_node == -1);
+  else if (access("/sys/bus/pci/devices", F_OK) == 0) EXPECT(*gpu.dma.pci && strstr(gpu.place.path, gpu.dma.pci));
+}
+
+Test(survey, a_gpu_has_a_place_on_pci_and_the_cpu_target_none) { RUN(place_gpu, 1); }

@@ -33,7 +33,8 @@ Test(wrong_local_address, a_link_local_gid_gives_way_to_a_routable_ipv6_one) {
   change_network("ip address add fd77::2/64 dev w2 nodad && ip address add fd77::3/64 dev w3 nodad");
   await_port(0, "rxe2");
   await_port(1, "rxe2");
-  cr_assert_str_eq(weft_gid_format(&nic_of(&ends[0])->gid.address).text, "fd77::2");
+  weft_gid_text chosen = weft_gid_format(&nic_of(&ends[0])->gid.address);
+  cr_assert_str_eq(chosen.text, "fd77::2");
   SUCCEEDS(join_ends());
   expect_delivery(&ends[0], &ends[1]);
 }
@@ -93,11 +94,12 @@ Test(setup, settings_reach_the_queue_pair) {
   setenv("WEFT_RDMA_ACK_TIMEOUT", "21", 1);
   open_both("auto", 64, false);
   expect_delivery(&ends[0], &ends[1]);
-  __typeof__(ibv_query_qp) *query;
+  __typeof__(&ibv_query_qp) query;
   *(void **)&query = dlsym(dlopen("libibverbs.so.1", RTLD_NOW), "ibv_query_qp");
   const weft_rdma_pair *pair = ends[0].connection.state;
   struct ibv_qp_attr set;
-  cr_assert_eq(query(pair->qp, &set, IBV_QP_AV | IBV_QP_TIMEOUT, &(struct ibv_qp_init_attr){0}), 0);
+  struct ibv_qp_init_attr kind;
+  cr_assert_eq(query(pair->qp, &set, IBV_QP_AV | IBV_QP_TIMEOUT, &kind), 0);
   cr_assert(set.timeout == 21 && set.ah_attr.grh.traffic_class == 104 && set.ah_attr.grh.sgid_index == 1);
   cr_assert_eq(ends[0].endpoint.connections, 7);
 }
