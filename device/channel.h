@@ -55,7 +55,8 @@ WEFT_INLINE void weft_get(weft_group group, const weft_channel *channel, size_t 
 }
 
 /* Completes the group's puts and gets on this side, and holds up no other channel. Returns false, in the whole
- * group, if the comm fails first. Loads and stores need only that every thread has made its own. */
+ * group, if the comm fails first; a source may then still be read. Loads and stores need only that every thread has
+ * made its own. */
 WEFT_INLINE bool weft_flush(weft_group group, const weft_channel *channel) {
   if (weft_is_port(channel)) return weft_port_request(group, channel, WEFT_REQUEST_FLUSH, 0, 0, 0, 0);
   weft_sync(group);

@@ -124,6 +124,8 @@ static weft_status explain(const weft_comm *comm, uint64_t fault) {
   }
 }
 
+bool weft_health_faulted(const weft_comm *comm) { return load(&record_of(comm)->fault) != WEFT_FAULT_NONE; }
+
 weft_status weft_comm_status(weft_comm *comm) {
   WEFT_REQUIRE(comm, "weft_comm_status needs a comm");
   weft_mesh *mesh = comm->bootstrap->mesh;

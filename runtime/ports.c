@@ -165,7 +165,7 @@ static bool is_exposed(const weft_ports *ports, int slot) {
 void weft_ports_close_window(weft_ports *ports, int slot) {
   if (!is_exposed(ports, slot)) return;
   const weft_bootstrap *bootstrap = ports->comm->bootstrap;
-  if (weft_ports_settle(ports, slot, bootstrap->job.timeout_ms)) return;
+  if (weft_ports_settle(ports, slot, bootstrap->job.timeout_ms) || weft_comm_status(ports->comm) != WEFT_OK) return;
   weft_mesh_fail(bootstrap->mesh,
                  WEFT_ERROR(WEFT_TIMEOUT,
                             "what rank %d sent on a destroyed window did not arrive within %ld ms; check the "

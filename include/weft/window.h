@@ -51,7 +51,7 @@ WEFT_API const weft_span *weft_comm_windows(const weft_comm *comm);
 
 /* Makes channels[i] lead to peers[i]. Only the ranks named take part, and each must name this rank as often:
  * the k-th mention on one side pairs with the k-th on the other. A rank may name itself, and then hears its own
- * signals. */
+ * signals. Port channels take several exchanges, so two ranks must group those between them into calls alike. */
 WEFT_API weft_status weft_channels_create(weft_window *window, int count, const int *peers, weft_channel *channels);
 
 typedef struct weft_channel_options {

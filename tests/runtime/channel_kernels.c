@@ -54,7 +54,8 @@ WEFT_INLINE bool swap_chunks(weft_group group, const weft_channel *channel, mann
   }
   if (how != JOINED_WITH_FLUSH) ok = weft_flush(group, channel) && ok;
   /* The source is spoilt as soon as a flush allows it. */
-  for (size_t i = group.index; how != BY_GET && i < bytes / 8; i += group.size) ((uint64_t *)channel->local)[i] = 0;
+  for (size_t i = group.index; ok && how != BY_GET && i < bytes / 8; i += group.size)
+    ((uint64_t *)channel->local)[i] = 0;
   while (how == POLLING && !weft_poll(group, channel)) {
   }
   return weft_wait(group, channel) && ok;

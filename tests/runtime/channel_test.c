@@ -177,18 +177,23 @@ static const struct {
     {{.what = TAKE_PACKETS, .from = 24, .bytes = 8, .flag = 1}, "placed packets at offset 24"},
 };
 
-static void out_of_bounds(rank *r) {
+static void stray(rank *r, size_t i) {
   rig g = rig_up(r, 4096);
   uint8_t host[4096];
   OK(weft_memset(g.memory, r->index + 1, sizeof host, r->stream));
   OK(weft_stream_synchronize(r->stream));
   meet(r);
-  if (r->index == 0) perform(&g, strays[r->argument].args);
-  FAILS(await_failure(r->comm), WEFT_INVALID, strays[r->argument].words);
+  if (r->index == 0) perform(&g, strays[i].args);
+  FAILS(await_failure(r->comm), WEFT_INVALID, strays[i].words);
   download(r, host, g.memory, sizeof host);
   for (size_t at = 0; at < sizeof host; at++) EXPECT(host[at] == r->index + 1);
 }
 
-Test(channel, a_bad_range_moves_nothing_and_is_named) {
-  for (size_t i = 0; i < sizeof strays / sizeof *strays; i += is_small() ? 5 : 1) RUN_EACH(out_of_bounds, 2, (long)i);
+static void out_of_bounds(rank *r) {
+  for (size_t i = 0; i < sizeof strays / sizeof *strays; i += is_small() ? 5 : 1) {
+    stray(r, i);
+    rejoin(r);
+  }
 }
+
+Test(channel, a_bad_range_moves_nothing_and_is_named) { RUN_EACH(out_of_bounds, 2); }

@@ -1,38 +1,8 @@
 /* Descriptors, threads, mappings and processor time: how few are used, and that all are given back. */
-#include <dirent.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <time.h>
 
 #include "tests/runtime/windows.h"
-
-static int entries_in(const char *path) {
-  DIR *folder = opendir(path);
-  int count = 0;
-  EXPECT(folder);
-  while (readdir(folder)) count++;
-  closedir(folder);
-  return count;
-}
-
-typedef struct usage {
-  int descriptors, threads, shared_mappings;
-} usage;
-
-static usage usage_now(rank *r) {
-  meet(r);
-  sleep_ms(200); /* for a meeting's thread to end */
-  usage now = {entries_in("/proc/self/fd"), entries_in("/proc/self/task"), shared_mappings()};
-  meet(r);
-  return now;
-}
-
-static void expect_usage(rank *r, usage before) {
-  usage after = usage_now(r);
-  EXPECT_THAT(!memcmp(&before, &after, sizeof after),
-              "descriptors went from %d to %d, threads from %d to %d, mappings from %d to %d", before.descriptors,
-              after.descriptors, before.threads, after.threads, before.shared_mappings, after.shared_mappings);
-}
 
 /* Usage is compared while there is no comm: two ranks that dial each other at once keep a second socket. */
 static void rounds(rank *r) {

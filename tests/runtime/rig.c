@@ -4,9 +4,14 @@
 #include <string.h>
 
 #include "runtime/comm.h"
+#include "tests/runtime/windows.h"
 
 /* How run_each tells the ranks. */
 #define WAY_SETTING "WEFT_TEST_WAY"
+#define WAYS_SETTING "WEFT_TEST_WAYS"
+#define BODY_SETTING "WEFT_TEST_BODY"
+
+enum { LIST_BYTES = 256 };
 
 #ifdef __SANITIZE_THREAD__
 #define FINDS_RACES true
@@ -23,22 +28,54 @@ static bool suits(ways which, const char *way) {
   return which == EVERY_WAY || !(starts_with(way, "memory") || (which == NETWORK_WAYS && starts_with(way, "copy")));
 }
 
+static void take_way(const char *way) {
+  setenv(WAY_SETTING, way, 1);
+  setenv("WEFT_STAGE", strstr(way, ":staged") ? "1" : "0", 1);
+}
+
+void rejoin(rank *r) {
+  meet(r);
+  weft_comm_destroy(r->comm);
+  if (r->index == 0) r->board->flag = 0;
+  meet(r);
+  join_on_a_device(r);
+}
+
+/* A GPU takes seconds to start, so ranks that are threads go through all ways in one process. */
+static void take_each_way(rank *r) {
+  char list[LIST_BYTES + 1];
+  snprintf(list, sizeof list, "%s", weft_setting(WAYS_SETTING));
+  void (*body)(rank *) = (void (*)(rank *))((intptr_t)take_each_way + strtol(weft_setting(BODY_SETTING), NULL, 10));
+  for (char *rest = list, *way; (way = strsep(&rest, ",")) && *way;) {
+    meet(r);
+    if (r->index == 0) take_way(way), fprintf(stderr, "over %s\n", way);
+    meet(r);
+    body(r);
+    if (*rest) rejoin(r);
+  }
+}
+
 void run_each(ways which, job j, const char *text) {
   const char *listed = weft_setting("WEFT_TEST_TRANSPORT");
-  char list[256];
-  snprintf(list, sizeof list, "%s",
-           listed     ? listed
-           : on_cpu() ? "memory,copy,copy:staged,tcp,tcp:staged"
-                      : "memory,copy,tcp,tcp:host");
+  char list[LIST_BYTES], chosen[LIST_BYTES + 1] = "", body[32];
+  if (!listed) listed = on_cpu() ? "memory,copy,copy:staged,tcp,tcp:staged" : "memory,copy,tcp,tcp:host";
+  snprintf(list, sizeof list, "%s", listed);
   for (char *rest = list, *way; (way = strsep(&rest, ","));) {
     if (!suits(which, way)) continue;
-    bool stages = strstr(way, ":staged");
-    setenv(WAY_SETTING, way, 1);
-    if (stages) setenv("WEFT_STAGE", "1", 1);
+    snprintf(chosen + strlen(chosen), sizeof chosen - strlen(chosen), "%s,", way);
+    if (!j.processes) continue;
+    take_way(way);
     cr_assert_eq(try_job(j), 0, "the job failed over %s: %s", way, text);
-    if (stages) unsetenv("WEFT_STAGE");
-    unsetenv(WAY_SETTING);
   }
+  if (!j.processes) {
+    snprintf(body, sizeof body, "%ld", (intptr_t)j.body - (intptr_t)take_each_way);
+    setenv(WAYS_SETTING, chosen, 1);
+    setenv(BODY_SETTING, body, 1);
+    j.body = take_each_way;
+    cr_assert_eq(try_job(j), 0, "the job failed over the way named last: %s", text);
+  }
+  unsetenv(WAY_SETTING);
+  unsetenv("WEFT_STAGE");
 }
 
 weft_window *make_window(const rank *r, size_t bytes) {

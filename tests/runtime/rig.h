@@ -24,7 +24,10 @@ void run_each(ways which, job j, const char *text);
 
 bool is_small(void);
 
-/* What follows is for the ranks. Outside run_each, weft chooses the transport. */
+/* What follows is for the ranks. Outside run_each, the setting WEFT_TEST_WAY chooses, or else weft. */
+
+/* Gives the ranks a fresh comm, and clears the board's flag. */
+void rejoin(rank *r);
 
 weft_window *make_window(const rank *r, size_t bytes);
 weft_channel make_channel(weft_window *window, int peer);

@@ -77,9 +77,9 @@ static overtaking_args prepare_game(const rig *g, size_t bytes, uint32_t repeats
 
 /* A busy machine may keep the players from running for a whole transfer, but not every time. */
 static void game_beside_a_transfer(rank *r) {
-  size_t bytes = weft_setting("WEFT_TEST_SMALL") ? 4 << 20 : on_cpu() ? 64 << 20 : 1 << 30;
+  size_t bytes = is_small() ? 4 << 20 : on_cpu() ? 64 << 20 : 1 << 30;
   rig g = rig_up(r, 64);
-  overtaking_args args = prepare_game(&g, bytes, on_cpu() ? 8 : 2, 1);
+  overtaking_args args = prepare_game(&g, bytes, SANITIZED ? 24 : on_cpu() ? 8 : 2, 1);
   for (int attempt = 0; !r->board->flag; attempt++) {
     EXPECT_THAT(attempt < 10, "the ping-pong stood still during every flush");
     upload(r, args.progress, (uint64_t[2]){0}, 16);
@@ -89,7 +89,10 @@ static void game_beside_a_transfer(rank *r) {
   }
 }
 
-Test(flush_stalls_others, not_to_the_same_peer) { RUN_EACH_PORT(game_beside_a_transfer, 2); }
+Test(flush_stalls_others, not_to_the_same_peer) {
+  if (SANITIZED) RUN_EACH_NETWORK(game_beside_a_transfer, 2); /* the copy engine's pieces would take too long */
+  else RUN_EACH_PORT(game_beside_a_transfer, 2);
+}
 
 static uint64_t peek(const uint64_t *pinned) { return __atomic_load_n(pinned, __ATOMIC_ACQUIRE); }
 

@@ -1,5 +1,8 @@
 #include "tests/runtime/windows.h"
 
+#include <dirent.h>
+#include <string.h>
+
 uint64_t word_at(const rank *r, const void *device) {
   uint64_t word;
   download(r, &word, device, sizeof word);
@@ -25,4 +28,28 @@ void join_on_a_device(rank *r) {
   OK(weft_device_set(r->index % devices));
   if (!r->stream) OK(weft_stream_create(&r->stream));
   OK(weft_comm_create(&r->options, &r->comm));
+}
+
+static int entries_in(const char *path) {
+  DIR *folder = opendir(path);
+  int count = 0;
+  EXPECT(folder);
+  while (readdir(folder)) count++;
+  closedir(folder);
+  return count;
+}
+
+usage usage_now(rank *r) {
+  meet(r);
+  sleep_ms(200); /* for a meeting's thread to end */
+  usage now = {entries_in("/proc/self/fd"), entries_in("/proc/self/task"), shared_mappings()};
+  meet(r);
+  return now;
+}
+
+void expect_usage(rank *r, usage before) {
+  usage after = usage_now(r);
+  EXPECT_THAT(!memcmp(&before, &after, sizeof after),
+              "descriptors went from %d to %d, threads from %d to %d, mappings from %d to %d", before.descriptors,
+              after.descriptors, before.threads, after.threads, before.shared_mappings, after.shared_mappings);
 }

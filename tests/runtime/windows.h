@@ -10,3 +10,11 @@ void check_window(rank *r, const weft_window *window);
 
 /* For a bare rank, or one whose comm has been destroyed. */
 void join_on_a_device(rank *r);
+
+typedef struct usage {
+  int descriptors, threads, shared_mappings;
+} usage;
+
+/* What this process holds, once all ranks have come to ask. */
+usage usage_now(rank *r);
+void expect_usage(rank *r, usage before);

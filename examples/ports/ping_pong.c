@@ -1,0 +1,58 @@
+/* One kernel, any transport: two ranks pass a counter back and forth, and each adds one to it.
+ *
+ *   weft run -n 2 ping_pong tcp        (or memory, copy, rdma)
+ */
+#include <string.h>
+#include <weft/device/channel.h>
+#include <weft/weft.h>
+
+#include "examples/check.h"
+
+enum { ROUNDS = 100 };
+
+/* Each rank's part of the window holds the word that it receives, then the one that it sends. */
+WEFT_KERNEL(play, weft_channel, peer) {
+  weft_group self = weft_thread();
+  uint64_t *words = (uint64_t *)peer.local;
+  bool serves = peer.peer == 1;
+  for (int round = 0; round < ROUNDS; round++) {
+    if (!serves && !weft_wait(self, &peer)) return;
+    words[1] = words[0] + 1;
+    weft_put_signal_flush(self, &peer, /*to*/ 0, /*from*/ 8, 8); /* after the flush, words[1] may change again */
+    if (serves && !weft_wait(self, &peer)) return;
+  }
+}
+
+int main(int argc, char **argv) {
+  weft_placement place;
+  int devices, transport = 0;
+  check(weft_placement_get(&place));
+  while (argc == 2 && transport < WEFT_TRANSPORTS &&
+         strcmp(argv[1], weft_transport_name((weft_transport)transport)) != 0)
+    transport++;
+  if (argc != 2 || transport == WEFT_TRANSPORTS || place.ranks != 2)
+    return fputs("usage: weft run -n 2 ping_pong auto|memory|copy|tcp|rdma\n", stderr), 2;
+  check(weft_device_count(&devices));
+  check(weft_device_set(place.local_rank % devices));
+
+  weft_comm *comm;
+  weft_window *window;
+  weft_channel channel;
+  weft_channel_options options = {sizeof options, (weft_transport)transport};
+  int partner = 1 - place.rank;
+  check(weft_comm_create(NULL, &comm));
+  check(weft_window_alloc(comm, 16, &window));
+  check(weft_channels_create_with(window, 1, &partner, &options, &channel));
+
+  uint64_t count;
+  weft_shape one_thread = {/*blocks*/ 1, /*threads*/ 1, /*early*/ false};
+  check(weft_launch(&play, one_thread, &channel, NULL));
+  check(weft_stream_synchronize(NULL)); /* first: a copy that waits for the kernel could hold up the proxy's */
+  check(weft_comm_status(comm));
+  check(weft_memcpy(&count, weft_window_local(window), sizeof count, NULL));
+  check(weft_stream_synchronize(NULL));
+
+  if (place.rank == 0) printf("counted to %lu over %s\n", count, weft_transport_name(channel.transport));
+  weft_comm_destroy(comm);
+  return 0;
+}
