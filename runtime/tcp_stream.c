@@ -40,7 +40,8 @@ static weft_status send_operations(const weft_connection *connection, weft_tcp_s
   size_t skip = s->begun, moved;
   for (size_t i = 0; i < MIN(connection->queued - s->sent, OPERATIONS_AT_ONCE); i++) {
     const weft_operation *op = operation(connection, s->sent + i);
-    headers[i] = (weft_tcp_header){op->verb, op->target, op->remote_offset, op->local ? op->bytes : op->value};
+    headers[i] =
+        (weft_tcp_header){op->verb, op->target, op->remote_offset, op->verb == WEFT_VERB_ADD ? op->value : op->bytes};
     gather(&message, &headers[i], sizeof *headers, &skip);
     if (payload_bytes(op)) gather(&message, local_data(op), op->bytes, &skip);
   }
