@@ -32,6 +32,11 @@ WEFT_KERNEL(act, act_args, a) {
   count_if(!ok, &a.found->failed);
 }
 
+/* Done to a source as soon as that is allowed, the last word first. */
+WEFT_INLINE void spoil(weft_group group, const weft_channel *channel, size_t bytes) {
+  for (size_t i = group.index; i < bytes / 8; i += group.size) ((uint64_t *)channel->local)[bytes / 8 - 1 - i] = 0;
+}
+
 /* Returns once the peer's chunk is here, and this side's may be overwritten. */
 WEFT_INLINE bool swap_chunks(weft_group group, const weft_channel *channel, manner how, size_t to, size_t bytes) {
   bool ok = true;
@@ -53,12 +58,12 @@ WEFT_INLINE bool swap_chunks(weft_group group, const weft_channel *channel, mann
     weft_signal(group, channel);
   }
   if (how != JOINED_WITH_FLUSH) ok = weft_flush(group, channel) && ok;
-  /* The source is spoilt as soon as a flush allows it. */
-  for (size_t i = group.index; ok && how != BY_GET && i < bytes / 8; i += group.size)
-    ((uint64_t *)channel->local)[i] = 0;
+  if (ok && how != BY_GET) spoil(group, channel, bytes);
   while (how == POLLING && !weft_poll(group, channel)) {
   }
-  return weft_wait(group, channel) && ok;
+  ok = weft_wait(group, channel) && ok;
+  if (ok && how == BY_GET) spoil(group, channel, bytes);
+  return ok;
 }
 
 /* The window holds a chunk to send and one to receive. Threads check words that others moved, the last first. */
