@@ -23,20 +23,20 @@ WEFT_INLINE bool weft_channel_covers(const weft_channel *channel, size_t local, 
 WEFT_INLINE bool weft_is_port(const weft_channel *channel) { return !channel->remote; }
 
 /* Out of line and on scalars, so that a memory channel pays for ports with one test and no stack. */
-WEFT_OUTLINE bool weft_port_push(weft_fifo *fifo, const uint64_t *flushed, int peer, uint32_t port, uint32_t kind,
-                                 uint64_t to, uint64_t from, uint64_t bytes, uint32_t value) {
+WEFT_OUTLINE bool weft_port_push(weft_watch *watch, weft_fifo *fifo, const uint64_t *flushed, int peer, uint32_t port,
+                                 uint32_t kind, uint64_t to, uint64_t from, uint64_t bytes, uint32_t value) {
   weft_request request = {to, from, bytes, value, (uint16_t)port, (uint8_t)kind};
   uint64_t ticket;
-  if (!weft_fifo_push(fifo, request, &ticket)) return false;
-  return !(kind & WEFT_REQUEST_FLUSH) || weft_wait_for(fifo->watch, flushed, ticket + 1, WEFT_WAIT_FLUSH, peer, true);
+  if (!weft_fifo_push_unless(weft_load_relaxed(&watch->stop), fifo, request, &ticket)) return false;
+  return !(kind & WEFT_REQUEST_FLUSH) || weft_wait_for(watch, flushed, ticket + 1, WEFT_WAIT_FLUSH, peer, true);
 }
 
 /* Hands a request to the proxy, after everything that the group has written. */
 WEFT_INLINE bool weft_port_request(weft_group group, const weft_channel *channel, uint32_t kind, uint64_t to,
                                    uint64_t from, uint64_t bytes, uint32_t value) {
   weft_sync(group);
-  bool taken = group.index != 0 || weft_port_push(channel->fifo, channel->flushed, channel->peer, channel->port, kind,
-                                                  to, from, bytes, value);
+  bool taken = group.index != 0 || weft_port_push(channel->watch, channel->fifo, channel->flushed, channel->peer,
+                                                  channel->port, kind, to, from, bytes, value);
   return kind & WEFT_REQUEST_FLUSH ? weft_all(group, taken) : taken;
 }
 

@@ -1,5 +1,5 @@
 /* A FIFO carries requests from any number of threads to one proxy on the host. These calls are each for one thread,
- * and return false if the comm fails first. */
+ * and return false if the comm fails while they wait. */
 #pragma once
 
 #include <weft/device/wait.h>
@@ -11,14 +11,14 @@ WEFT_INLINE bool weft_fifo_await(weft_fifo *fifo, uint64_t ticket) {
   return weft_wait_for(watch, fifo->popped, ticket + 1, WEFT_WAIT_PROXY, watch->rank, true);
 }
 
-/* Queues a request, waiting for room if need be. The proxy sees what this thread had written or seen by then, and
- * takes requests in the order of their tickets. */
-WEFT_INLINE bool weft_fifo_push(weft_fifo *fifo, weft_request request, uint64_t *ticket) {
-  weft_watch *watch = fifo->watch;
+/* weft_fifo_push, unless `stop`, loaded from the watch, says that the comm has failed. All loads travel together with
+ * the add, since none depends on another. */
+WEFT_INLINE bool weft_fifo_push_unless(uint64_t stop, weft_fifo *fifo, weft_request request, uint64_t *ticket) {
   uint64_t *slots = fifo->slots, capacity = fifo->capacity, popped = weft_load_relaxed(&fifo->popped_seen);
   uint64_t mine = *ticket = weft_fetch_add(&fifo->pushed, 1);
+  weft_fence(); /* releases the data that the request speaks of, and acquires the slot if `popped_seen` frees it */
   /* A ticket that is given up blocks all later ones, which is as it should be after a failure. */
-  if (!weft_sound(watch, weft_load_relaxed(&watch->stop))) return false;
+  if (WEFT_RARELY(stop)) return weft_sound(fifo->watch, stop);
   if (WEFT_RARELY((int64_t)(mine - popped) >= (int64_t)capacity)) {
     if (!weft_fifo_await(fifo, mine - capacity)) return false;
     weft_store_relaxed(&fifo->popped_seen, weft_load_relaxed(fifo->popped));
@@ -31,8 +31,13 @@ WEFT_INLINE bool weft_fifo_push(weft_fifo *fifo, weft_request request, uint64_t 
   weft_pair first = {(request.to & ~top) | lap, (request.from & ~top) | lap};
   weft_pair second = {(request.bytes & ~top) | lap, rest | lap};
   weft_pair *slot = (weft_pair *)slots + 2 * (mine & (capacity - 1));
-  weft_fence(); /* releases the data that the request speaks of, and acquires the slot if `popped_seen` freed it */
   weft_store_pair_if(true, slot, first);
   weft_store_pair_if(true, slot + 1, second);
   return true;
+}
+
+/* Queues a request, waiting for room if need be. The proxy sees what this thread had written or seen by then, and
+ * takes requests in the order of their tickets. It takes none once the comm has failed. */
+WEFT_INLINE bool weft_fifo_push(weft_fifo *fifo, weft_request request, uint64_t *ticket) {
+  return weft_fifo_push_unless(0, fifo, request, ticket);
 }

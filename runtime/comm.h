@@ -82,8 +82,8 @@ weft_status weft_domain_form(weft_comm *comm);
 /* Sets up the error record, and has the mesh's thread carry news between it and the other ranks. */
 weft_status weft_health_start(weft_comm *comm);
 
-/* Whether one of this rank's kernels has failed. */
-bool weft_health_faulted(const weft_comm *comm);
+/* Whether the record shows a failure. It costs two loads, and knows of a kernel's sooner than the mesh does. */
+bool weft_health_failed(const weft_comm *comm);
 
 /* Releases the window's mappings and frees it. NULL is allowed. */
 void weft_window_unmap(weft_window *window);

@@ -26,6 +26,8 @@ struct weft_proxy {
 static bool handle_next(weft_proxy *proxy) {
   weft_request request;
   if (proxy->failed || !weft_fifo_pop(&proxy->fifo, &request)) return false;
+  /* After the pop, so that a request which follows a kernel's failure is known for one. */
+  if ((proxy->failed = weft_health_failed(proxy->comm))) return false;
   weft_status status = proxy->options.handler(proxy->options.context, &request);
   if (status == WEFT_OK) return weft_fifo_publish(&proxy->fifo), true;
   weft_set_last_error("a proxy's handler on rank %d returned %s: %s", proxy->comm->rank, weft_status_name(status),

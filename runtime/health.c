@@ -124,7 +124,9 @@ static weft_status explain(const weft_comm *comm, uint64_t fault) {
   }
 }
 
-bool weft_health_faulted(const weft_comm *comm) { return load(&record_of(comm)->fault) != WEFT_FAULT_NONE; }
+bool weft_health_failed(const weft_comm *comm) {
+  return load(&record_of(comm)->fault) != WEFT_FAULT_NONE || load(&record_of(comm)->halted);
+}
 
 weft_status weft_comm_status(weft_comm *comm) {
   WEFT_REQUIRE(comm, "weft_comm_status needs a comm");

@@ -213,7 +213,7 @@ static weft_status serve(weft_ports *ports, bool *busy) {
 
 bool weft_ports_serve(weft_ports *ports) {
   bool busy = false;
-  ports->failed |= weft_health_faulted(ports->comm); /* the mesh's thread would take longer to say so */
+  ports->failed |= weft_health_failed(ports->comm);
   weft_status status = ports->failed ? WEFT_OK : serve(ports, &busy);
   ports->failed |= status != WEFT_OK;
   /* The GPU runtime shuts down as the process exits, and peers should hear only the goodbye. */

@@ -7,7 +7,7 @@
 
 typedef struct weft_proxy weft_proxy;
 
-/* Any status but WEFT_OK fails the comm with the thread's weft_last_error, and no further request is handled.
+/* Any status but WEFT_OK fails the comm with the thread's weft_last_error. A failed comm's requests are not handled.
  * The kernel that pushed may be waiting, so a GPU runtime call that waits for the device will time it out. */
 typedef weft_status weft_handler_fn(void *context, const weft_request *request);
 

@@ -107,6 +107,21 @@ static void stuck_pushes(rank *r) {
 Test(proxy, that_is_never_started_times_its_kernels_out) { RUN(stuck_pushes, 1, false); }
 Test(proxy, whose_handler_fails_fails_the_comm) { RUN(stuck_pushes, 1, true); }
 
+static void endless_pushes(rank *r) {
+  static ledger l;
+  rig g = rig_up(r, 8);
+  weft_proxy *proxy = make_proxy(r, &l);
+  OK(weft_proxy_start(proxy));
+  launch(&g, &pushes, 1, &(pushes_args){weft_proxy_fifo(proxy), g.found, NULL, UINT64_MAX, 0});
+  while (!l.handled) sleep_ms(1);
+  weft_comm_abort(r->comm);
+  long handled = l.handled;
+  EXPECT(finish(&g) == (uint64_t)g.threads && l.handled <= handled + 1);
+  weft_proxy_destroy(proxy);
+}
+
+Test(abort_hangs, not_for_a_kernel_that_only_pushes) { RUN(endless_pushes, 1); }
+
 static weft_status refuse(void *context) { return (void)context, WEFT_ERROR(WEFT_UNSUPPORTED, "not today"); }
 
 static void bad_proxies(rank *r) {
