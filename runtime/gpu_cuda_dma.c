@@ -1,5 +1,4 @@
 /* GPUDirect RDMA on CUDA. */
-#include <ctype.h>
 #include <dlfcn.h>
 
 #include "runtime/gpu_cuda.h"
@@ -8,17 +7,12 @@
 /* CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE, which toolkits before 12.8 lack. */
 enum { MAPPING_BY_PCIE = 1 };
 
-weft_status weft_gpu_describe_dma(int device, weft_gpu_dma *described) {
-  weft_gpu_dma dma;
+weft_status weft_gpu_describe_dma(int device, weft_gpu_dma *dma) {
   int ordering, coherent;
-  GPU_TRY(cudaDeviceGetPCIBusId(dma.pci, sizeof dma.pci, device), "find a GPU's PCI address");
   GPU_TRY(cudaDeviceGetAttribute(&ordering, cudaDevAttrGPUDirectRDMAWritesOrdering, device), "describe a GPU");
   GPU_TRY(cudaDeviceGetAttribute(&coherent, cudaDevAttrPageableMemoryAccessUsesHostPageTables, device),
           "describe a GPU");
-  for (char *digit = dma.pci; *digit; digit++) *digit = (char)tolower(*digit);
-  dma.orders_writes = ordering >= cudaGPUDirectRDMAWritesOrderingOwner;
-  dma.two_routes = coherent;
-  *described = dma;
+  *dma = (weft_gpu_dma){.orders_writes = ordering >= cudaGPUDirectRDMAWritesOrderingOwner, .two_routes = coherent};
   return WEFT_OK;
 }
 

@@ -4,7 +4,6 @@
 #include "runtime/gpu.h"
 
 typedef struct weft_gpu_dma {
-  char pci[16];       /* its address as sysfs spells it, such as 0000:3b:00.0; empty on the CPU target */
   bool orders_writes; /* a running kernel sees a card's writes in the order in which they came */
   bool two_routes;    /* writes reach it by a coherent link as well as by PCIe, and neither waits for the other */
 } weft_gpu_dma;

@@ -2,13 +2,11 @@
 #include <dlfcn.h>
 
 #include "runtime/gpu_dma.h"
-#include "runtime/gpu_vendor.h"
 
 /* HIP makes no promise about the order of a card's writes. */
-weft_status weft_gpu_describe_dma(int device, weft_gpu_dma *described) {
-  weft_gpu_dma dma = {.orders_writes = false};
-  GPU_TRY(hipDeviceGetPCIBusId(dma.pci, sizeof dma.pci, device), "find a GPU's PCI address");
-  *described = dma;
+weft_status weft_gpu_describe_dma(int device, weft_gpu_dma *dma) {
+  (void)device;
+  *dma = (weft_gpu_dma){.orders_writes = false};
   return WEFT_OK;
 }
 

@@ -17,7 +17,8 @@ static pages pages_of(const weft_memory *memory, size_t page_bytes) {
   return (pages){memory->base - skipped, roundup(skipped + memory->bytes, page_bytes)};
 }
 
-/* Relaxed ordering lets writes pass each other, but never an atomic or a completion, which is all that signals use. */
+/* Relaxed ordering lets writes pass each other, but never an atomic or a completion, which is all that signals use.
+ * Counters go without it all the same: they have no bandwidth to gain. */
 static int access_to(const weft_rdma_nic *nic, const weft_memory *memory) {
   return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
          (nic->mode.immediates ? 0 : IBV_ACCESS_REMOTE_ATOMIC) |

@@ -118,7 +118,8 @@ static const char *remedy_for(enum ibv_wc_status status) {
     case IBV_WC_REM_ACCESS_ERR: return "keep a window on every rank until the last transfer that uses it";
     case IBV_WC_REM_INV_REQ_ERR: return "if its card refuses atomics, set WEFT_RDMA_SIGNAL=immediate";
     case IBV_WC_WR_FLUSH_ERR: return "the card refused something that the peer sent, so look at that rank's output";
-    default: return "look at the kernel's log; if ACS or an IOMMU parts card and GPU, set WEFT_RDMA_GPU_DIRECT=0";
+    default:
+      return "check the link and the kernel's log; if ACS or an IOMMU parts card and GPU, set WEFT_RDMA_GPU_DIRECT=0";
   }
 }
 

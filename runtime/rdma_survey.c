@@ -29,9 +29,10 @@ weft_pci_place weft_pci_place_of(const char *folder) {
 weft_status weft_rdma_survey_gpu(int device, weft_rdma_gpu *gpu) {
   weft_gpu_dma dma;
   WEFT_TRY(weft_gpu_describe_dma(device, &dma));
-  char folder[64];
-  snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", dma.pci);
-  *gpu = (weft_rdma_gpu){dma, *dma.pci ? weft_pci_place_of(folder) : (weft_pci_place){.numa_node = -1}};
+  char pci[WEFT_PCI_ADDRESS_BYTES], folder[PATH_MAX];
+  WEFT_TRY(weft_gpu_pci_address(device, pci));
+  snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", pci);
+  *gpu = (weft_rdma_gpu){dma, *pci ? weft_pci_place_of(folder) : (weft_pci_place){.numa_node = -1}};
   return WEFT_OK;
 }
 

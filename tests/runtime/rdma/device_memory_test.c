@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 #include "tests/runtime/rdma/ends.h"
+#include "tests/runtime/rdma/gdrcopy.h"
 
-enum { PAGE = 4096, GPU_PAGE = 65536, DMABUF_OFFSET = 5 * PAGE };
+enum { PAGE = 4096, DMABUF_OFFSET = 5 * PAGE };
 
 static weft_gpu_dma gpu = {.orders_writes = true};
 static bool exports, exported_by_pcie;
@@ -139,45 +140,9 @@ Test(flushes, host_memory_needs_none) {
   cr_assert(ends[1].forwarded == 1 && nic_of(&ends[1])->flusher->begun == 0);
 }
 
-static struct {
-  int opens, pins, maps;
-  char *pinned;
-  size_t bytes;
-  bool refuses_to_map;
-} gdr;
-
-static struct gdr *gdr_open(void) { return gdr.opens++, (struct gdr *)&gdr; }
-static int gdr_close(struct gdr *g) { return (void)g, gdr.opens--, 0; }
-
-static int gdr_pin(struct gdr *g, unsigned long address, size_t bytes, uint64_t token, uint32_t space,
-                   weft_gdr_pin *pin) {
-  cr_assert(g && address % GPU_PAGE == 0 && !token && !space);
-  gdr.pinned = (char *)address;
-  gdr.bytes = bytes;
-  pin->handle = ++gdr.pins;
-  return 0;
-}
-
-static int gdr_unpin(struct gdr *g, weft_gdr_pin pin) {
-  cr_assert(g && pin.handle == 1 && gdr.maps == 0);
-  return gdr.pins--, 0;
-}
-
-static int gdr_map(struct gdr *g, weft_gdr_pin pin, void **mapped, size_t bytes) {
-  cr_assert(g && pin.handle == 1 && bytes == gdr.bytes);
-  if (gdr.refuses_to_map) return EINVAL;
-  *mapped = gdr.pinned;
-  return gdr.maps++, 0;
-}
-
-static int gdr_unmap(struct gdr *g, weft_gdr_pin pin, void *mapped, size_t bytes) {
-  cr_assert(g && pin.handle == 1 && mapped == gdr.pinned && bytes == gdr.bytes);
-  return gdr.maps--, 0;
-}
-
 static void start_with_gdrcopy(void) {
   start();
-  weft_gdrcopy = (struct weft_gdrcopy){gdr_open, gdr_close, gdr_pin, gdr_unpin, gdr_map, gdr_unmap};
+  stand_in_for_gdrcopy();
 }
 
 TestSuite(gdrcopy, .init = start_with_gdrcopy, .fini = close_ends);

@@ -7,12 +7,14 @@ WITH_RDMA = select({
     "//conditions:default": needs(False),
 })
 
-def guest_test(name, program, settings = [], tags = []):
+def guest_test(name, programs, settings = {}, tags = []):
+    """`programs` gives for each suite's program the pattern of the tests to run."""
     native.sh_test(
         name = name,
         srcs = ["in_guest"],
-        args = settings + ["$(rootpath %s)" % program],
-        data = ["guest_init", program],
+        args = ["$(rootpath %s) '%s'" % pair for pair in programs.items()],
+        data = ["guest_init"] + programs.keys(),
+        env = settings,
         size = "large",
         tags = tags,
         target_compatible_with = WITH_RDMA + select({

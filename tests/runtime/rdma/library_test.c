@@ -22,10 +22,12 @@ Test(library, a_missing_call_is_named) {
 
 static void place_gpu(rank *r) {
   weft_rdma_gpu gpu;
+  char pci[WEFT_PCI_ADDRESS_BYTES];
+  OK(weft_gpu_pci_address(weft_comm_device(r->comm), pci));
   OK(weft_rdma_survey_gpu(weft_comm_device(r->comm), &gpu));
-  weft_log(WEFT_LOG_INFO, "%s is at \"%s\", on node %d", gpu.dma.pci, gpu.place.path, gpu.place.numa_node);
+  weft_log(WEFT_LOG_INFO, "%s is at \"%s\", on node %d", pci, gpu.place.path, gpu.place.numa_node);
   if (on_cpu()) EXPECT(!*gpu.place.path && gpu.place.numa_node == -1);
-  else if (access("/sys/bus/pci/devices", F_OK) == 0) EXPECT(*gpu.dma.pci && strstr(gpu.place.path, gpu.dma.pci));
+  else if (access("/sys/bus/pci/devices", F_OK) == 0) EXPECT(*pci && strstr(gpu.place.path, pci));
 }
 
 Test(survey, a_gpu_has_a_place_on_pci_and_the_cpu_target_none) { RUN(place_gpu, 1); }
