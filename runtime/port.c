@@ -90,11 +90,12 @@ static bool may_queue(const weft_port *port, weft_verb verb) {
          port->bytes < PIECES_A_PORT * port->route->connection.endpoint->piece_bytes;
 }
 
-/* Each of these three starts one piece of a request, and returns whether there was room to. */
-
+/* This and the next start one piece of a request, and return whether there was room to. */
 static bool relay_piece(weft_port *port, weft_request *piece) {
   weft_relay *relay = &port->route->relay;
-  if (port->reads || port->messages >= MESSAGES_A_PORT || !weft_relay_has_room(relay)) return false;
+  /* A get's answer lies at the peer until it is read, and a signal would let the peer leave with it. */
+  if (port->reads && piece->kind != WEFT_REQUEST_GET) return false;
+  if (port->messages >= MESSAGES_A_PORT || !weft_relay_has_room(relay)) return false;
   piece->bytes = MIN(piece->bytes, relay->data_bytes);
   weft_relay_send(port, *piece);
   return true;
@@ -122,12 +123,14 @@ static bool queue_piece(weft_port *port, weft_request *piece) {
   return true;
 }
 
+static bool is_relayed(const weft_port *port, int kind) {
+  if (kind == WEFT_REQUEST_ADD) return !port->adds;
+  return port->route->staged || kind == WEFT_REQUEST_PACKETS || kind == WEFT_REQUEST_SETTLE;
+}
+
 static bool start_piece(weft_port *port, weft_request *piece) {
-  const weft_route *route = port->route;
-  if (route->gone) return true;
-  bool relayed =
-      route->staged || piece->kind == WEFT_REQUEST_PACKETS || (piece->kind == WEFT_REQUEST_ADD && !route->adds);
-  return relayed ? relay_piece(port, piece) : queue_piece(port, piece);
+  if (port->route->gone) return true;
+  return is_relayed(port, piece->kind) ? relay_piece(port, piece) : queue_piece(port, piece);
 }
 
 static bool step_transfer(weft_port *port, weft_request *rest) {
@@ -138,13 +141,6 @@ static bool step_transfer(weft_port *port, weft_request *rest) {
   rest->to += piece.kind == WEFT_REQUEST_PACKETS ? 2 * piece.bytes : piece.bytes;
   rest->bytes -= piece.bytes;
   if (!rest->bytes) rest->kind &= ~WEFT_REQUEST_TRANSFER;
-  return true;
-}
-
-static bool start_probe(weft_port *port) {
-  if (port->route->gone) return true;
-  if (!may_queue(port, WEFT_VERB_READ)) return false;
-  weft_route_queue(port->route, port, weft_relay_probe(&port->route->relay));
   return true;
 }
 
@@ -160,14 +156,9 @@ static bool step(weft_ports *ports, weft_port *port) {
   weft_order *order = port->first;
   uint8_t *kind = &order->request.kind;
   if (*kind & WEFT_REQUEST_TRANSFER) return step_transfer(port, &order->request);
-  if (*kind & WEFT_REQUEST_SIGNAL) {
-    if (!start_piece(port, &(weft_request){.kind = WEFT_REQUEST_SIGNAL})) return false;
-    *kind &= ~WEFT_REQUEST_SIGNAL;
-  }
-  if (*kind & WEFT_REQUEST_SETTLE) {
-    if (!start_probe(port)) return false;
-    *kind &= ~WEFT_REQUEST_SETTLE;
-  }
+  uint8_t notice = *kind & (WEFT_REQUEST_SIGNAL | WEFT_REQUEST_SETTLE); /* never both */
+  if (notice && !start_piece(port, &(weft_request){.kind = notice})) return false;
+  *kind &= ~notice;
   if (*kind & WEFT_REQUEST_FLUSH && !finish_flush(port, order)) return false;
   port->first = order->next;
   order->next = ports->spare_orders;

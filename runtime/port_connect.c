@@ -5,7 +5,8 @@
 typedef struct reach {
   weft_key window;
   int32_t connections;
-  bool direct, adds;
+  bool direct;
+  bool adds; /* for all peers alike, since an adapter's adds and its host's would lose each other's */
 } reach;
 
 typedef struct directions {
@@ -44,7 +45,7 @@ static weft_status tell_reach(draft *d) {
   mine.window = d->exposure->registration.key;
   mine.connections = endpoint->connections;
   mine.direct = d->exposure->direct;
-  mine.adds = endpoint->adds;
+  mine.adds = endpoint->adds && mine.direct;
   return say(d, &mine, sizeof mine);
 }
 
@@ -68,7 +69,6 @@ static weft_status choose_route(draft *d, const reach *theirs, weft_route **chos
   route->connection.peer = peer;
   route->ports = ports;
   route->staged = staged;
-  route->adds = endpoint->adds && theirs->adds;
   weft_ports_lock(ports);
   route->next = ports->routes;
   ports->routes = route;
@@ -125,7 +125,8 @@ static weft_status tell_directions(draft *d) {
                          .their_number = d->plan->their_number,
                          .remote.key = theirs.window,
                          .remote_bytes = channel->remote_bytes,
-                         .remote_address = d->plan->their_address};
+                         .remote_address = d->plan->their_address,
+                         .adds = theirs.adds};
   directions mine = {0};
   WEFT_TRY(place_counts(d, &mine));
   if (d->new_route) WEFT_TRY(prepare_route(d, &mine));

@@ -17,7 +17,8 @@
 /* With this many orders queued, the FIFO is left to fill. */
 enum { WEFT_MOST_ORDERS = 1 << 16 };
 
-/* A kind of request that only the host makes: a flush that waits until the peer has everything. */
+/* A kind of request that only the host makes: an empty message, whose answer shows that the peer's host has dealt with
+ * all before it. Its adapter's word is not enough, since that takes signals which the host has yet to count. */
 enum { WEFT_REQUEST_SETTLE = 32 };
 
 /* A transport, as one comm has opened it. */
@@ -47,7 +48,7 @@ typedef struct weft_route {
   weft_ports *ports;
   weft_relay relay;
   bool staged; /* one end or both cannot reach their windows, so that everything is relayed */
-  bool adds, live;
+  bool live;
   bool gone;       /* the peer has said goodbye */
   uint64_t served; /* ports, ever */
   weft_port *owners[WEFT_QUEUE_DEPTH];
@@ -72,13 +73,15 @@ struct weft_port {
   weft_remote remote, remote_counter;
   uint64_t remote_bytes, remote_address, remote_counter_offset;
   weft_mapping *remote_mapping; /* for the copy engine */
+  bool adds;                    /* by the transport, and not by the relay */
   weft_spot arrived;
   uint64_t sent, heard; /* signals; the second only where this host counts them */
 
   weft_order *first, *last;
   weft_port *next_waiting;
-  uint64_t operations, reads, bytes; /* that are not complete */
-  uint64_t messages;                 /* the same for the relay */
+  uint64_t operations, bytes; /* that are not complete */
+  uint64_t messages;          /* the same for the relay */
+  uint64_t reads;             /* among both */
   bool used, closed;
 
   uint64_t host_awaited, host_flushes, host_flushed;

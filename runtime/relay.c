@@ -64,6 +64,7 @@ void weft_relay_send(weft_port *port, weft_request request) {
                      add ? request.from : request.value};
   *out = (weft_outgoing){port, .get = get, .bytes = add ? 0 : request.bytes, .to = request.to};
   port->messages++;
+  port->reads += get;
   if (get || !out->bytes) return;
   weft_spot from = weft_spot_in(&port->window->registration.memory, request.from);
   out->chore = (weft_chore){WEFT_CHORE_COPY, data_of(relay, slot), from, out->bytes};
@@ -72,11 +73,6 @@ void weft_relay_send(weft_port *port, weft_request request) {
 
 static weft_operation transfer(const weft_relay *relay, weft_verb verb, size_t local, size_t remote, size_t bytes) {
   return (weft_operation){verb, WEFT_TARGET_MAILBOX, &relay->own, &relay->theirs, local, remote, bytes};
-}
-
-weft_operation weft_relay_probe(const weft_relay *relay) {
-  return transfer(relay, WEFT_VERB_READ, offsetof(weft_mailbox, probed), offsetof(weft_mailbox, probe),
-                  sizeof(uint64_t));
 }
 
 static void tell(weft_route *route, uint32_t target, size_t offset, uint64_t count) {
@@ -123,8 +119,12 @@ static void deliver_answers(weft_route *route) {
 }
 
 static void retire(weft_relay *relay) {
-  while (relay->retired != relay->fetched && weft_chore_done(&outgoing(relay, relay->retired)->chore))
-    outgoing(relay, relay->retired++)->port->messages--;
+  for (; relay->retired != relay->fetched; relay->retired++) {
+    const weft_outgoing *out = outgoing(relay, relay->retired);
+    if (!weft_chore_done(&out->chore)) return;
+    out->port->messages--;
+    out->port->reads -= out->get;
+  }
 }
 
 /* Returns whether the message asks for something that this rank's port allows. */
@@ -140,6 +140,7 @@ static bool interpret(const weft_relay *relay, weft_port *port, const weft_messa
     return false;
   weft_spot place = weft_spot_in(window, message->offset);
   switch (message->kind) {
+    case WEFT_REQUEST_SETTLE: *chore = (weft_chore){WEFT_CHORE_COPY, data, data, 0}; return true;
     case WEFT_REQUEST_PUT: *chore = (weft_chore){WEFT_CHORE_COPY, place, data, bytes}; return true;
     case WEFT_REQUEST_GET: *chore = (weft_chore){WEFT_CHORE_COPY, data, place, bytes}; return true;
     case WEFT_REQUEST_PACKETS:

@@ -16,7 +16,7 @@ enum { WEFT_RELAY_SLOTS = 16 };
 /* Targets, beyond the numbers of ports. */
 enum { WEFT_TARGET_MAILBOX = 1 << 16, WEFT_TARGET_FILLED, WEFT_TARGET_FREED };
 
-/* A slot starts with this: one transfer or one signal, as in a weft_request. */
+/* A slot starts with this: a request of one kind. */
 typedef struct weft_message {
   _Alignas(64) uint32_t kind;
   uint32_t port;
@@ -28,8 +28,6 @@ typedef struct weft_message {
 typedef struct weft_mailbox {
   _Alignas(64) uint64_t filled; /* messages that the peer has sent */
   _Alignas(64) uint64_t freed;  /* messages that it is through with */
-  _Alignas(64) uint64_t probe;  /* read only to learn that all before has arrived */
-  uint64_t probed;
 } weft_mailbox;
 
 typedef struct weft_outgoing {
@@ -60,9 +58,6 @@ bool weft_relay_has_room(const weft_relay *relay);
 
 /* Takes a slot for a request with one kind, and up to `data_bytes`. */
 void weft_relay_send(weft_port *port, weft_request request);
-
-/* The read whose completion shows that the peer has all that was queued before it. */
-weft_operation weft_relay_probe(const weft_relay *relay);
 
 weft_status weft_relay_progress(weft_route *route, bool *busy);
 

@@ -10,7 +10,7 @@ const weft_memory *weft_route_locate(weft_connection *connection, uint32_t targe
   const weft_route *route = (weft_route *)connection;
   if (target == WEFT_TARGET_MAILBOX) return &route->relay.own.memory;
   const weft_port *port = weft_route_port(route, target);
-  return port && !route->staged ? &port->window->registration.memory : NULL;
+  return port && port->window->direct ? &port->window->registration.memory : NULL;
 }
 
 bool weft_route_signalled(weft_connection *connection, uint32_t target) {

@@ -45,8 +45,8 @@ typedef struct weft_remote {
 
 typedef enum weft_verb {
   WEFT_VERB_WRITE,  /* complete once the local bytes may be changed */
-  WEFT_VERB_READ,   /* complete once kernels can see the bytes; all earlier operations have then reached the peer */
-  WEFT_VERB_ADD,    /* adds `value` to an aligned remote word; only where the endpoint `adds` */
+  WEFT_VERB_READ,   /* complete once kernels can see the bytes */
+  WEFT_VERB_ADD,    /* adds `value` to an aligned remote word; only where the peer's endpoint `adds` */
   WEFT_VERB_SIGNAL, /* counts one more in a remote word that only this connection writes */
 } weft_verb;
 
@@ -78,7 +78,7 @@ typedef struct weft_endpoint {
   void *state;
   int connections;    /* how many to make to each peer, at most; channels take them in turn */
   size_t piece_bytes; /* the most for one write or read */
-  bool adds;          /* whether it can post WEFT_VERB_ADD. Adds are relayed unless both ends can */
+  bool adds;          /* whether it takes WEFT_VERB_ADD, which any peer that connects can then post */
 } weft_endpoint;
 
 enum { WEFT_QUEUE_DEPTH = 256 };

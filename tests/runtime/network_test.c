@@ -47,12 +47,40 @@ Test(network, is_chosen_between_domains_and_memory_within) {
 
 static void lopsided(rank *r) {
   if (r->index == 1) setenv("WEFT_STAGE", "1", 1);
-  rig g = rig_up(r, 1 << 16);
+  rig g = rig_up(r, (1 << 16) + 8);
   swap_rounds(&g, 4);
   EXPECT(!run(&g, &exchange, 1, &(exchange_args){g.channel, g.found, BLOCK, 4, 4096, 8, BY_GET}));
+
+  /* An adapter's adds and its host's would lose each other's, so the word's owner alone decides which it gets. */
+  const weft_route *route = r->comm->ports->routes;
+  bool direct = r->comm->ports->exposures->direct, directs[2];
+  OK(weft_bootstrap_allgather(weft_comm_bootstrap(r->comm), &direct, directs, sizeof direct));
+  uint64_t relayed = route->relay.taken;
+  PERFORM(&g, THREAD, ADD, 1 << 16, -5);
+  EXPECT(!PERFORM(&g, THREAD, FLUSH));
+  EXPECT(route->relay.taken - relayed == !(directs[1 - r->index] && route->connection.endpoint->adds));
+  PERFORM(&g, THREAD, SIGNAL);
+  EXPECT(!PERFORM(&g, THREAD, WAIT) && word_at(r, g.memory + (1 << 16)) == (uint64_t)-5);
 }
 
 Test(network, only_one_end_may_need_staging) { RUN_EACH_NETWORK(lopsided, 2, .processes = true); }
+
+static void sharing_connections(rank *r) {
+  rig g = rig_up(r, 1 << 16);
+  weft_channel channels[4] = {g.channel};
+  const weft_route *routes[4];
+  for (int i = 1; i < 4; i++) channels[i] = make_channel(g.window, 1 - r->index);
+  for (int i = 0; i < 4; i++) {
+    g.channel = channels[i];
+    swap_rounds(&g, 1);
+    routes[i] = r->comm->ports->by_number[g.channel.port]->route;
+  }
+  EXPECT(routes[0] != routes[1] && routes[2] != routes[3] && !r->comm->ports->routes->next->next);
+}
+
+Test(network, channels_take_a_peers_connections_in_turn) {
+  RUN_EACH_NETWORK(sharing_connections, 2, .settings = {"WEFT_TCP_CONNECTIONS=2", "WEFT_RDMA_QUEUE_PAIRS=2"});
+}
 
 static void disagreement(rank *r) {
   join_from_own_host(r);

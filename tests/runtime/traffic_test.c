@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "runtime/port_state.h"
 #include "tests/runtime/rig.h"
 #include "tests/runtime/windows.h"
 
@@ -90,7 +91,7 @@ static void game_beside_a_transfer(rank *r) {
 }
 
 Test(flush_stalls_others, not_to_the_same_peer) {
-  if (SANITIZED) RUN_EACH_NETWORK(game_beside_a_transfer, 2); /* the copy engine's pieces would take too long */
+  if (is_small()) RUN_EACH_NETWORK(game_beside_a_transfer, 2); /* a small put is one piece to the copy engine */
   else RUN_EACH_PORT(game_beside_a_transfer, 2);
 }
 
@@ -167,6 +168,54 @@ static void leaving_early(rank *r) {
 
 Test(exit_and_teardown, what_was_sent_arrives_and_the_slower_peer_sees_no_error) {
   for (ending how = 0; how < ENDINGS; how++) RUN_EACH(leaving_early, 2, how, .processes = true);
+}
+
+/* Rank 0 leaves at the first moment that it may: when rank 1 signals that it is through with its memory. */
+static void leaving_after_a_get(rank *r) {
+  size_t bytes = is_small() ? 4 << 20 : 16 << 20;
+  rig g = rig_up(r, bytes);
+  weft_port *port;
+  OK(weft_port_of(r->comm, &g.channel, &port));
+  if (r->index == 0) upload(r, g.memory + bytes - 8, &(uint64_t){42}, 8);
+  meet(r);
+  if (r->index == 0) {
+    OK(weft_port_wait(port));
+    weft_comm_destroy(r->comm);
+    r->comm = NULL;
+    return;
+  }
+  OK(weft_port_get(port, 0, 0, bytes));
+  OK(weft_port_signal(port));
+  OK(weft_port_flush(port));
+  EXPECT(word_at(r, g.memory + bytes - 8) == 42);
+}
+
+Test(exit_and_teardown, a_rank_may_leave_at_the_signal_that_follows_a_get) {
+  RUN_EACH_PORT(leaving_after_a_get, 2, .processes = true);
+}
+
+/* An adapter takes a signal before its host has counted it. If that were enough for the sender, the window could be
+ * gone by then, and the signal fail the comm or count for the next channel with that number. */
+static void trimming_beside_a_late_proxy(rank *r) {
+  rig g = rig_up(r, 64);
+  if (r->index == 0) weft_ports_lock(r->comm->ports);
+  meet(r);
+  if (r->index == 0) {
+    sleep_ms(is_small() ? 500 : 100);
+    EXPECT(!r->board->flag);
+    weft_ports_unlock(r->comm->ports);
+  } else {
+    PERFORM(&g, THREAD, SIGNAL);
+    weft_window_destroy(g.window);
+    OK(weft_comm_trim(r->comm));
+    r->board->flag = 1;
+  }
+  meet(r);
+  if (r->index == 0) EXPECT(!PERFORM(&g, THREAD, POLL));
+}
+
+Test(exit_and_teardown, a_window_goes_only_when_the_peers_host_has_its_signals) {
+  RUN_EACH_PORT(trimming_beside_a_late_proxy, 2, .processes = true);
 }
 
 /* In each round one rank sends to a window that the other has given up, whose counters are then used again. */

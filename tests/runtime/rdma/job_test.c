@@ -49,6 +49,19 @@ Test(network, is_rdma_if_both_ranks_have_it_and_else_tcp) {
   for (long lacking = 0; lacking < 2; lacking++) RUN_APART(left_to_choose, 2, lacking);
 }
 
+/* Rank 0 takes atomics, so even a peer that takes none adds by its card: the host's adds could lose the card's. */
+static void mixed_modes(rank *r) {
+  setenv("WEFT_RDMA_SIGNAL", r->index ? "immediate" : "atomic", 1);
+  join_apart(r);
+  rig g = rig_up(r, 8);
+  PERFORM(&g, THREAD, ADD, 0, -5);
+  PERFORM(&g, THREAD, SIGNAL);
+  EXPECT(!PERFORM(&g, THREAD, WAIT) && !PERFORM(&g, THREAD, FLUSH) && word_at(r, g.memory) == (uint64_t)-5);
+  EXPECT(r->comm->ports->routes->relay.taken == (r->index == 0));
+}
+
+Test(network, an_add_takes_the_way_that_its_words_owner_chose) { RUN_APART(mixed_modes, 2); }
+
 static void link_local_only(rank *r) {
   if (r->index == 1) {
     change_network("ip link add w2 up type veth && rdma link add rxe2 type rxe netdev w2 && ip link set veth0 up");
