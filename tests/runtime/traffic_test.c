@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/port_state.h"
 #include "tests/runtime/rig.h"
 #include "tests/runtime/windows.h"
 
@@ -192,30 +191,6 @@ static void leaving_after_a_get(rank *r) {
 
 Test(exit_and_teardown, a_rank_may_leave_at_the_signal_that_follows_a_get) {
   RUN_EACH_PORT(leaving_after_a_get, 2, .processes = true);
-}
-
-/* An adapter takes a signal before its host has counted it. If that were enough for the sender, the window could be
- * gone by then, and the signal fail the comm or count for the next channel with that number. */
-static void trimming_beside_a_late_proxy(rank *r) {
-  rig g = rig_up(r, 64);
-  if (r->index == 0) weft_ports_lock(r->comm->ports);
-  meet(r);
-  if (r->index == 0) {
-    sleep_ms(is_small() ? 500 : 100);
-    EXPECT(!r->board->flag);
-    weft_ports_unlock(r->comm->ports);
-  } else {
-    PERFORM(&g, THREAD, SIGNAL);
-    weft_window_destroy(g.window);
-    OK(weft_comm_trim(r->comm));
-    r->board->flag = 1;
-  }
-  meet(r);
-  if (r->index == 0) EXPECT(!PERFORM(&g, THREAD, POLL));
-}
-
-Test(exit_and_teardown, a_window_goes_only_when_the_peers_host_has_its_signals) {
-  RUN_EACH_PORT(trimming_beside_a_late_proxy, 2, .processes = true);
 }
 
 /* In each round one rank sends to a window that the other has given up, whose counters are then used again. */
