@@ -23,7 +23,9 @@ static void signal_after_packets(rank *r) {
   linger();
   EXPECT(PERFORM(&g, THREAD, POLL) == 1);
   weft_ports_unlock(r->comm->ports);
-  EXPECT(!PERFORM(&g, THREAD, WAIT) && word_at(r, g.memory + 16) == (UINT64_C(7) << 32 | 11));
+  EXPECT(!PERFORM(&g, THREAD, WAIT));
+  EXPECT(!PERFORM(&g, THREAD, FLUSH)); /* ThreadSanitizer sees no order that goes by way of another process */
+  EXPECT(word_at(r, g.memory + 16) == (UINT64_C(7) << 32 | 11));
 }
 
 Test(late_proxy, keeps_a_signal_behind_packets) { RUN_EACH_PORT(signal_after_packets, 2, .processes = true); }

@@ -176,6 +176,7 @@ static void leaving_after_a_get(rank *r) {
   weft_port *port;
   OK(weft_port_of(r->comm, &g.channel, &port));
   if (r->index == 0) upload(r, g.memory + bytes - 8, &(uint64_t){42}, 8);
+  OK(weft_port_flush(port)); /* ThreadSanitizer sees no order that goes by way of another process */
   meet(r);
   if (r->index == 0) {
     OK(weft_port_wait(port));
