@@ -2,7 +2,6 @@
  *
  *   weft run -n 2 ping_pong tcp        (or memory, copy, rdma)
  */
-#include <string.h>
 #include <weft/device/channel.h>
 #include <weft/weft.h>
 
@@ -25,12 +24,10 @@ WEFT_KERNEL(play, weft_channel, peer) {
 
 int main(int argc, char **argv) {
   weft_placement place;
-  int devices, transport = 0;
+  weft_transport transport;
+  int devices;
   check(weft_placement_get(&place));
-  while (argc == 2 && transport < WEFT_TRANSPORTS &&
-         strcmp(argv[1], weft_transport_name((weft_transport)transport)) != 0)
-    transport++;
-  if (argc != 2 || transport == WEFT_TRANSPORTS || place.ranks != 2)
+  if (argc != 2 || weft_transport_named(argv[1], &transport) != WEFT_OK || place.ranks != 2)
     return fputs("usage: weft run -n 2 ping_pong auto|memory|copy|tcp|rdma\n", stderr), 2;
   check(weft_device_count(&devices));
   check(weft_device_set(place.local_rank % devices));
@@ -38,7 +35,7 @@ int main(int argc, char **argv) {
   weft_comm *comm;
   weft_window *window;
   weft_channel channel;
-  weft_channel_options options = {sizeof options, (weft_transport)transport};
+  weft_channel_options options = {sizeof options, transport};
   int partner = 1 - place.rank;
   check(weft_comm_create(NULL, &comm));
   check(weft_window_alloc(comm, 16, &window));

@@ -64,10 +64,9 @@ static void measure(weft_comm *comm, weft_stream stream, bool on_host, weft_tran
 
 int main(int argc, char **argv) {
   bool on_host = argc > 1 && !strcmp(argv[1], "--host");
-  int first = 2 + on_host, transport = 0;
-  if (argc <= first) return usage();
-  while (transport < WEFT_TRANSPORTS && strcmp(argv[first - 1], weft_transport_name((weft_transport)transport)) != 0)
-    transport++;
+  int first = 2 + on_host;
+  weft_transport transport;
+  if (argc <= first || weft_transport_named(argv[first - 1], &transport) != WEFT_OK) return usage();
   for (int i = first; i < argc; i++)
     if (argv[i][strspn(argv[i], "0123456789")] || !strtoul(argv[i], NULL, 10)) return usage();
 
@@ -75,13 +74,12 @@ int main(int argc, char **argv) {
   weft_comm *comm;
   weft_stream stream;
   check(weft_placement_get(&place));
-  if (transport == WEFT_TRANSPORTS || place.ranks != 2) return usage();
+  if (place.ranks != 2) return usage();
   choose_device();
   check(weft_stream_create(&stream));
   check(weft_comm_create(NULL, &comm));
   if (place.rank == 0) printf("transport  memory       bytes          us     GB/s\n");
-  for (int i = first; i < argc; i++)
-    measure(comm, stream, on_host, (weft_transport)transport, strtoul(argv[i], NULL, 10));
+  for (int i = first; i < argc; i++) measure(comm, stream, on_host, transport, strtoul(argv[i], NULL, 10));
   weft_comm_destroy(comm);
   weft_stream_destroy(stream);
   return 0;
