@@ -7,13 +7,17 @@
 #include <weft/device/wait.h>
 #include <weft/device/window.h>
 
-/* A slot holds how often each rank has arrived. A rank's own entry says how often it has been through. */
+/* A slot holds how often each rank has arrived, and then how often this rank has been through. */
 WEFT_INLINE size_t weft_barrier_offset(const weft_barrier *barrier, uint32_t slot, int rank) {
   return barrier->offset + (size_t)slot * barrier->slot_bytes + rank * sizeof(uint64_t);
 }
 
 WEFT_INLINE uint64_t *weft_barrier_count(const weft_barrier *barrier, uint32_t slot, int rank) {
   return (uint64_t *)(barrier->window.local + weft_barrier_offset(barrier, slot, rank));
+}
+
+WEFT_INLINE uint64_t *weft_barrier_passes(const weft_barrier *barrier, uint32_t slot) {
+  return weft_barrier_count(barrier, slot, barrier->window.ranks);
 }
 
 /* Tells every rank that this group has come to `slot`, which one group of each rank uses at a time. */
@@ -25,9 +29,7 @@ WEFT_INLINE void weft_barrier_arrive(weft_group group, const weft_barrier *barri
   for (int peer = (int)group.index; peer < barrier->window.ranks; peer += (int)group.size) {
     if (peer == rank) continue;
     uint64_t *theirs = (uint64_t *)weft_pointer(&barrier->window, peer, weft_barrier_offset(barrier, slot, rank));
-    uint64_t count = *weft_barrier_count(barrier, slot, rank) + 1, stop = weft_load_relaxed(&barrier->watch->stop);
-    weft_fence(); /* apart from the store, so that the loads above travel while it drains the group's writes */
-    if (weft_sound(barrier->watch, stop)) weft_store_relaxed(theirs, count);
+    weft_tell(barrier->watch, theirs, *weft_barrier_passes(barrier, slot) + 1, false, true);
   }
 }
 
@@ -41,13 +43,13 @@ WEFT_INLINE bool weft_barrier_wait(weft_group group, const weft_barrier *barrier
   WEFT_ROLLED
   for (int peer = (int)group.index; peer < barrier->window.ranks && arrived; peer += (int)group.size) {
     uint64_t stop = weft_load_relaxed(&watch->stop);
-    wanted = *weft_barrier_count(barrier, slot, rank) + 1;
+    wanted = *weft_barrier_passes(barrier, slot) + 1;
     if (peer != rank)
       arrived = weft_wait_for(watch, weft_barrier_count(barrier, slot, peer), wanted, WEFT_WAIT_BARRIER, peer, true);
     arrived = arrived && weft_sound(watch, weft_heed_host(watch, stop, wanted));
   }
   arrived = weft_all(group, arrived);
-  if (group.index == 0) *weft_barrier_count(barrier, slot, rank) = wanted;
+  if (group.index == 0) *weft_barrier_passes(barrier, slot) = wanted;
   return arrived;
 }
 
@@ -64,7 +66,7 @@ WEFT_INLINE bool weft_grid_sync(uint64_t *state, weft_watch *watch) {
   if (weft_thread_index() == 0) {
     uint64_t end = weft_epoch_end(weft_load_relaxed(state) >> WEFT_EPOCH_SHIFT);
     uint64_t stop = weft_heed_host(watch, weft_load_relaxed(&watch->stop), end >> WEFT_EPOCH_SHIFT);
-    weft_fence();
+    weft_fence_release();
     weft_epoch_advance(state);
     arrived = weft_wait_for(watch, state, end, WEFT_WAIT_BARRIER, watch->rank, true) && weft_sound(watch, stop);
   }

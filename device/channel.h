@@ -7,7 +7,7 @@
  * Either way a channel's signals and adds arrive after its earlier transfers.
  *
  * Offsets count bytes from the start of each side's part of the window, and need no alignment. A range outside the
- * window moves nothing and fails the comm. After a failure nothing is signalled, and waits return false. */
+ * window moves nothing and fails the comm. After a failure no signal counts, and waits return false. */
 #pragma once
 
 #include <weft/device/fifo.h>
@@ -63,21 +63,16 @@ WEFT_INLINE bool weft_flush(weft_group group, const weft_channel *channel) {
   return true;
 }
 
+/* The usual case comes first and takes no branch, since every instruction before the add delays the peer. */
 WEFT_INLINE void weft_signal_as(weft_group group, const weft_channel *channel, bool release) {
-  if (WEFT_RARELY(weft_is_port(channel))) {
-    weft_port_request(group, channel, WEFT_REQUEST_SIGNAL, 0, 0, 0, 0);
-    return;
-  }
   weft_sync(group); /* a release covers what its thread has seen, so one thread can speak for the group */
-  if (group.index != 0 || !weft_sound(channel->watch, weft_load_relaxed(&channel->watch->stop))) return;
+  if (group.index != 0) return;
   uint64_t *arrived = &channel->remote_counters->arrived;
-  if (channel->atomics) {
-    if (release) weft_add_release(arrived, 1);
-    else weft_add_relaxed(arrived, 1);
-  } else {
-    if (release) weft_store_release(arrived, ++channel->counters->sent);
-    else weft_store_relaxed(arrived, ++channel->counters->sent);
-  }
+  if (release && channel->atomics) weft_fence_release();
+  weft_add_unless(!channel->atomics, arrived, 1); /* after a failure too: see weft_void_signals */
+  if (channel->atomics) return;
+  if (weft_is_port(channel)) weft_port_request(weft_thread(), channel, WEFT_REQUEST_SIGNAL, 0, 0, 0, 0);
+  else weft_tell(channel->watch, arrived, ++channel->counters->sent, false, release);
 }
 
 /* Lets one weft_wait of the peer return, after everything that the group has written so far. */
@@ -91,7 +86,7 @@ WEFT_INLINE void weft_signal_relaxed(weft_group group, const weft_channel *chann
 /* Orders what the group has written before its later relaxed signals. */
 WEFT_INLINE void weft_publish(weft_group group) {
   weft_sync(group);
-  if (group.index == 0) weft_fence();
+  if (group.index == 0) weft_fence_release();
 }
 
 WEFT_INLINE bool weft_put_signal_as(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes,
@@ -125,21 +120,23 @@ WEFT_INLINE void weft_atomic_add(weft_group group, const weft_channel *channel, 
     return;
   }
   weft_sync(group);
-  if (group.index != 0 || !weft_sound(watch, weft_load_relaxed(&watch->stop))) return;
+  if (group.index != 0) return;
   uint64_t *word = (uint64_t *)(channel->remote + to);
   if ((size_t)word % sizeof value) weft_fail(watch, WEFT_FAULT_ADDEND, channel->peer, to, 0, 0, 0);
-  else if (!channel->atomics) weft_fail(watch, WEFT_FAULT_ATOMICS, channel->peer, 0, 0, 0, 0);
-  else weft_add_release(word, (uint64_t)value);
+  else if (weft_has_atomics(watch, channel->peer, channel->atomics))
+    weft_tell(watch, word, (uint64_t)value, true, true);
 }
 
+/* Everything but the polling is done first, while the signal is still on its way. */
 WEFT_INLINE bool weft_wait_as(weft_group group, const weft_channel *channel, bool acquire) {
   bool arrived = true;
   if (group.index == 0) {
-    weft_counters *counters = channel->counters;
-    uint64_t stop = weft_load_relaxed(&channel->watch->stop), wanted = counters->awaited + 1;
-    arrived = weft_wait_for(channel->watch, channel->arrived, wanted, WEFT_WAIT_SIGNAL, channel->peer, acquire) &&
-              weft_sound(channel->watch, weft_heed_host(channel->watch, stop, wanted));
-    counters->awaited = wanted;
+    weft_watch *watch = channel->watch;
+    uint64_t stop = weft_load_relaxed(&watch->stop), wanted = channel->counters->awaited + 1;
+    uint64_t seen = weft_look(channel->arrived, acquire);
+    channel->counters->awaited = wanted;
+    arrived = weft_sound(watch, weft_heed_host(watch, stop, wanted)) &&
+              weft_wait_on(seen, watch, channel->arrived, wanted, WEFT_WAIT_SIGNAL, channel->peer, acquire);
   }
   return weft_all(group, arrived); /* passes the acquire on to the rest of the group */
 }

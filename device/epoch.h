@@ -17,5 +17,13 @@ WEFT_INLINE void weft_epoch_advance(uint64_t *word) {
   weft_add_relaxed(word, weft_block_index() ? 1 : (1U << WEFT_EPOCH_SHIFT) - (weft_grid_blocks() - 1));
 }
 
+/* Both, for the whole block at once. A word's first launch gets 1, the next 2, and so on. */
+WEFT_INLINE uint64_t weft_epoch_next(uint64_t *word) {
+  uint64_t epoch = weft_epoch_read(word);
+  weft_block_sync();
+  if (weft_thread_index() == 0) weft_epoch_advance(word);
+  return epoch + 1;
+}
+
 /* The value of the word once every block has added its share to `epoch`. */
 WEFT_INLINE uint64_t weft_epoch_end(uint64_t epoch) { return (epoch + 1) << WEFT_EPOCH_SHIFT; }

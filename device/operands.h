@@ -12,21 +12,40 @@ typedef struct weft_operands {
   int count;
   int own;  /* the operand that is plain memory at `own_data`, or is left out */
   int peer; /* who writes the first operand; the next rank writes the next */
-  bool listed, packets, has_own, skips_own;
+  bool single, unrolled, listed, packets, multicast, has_own, skips_own;
 } weft_operands;
 
 /* `count` buffers, `stride` bytes apart. */
 WEFT_INLINE weft_operands weft_strided(const void *first, size_t stride, int count) {
-  weft_operands list = {first, stride, NULL, 0, count, 0, 0, false, false, false, false};
+  weft_operands list = {first, stride, NULL, 0, count, 0, 0, false, false, false, false, false, false, false};
   return list;
 }
 
-WEFT_INLINE weft_operands weft_buffer(const void *data) { return weft_strided(data, 0, 1); }
+WEFT_INLINE weft_operands weft_buffer(const void *data) {
+  weft_operands list = weft_strided(data, 0, 1);
+  list.single = list.unrolled = true;
+  return list;
+}
+
+/* A multicast address. As a destination it is every rank's buffer. As a source, which cannot be packets, it is
+ * their reduction by the switch: see <weft/device/switch.h>. */
+WEFT_INLINE weft_operands weft_multicast(const void *address) {
+  weft_operands list = weft_buffer(address);
+  list.multicast = true;
+  return list;
+}
 
 /* `count` buffers, each `offset` bytes past one of `pointers`, which are best kept in shared memory. */
 WEFT_INLINE weft_operands weft_listed(char *const *pointers, size_t offset, int count) {
   weft_operands list = weft_strided((const void *)pointers, offset, count);
   list.listed = true;
+  return list;
+}
+
+/* The same sources, with the promise that their count is a `constant` once all is inlined. Up to eight of them then
+ * get a loop of their own, which keeps twice as many loads in flight. A false promise is only slow. */
+WEFT_INLINE weft_operands weft_unrolled(weft_operands list, bool constant) {
+  list.unrolled = constant;
   return list;
 }
 
@@ -44,6 +63,7 @@ WEFT_INLINE weft_operands weft_with_own(weft_operands list, int own, const void 
   list.own = own;
   list.own_data = (char *)data;
   list.has_own = true;
+  list.single = false;
   return list;
 }
 
@@ -51,6 +71,7 @@ WEFT_INLINE weft_operands weft_with_own(weft_operands list, int own, const void 
 WEFT_INLINE weft_operands weft_without_own(weft_operands list, int own) {
   list.own = own;
   list.skips_own = true;
+  list.single = false;
   return list;
 }
 

@@ -1,4 +1,4 @@
-/* The one data path: read N sources, reduce them in order, write M destinations, each plain or packets.
+/* The one data path: read N sources, reduce them in order, write M destinations, each plain, packets or multicast.
  * It alone deals with tails and misalignment, and every algorithm is a schedule of calls to it.
  *
  * Data moves in units of 16 bytes, or of 8 where packets take part, and unit u always falls to thread u % size of
@@ -7,38 +7,57 @@
  * `watch` may be NULL where there are no packets. */
 #pragma once
 
-#include <weft/device/group.h>
 #include <weft/device/path_fast.h>
 #include <weft/device/path_general.h>
 
-WEFT_INLINE bool weft_move(weft_group group, weft_transfer move, size_t fast_bytes) {
-  size_t unit = weft_unit(move), at = group.index * unit, step = group.size * unit;
-  if (weft_operands_aligned(move.to, unit) && weft_operands_aligned(move.from, unit))
-    at = weft_move_fast(move, at, step, fast_bytes / unit * unit);
+/* How far the fast half may go, if it knows how to move the first `bytes`. */
+WEFT_INLINE size_t weft_fast_end(weft_transfer move, size_t bytes) {
+  size_t unit = weft_unit(move);
+  return weft_operands_aligned(move.to, unit) && weft_operands_aligned(move.from, unit) ? bytes / unit * unit : 0;
+}
+
+/* Hands what is left from `at` on to the general half. */
+WEFT_INLINE bool weft_finish(weft_group group, weft_transfer move, size_t at) {
+  size_t step = group.size * weft_unit(move);
   if (!WEFT_RARELY(at < move.bytes)) return true;
+  if (move.to.single && move.from.single && !move.from.multicast && !move.pairwise)
+    return weft_copy_general(move.to.first, move.from.first, move.bytes, at, step,
+                             move.to.packets * WEFT_TO_PACKETS | move.from.packets * WEFT_FROM_PACKETS |
+                                 move.to.multicast * WEFT_TO_MULTICAST,
+                             move.to.flag, move.from.flag, move.from.peer, move.watch);
   weft_transfer copy = move; /* so that only this branch puts it in memory */
-  return weft_move_general(&copy, at, step);
+  return move.common && !move.from.multicast ? weft_move_common(&copy, at, step) : weft_move_general(&copy, at, step);
 }
 
 /* Copies one source to every destination. */
 WEFT_INLINE bool weft_copy(weft_group group, weft_operands to, weft_operands from, size_t bytes, weft_watch *watch) {
   from.count = 1;
-  weft_transfer move = {to, from, bytes, bytes, watch, WEFT_F32, WEFT_SUM, false};
-  return weft_move(group, move, bytes);
+  from.unrolled = true;
+  weft_transfer move = {to, from, bytes, bytes, watch, weft_sum_of(WEFT_U8), false, true};
+  return weft_finish(group, move, weft_move_fast(group, move, weft_fast_end(move, bytes)));
 }
 
 /* Copies source i to destination i. Together they are `total` bytes cut into slices of `slice`, so the last ones
  * may be short or empty. */
 WEFT_INLINE bool weft_copy_each(weft_group group, weft_operands to, weft_operands from, size_t slice, size_t total,
                                 weft_watch *watch) {
-  weft_transfer move = {to, from, slice, total, watch, WEFT_F32, WEFT_SUM, true};
+  weft_transfer move = {to, from, slice, total, watch, weft_sum_of(WEFT_U8), true, true};
   size_t last = weft_slice_bytes(slice, total, from.count - 1);
-  return weft_move(group, move, last && last % weft_unit(move) == 0 ? slice : last);
+  size_t end = weft_fast_end(move, last && last % weft_unit(move) == 0 ? slice : last);
+  return weft_finish(group, move, weft_move_fast(group, move, end));
+}
+
+/* weft_combine, for a kernel that is given `how` at run time but is compiled either for `common` sums alone, which
+ * weft_is_common tells, or for any reduction. */
+WEFT_INLINE bool weft_combine_as(weft_group group, weft_operands to, weft_operands from, size_t bytes,
+                                 weft_reduction how, bool common, weft_watch *watch) {
+  weft_transfer move = {to, from, bytes, bytes, watch, how, false, common};
+  bool fast = from.multicast ? !to.packets : common || from.count == 1 || weft_is_fast(how);
+  return weft_finish(group, move, weft_move_fast(group, move, weft_fast_end(move, fast ? bytes : 0)));
 }
 
 /* Reduces the sources, in their order, into every destination. A single source is copied. */
-WEFT_INLINE bool weft_combine(weft_group group, weft_operands to, weft_operands from, size_t bytes, weft_type type,
-                              weft_op op, weft_watch *watch) {
-  weft_transfer move = {to, from, bytes, bytes, watch, type, op, false};
-  return weft_move(group, move, from.count == 1 || (op == WEFT_SUM && type != WEFT_I32) ? bytes : 0);
+WEFT_INLINE bool weft_combine(weft_group group, weft_operands to, weft_operands from, size_t bytes, weft_reduction how,
+                              weft_watch *watch) {
+  return weft_combine_as(group, to, from, bytes, how, weft_is_common(how), watch);
 }

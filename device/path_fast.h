@@ -1,4 +1,4 @@
-/* The inlined half of the data path: whole aligned units, copied or summed as floats, with packets that are not
+/* The inlined half of the data path: whole aligned units, copied or summed in f32, with packets that are not
  * late. It handles no failure. It stops instead, and leaves the rest to the general half.
  *
  * A small collective takes as long as one warp needs for its instructions, so accesses here are made under a
@@ -9,6 +9,11 @@
 
 /* A thread issues this many loads before it uses the first: enough to hide the latency of memory and links. */
 enum { WEFT_IN_FLIGHT = 8 };
+
+WEFT_INLINE bool weft_is_fast(weft_reduction how) {
+  bool usual_fp8 = how.type == WEFT_USUAL_E4M3 || how.type == WEFT_E4M3B15;
+  return weft_is_common(how) || (usual_fp8 && how.op == WEFT_SUM && weft_accumulator(how) == WEFT_F32);
+}
 
 /* Whether operand `i` takes part in the unit at `at`. Of slices, only the last may end early on this path. */
 WEFT_INLINE bool weft_takes_part(weft_transfer move, int i, size_t at) {
@@ -48,15 +53,24 @@ WEFT_INLINE bool weft_poll_sources(weft_transfer move, weft_pair *units, int fir
 
 WEFT_INLINE void weft_load_sources(weft_transfer move, weft_pair *units, int first, int width, size_t at, bool when) {
   WEFT_UNROLL
-  for (int j = 0; j < width; j++)
-    units[j] = weft_load_plain_if(when && weft_takes_part(move, first + j, at),
-                                  weft_operand_at(move.from, weft_clamp(move.from, first + j), at), weft_unit(move));
+  for (int j = 0; j < width; j++) {
+    const char *source = weft_operand_at(move.from, weft_clamp(move.from, first + j), at);
+    units[j] = weft_load_plain_if(when && !move.from.multicast && weft_takes_part(move, first + j, at), source,
+                                  weft_unit(move));
+    if (when && move.from.multicast) units[j] = weft_multicast_reduce(source, move.how);
+  }
 }
 
 WEFT_INLINE void weft_store_operand(weft_transfer move, int i, size_t at, weft_pair data, bool when) {
   weft_operands to = move.to;
   when = when && i < to.count && !weft_operand_skipped(to, i);
   char *destination = weft_operand_at(to, weft_clamp(to, i), at);
+  if (to.multicast) {
+    if (when && to.packets) weft_multicast_packet(destination, data.low, to.flag);
+    else if (when && weft_unit(move) == 8) weft_multicast_store_word((uint64_t *)destination, data.low);
+    else if (when) weft_multicast_store(destination, data);
+    return;
+  }
   bool plain = !to.packets || weft_operand_is_own(to, i);
   if (to.packets) weft_store_pair_if(when && !plain, (weft_pair *)destination, weft_pack16(data.low, to.flag));
   if (!to.packets || to.has_own) weft_store_plain_if(when && plain, destination, data, weft_unit(move));
@@ -75,24 +89,26 @@ WEFT_INLINE void weft_sum_rows(weft_wide sum[2], weft_pair *units, int first, in
     WEFT_UNROLL
     for (int j = 0; j < width; j++) {
       if (first + j >= count) continue;
-      weft_pair next = units[row + j];
-      sum[0] = first + j ? weft_fold(sum[0], next.low, type, WEFT_SUM) : weft_widen(next.low, type);
-      sum[1] = first + j ? weft_fold(sum[1], next.high, type, WEFT_SUM) : weft_widen(next.high, type);
+      sum[0] = weft_add_wide(sum[0], weft_widen(units[row + j].low, type), !(first + j));
+      sum[1] = weft_add_wide(sum[1], weft_widen(units[row + j].high, type), !(first + j));
     }
     units[row].low = weft_narrow(sum[0], type);
     units[row].high = weft_narrow(sum[1], type);
   }
 }
 
-/* Moves the units at `at`, `at` + `step`, ... short of `end`, and returns the first that it has not moved.
+/* Moves this thread's units short of `end`, and returns where the first lies that it has not moved.
  * A pass loads `width` sources for each of `depth` units. There may be more sources only if the depth is 1. */
-WEFT_INLINE size_t weft_move_units(weft_transfer move, size_t at, size_t step, size_t end, int width, int depth) {
-  int count = move.from.count;
+WEFT_INLINE size_t weft_move_fast(weft_group group, weft_transfer move, size_t end) {
+  bool unrolled = move.from.unrolled && move.from.count <= WEFT_IN_FLIGHT;
+  int count = move.from.count, width = unrolled ? count : WEFT_IN_FLIGHT / 2;
+  int depth = unrolled && weft_unit(move) == 16 ? WEFT_IN_FLIGHT / count : 1;
+  size_t at = group.index * weft_unit(move), step = group.size * weft_unit(move);
   WEFT_ROLLED
   while (at < end) {
-    weft_wide sum[2] = {{{0}}, {{0}}};
+    weft_wide sum[2] = {weft_widen(0, WEFT_F32), weft_widen(0, WEFT_F32)};
     weft_pair units[WEFT_IN_FLIGHT];
-    uint64_t stop = move.to.packets ? weft_load_cached(&move.watch->stop) : 0;
+    uint32_t stop = move.to.packets ? (uint32_t)weft_load_cached(&move.watch->stop) : 0;
     WEFT_ROLLED
     for (int first = 0; first < count; first += width) {
       if (move.from.packets && WEFT_RARELY(!weft_poll_sources(move, units, first, width, at))) return at;
@@ -107,10 +123,13 @@ WEFT_INLINE size_t weft_move_units(weft_transfer move, size_t at, size_t step, s
           size_t here = at + k / width * step;
           weft_store_operand(move, i, here, units[k], !stop && here < end && weft_takes_part(move, i, here));
         }
-      } else if (width > 1) {
-        if (move.type == WEFT_F16) weft_sum_rows(sum, units, first, width, depth, count, WEFT_F16);
-        else if (move.type == WEFT_F32) weft_sum_rows(sum, units, first, width, depth, count, WEFT_F32);
-        else weft_sum_rows(sum, units, first, width, depth, count, WEFT_BF16);
+      } else if (count > 1) {
+        weft_type type = move.how.type;
+        if (type == WEFT_F16) weft_sum_rows(sum, units, first, width, depth, count, WEFT_F16);
+        else if (type == WEFT_BF16) weft_sum_rows(sum, units, first, width, depth, count, WEFT_BF16);
+        else if (type == WEFT_F32 || move.common) weft_sum_rows(sum, units, first, width, depth, count, WEFT_F32);
+        else if (type == WEFT_USUAL_E4M3) weft_sum_rows(sum, units, first, width, depth, count, WEFT_USUAL_E4M3);
+        else weft_sum_rows(sum, units, first, width, depth, count, WEFT_E4M3B15);
       }
     }
     WEFT_UNROLL
@@ -121,18 +140,4 @@ WEFT_INLINE size_t weft_move_units(weft_transfer move, size_t at, size_t step, s
     for (int d = 0; d < depth; d++) at += at < end ? step : 0;
   }
   return at;
-}
-
-WEFT_INLINE size_t weft_move_counted(weft_transfer move, size_t at, size_t step, size_t end, int count) {
-  move.from.count = count;
-  return weft_move_units(move, at, step, end, count, weft_unit(move) == 16 ? WEFT_IN_FLIGHT / count : 1);
-}
-
-/* The usual numbers of sources get a loop of their own. If the number is a constant, only that loop remains. */
-WEFT_INLINE size_t weft_move_fast(weft_transfer move, size_t at, size_t step, size_t end) {
-  if (move.from.count == 8) return weft_move_counted(move, at, step, end, 8);
-  if (move.from.count == 4) return weft_move_counted(move, at, step, end, 4);
-  if (move.from.count == 2) return weft_move_counted(move, at, step, end, 2);
-  if (move.from.count == 1) return weft_move_counted(move, at, step, end, 1);
-  return weft_move_units(move, at, step, end, 4, 1);
 }

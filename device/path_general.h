@@ -5,10 +5,11 @@
 
 typedef uint16_t __attribute__((may_alias)) weft_alias16;
 
-/* Up to a unit of plain memory, wherever it lies. What is missing reads as zero. */
+/* Up to a unit of plain memory, wherever it lies, shared memory too. What is missing reads as zero. */
 WEFT_INLINE weft_pair weft_load_part(const char *from, uint32_t bytes) {
-  if ((bytes == 8 || bytes == 16) && ((size_t)from & (bytes - 1)) == 0) return weft_load_plain_if(true, from, bytes);
+  if (bytes == 16 && (size_t)from % 16 == 0) return *(const weft_pair *)from;
   weft_pair data = {0, 0};
+  if (bytes == 8 && (size_t)from % 8 == 0) return data.low = *(const weft_alias64 *)from, data;
   uint32_t width = ((size_t)from | bytes) % 2 ? 1 : 2;
   WEFT_ROLLED
   for (uint32_t i = 0; i < bytes; i += width) {
@@ -21,7 +22,8 @@ WEFT_INLINE weft_pair weft_load_part(const char *from, uint32_t bytes) {
 
 WEFT_INLINE void weft_store_part(char *to, weft_pair data, uint32_t bytes) {
   if ((bytes == 8 || bytes == 16) && ((size_t)to & (bytes - 1)) == 0) {
-    weft_store_plain_if(true, to, data, bytes);
+    if (bytes == 16) *(weft_pair *)to = data;
+    else *(weft_alias64 *)to = data.low;
     return;
   }
   uint32_t width = ((size_t)to | bytes) % 2 ? 1 : 2;
@@ -33,11 +35,38 @@ WEFT_INLINE void weft_store_part(char *to, weft_pair data, uint32_t bytes) {
   }
 }
 
+/* A switch reduces only whole aligned units, but the rest of a unit is always there to be read. */
+WEFT_INLINE weft_pair weft_multicast_reduce_part(const char *from, uint32_t bytes, weft_reduction how) {
+  weft_pair data = {0, 0};
+  WEFT_ROLLED
+  for (int start = -(int)((size_t)from % 16); start < (int)bytes; start += 16) {
+    weft_pair unit = weft_multicast_reduce(from + start, how);
+    WEFT_ROLLED
+    for (int i = start < 0 ? 0 : start; i < (int)bytes && i < start + 16; i++) {
+      uint64_t byte = (i - start < 8 ? unit.low : unit.high) >> 8 * ((i - start) % 8) & 0xff;
+      if (i < 8) data.low |= byte << 8 * i;
+      else data.high |= byte << 8 * (i - 8);
+    }
+  }
+  return data;
+}
+
+WEFT_INLINE void weft_multicast_store_part(char *to, weft_pair data, uint32_t bytes) {
+  weft_share share;
+  WEFT_ROLLED
+  for (int i = 0; weft_share_of(to, data, bytes, i, &share); i++) {
+    if (~share.mask) weft_multicast_store_bits(share.word, share.value, share.mask);
+    else weft_multicast_store_word(share.word, share.value);
+  }
+}
+
 /* Returns false if the operand is a packet that has not arrived. */
-WEFT_INLINE bool weft_read_operand(const weft_transfer *move, int i, size_t at, uint32_t bytes, weft_pair *data) {
+WEFT_INLINE bool weft_read_operand(const weft_transfer *move, int i, size_t at, uint32_t bytes, bool common,
+                                   weft_pair *data) {
   const char *source = weft_operand_at(move->from, i, at);
   if (!weft_operand_is_packets(move->from, i)) {
-    *data = weft_load_part(source, bytes);
+    *data = move->from.multicast && !common ? weft_multicast_reduce_part(source, bytes, move->how)
+                                            : weft_load_part(source, bytes);
     return true;
   }
   weft_packet16 packet = weft_load_pair_if(true, (const weft_packet16 *)source);
@@ -49,13 +78,20 @@ WEFT_INLINE bool weft_read_operand(const weft_transfer *move, int i, size_t at, 
 WEFT_INLINE void weft_write_operand(const weft_transfer *move, int i, size_t at, uint32_t bytes, weft_pair data) {
   if (weft_operand_skipped(move->to, i)) return;
   char *destination = weft_operand_at(move->to, i, at);
-  if (weft_operand_is_packets(move->to, i)) weft_packet16_write((weft_packet16 *)destination, data.low, move->to.flag);
+  if (move->to.multicast && move->to.packets) weft_multicast_packet(destination, data.low, move->to.flag);
+  else if (move->to.multicast) weft_multicast_store_part(destination, data, bytes);
+  else if (weft_operand_is_packets(move->to, i))
+    weft_packet16_write((weft_packet16 *)destination, data.low, move->to.flag);
   else weft_store_part(destination, data, bytes);
 }
 
+#define WEFT_BY_COMMON_TYPE(call, value, type) \
+  ((type) == WEFT_F16 ? call(value, WEFT_F16) : (type) == WEFT_BF16 ? call(value, WEFT_BF16) : call(value, WEFT_F32))
+
 /* Moves the unit at `at`. Returns -1, or the first source that has not arrived; then it is to be tried again. */
-WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at) {
-  weft_wide low = {{0}}, high = {{0}};
+WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at, bool common) {
+  weft_wide partial[2]; /* indexed at run time, so that the arithmetic is there once and takes few registers */
+  int words = move->pairwise || move->from.count == 1 ? 0 : (int)weft_unit(*move) / 8;
   weft_pair data = {0, 0};
   uint32_t bytes = 0, unit = (uint32_t)weft_unit(*move);
   WEFT_ROLLED
@@ -63,31 +99,35 @@ WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at) {
     size_t length = move->pairwise ? weft_slice_bytes(move->bytes, move->total, i) : move->bytes;
     if (at >= length || (move->pairwise && weft_operand_skipped(move->to, i))) continue;
     bytes = length - at < unit ? (uint32_t)(length - at) : unit;
-    if (!weft_read_operand(move, i, at, bytes, &data)) return i;
-    if (move->pairwise) {
-      weft_write_operand(move, i, at, bytes, data);
-    } else {
-      low = i ? weft_fold(low, data.low, move->type, move->op) : weft_widen(data.low, move->type);
-      high = i ? weft_fold(high, data.high, move->type, move->op) : weft_widen(data.high, move->type);
+    if (!weft_read_operand(move, i, at, bytes, common, &data)) return i;
+    if (move->pairwise) weft_write_operand(move, i, at, bytes, data);
+    WEFT_ROLLED
+    for (int w = 0; w < words; w++) {
+      uint64_t word = w ? data.high : data.low;
+      if (common) partial[w] = weft_add_wide(partial[w], WEFT_BY_COMMON_TYPE(weft_widen, word, move->how.type), !i);
+      else partial[w] = i ? weft_fold(partial[w], word, move->how) : weft_widen(word, move->how.type);
     }
   }
   if (move->pairwise) return -1;
-  if (move->from.count > 1) {
-    data.low = weft_narrow(low, move->type);
-    data.high = weft_narrow(high, move->type);
+  WEFT_ROLLED
+  for (int w = words; w--;) {
+    data.high = data.low;
+    data.low =
+        common ? WEFT_BY_COMMON_TYPE(weft_narrow, partial[w], move->how.type) : weft_narrow(partial[w], move->how.type);
   }
   WEFT_ROLLED
   for (int i = 0; i < move->to.count; i++) weft_write_operand(move, i, at, bytes, data);
   return -1;
 }
 
-/* Moves the units at `at`, `at` + `step`, ... to the end. Every register that this routine takes is one that its
- * callers cannot keep anything in. So the transfer stays in memory, and no partial result is kept across a wait. */
-WEFT_OUTLINE bool weft_move_general(const weft_transfer *move, size_t at, size_t step) {
+#undef WEFT_BY_COMMON_TYPE
+
+/* Moves the units at `at`, `at` + `step`, ... to the end. No partial result is kept across a wait. */
+WEFT_INLINE bool weft_move_rest(const weft_transfer *move, size_t at, size_t step, bool common) {
   if (move->to.packets && !weft_sound(move->watch, weft_load_cached(&move->watch->stop))) return false;
   WEFT_ROLLED
   while (at < move->bytes) {
-    int late = weft_try_unit(move, at);
+    int late = weft_try_unit(move, at, common);
     uint64_t unused;
     if (late < 0) at += step;
     else if (!weft_packet16_read(move->watch, move->from.peer + late,
@@ -96,4 +136,34 @@ WEFT_OUTLINE bool weft_move_general(const weft_transfer *move, size_t at, size_t
       return false;
   }
   return true;
+}
+
+/* Every register that this routine takes is one that its callers cannot keep anything in, so the transfer stays in
+ * memory. */
+WEFT_OUTLINE bool weft_move_general(const weft_transfer *move, size_t at, size_t step) {
+  return weft_move_rest(move, at, step, false);
+}
+
+/* The same for copies and common sums. A kernel's launch takes longer the more code it has, even if that never runs. */
+WEFT_OUTLINE bool weft_move_common(const weft_transfer *move, size_t at, size_t step) {
+  return weft_move_rest(move, at, step, true);
+}
+
+/* The same for a copy from one buffer to one other, which fits in registers and brings no arithmetic along. */
+enum { WEFT_TO_PACKETS = 1, WEFT_FROM_PACKETS = 2, WEFT_TO_MULTICAST = 4 };
+
+WEFT_OUTLINE bool weft_copy_general(const void *to, const void *from, size_t bytes, size_t at, size_t step, int forms,
+                                    uint32_t to_flag, uint32_t from_flag, int peer, weft_watch *watch) {
+  weft_transfer move = {weft_as_packets(weft_buffer(to), to_flag, peer),
+                        weft_as_packets(weft_buffer(from), from_flag, peer),
+                        bytes,
+                        bytes,
+                        watch,
+                        weft_sum_of(WEFT_U8),
+                        false,
+                        true};
+  move.to.packets = forms & WEFT_TO_PACKETS;
+  move.from.packets = forms & WEFT_FROM_PACKETS;
+  move.to.multicast = forms & WEFT_TO_MULTICAST;
+  return weft_move_rest(&move, at, step, true);
 }

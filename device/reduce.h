@@ -1,57 +1,101 @@
-/* Arithmetic on 64-bit words of packed elements: widen each operand, fold them in order, narrow once.
- * With constant `type` and `op`, only the instructions for that case remain. */
+/* Reductions of registers, on the device and on the host. A 64-bit word holds packed elements, as does a packet:
+ *
+ *   weft_wide sum = weft_widen(first, how.type);
+ *   for (...) sum = weft_fold(sum, next, how);
+ *   uint64_t result = weft_narrow(sum, how.type);
+ *
+ * With a constant `how`, only the instructions for that case remain. For memory, see <weft/device/path.h>. */
 #pragma once
 
-#include <weft/device/target.h>
-#include <weft/types.h>
+#include <weft/device/convert.h>
 
-/* The elements of one word, each as the bits of an f32 or an i32. */
+/* The elements of one word, each as an f32; but f64 and integers stay as they are, in the first two lanes. */
 typedef struct weft_wide {
-  uint32_t lanes[4];
+  weft_quad low, high; /* only FP8 has eight */
 } weft_wide;
 
-WEFT_INLINE int weft_word_lanes(weft_type type) { return type == WEFT_F16 || type == WEFT_BF16 ? 4 : 2; }
+WEFT_ANYWHERE weft_reduction weft_sum_of(weft_type type) {
+  weft_reduction how = {type, WEFT_SUM, WEFT_ACCUMULATE_AUTO};
+  return how;
+}
 
-WEFT_INLINE weft_wide weft_widen(uint64_t word, weft_type type) {
-  weft_wide wide = {{(uint32_t)word, (uint32_t)(word >> 32), 0, 0}};
-  uint32_t low = wide.lanes[0], high = wide.lanes[1];
-  if (type == WEFT_F16) {
-    weft_f16x2_to_f32(low, &wide.lanes[0], &wide.lanes[1]);
-    weft_f16x2_to_f32(high, &wide.lanes[2], &wide.lanes[3]);
-  } else if (type == WEFT_BF16) {
-    weft_wide shifted = {{low << 16, low & 0xffff0000, high << 16, high & 0xffff0000}};
-    wide = shifted;
-  }
+WEFT_ANYWHERE weft_wide weft_widen(uint64_t word, weft_type type) {
+  weft_wide wide = {{{(uint32_t)word, (uint32_t)(word >> 32)}}, {{0}}};
+  if (weft_is_fp8(type) || weft_is_16_bit_float(type)) wide.low = weft_decode4(word, type);
+  if (weft_is_fp8(type)) wide.high = weft_decode4(word >> 32, type);
   return wide;
 }
 
-WEFT_INLINE uint64_t weft_narrow(weft_wide wide, weft_type type) {
-  uint32_t low = wide.lanes[0], high = wide.lanes[1];
-  if (type == WEFT_F16) {
-    low = weft_f32_to_f16x2(wide.lanes[0], wide.lanes[1]);
-    high = weft_f32_to_f16x2(wide.lanes[2], wide.lanes[3]);
-  } else if (type == WEFT_BF16) {
-    low = weft_f32_to_bf16x2(wide.lanes[0], wide.lanes[1]);
-    high = weft_f32_to_bf16x2(wide.lanes[2], wide.lanes[3]);
-  }
-  return (uint64_t)high << 32 | low;
+WEFT_ANYWHERE uint64_t weft_narrow(weft_wide wide, weft_type type) {
+  if (!weft_is_fp8(type) && !weft_is_16_bit_float(type)) return weft_join(wide.low.lanes[0], wide.low.lanes[1]);
+  uint64_t word = weft_encode4(wide.low, type);
+  return weft_is_fp8(type) ? word | weft_encode4(wide.high, type) << 32 : word;
 }
 
-/* An integer that sorts as the float does, with -0 before +0. No compiler flag can change an integer comparison. */
-WEFT_INLINE int32_t weft_f32_order(uint32_t single) { return (int32_t)(single >> 31 ? single ^ 0x7fffffff : single); }
+/* Compares floats as integers, which no compiler flag can change. */
+WEFT_ANYWHERE uint64_t weft_pick_float(uint64_t a, uint64_t b, weft_op op, uint64_t sign, uint64_t infinity) {
+  if ((a & ~sign) > infinity || (b & ~sign) > infinity) return sign - 1;
+  return (a < b) == (op == WEFT_MIN) ? ((a | b) & sign ? b : a) : ((a | b) & sign ? a : b);
+}
 
-WEFT_INLINE uint32_t weft_fold_lane(uint32_t a, uint32_t b, weft_type type, weft_op op) {
-  if (op == WEFT_SUM) return type == WEFT_I32 ? a + b : weft_add_f32(a, b);
-  if (type == WEFT_I32) return ((int32_t)a < (int32_t)b) == (op == WEFT_MIN) ? a : b;
-  if ((a & 0x7fffffff) > 0x7f800000 || (b & 0x7fffffff) > 0x7f800000) return 0x7fffffff;
-  return (weft_f32_order(a) < weft_f32_order(b)) == (op == WEFT_MIN) ? a : b;
+WEFT_ANYWHERE uint64_t weft_fold_f64(uint64_t a, uint64_t b, weft_op op) {
+  if (op == WEFT_SUM) a = b = weft_add_f64(a, b);
+  if (op == WEFT_PRODUCT) a = b = weft_multiply_f64(a, b);
+  return weft_pick_float(a, b, op, 0x8000000000000000, 0x7ff0000000000000);
+}
+
+WEFT_ANYWHERE uint64_t weft_fold_integers(uint64_t a, uint64_t b, weft_reduction how) {
+  int bits = 8 * (int)weft_type_bytes(how.type);
+  uint64_t tops = bits == 8 ? 0x8080808080808080 : bits == 32 ? 0x8000000080000000 : 0x8000000000000000;
+  if (how.op == WEFT_SUM) return ((a & ~tops) + (b & ~tops)) ^ ((a ^ b) & tops);
+  uint64_t signs = how.type == WEFT_I8 || how.type == WEFT_I32 || how.type == WEFT_I64 ? tops : 0, result = 0;
+  for (int shift = 0; shift < 64; shift += bits) {
+    uint64_t mask = ~(uint64_t)0 >> (64 - bits) << shift;
+    bool less = ((a ^ signs) & mask) < ((b ^ signs) & mask);
+    result |= mask & (how.op == WEFT_PRODUCT ? (a & mask) * (b >> shift) : less == (how.op == WEFT_MIN) ? a : b);
+  }
+  return result;
+}
+
+WEFT_ANYWHERE weft_quad weft_fold_quad(weft_quad partial, weft_quad next, weft_reduction how) {
+  weft_type accumulator = weft_accumulator(how);
+  WEFT_UNROLL
+  for (int i = 0; i < 4; i++) {
+    uint32_t a = partial.lanes[i], b = next.lanes[i], f16_largest = 0x477fe000;
+    if (how.op == WEFT_SUM) a = weft_add_f32(a, b);
+    else if (how.op == WEFT_PRODUCT) a = weft_multiply_f32(a, b);
+    else a = (uint32_t)weft_pick_float(a, b, how.op, 0x80000000, 0x7f800000);
+    bool saturates = accumulator == WEFT_F16 && weft_is_fp8(how.type) && (a & 0x7fffffff) > f16_largest &&
+                     (a & 0x7fffffff) < 0x7f800000;
+    partial.lanes[i] = saturates ? (a & 0x80000000) | f16_largest : a;
+  }
+  return accumulator == WEFT_F32 ? partial : weft_decode4(weft_encode4(partial, accumulator), accumulator);
 }
 
 /* `partial` combined with the next operand. */
-WEFT_INLINE weft_wide weft_fold(weft_wide partial, uint64_t word, weft_type type, weft_op op) {
-  weft_wide next = weft_widen(word, type);
-  WEFT_UNROLL
-  for (int i = 0; i < 4; i++)
-    if (i < weft_word_lanes(type)) partial.lanes[i] = weft_fold_lane(partial.lanes[i], next.lanes[i], type, op);
+WEFT_ANYWHERE weft_wide weft_fold(weft_wide partial, uint64_t word, weft_reduction how) {
+  if (!weft_fits_f32(how.type)) {
+    uint64_t whole = weft_narrow(partial, WEFT_U64);
+    return weft_widen(how.type == WEFT_F64 ? weft_fold_f64(whole, word, how.op) : weft_fold_integers(whole, word, how),
+                      WEFT_U64);
+  }
+  weft_wide next = weft_widen(word, how.type);
+  partial.low = weft_fold_quad(partial.low, next.low, how);
+  if (weft_is_fp8(how.type)) partial.high = weft_fold_quad(partial.high, next.high, how);
   return partial;
+}
+
+/* Two words, element by element. */
+WEFT_ANYWHERE uint64_t weft_reduce_words(uint64_t a, uint64_t b, weft_reduction how) {
+  return weft_narrow(weft_fold(weft_widen(a, how.type), b, how), how.type);
+}
+
+/* `count` vectors of 16 bytes, in their order. */
+WEFT_ANYWHERE weft_pair weft_reduce_pairs(const weft_pair *operands, int count, weft_reduction how) {
+  weft_wide low = weft_widen(operands[0].low, how.type), high = weft_widen(operands[0].high, how.type);
+  WEFT_UNROLL
+  for (int i = 1; i < count; i++)
+    low = weft_fold(low, operands[i].low, how), high = weft_fold(high, operands[i].high, how);
+  weft_pair result = {weft_narrow(low, how.type), weft_narrow(high, how.type)};
+  return count > 1 ? result : operands[0];
 }

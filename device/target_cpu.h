@@ -1,16 +1,14 @@
 /* target.h for the CPU: a block is a thread, and its lanes are fibers that switch in barriers and waits. */
 #pragma once
 
-#include <time.h>
 #include <weft/lanes.h>
 
 #define WEFT_INLINE static inline __attribute__((always_inline))
 #define WEFT_OUTLINE static __attribute__((noinline, unused))
 #define WEFT_SHARED static __thread
-#define WEFT_UNROLL
-#define WEFT_UNROLL_8
-#define WEFT_ROLLED
 #define WEFT_SPINS 64
+#define WEFT_MOST_WARPS 1024
+#define WEFT_ON_CPU
 
 #define WEFT_BOUNDED_KERNEL(name, threads, type, args)                             \
   static void name##_body(const type args);                                        \
@@ -25,10 +23,27 @@ WEFT_INLINE uint32_t weft_block_threads(void) { return weft_lane.threads; }
 WEFT_INLINE uint32_t weft_grid_blocks(void) { return weft_lane.blocks; }
 WEFT_INLINE uint32_t weft_warp_size(void) { return weft_lane.warp_size; }
 
-WEFT_INLINE bool weft_warp_all(bool value) { return weft_lane_vote(false, value); }
-WEFT_INLINE bool weft_block_all(bool value) { return weft_lane_vote(true, value); }
-WEFT_INLINE void weft_warp_sync(void) { weft_warp_all(true); }
+WEFT_INLINE bool weft_warps_all(uint32_t barrier, uint32_t threads, bool value) {
+  return weft_lane_vote(barrier, threads, value);
+}
+WEFT_INLINE void weft_warps_sync(uint32_t barrier, uint32_t threads) { weft_warps_all(barrier, threads, true); }
+WEFT_INLINE bool weft_block_all(bool value) { return weft_lane_vote(0, weft_lane.threads, value); }
 WEFT_INLINE void weft_block_sync(void) { weft_block_all(true); }
+
+/* Only AMD needs the whole block here, but a kernel that lacks it should be found out. */
+WEFT_INLINE void weft_warps_open(uint32_t barrier) { (void)barrier, weft_block_sync(); }
+
+WEFT_INLINE bool weft_lanes_all(uint32_t lanes, bool value) { return weft_lane_vote_in_warp(lanes, value); }
+WEFT_INLINE void weft_lanes_sync(uint32_t lanes) { weft_lanes_all(lanes, true); }
+
+WEFT_INLINE uint32_t weft_lanes_swap(uint32_t lanes, uint32_t value, uint32_t bits) {
+  WEFT_SHARED uint32_t values[1024];
+  values[weft_lane.thread] = value;
+  weft_lanes_sync(lanes);
+  value = values[weft_lane.thread ^ bits];
+  weft_lanes_sync(lanes);
+  return value;
+}
 
 WEFT_INLINE uint64_t weft_load_relaxed(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
 WEFT_INLINE uint64_t weft_load_acquire(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
@@ -55,45 +70,19 @@ WEFT_INLINE uint64_t weft_fetch_add(uint64_t *word, uint64_t value) {
   return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
 }
 
-WEFT_INLINE void weft_fence(void) { weft_lane_note_fence(); }
-WEFT_INLINE void weft_fence_earlier_kernels(void) { weft_fence(); }
-
-WEFT_INLINE uint64_t weft_ticks(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+WEFT_INLINE uint64_t weft_compare_exchange(uint64_t *word, uint64_t expected, uint64_t value) {
+  __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
 }
 
+WEFT_INLINE void weft_fence(void) { weft_lane_note_fence(); }
+WEFT_INLINE void weft_fence_release(void) { weft_fence(); }
+WEFT_INLINE void weft_fence_earlier_kernels(void) { weft_fence(); }
+
+WEFT_INLINE uint64_t weft_ticks(void) { return weft_lane_nanoseconds(); }
 WEFT_INLINE void weft_pause(void) { weft_lane_yield(false); }
 WEFT_INLINE void weft_nap(void) { weft_lane_yield(true); }
 WEFT_INLINE void weft_await_predecessor(void) {}
 WEFT_INLINE void weft_release_successor(void) {}
 
-WEFT_INLINE uint32_t weft_native_add(uint32_t a, uint32_t b) {
-  union {
-    uint32_t bits;
-    float value;
-  } x = {a}, y = {b};
-  x.value += y.value;
-  __asm__("" : "+r"(x.bits)); /* keeps -ffast-math from reordering a chain of sums */
-  return x.bits;
-}
-
-WEFT_INLINE uint32_t weft_f16_to_f32(uint16_t half) {
-  uint32_t sign = (uint32_t)(half & 0x8000) << 16, magnitude = half & 0x7fffU;
-  if (magnitude >= 0x7c00) return sign | 0x7f800000 | magnitude << 13;
-  if (magnitude >= 0x0400) return sign | ((magnitude << 13) + (112U << 23));
-  /* A subnormal is the difference between the same fraction with a leading one, and that one: 2^-14. */
-  return sign | weft_native_add((magnitude << 13) + (113U << 23), 0x80000000 | 113U << 23);
-}
-
-WEFT_INLINE uint32_t weft_native_f32_to_f16(uint32_t single) {
-  uint32_t sign = single >> 16 & 0x8000, magnitude = single & 0x7fffffff;
-  if (magnitude >= 143U << 23) return sign | 0x7c00;
-  /* Next to 0.5 an f32 has the spacing of f16's subnormals, so the addition does the rounding. */
-  if (magnitude < 113U << 23) return sign | (weft_native_add(magnitude, 0x3f000000) - 0x3f000000);
-  return sign | (magnitude - (112U << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
-}
-
-#include <weft/device/target_floats.h>
 #include <weft/device/target_guarded.h>

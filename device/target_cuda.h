@@ -8,10 +8,35 @@
 #include <weft/device/target_simt.h>
 
 WEFT_INLINE uint32_t weft_warp_size(void) { return 32; }
-WEFT_INLINE void weft_warp_sync(void) { __syncwarp(); }
-WEFT_INLINE bool weft_warp_all(bool value) {
-  __syncwarp(); /* a vote alone orders no memory */
-  return __all_sync(~0u, value);
+WEFT_INLINE void weft_trap(void) { __trap(); }
+
+WEFT_INLINE uint32_t weft_lanes_mask(uint32_t lanes) {
+  return ~0U >> (32 - lanes) << (weft_thread_index() & (32 - lanes));
+}
+WEFT_INLINE void weft_lanes_sync(uint32_t lanes) { __syncwarp(weft_lanes_mask(lanes)); }
+
+WEFT_INLINE bool weft_lanes_all(uint32_t lanes, bool value) {
+  weft_lanes_sync(lanes); /* a vote alone orders no memory */
+  return __all_sync(weft_lanes_mask(lanes), value);
+}
+
+WEFT_INLINE uint32_t weft_lanes_swap(uint32_t lanes, uint32_t value, uint32_t bits) {
+  return __shfl_xor_sync(weft_lanes_mask(lanes), value, bits);
+}
+
+WEFT_INLINE void weft_warps_open(uint32_t) {}
+
+WEFT_INLINE void weft_warps_sync(uint32_t barrier, uint32_t threads) {
+  asm volatile("barrier.sync %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
+}
+
+WEFT_INLINE bool weft_warps_all(uint32_t barrier, uint32_t threads, bool value) {
+  uint32_t all = value;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; barrier.red.and.pred p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
+               : "+r"(all)
+               : "r"(barrier), "r"(threads)
+               : "memory");
+  return all;
 }
 
 #define WEFT_PTX_LOAD(name, instruction)                                             \
@@ -38,6 +63,15 @@ WEFT_PTX_WRITE(weft_add_release, "red.release.sys.global.add")
 
 /* An instruction under the predicate that operand `condition` holds. */
 #define WEFT_PTX_IF(condition, instruction) "{ .reg .pred p; setp.ne.u32 p, " condition ", 0; @p " instruction "; }"
+
+/* Given an address that a whole warp shares, the assembler would first count the lanes.
+ * This one only seems to differ among them. */
+WEFT_INLINE void weft_add_unless(uint32_t unless, uint64_t *word, uint64_t value) {
+  asm volatile(WEFT_PTX_IF("%2", "red.relaxed.sys.global.add.u64 [%0], %1")
+               :
+               : "l"((size_t)word ^ (unless & threadIdx.x)), "l"(value), "r"((uint32_t)!unless)
+               : "memory");
+}
 
 WEFT_INLINE weft_pair weft_load_pair_if(bool when, const weft_pair *from) {
   weft_pair pair = {0, 0};
@@ -90,6 +124,15 @@ WEFT_INLINE void weft_prefetch(const void *data) { asm volatile("prefetch.global
 
 WEFT_INLINE void weft_fence(void) { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
+/* A fence that also acquires would empty the L1 cache. */
+WEFT_INLINE void weft_fence_release(void) {
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("fence.release.sys;" ::: "memory");
+#else
+  weft_fence();
+#endif
+}
+
 /* A kernel ends only when its writes have reached the L2 cache of the memory's owner, where peers read too. */
 WEFT_INLINE void weft_fence_earlier_kernels(void) {}
 
@@ -112,28 +155,4 @@ WEFT_INLINE void weft_release_successor(void) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-}
-
-WEFT_INLINE uint32_t weft_add_f32(uint32_t a, uint32_t b) {
-  uint32_t sum;
-  asm("add.rn.f32 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
-  return sum;
-}
-
-WEFT_INLINE void weft_f16x2_to_f32(uint32_t halves, uint32_t *low, uint32_t *high) {
-  asm("{ .reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
-      : "=r"(*low), "=r"(*high)
-      : "r"(halves));
-}
-
-WEFT_INLINE uint32_t weft_f32_to_f16x2(uint32_t low, uint32_t high) {
-  uint32_t halves;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(halves) : "r"(high), "r"(low));
-  return halves;
-}
-
-WEFT_INLINE uint32_t weft_f32_to_bf16x2(uint32_t low, uint32_t high) {
-  uint32_t halves;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(halves) : "r"(high), "r"(low));
-  return halves;
 }

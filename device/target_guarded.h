@@ -12,8 +12,6 @@ WEFT_INLINE void weft_store_pair_if(bool when, weft_pair *to, weft_pair pair) {
   weft_store_relaxed(&to->high, pair.high);
 }
 
-typedef uint64_t __attribute__((may_alias)) weft_alias64;
-
 WEFT_INLINE weft_pair weft_load_plain_if(bool when, const void *from, size_t bytes) {
   weft_pair data = {0, 0};
   if (when && bytes == 16) data = *(const weft_pair *)from;
@@ -27,3 +25,7 @@ WEFT_INLINE void weft_store_plain_if(bool when, void *to, weft_pair data, size_t
 }
 
 WEFT_INLINE void weft_prefetch(const void *data) { (void)data; }
+
+WEFT_INLINE void weft_add_unless(uint32_t unless, uint64_t *word, uint64_t value) {
+  if (!unless) weft_add_relaxed(word, value);
+}

@@ -4,16 +4,19 @@
 #define WEFT_INLINE static __device__ __forceinline__
 #define WEFT_OUTLINE static __device__ __attribute__((noinline, unused))
 #define WEFT_SHARED __shared__
-#define WEFT_UNROLL _Pragma("unroll")
-#define WEFT_UNROLL_8 _Pragma("unroll 8")
-#define WEFT_ROLLED _Pragma("unroll 1")
 #define WEFT_SPINS 4096
+#define WEFT_MOST_WARPS 32
 
-#define WEFT_BOUNDED_KERNEL(name, threads, type, args)                                        \
-  static __global__ void __launch_bounds__(threads) name##_entry(WEFT_PARAMETER type args);   \
-  extern "C" const weft_kernel name;                                                          \
-  WEFT_ON_HOST(const weft_kernel name = {#name, (void (*)(void))name##_entry, sizeof(type)};) \
-  static __global__ void __launch_bounds__(threads) name##_entry(WEFT_PARAMETER type args)
+#ifdef WEFT_AT_RUN_TIME
+#define WEFT_BOUNDED_KERNEL(name, threads, type, args) \
+  extern "C" __global__ void __launch_bounds__(threads, 1) name(WEFT_PARAMETER type args)
+#else
+#define WEFT_BOUNDED_KERNEL(name, threads, type, args)                                         \
+  static __global__ void __launch_bounds__(threads, 1) name##_entry(WEFT_PARAMETER type args); \
+  extern "C" const weft_kernel name;                                                           \
+  WEFT_ON_HOST(const weft_kernel name = {#name, (void (*)(void))name##_entry, sizeof(type)};)  \
+  static __global__ void __launch_bounds__(threads, 1) name##_entry(WEFT_PARAMETER type args)
+#endif
 
 WEFT_INLINE uint32_t weft_thread_index(void) {
   return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
@@ -31,4 +34,8 @@ WEFT_INLINE uint64_t weft_exchange(uint64_t *word, uint64_t value) {
 
 WEFT_INLINE uint64_t weft_fetch_add(uint64_t *word, uint64_t value) {
   return atomicAdd((unsigned long long *)word, value);
+}
+
+WEFT_INLINE uint64_t weft_compare_exchange(uint64_t *word, uint64_t expected, uint64_t value) {
+  return atomicCAS_system((unsigned long long *)word, expected, value);
 }

@@ -7,6 +7,14 @@
 #include <weft/device/target.h>
 #include <weft/watch.h>
 
+/* To look for a failure would make a signal a fifth slower. So a failure instead sets back each count that signals
+ * add to, further than they can make up for. The peer's wait then turns slow, and finds the stop. */
+WEFT_INLINE void weft_void_signals(const weft_watch *watch) {
+  WEFT_ROLLED
+  for (uint64_t i = 0; i < watch->channels; i++)
+    if (watch->counters[i].added_to) weft_add_relaxed(watch->counters[i].added_to, -((uint64_t)1 << 40));
+}
+
 /* Fails the comm. The first fault is the one recorded; weft_fault says what the details mean. */
 WEFT_OUTLINE void weft_fail(weft_watch *watch, weft_fault fault, int peer, uint64_t detail0, uint64_t detail1,
                             uint64_t detail2, uint64_t detail3) {
@@ -20,9 +28,13 @@ WEFT_OUTLINE void weft_fail(weft_watch *watch, weft_fault fault, int peer, uint6
     weft_store_release(&record->fault, fault);
     WEFT_ROLLED
     for (int i = 0; i < watch->neighbours; i++) weft_store_relaxed(watch->neighbour_stops[i], watch->rank + 1);
-    /* Peers may be reading this rank's buffers. They must see the stop before they can see those overwritten. */
-    weft_fence();
+    weft_void_signals(watch);
+    /* Peers must see all this before any later signal, and before buffers that they may be reading are overwritten. */
+    weft_store_release(&watch->told, 1);
   }
+  WEFT_ROLLED
+  while (!weft_load_acquire(&watch->told)) weft_nap();
+  weft_fence_release();
   if (!weft_load_relaxed(&watch->stop)) weft_store_relaxed(&watch->stop, watch->rank + 1);
   WEFT_ROLLED
   while (watch->hold && !weft_load_relaxed(&record->aborted)) weft_nap();
@@ -32,6 +44,16 @@ WEFT_OUTLINE void weft_fail(weft_watch *watch, weft_fault fault, int peer, uint6
 WEFT_INLINE bool weft_sound(weft_watch *watch, uint64_t stop) {
   if (WEFT_RARELY(stop)) weft_fail(watch, WEFT_FAULT_STOPPED, (int)stop - 1, 0, 0, 0, 0);
   return !stop;
+}
+
+/* Adds or stores a word that a peer waits on, unless the comm has failed. The fence stands apart from the write, so
+ * that `stop` is loaded while the group's writes drain. */
+WEFT_INLINE void weft_tell(weft_watch *watch, uint64_t *word, uint64_t value, bool adds, bool release) {
+  uint64_t stop = weft_load_relaxed(&watch->stop);
+  if (release) weft_fence_release();
+  if (!weft_sound(watch, stop)) return;
+  if (adds) weft_add_relaxed(word, value);
+  else weft_store_relaxed(word, value);
 }
 
 /* `stop`, as the wait with number `count` should see it. A kernel whose waits are never slow would not hear of a
@@ -45,6 +67,20 @@ WEFT_INLINE bool weft_within(weft_watch *watch, int peer, size_t offset, size_t 
   bool within = offset <= size && bytes <= size - offset;
   if (WEFT_RARELY(!within)) weft_fail(watch, WEFT_FAULT_RANGE, peer, offset, bytes, size, 0);
   return within;
+}
+
+/* Whether a range holds whole, aligned elements of `element` bytes. If not, the comm fails. */
+WEFT_INLINE bool weft_whole_elements(weft_watch *watch, const char *base, size_t offset, size_t bytes, size_t element) {
+  bool whole = (((size_t)base + offset) | bytes) % element == 0;
+  if (WEFT_RARELY(!whole))
+    weft_fail(watch, WEFT_FAULT_ELEMENTS, watch->rank, bytes % element ? bytes : offset, element, 0, 0);
+  return whole;
+}
+
+/* Fails the comm unless the link to `peer` has `atomics`. */
+WEFT_INLINE bool weft_has_atomics(weft_watch *watch, int peer, bool atomics) {
+  if (WEFT_RARELY(!atomics)) weft_fail(watch, WEFT_FAULT_ATOMICS, peer, 0, 0, 0, 0);
+  return atomics;
 }
 
 /* A packet must bear the very flag. A count may have gone further, and may have wrapped. */
@@ -89,14 +125,25 @@ WEFT_OUTLINE bool weft_wait_slowly(weft_watch *watch, const uint64_t *word, uint
   return true;
 }
 
+WEFT_INLINE uint64_t weft_look(const uint64_t *word, bool acquire) {
+  return acquire ? weft_load_acquire(word) : weft_load_relaxed(word);
+}
+
+/* weft_wait_for, after a first look that has `seen` this. Success leaves the loop without taking a branch. */
+WEFT_INLINE bool weft_wait_on(uint64_t seen, weft_watch *watch, const uint64_t *word, uint64_t wanted,
+                              weft_wait_kind kind, int peer, bool acquire) {
+  WEFT_ROLLED
+  for (int spins = 0; !weft_reached(kind, seen, wanted); spins++) {
+    if (spins < WEFT_SPINS) weft_pause();
+    else if (!weft_wait_slowly(watch, word, wanted, kind, peer)) return false;
+    seen = weft_look(word, acquire);
+  }
+  return true;
+}
+
 /* Waits until `word`, which `peer` writes, has reached `wanted`. With `acquire`, this thread then sees what the
  * peer released. */
 WEFT_INLINE bool weft_wait_for(weft_watch *watch, const uint64_t *word, uint64_t wanted, weft_wait_kind kind, int peer,
                                bool acquire) {
-  WEFT_ROLLED
-  for (int spins = 0; spins < WEFT_SPINS; spins++) {
-    if (weft_reached(kind, acquire ? weft_load_acquire(word) : weft_load_relaxed(word), wanted)) return true;
-    weft_pause();
-  }
-  return weft_wait_slowly(watch, word, wanted, kind, peer);
+  return weft_wait_on(weft_look(word, acquire), watch, word, wanted, kind, peer, acquire);
 }

@@ -8,3 +8,6 @@
 WEFT_INLINE char *weft_pointer(const weft_view *window, int rank, size_t offset) {
   return window->spans[rank].base + offset;
 }
+
+/* Only for a window that has a multicast address, and only for the calls of <weft/device/target_switch.h>. */
+WEFT_INLINE char *weft_multicast_pointer(const weft_view *window, size_t offset) { return window->multicast + offset; }

@@ -3,9 +3,8 @@
  *   weft run -n 2 swap        (or torchrun, mpirun, srun)
  */
 #include <weft/device/channel.h>
-#include <weft/weft.h>
 
-#include "examples/check.h"
+#include "examples/join.h"
 
 enum { BYTES = 64 };
 
@@ -19,30 +18,20 @@ WEFT_KERNEL(swap, weft_channel, peer) {
 }
 
 int main(void) {
-  weft_placement place;
-  int devices;
-  check(weft_placement_get(&place));
-  check(weft_device_count(&devices));
-  check(weft_device_set(place.local_rank % devices));
-
-  weft_comm *comm;
+  weft_comm *comm = join();
   weft_window *window;
   weft_channel channel;
-  int partner = (place.rank ^ 1) < place.ranks ? place.rank ^ 1 : place.rank;
-  check(weft_comm_create(NULL, &comm));
+  int rank = weft_comm_rank(comm), partner = (rank ^ 1) < weft_comm_ranks(comm) ? rank ^ 1 : rank;
   check(weft_window_alloc(comm, (size_t)2 * BYTES, &window));
   check(weft_channels_create(window, 1, &partner, &channel));
 
   char *memory = (char *)weft_window_local(window), sent[BYTES] = "", received[BYTES];
-  snprintf(sent, sizeof sent, "greetings from rank %d", place.rank);
-  weft_shape shape = {/*blocks*/ 1, /*threads*/ 64, /*early*/ false};
-  check(weft_memcpy(memory, sent, BYTES, NULL));
-  check(weft_launch(&swap, shape, &channel, NULL));
-  check(weft_memcpy(received, memory + BYTES, BYTES, NULL));
-  check(weft_stream_synchronize(NULL));
-  check(weft_comm_status(comm)); /* had the wait failed, this would say why */
+  snprintf(sent, sizeof sent, "greetings from rank %d", rank);
+  copy(comm, memory, sent, BYTES);
+  launch(&swap, /*blocks*/ 1, /*threads*/ 64, &channel);
+  copy(comm, received, memory + BYTES, BYTES);
 
-  printf("rank %d received \"%s\"\n", place.rank, received);
+  printf("rank %d received \"%s\"\n", rank, received);
   weft_comm_destroy(comm);
   return 0;
 }

@@ -110,6 +110,16 @@ static bool has_atomics(const weft_window *window, int peer) {
   return comm->members[peer].atomics && (!window->in_host_memory || comm->topology.link == WEFT_LINK_LOCAL);
 }
 
+/* Lets a kernel that fails find the count that the channel's signals add to. */
+static weft_status watch_channel(weft_comm *comm, const weft_channel *channel) {
+  uint64_t *added_to = &channel->remote_counters->arrived, channels = channel->port + 1;
+  WEFT_TRY(weft_comm_copy(comm, (void *)&channel->counters->added_to, (void *)&added_to, sizeof added_to));
+  if (channels <= comm->watched_channels) return WEFT_OK;
+  WEFT_TRY(weft_comm_copy(comm, &weft_comm_watch(comm)->channels, &channels, sizeof channels));
+  comm->watched_channels = channels;
+  return WEFT_OK;
+}
+
 static weft_status join_ends(const weft_window *window, int peer, channel_end mine, channel_end theirs, bool atomics,
                              weft_channel *channel) {
   const weft_comm *comm = window->comm;
@@ -129,7 +139,7 @@ static weft_status join_ends(const weft_window *window, int peer, channel_end mi
   channel->remote = window->spans[peer].base;
   channel->remote_counters = &comm->members[peer].control->counters[theirs.counters];
   channel->atomics = atomics && has_atomics(window, peer);
-  return WEFT_OK;
+  return channel->atomics ? watch_channel(window->comm, channel) : WEFT_OK;
 }
 
 static weft_status meet_peers(weft_window *window, int count, const int *peers, channel_end *ends, bool atomics,

@@ -64,6 +64,7 @@ struct weft_comm {
   uint64_t windows_made;
   weft_tracked *tracked;
   uint16_t counter_owners[WEFT_MAX_CHANNELS]; /* 1 + the window slot, or 0 if free */
+  uint64_t watched_channels;                  /* as the watch has it */
 };
 
 static inline weft_control *weft_own_control(const weft_comm *comm) { return comm->members[comm->rank].control; }

@@ -14,12 +14,16 @@ typedef struct weft_cpu_settings {
 weft_status weft_cpu_settings_read(weft_cpu_settings *settings);
 
 /* A thread's pool of fibers, which it makes and destroys itself. */
-typedef struct weft_lanes weft_lanes;
+typedef struct weft_fibers weft_fibers;
 
 /* Runs one block to its end, its lanes in an order that `seed` decides. `*lanes` starts as NULL. */
-weft_status weft_lanes_run(weft_lanes **lanes, const weft_kernel *kernel, const void *args, weft_lane_place place,
-                           uint64_t seed);
-void weft_lanes_destroy(weft_lanes *lanes);
+weft_status weft_fibers_run(weft_fibers **lanes, const weft_kernel *kernel, const void *args, weft_lane_place place,
+                            uint64_t seed);
+void weft_fibers_destroy(weft_fibers *lanes);
+
+/* The running lane's list of bulk stores that have not been waited for. */
+typedef struct weft_bulk_copy weft_bulk_copy;
+weft_bulk_copy **weft_lane_stores(void);
 
 /* A pool of threads. Each stream has its own, so that ranks share no lock that would hide their races. */
 typedef struct weft_crew weft_crew;

@@ -23,16 +23,16 @@ struct weft_crew {
   char message[WEFT_MESSAGE_BYTES];
 };
 
-static weft_status run_block(const weft_crew *crew, weft_lanes **lanes, int block) {
+static weft_status run_block(const weft_crew *crew, weft_fibers **lanes, int block) {
   uint64_t seed = (uint64_t)crew->settings.seed << 32 ^ crew->launches << 20 ^ (uint64_t)block;
   if (crew->settings.jitter_us) usleep(weft_next_random(&seed) % crew->settings.jitter_us);
   weft_lane_place place = {0, crew->shape.threads, block, crew->shape.blocks, crew->settings.warp_size};
-  return weft_lanes_run(lanes, crew->kernel, crew->args, place, seed);
+  return weft_fibers_run(lanes, crew->kernel, crew->args, place, seed);
 }
 
 static void *work(void *argument) {
   weft_crew *crew = argument;
-  weft_lanes *lanes = NULL;
+  weft_fibers *lanes = NULL;
   pthread_mutex_lock(&crew->lock);
   while (!crew->dismissed) {
     if (crew->begun == crew->shape.blocks) {
@@ -50,7 +50,7 @@ static void *work(void *argument) {
     if (--crew->unfinished == 0) pthread_cond_signal(&crew->done);
   }
   pthread_mutex_unlock(&crew->lock);
-  weft_lanes_destroy(lanes);
+  weft_fibers_destroy(lanes);
   return NULL;
 }
 

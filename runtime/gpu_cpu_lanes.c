@@ -3,13 +3,14 @@
 #include <fenv.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 #include "runtime/gpu_cpu.h"
 #include "runtime/gpu_cpu_sanitizers.h"
 
-enum { STACK_BYTES = 256 << 10, GUARD_BYTES = 64 << 10, NAP_US = 200 };
+enum { STACK_BYTES = 256 << 10, GUARD_BYTES = 64 << 10, NAP_US = 200, NUMBERED_BARRIERS = 16 };
 
 typedef struct fiber {
   ucontext_t context;
@@ -17,9 +18,9 @@ typedef struct fiber {
 } fiber;
 
 typedef struct barrier {
-  uint32_t members, arrived; /* lanes that have ended are no longer members, as on a GPU */
+  uint32_t members, arrived;
   uint32_t round;
-  bool all, outcome;
+  bool dissent, outcome;
   char sync[2]; /* addresses for ThreadSanitizer, by the round's parity */
 } barrier;
 
@@ -29,13 +30,15 @@ typedef struct lane {
   const barrier *parked; /* until its round passes `round` */
   uint32_t round;
   bool ended, fenced;
+  weft_bulk_copy *stores;
 } lane;
 
-struct weft_lanes {
+struct weft_fibers {
   fiber scheduler;
   lane *lanes[WEFT_CPU_MOST_THREADS], *running;
   uint32_t made, live;
-  barrier block, warps[WEFT_CPU_MOST_THREADS];
+  barrier numbered[NUMBERED_BARRIERS];
+  barrier in_warp[WEFT_CPU_MOST_THREADS]; /* by the group's middle lane, which no group of another size has */
   void (*entry)(const void *args);
   const void *args;
   bool advanced, alert;   /* in this round some lane got past a barrier or to its end; some lane was not drowsy */
@@ -43,7 +46,7 @@ struct weft_lanes {
 };
 
 __thread weft_lane_place weft_lane;
-static __thread weft_lanes *here;
+static __thread weft_fibers *here;
 
 UNCHECKED static void switch_fiber(fiber *from, fiber *to) {
   sanitizer_before_switch(&from->sanitizer, &to->sanitizer);
@@ -52,27 +55,53 @@ UNCHECKED static void switch_fiber(fiber *from, fiber *to) {
 }
 
 UNCHECKED static void release_if_full(barrier *b) {
-  if (b->arrived < b->members) return;
-  b->outcome = b->all;
-  b->all = true;
+  if (!b->arrived || b->arrived < b->members) return;
+  b->outcome = !b->dissent;
+  b->dissent = false;
   b->arrived = 0;
   b->round++;
   here->advanced = true;
 }
 
-UNCHECKED bool weft_lane_vote(bool whole_block, bool value) {
+UNCHECKED static bool vote(barrier *b, uint32_t members, bool value) {
   lane *self = here->running;
-  barrier *b = whole_block ? &here->block : &here->warps[weft_lane.thread / weft_lane.warp_size];
   self->parked = b;
   self->round = b->round;
   sanitizer_release(&b->sync[self->round % 2]);
-  b->all &= value;
+  b->members = members;
+  b->dissent |= !value;
   b->arrived++;
   release_if_full(b);
   switch_fiber(&self->fiber, &here->scheduler);
   sanitizer_acquire(&b->sync[self->round % 2]);
   return b->outcome;
 }
+
+UNCHECKED bool weft_lane_vote(uint32_t number, uint32_t threads, bool value) {
+  if (number >= NUMBERED_BARRIERS) __builtin_trap(); /* as on a GPU */
+  return vote(&here->numbered[number], number ? threads : here->live, value);
+}
+
+UNCHECKED static barrier *barrier_in_warp(uint32_t lanes) {
+  return &here->in_warp[weft_lane.thread / lanes * lanes + lanes / 2];
+}
+
+UNCHECKED bool weft_lane_vote_in_warp(uint32_t lanes, bool value) {
+  if (lanes == 1) return value;
+  barrier *b = barrier_in_warp(lanes);
+  uint32_t first = weft_lane.thread / lanes * lanes, live = 0;
+  for (uint32_t i = first; !b->arrived && i < first + lanes && i < weft_lane.threads; i++)
+    live += !here->lanes[i]->ended;
+  return vote(b, b->arrived ? b->members : live, value);
+}
+
+/* A lane that has ended is waited for no longer, as on a GPU. */
+UNCHECKED static void leave_barrier(barrier *b) {
+  b->members--;
+  release_if_full(b);
+}
+
+UNCHECKED weft_bulk_copy **weft_lane_stores(void) { return &here->running->stores; }
 
 UNCHECKED void weft_lane_yield(bool drowsy) {
   here->alert |= !drowsy;
@@ -94,18 +123,18 @@ UNCHECKED static void run_lane(void) {
   for (;;) {
     sanitizer_acquire(&here->started);
     here->entry(here->args);
+    weft_lane_await_writes();
     sanitizer_release(&here->finished);
-    barrier *warp = &here->warps[weft_lane.thread / weft_lane.warp_size];
     self->ended = true;
-    here->live--, here->block.members--, warp->members--;
-    release_if_full(&here->block);
-    release_if_full(warp);
+    here->live--;
+    leave_barrier(&here->numbered[0]);
+    for (uint32_t lanes = 2; lanes <= weft_lane.warp_size; lanes *= 2) leave_barrier(barrier_in_warp(lanes));
     here->advanced = true;
     switch_fiber(&self->fiber, &here->scheduler);
   }
 }
 
-static weft_status add_lane(weft_lanes *pool) {
+static weft_status add_lane(weft_fibers *pool) {
   char *mapping =
       mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
   WEFT_ENSURE(mapping != MAP_FAILED, "map a lane's stack");
@@ -124,7 +153,7 @@ static weft_status add_lane(weft_lanes *pool) {
   return WEFT_OK;
 }
 
-void weft_lanes_destroy(weft_lanes *pool) {
+void weft_fibers_destroy(weft_fibers *pool) {
   for (uint32_t i = 0; pool && i < pool->made; i++) {
     sanitizer_destroy(&pool->lanes[i]->fiber.sanitizer);
     munmap(pool->lanes[i]->mapping, GUARD_BYTES + STACK_BYTES);
@@ -152,11 +181,7 @@ UNCHECKED static bool run_round(const uint16_t *order) {
 UNCHECKED static bool run_block(uint64_t seed) {
   uint32_t threads = here->live = weft_lane.threads;
   uint16_t order[WEFT_CPU_MOST_THREADS];
-  here->block = (barrier){.members = threads, .all = true};
   for (uint32_t i = 0; i < threads; i++) {
-    barrier *warp = &here->warps[i / weft_lane.warp_size];
-    if (i % weft_lane.warp_size == 0) *warp = (barrier){.all = true};
-    warp->members++;
     here->lanes[i]->ended = here->lanes[i]->fenced = false;
     uint32_t other = weft_next_random(&seed) % (i + 1);
     order[i] = (uint16_t)i;
@@ -172,8 +197,8 @@ UNCHECKED static bool run_block(uint64_t seed) {
   return !here->live;
 }
 
-UNCHECKED weft_status weft_lanes_run(weft_lanes **pool, const weft_kernel *kernel, const void *args,
-                                     weft_lane_place place, uint64_t seed) {
+UNCHECKED weft_status weft_fibers_run(weft_fibers **pool, const weft_kernel *kernel, const void *args,
+                                      weft_lane_place place, uint64_t seed) {
   if (!*pool) {
     WEFT_ENSURE(*pool = calloc(1, sizeof **pool), "make lanes");
     sanitizer_adopt_thread(&(*pool)->scheduler.sanitizer);
@@ -184,10 +209,16 @@ UNCHECKED weft_status weft_lanes_run(weft_lanes **pool, const weft_kernel *kerne
   here->args = args;
   weft_lane = place;
   if (run_block(seed)) return WEFT_OK;
-  weft_lanes_destroy(*pool); /* its lanes are stuck in the middle of the kernel */
+  weft_fibers_destroy(*pool); /* its lanes are stuck in the middle of the kernel */
   *pool = NULL;
   return WEFT_ERROR(WEFT_GPU,
                     "block %u of %s is deadlocked: its threads wait at different barriers; make every thread "
                     "of a group take part in each of the group's calls",
                     place.block, kernel->name);
+}
+
+uint64_t weft_lane_nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }

@@ -48,15 +48,7 @@ char *weft_lane_multicast(const void *address, int device) {
 
 weft_status weft_gpu_multicast_check(void) { return WEFT_OK; }
 
-weft_status weft_gpu_multicast_create(weft_multicast_object *object, weft_ticket *ticket, int *fd) {
-  object->bytes = (size_t)1 << OFFSET_BITS;
-  object->granule = (size_t)1 << PAGE_BITS;
-  *fd = -1;
-  return weft_gpu_multicast_open(object, ticket, *fd);
-}
-
-weft_status weft_gpu_multicast_open(weft_multicast_object *object, const weft_ticket *ticket, int fd) {
-  (void)ticket, (void)fd;
+static weft_status take_number(weft_multicast_object *object) {
   emulated *made = calloc(1, sizeof *made);
   WEFT_ENSURE(made, "make a multicast object");
   made->devices = object->devices;
@@ -69,6 +61,18 @@ weft_status weft_gpu_multicast_open(weft_multicast_object *object, const weft_ti
   return WEFT_ERROR(WEFT_EXHAUSTED, "all %d multicast objects are in use", OBJECTS);
 }
 
+weft_status weft_gpu_multicast_create(weft_multicast_object *object, weft_ticket *ticket, int *fd) {
+  object->bytes = (size_t)1 << OFFSET_BITS;
+  object->granule = (size_t)1 << PAGE_BITS;
+  ticket->ways = 0;
+  *fd = -1;
+  return take_number(object);
+}
+
+weft_status weft_gpu_multicast_open(weft_multicast_object *object, const weft_ticket *ticket, int fd) {
+  return (void)ticket, (void)fd, take_number(object);
+}
+
 weft_status weft_gpu_multicast_join(const weft_multicast_object *object) { return (void)object, WEFT_OK; }
 weft_status weft_gpu_multicast_map(weft_multicast_object *object) {
   return object->base = (char *)object->vendor, WEFT_OK;
@@ -79,6 +83,7 @@ void weft_gpu_multicast_release(const weft_multicast_object *object) {
 }
 
 weft_status weft_gpu_multicast_bind(const weft_multicast_object *object, const weft_binding *wanted) {
+  if (!wanted->region->host) return WEFT_ERROR(WEFT_UNSUPPORTED, "only memory from weft_alloc can be bound");
   emulated *e = object_at(object->base);
   size_t within;
   WEFT_REQUIRE(!binding_at(e, wanted->offset, &within), "offset %zu of the multicast object is bound already",

@@ -2,6 +2,7 @@
  * rank's kernels of theirs. Nothing here but the start makes a GPU call. */
 #include <stdatomic.h>
 #include <stdio.h>
+#include <weft/types.h>
 
 #include "runtime/comm.h"
 #include "runtime/process.h"
@@ -110,11 +111,11 @@ static weft_status explain(const weft_comm *comm, uint64_t fault) {
                         "writer a word of its own and store to it, or add over a port channel",
                         rank, peer);
     case WEFT_FAULT_REDUCTION:
-      return WEFT_ERROR(
-          WEFT_UNSUPPORTED,
-          "a kernel of rank %d asked the switch or a bulk copy for a reduction that it lacks (weft_type %lu, "
-          "weft_op %lu); use weft_combine over the peers' pointers",
-          rank, detail[0], detail[1]);
+      return WEFT_ERROR(WEFT_UNSUPPORTED,
+                        "a kernel of rank %d asked the switch for what it lacks: the %s of %s, or any multicast in "
+                        "code compiled for less than sm_90; use weft_combine over the peers' pointers",
+                        rank, weft_op_name(detail[1]) ?: "unknown operator",
+                        weft_type_name(detail[0]) ?: "no known type");
     case WEFT_FAULT_ELEMENTS:
       return WEFT_ERROR(WEFT_INVALID,
                         "a kernel of rank %d gave a reduction an offset or a length of %lu; make it a multiple of the "
@@ -170,7 +171,8 @@ weft_status weft_health_start(weft_comm *comm) {
                       .timeout_ms = (uint32_t)job->timeout_ms,
                       .ticks_per_ms = weft_gpu_ticks_per_ms(comm->device),
                       .rank = comm->rank,
-                      .hold = job->hold};
+                      .hold = job->hold,
+                      .counters = weft_own_control(comm)->counters};
   for (int r = 0; r < comm->ranks; r++)
     if (r != comm->rank && weft_is_neighbour(comm, r))
       watch.neighbour_stops[watch.neighbours++] = &comm->members[r].control->watch.stop;

@@ -151,7 +151,8 @@ static void bulk_divide(const resources *have, weft_shape shape, launch *args) {
   args->pieces = (int)MAX(1, howmany(args->share, ranks * args->slice));
 }
 
-#define FAMILY(name) {&name##_2, &name##_4, &name##_8, &name##_any}
+#define BY_RANKS(name) {&name##_2, &name##_4, &name##_8, &name##_any}
+#define FAMILY(name) {BY_RANKS(name), BY_RANKS(name##_common)}
 
 const algorithm_row weft_algorithms[ALGORITHMS] = {
     {"one_shot", FAMILY(weft_allreduce_one_shot), PACKET_THREADS, false, one_shot_capacity, one_shot_cost,
@@ -162,8 +163,8 @@ const algorithm_row weft_algorithms[ALGORITHMS] = {
     {"staged", FAMILY(weft_allreduce_bulk), BULK_THREADS, false, bulk_capacity, NULL, bulk_shape, bulk_divide},
 };
 
-const weft_kernel *weft_algorithm_kernel(const algorithm_row *row, int ranks) {
-  return row->kernels[ranks == 2 ? 0 : ranks == 4 ? 1 : ranks == 8 ? 2 : 3];
+const weft_kernel *weft_algorithm_kernel(const algorithm_row *row, int ranks, bool common) {
+  return row->kernels[common][ranks == 2 ? 0 : ranks == 4 ? 1 : ranks == 8 ? 2 : 3];
 }
 
 const char *weft_algorithm_name(int index) {

@@ -18,7 +18,7 @@ typedef struct resources {
 
 typedef struct algorithm_row {
   const char *name;
-  const weft_kernel *kernels[4]; /* for 2, 4, 8 and any other number of ranks */
+  const weft_kernel *kernels[2][4]; /* by whether they are for the common sums, and for 2, 4, 8 or any ranks */
   int most_threads;
   bool reads_windows; /* may use peers' buffers in place */
   /* The most bytes that one launch can take with this much scratch. */
@@ -35,7 +35,7 @@ enum { ALGORITHMS = 4 };
 
 extern const algorithm_row weft_algorithms[ALGORITHMS];
 
-const weft_kernel *weft_algorithm_kernel(const algorithm_row *row, int ranks);
+const weft_kernel *weft_algorithm_kernel(const algorithm_row *row, int ranks, bool common);
 
 /* The index of the algorithm that the model expects to be fastest. */
 int weft_cheapest_algorithm(const resources *have, size_t bytes);

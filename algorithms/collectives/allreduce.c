@@ -5,11 +5,9 @@
 #include "algorithms/collectives/coll.h"
 #include "algorithms/collectives/descriptor.h"
 
-static weft_status choose(const weft_coll *coll, size_t bytes, const weft_call_options *given, int *index,
+static weft_status choose(const weft_coll *coll, size_t bytes, weft_call_options options, int *index,
                           weft_shape *shape) {
   const resources *have = &coll->have;
-  weft_call_options options;
-  WEFT_TRY(weft_options_read(given, &options, sizeof options));
   *index = coll->named_algorithm >= 0 ? coll->named_algorithm : weft_cheapest_algorithm(have, bytes);
   if (options.algorithm) WEFT_TRY(weft_algorithm_find(options.algorithm, index));
 
@@ -34,11 +32,13 @@ static weft_status choose(const weft_coll *coll, size_t bytes, const weft_call_o
   return WEFT_OK;
 }
 
-weft_status weft_allreduce_choice(const weft_coll *coll, size_t bytes, const weft_call_options *options,
+weft_status weft_allreduce_choice(const weft_coll *coll, size_t bytes, const weft_call_options *given,
                                   weft_call_options *choice) {
   WEFT_REQUIRE(coll && choice, "weft_allreduce_choice needs a coll and a place for the choice");
   int index;
   weft_shape shape;
+  weft_call_options options;
+  WEFT_TRY(weft_options_read(given, &options, sizeof options));
   WEFT_TRY(choose(coll, bytes, options, &index, &shape));
   choice->algorithm = weft_algorithms[index].name;
   choice->blocks = shape.blocks;
@@ -56,7 +56,7 @@ static weft_status launch_in_pieces(const weft_coll *coll, const algorithm_row *
       args->call.out = weft_buffer_place(coll->comm, args->out, args->bytes);
     }
     row->divide(&coll->have, shape, args);
-    WEFT_TRY(weft_launch(weft_algorithm_kernel(row, args->ranks), shape, args, stream));
+    WEFT_TRY(weft_launch(weft_algorithm_kernel(row, args->ranks, weft_is_common(args->how)), shape, args, stream));
     if (!(left -= args->bytes)) return WEFT_OK;
   }
 }
@@ -87,7 +87,6 @@ static weft_status launch_in_order(weft_coll *coll, const algorithm_row *row, we
 static weft_status check_buffers(const void *in, const void *out, size_t count, weft_type type, size_t *bytes) {
   size_t element = weft_type_bytes(type);
   uintptr_t from = (uintptr_t)in, to = (uintptr_t)out;
-  WEFT_REQUIRE(element, "%d is not a weft_type", type);
   WEFT_REQUIRE(count <= (SIZE_MAX >> 8) / element, "a count of %zu is more than any memory holds", count);
   *bytes = count * element;
   WEFT_REQUIRE(!count || (in && out), "a buffer is NULL, but the count is %zu", count);
@@ -99,10 +98,13 @@ static weft_status check_buffers(const void *in, const void *out, size_t count, 
 }
 
 weft_status weft_allreduce(weft_coll *coll, const void *in, void *out, size_t count, weft_type type, weft_op op,
-                           weft_stream stream, const weft_call_options *options) {
+                           weft_stream stream, const weft_call_options *given) {
   WEFT_REQUIRE(coll, "weft_allreduce needs a coll");
-  WEFT_REQUIRE(op == WEFT_SUM || op == WEFT_MIN || op == WEFT_MAX, "%d is not a weft_op", op);
+  weft_call_options options;
+  WEFT_TRY(weft_options_read(given, &options, sizeof options));
   launch args = coll->constants;
+  args.how = (weft_reduction){type, op, options.accumulation};
+  WEFT_TRY(weft_reduction_check(args.how));
   int index;
   weft_shape shape;
   WEFT_TRY(check_buffers(in, out, count, type, &args.whole_bytes));
@@ -113,11 +115,9 @@ weft_status weft_allreduce(weft_coll *coll, const void *in, void *out, size_t co
 
   args.in = in;
   args.out = args.whole_out = out;
-  args.type = type;
-  args.op = op;
   args.early = shape.early;
   args.call.count = count;
-  args.call.form = weft_call_form(type, op, index, shape.blocks, shape.threads);
+  args.call.form = weft_call_form(args.how, index, shape.blocks, shape.threads);
 
   weft_device_scope scope;
   WEFT_TRY(weft_device_enter(weft_comm_device(coll->comm), &scope));

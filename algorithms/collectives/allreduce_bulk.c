@@ -44,8 +44,8 @@ WEFT_INLINE void warm_input(turn t) {
 WEFT_INLINE bool reduce_directly(turn t, char *const *in, char *const *out) {
   const launch *a = t.args;
   size_t mine = a->rank * a->direct_slice;
-  weft_combine(weft_grid(), weft_listed(out, mine, t.ranks), weft_listed(in, mine, t.ranks),
-               weft_slice_bytes(a->direct_slice, a->bytes, a->rank), a->type, a->op, NULL);
+  combine(t, weft_grid(), listed(t, out, mine), listed(t, in, mine),
+          weft_slice_bytes(a->direct_slice, a->bytes, a->rank));
   return weft_barrier_sync(weft_block(), &a->barrier, weft_block_index());
 }
 
@@ -72,21 +72,21 @@ WEFT_INLINE void move_pieces(turn t, int step) {
   weft_group block = block_movers();
   if (step < a->pieces) {
     piece p = piece_at(t, step);
-    weft_copy_each(block, weft_without_own(weft_listed(t.scratch, p.inboxes + a->rank * a->slice, t.ranks), a->rank),
-                   weft_strided(a->in + p.start, p.slice, t.ranks), p.slice, p.bytes, NULL);
+    weft_copy_each(block, weft_without_own(listed(t, t.scratch, p.inboxes + a->rank * a->slice), a->rank),
+                   strided(t, a->in + p.start, p.slice), p.slice, p.bytes, NULL);
   }
   if (step >= 2 && step - 2 < a->pieces) {
     piece p = piece_at(t, step - 2);
     char *scratch = (char *)a->head;
     size_t mine = p.start + a->rank * p.slice;
-    weft_combine(block, weft_with_own(weft_strided(scratch + p.result, 0, 2), 1, a->out + mine),
-                 weft_with_own(weft_strided(scratch + p.inboxes, a->slice, t.ranks), a->rank, a->in + mine),
-                 weft_slice_bytes(p.slice, p.bytes, a->rank), a->type, a->op, NULL);
+    combine(t, block, weft_with_own(weft_strided(scratch + p.result, 0, 2), 1, a->out + mine),
+            weft_with_own(strided(t, scratch + p.inboxes, a->slice), a->rank, a->in + mine),
+            weft_slice_bytes(p.slice, p.bytes, a->rank));
   }
   if (step >= 4) {
     piece p = piece_at(t, step - 4);
-    weft_copy_each(block, weft_without_own(weft_strided(a->out + p.start, p.slice, t.ranks), a->rank),
-                   weft_listed(t.scratch, p.result, t.ranks), p.slice, p.bytes, NULL);
+    weft_copy_each(block, weft_without_own(strided(t, a->out + p.start, p.slice), a->rank),
+                   listed(t, t.scratch, p.result), p.slice, p.bytes, NULL);
   }
 }
 
@@ -105,9 +105,9 @@ WEFT_INLINE bool reduce_staged(turn t) {
   return true;
 }
 
-WEFT_INLINE void bulk(const launch *a, int ranks) {
+WEFT_INLINE void bulk(turn t) {
   WEFT_SHARED char *in[WEFT_MAX_DOMAIN], *out[WEFT_MAX_DOMAIN];
-  turn t = enter(a, ranks);
+  const launch *a = t.args;
   /* A rank whose own buffers are out of reach knows the outcome without a handshake. */
   bool reachable = a->call.in && a->call.out;
   if (reachable) warm_input(t);

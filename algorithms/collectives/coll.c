@@ -54,10 +54,10 @@ static weft_status prepare_locally(weft_coll *coll, const weft_coll_options *opt
   weft_device_info device;
   WEFT_TRY(weft_device_describe(weft_comm_device(coll->comm), &device));
   int fewest = MOST_BLOCKS * WEFT_MAX_DOMAIN;
-  for (int i = 0; i < ALGORITHMS; i++) {
+  for (int i = 0; i < 2 * ALGORITHMS; i++) {
     weft_kernel_info kernel;
-    const algorithm_row *row = &weft_algorithms[i];
-    WEFT_TRY(weft_kernel_load(weft_algorithm_kernel(row, topology->domain_ranks),
+    const algorithm_row *row = &weft_algorithms[i / 2];
+    WEFT_TRY(weft_kernel_load(weft_algorithm_kernel(row, topology->domain_ranks, i % 2),
                               weft_place_threads(row, device.block_threads), &kernel));
     fewest = MIN(fewest, kernel.resident_blocks);
     coll->can_start_early = kernel.can_start_early;

@@ -7,7 +7,7 @@
 
 typedef union form {
   struct {
-    uint8_t collective, type, op, algorithm;
+    uint8_t collective : 4, op : 4, type, accumulator, algorithm;
     uint16_t blocks, threads;
   };
   uint64_t word;
@@ -15,8 +15,8 @@ typedef union form {
 
 enum { ALLREDUCE = 1 };
 
-uint64_t weft_call_form(weft_type type, weft_op op, int algorithm, int blocks, int threads) {
-  return (form){{ALLREDUCE, type, op, algorithm, blocks, threads}}.word;
+uint64_t weft_call_form(weft_reduction how, int algorithm, int blocks, int threads) {
+  return (form){{ALLREDUCE, how.op, how.type, weft_accumulator(how), algorithm, blocks, threads}}.word;
 }
 
 uint64_t weft_buffer_place(weft_comm *comm, const void *buffer, size_t bytes) {
@@ -27,14 +27,13 @@ uint64_t weft_buffer_place(weft_comm *comm, const void *buffer, size_t bytes) {
 }
 
 /* Indices come from a peer, so none is trusted. */
-#define NAME(names, index) ((index) < sizeof(names) / sizeof *(names) ? (names)[index] : "?")
+static const char *or_unknown(const char *name) { return name ? name : "?"; }
 
 void weft_describe_call(const uint64_t call[2], char *text, size_t capacity) {
-  static const char *const collectives[] = {"?", [ALLREDUCE] = "allreduce"};
-  static const char *const types[] = {[WEFT_F32] = "f32", [WEFT_F16] = "f16", [WEFT_BF16] = "bf16", [WEFT_I32] = "i32"};
-  static const char *const ops[] = {[WEFT_SUM] = "sum", [WEFT_MIN] = "min", [WEFT_MAX] = "max"};
   form f = {.word = call[1]};
-  const char *algorithm = weft_algorithm_name(f.algorithm);
-  snprintf(text, capacity, "%s(%" PRIu64 " x %s, %s) by %s on %u x %u threads", NAME(collectives, f.collective),
-           call[0], NAME(types, f.type), NAME(ops, f.op), algorithm ? algorithm : "?", f.blocks, f.threads);
+  bool usual = f.accumulator == weft_accumulator((weft_reduction){f.type});
+  snprintf(text, capacity, "%s(%" PRIu64 " x %s, %s%s%s) by %s on %u x %u threads",
+           f.collective == ALLREDUCE ? "allreduce" : "?", call[0], or_unknown(weft_type_name(f.type)),
+           or_unknown(weft_op_name(f.op)), usual ? "" : " in ", usual ? "" : or_unknown(weft_type_name(f.accumulator)),
+           or_unknown(weft_algorithm_name(f.algorithm)), f.blocks, f.threads);
 }

@@ -5,7 +5,7 @@
 #include <weft/types.h>
 
 /* Everything about a call, but for its count, that must be the same on all ranks. */
-uint64_t weft_call_form(weft_type type, weft_op op, int algorithm, int blocks, int threads);
+uint64_t weft_call_form(weft_reduction how, int algorithm, int blocks, int threads);
 
 /* Where peers can find a buffer, or 0 if it is misaligned or in no window. */
 uint64_t weft_buffer_place(weft_comm *comm, const void *buffer, size_t bytes);

@@ -39,8 +39,7 @@ typedef struct launch {
   const char *in;
   char *out;
   size_t bytes;
-  weft_type type;
-  weft_op op;
+  weft_reduction how;
   int rank, ranks;
   scratch_head *head;
   weft_watch *watch;
@@ -62,8 +61,10 @@ typedef struct launch {
   char *scratch[WEFT_MAX_DOMAIN];
 } launch;
 
-/* Each algorithm has a kernel for 2, 4, 8 and any other number of ranks. */
-#define DECLARE_FAMILY(name) WEFT_API const weft_kernel name##_2, name##_4, name##_8, name##_any
+/* Each algorithm has kernels for the common sums and for every reduction, on 2, 4, 8 and any other number of ranks. */
+#define DECLARE_FAMILY(name)                                                                             \
+  WEFT_API const weft_kernel name##_2, name##_4, name##_8, name##_any, name##_common_2, name##_common_4, \
+      name##_common_8, name##_common_any
 
 DECLARE_FAMILY(weft_allreduce_one_shot);
 DECLARE_FAMILY(weft_allreduce_two_shot);

@@ -8,21 +8,26 @@
 
 typedef struct turn {
   const launch *args;
-  int ranks;            /* a constant in the kernels that are made for one number */
+  int ranks;
+  bool unrolled;        /* the kernel is made for that number, so it is a constant */
+  bool common;          /* the kernel is made for the common sums */
   char *const *scratch; /* every rank's, listed in shared memory */
-  uint64_t epoch, stop;
-  uint32_t flag;
+  uint64_t epoch;
+  uint32_t stop, flag;
   size_t packets; /* the offset of this turn's packet area */
 } turn;
 
-/* Defines a kernel for each of the usual numbers of ranks and one for any other, all running body(args, ranks). */
-#define KERNEL_FAMILY(name, threads, body)                               \
-  WEFT_BOUNDED_KERNEL(name##_2, threads, launch, a) { body(&a, 2); }     \
-  WEFT_BOUNDED_KERNEL(name##_4, threads, launch, a) { body(&a, 4); }     \
-  WEFT_BOUNDED_KERNEL(name##_8, threads, launch, a) { body(&a, 8); }     \
-  WEFT_BOUNDED_KERNEL(name##_any, threads, launch, a) {                  \
-    if (a.ranks != 2 && a.ranks != 4 && a.ranks != 8) body(&a, a.ranks); \
-  }
+/* Defines a kernel for each of the usual numbers of ranks and one for any other, all running body(turn). */
+#define KERNELS_BY_RANKS(name, threads, body, common)                                     \
+  WEFT_BOUNDED_KERNEL(name##_2, threads, launch, a) { body(enter(&a, 2, true, common)); } \
+  WEFT_BOUNDED_KERNEL(name##_4, threads, launch, a) { body(enter(&a, 4, true, common)); } \
+  WEFT_BOUNDED_KERNEL(name##_8, threads, launch, a) { body(enter(&a, 8, true, common)); } \
+  WEFT_BOUNDED_KERNEL(name##_any, threads, launch, a) { body(enter(&a, a.ranks, false, common)); }
+
+/* The common sums have kernels of their own, which are smaller and so start sooner. */
+#define KERNEL_FAMILY(name, threads, body)             \
+  KERNELS_BY_RANKS(name##_common, threads, body, true) \
+  KERNELS_BY_RANKS(name, threads, body, false)
 
 /* A block's last warp is its steward. It deals with descriptors and barriers while the others, the movers, deal
  * with data, so that neither's latency is added to the other's. */
@@ -31,13 +36,26 @@ WEFT_INLINE bool is_steward(void) { return weft_thread_index() >= movers(); }
 
 /* These two groups only divide work. */
 WEFT_INLINE weft_group block_movers(void) {
-  weft_group group = {weft_thread_index(), movers(), WEFT_BLOCK};
+  weft_group group = {weft_thread_index(), movers(), WEFT_BLOCK, 0};
   return group;
 }
 
 WEFT_INLINE weft_group grid_movers(void) {
-  weft_group group = {weft_block_index() * movers() + weft_thread_index(), weft_grid_blocks() * movers(), WEFT_GRID};
+  weft_group group = {weft_block_index() * movers() + weft_thread_index(), weft_grid_blocks() * movers(), WEFT_GRID, 0};
   return group;
+}
+
+/* One buffer for each rank: `stride` bytes apart, or `offset` bytes past each of `pointers`. */
+WEFT_INLINE weft_operands strided(turn t, const void *first, size_t stride) {
+  return weft_unrolled(weft_strided(first, stride, t.ranks), t.unrolled);
+}
+
+WEFT_INLINE weft_operands listed(turn t, char *const *pointers, size_t offset) {
+  return weft_unrolled(weft_listed(pointers, offset, t.ranks), t.unrolled);
+}
+
+WEFT_INLINE bool combine(turn t, weft_group group, weft_operands to, weft_operands from, size_t bytes) {
+  return weft_combine_as(group, to, from, bytes, t.args->how, t.common, t.args->watch);
 }
 
 WEFT_INLINE weft_packet16 *mailbox(turn t, scratch_head *head, int sender) {
@@ -62,7 +80,7 @@ WEFT_INLINE void post_descriptor(turn t) {
 
 /* Turns alternate between two packet areas and two sets of mailboxes. Two are enough, because no turn ends without
  * every peer's descriptor, which shows that the peer has finished the turn before. */
-WEFT_INLINE turn enter(const launch *a, int ranks) {
+WEFT_INLINE turn enter(const launch *a, int ranks, bool unrolled, bool common) {
   WEFT_SHARED char *scratch[WEFT_MAX_DOMAIN];
   WEFT_ROLLED
   for (int r = (int)weft_thread_index(); r < ranks; r += (int)weft_block_threads()) scratch[r] = a->scratch[r];
@@ -73,8 +91,8 @@ WEFT_INLINE turn enter(const launch *a, int ranks) {
 
   uint64_t epoch = weft_epoch_read(&a->head->epoch);
   uint32_t flag = (uint32_t)epoch | 0x80000000; /* never 0, which cleared memory holds */
-  turn t = {
-      a, ranks, scratch, epoch, weft_load_cached(&a->watch->stop), flag, a->packets + epoch % 2 * a->packet_area_bytes};
+  uint32_t stop = (uint32_t)weft_load_cached(&a->watch->stop);
+  turn t = {a, ranks, unrolled, common, scratch, epoch, stop, flag, a->packets + epoch % 2 * a->packet_area_bytes};
   if (weft_block_index() == 0 && is_steward()) post_descriptor(t);
   return t;
 }
@@ -149,7 +167,8 @@ WEFT_OUTLINE void fill(char *to, size_t bytes, uint64_t word) {
   }
 }
 
-/* One block makes the whole output 0xff bytes. If all waited to, they could keep a late block from ever starting. */
+/* One block makes the whole output NaN, or all ones. If all waited to, they could keep a late block from ever starting.
+ */
 WEFT_INLINE void clean_up_failure(turn t) {
   const launch *a = t.args;
   uint64_t mark = weft_epoch_end(t.epoch) | 1;
@@ -159,7 +178,7 @@ WEFT_INLINE void clean_up_failure(turn t) {
   bool first_failure = !weft_block_all(before != 0); /* later calls invite nobody */
   if (first_failure && a->call.out)
     await_peers(t.scratch, t.ranks, t.epoch, (uint64_t)WEFT_GRACE_MS * a->watch->ticks_per_ms);
-  fill(a->whole_out, a->whole_bytes, UINT64_MAX);
+  fill(a->whole_out, a->whole_bytes, weft_is_fnuz(a->how.type) ? 0x8080808080808080 : UINT64_MAX);
 }
 
 /* `ok` is whether this thread's part went well. */

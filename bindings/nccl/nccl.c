@@ -135,23 +135,23 @@ ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {
 }
 
 static weft_status type_of(ncclDataType_t given, weft_type *type) {
-  switch (given) {
-    case ncclInt32: return *type = WEFT_I32, WEFT_OK;
-    case ncclFloat16: return *type = WEFT_F16, WEFT_OK;
-    case ncclFloat32: return *type = WEFT_F32, WEFT_OK;
-    case ncclBfloat16: return *type = WEFT_BF16, WEFT_OK;
-  }
-  return WEFT_ERROR(WEFT_UNSUPPORTED, "weft does not reduce NCCL's type %d; use int32, float16, bfloat16 or float32",
-                    given);
+  static const weft_type types[] = {
+      [ncclInt8] = WEFT_I8,     [ncclUint8] = WEFT_U8,      [ncclInt32] = WEFT_I32,       [ncclUint32] = WEFT_U32,
+      [ncclInt64] = WEFT_I64,   [ncclUint64] = WEFT_U64,    [ncclFloat16] = WEFT_F16,     [ncclFloat32] = WEFT_F32,
+      [ncclFloat64] = WEFT_F64, [ncclBfloat16] = WEFT_BF16, [ncclFloat8e4m3] = WEFT_E4M3, [ncclFloat8e5m2] = WEFT_E5M2};
+  if ((unsigned)given > ncclFloat8e5m2)
+    return WEFT_ERROR(WEFT_UNSUPPORTED, "weft does not know NCCL's type %d; use one of NCCL 2.28", given);
+  return *type = types[given], WEFT_OK;
 }
 
 static weft_status op_of(ncclRedOp_t given, weft_op *op) {
   switch (given) {
     case ncclSum: return *op = WEFT_SUM, WEFT_OK;
+    case ncclProd: return *op = WEFT_PRODUCT, WEFT_OK;
     case ncclMax: return *op = WEFT_MAX, WEFT_OK;
     case ncclMin: return *op = WEFT_MIN, WEFT_OK;
   }
-  return WEFT_ERROR(WEFT_UNSUPPORTED, "weft does not have NCCL's operator %d; use sum, min or max", given);
+  return WEFT_ERROR(WEFT_UNSUPPORTED, "weft does not have NCCL's operator %d; use sum, product, min or max", given);
 }
 
 ncclResult_t ncclAllReduce(const void *in, void *out, size_t count, ncclDataType_t given_type, ncclRedOp_t given_op,

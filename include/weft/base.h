@@ -2,6 +2,7 @@
 #pragma once
 
 #if defined(__CUDACC_RTC__) || defined(__HIPCC_RTC__)
+#define WEFT_AT_RUN_TIME
 typedef signed char int8_t;
 typedef unsigned char uint8_t;
 typedef short int16_t;
@@ -24,4 +25,11 @@ typedef unsigned long long uint64_t;
 #define WEFT_ANYWHERE static inline __attribute__((host, device, always_inline))
 #else
 #define WEFT_ANYWHERE static inline
+#endif
+
+/* memcpy, with no header. */
+#ifdef __CUDACC_RTC__
+#define WEFT_MEMCPY memcpy
+#else
+#define WEFT_MEMCPY __builtin_memcpy
 #endif

@@ -20,17 +20,19 @@ WEFT_API weft_status weft_coll_create(weft_comm *comm, const weft_coll_options *
 /* Local, and before the comm. Waits for this rank's eager calls; its graphs must have ended. */
 WEFT_API void weft_coll_destroy(weft_coll *coll);
 
-/* The same on every rank. Zero leaves the choice to weft. No choice changes the result's bits. */
+/* The same on every rank. Zero leaves the choice to weft. Only the accumulation changes the result's bits. */
 typedef struct weft_call_options {
   size_t size;           /* sizeof(weft_call_options) */
   const char *algorithm; /* one of weft_algorithm_name; default WEFT_ALGORITHM */
   int blocks;
   int threads; /* two or more whole warps; up to 1024 for packet algorithms, else 512 */
+  weft_accumulation accumulation;
 } weft_call_options;
 
 /* Gives every rank the reduction of all ranks' `in`. Buffers need only their element's alignment, and are either
  * the same or apart; large calls are fastest when both lie in windows on every rank. One thread calls at a time.
- * If the call fails on the device, `out` is filled with 0xff bytes and weft_comm_status says why. */
+ * If the call fails on the device, `out` is filled with 0xff bytes (0x80 for the fnuz types, whose NaN that is), and
+ * weft_comm_status says why. */
 WEFT_API weft_status weft_allreduce(weft_coll *coll, const void *in, void *out, size_t count, weft_type type,
                                     weft_op op, weft_stream stream, const weft_call_options *options);
 

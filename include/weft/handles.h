@@ -21,15 +21,6 @@ typedef struct weft_view {
   int rank, ranks;
 } weft_view;
 
-/* A channel's counts. The peer writes only the first, which therefore has a memory sector to itself. */
-typedef struct weft_counters {
-  uint64_t arrived;
-  uint64_t padding[3];
-  uint64_t awaited;
-  uint64_t sent; /* kept only where the link has no atomics */
-  uint64_t more_padding[2];
-} weft_counters;
-
 /* What a kernel asks of a proxy. Every bit arrives, and for a proxy of your own the fields mean what you like. */
 typedef struct weft_request {
   uint64_t to, from, bytes;

@@ -1,6 +1,8 @@
 /* How every host call reports its outcome. */
 #pragma once
 
+#include <weft/base.h>
+
 #ifdef __cplusplus
 #define WEFT_API extern "C"
 #else
@@ -21,11 +23,13 @@ typedef enum weft_status {
   WEFT_ABORTED,     /* some rank called weft_comm_abort */
 } weft_status;
 
+#ifndef WEFT_AT_RUN_TIME
 /* The enumerator's name, such as "WEFT_TIMEOUT". */
 WEFT_API const char *weft_status_name(weft_status status);
 
 /* The cause and the remedy of this thread's latest failed call. Valid until its next one. */
 WEFT_API const char *weft_last_error(void);
+#endif
 
 /* Returns from the calling function unless `call` succeeds. */
 #define WEFT_TRY(call)                              \

@@ -48,15 +48,28 @@ typedef struct weft_record {
   uint64_t detail[4];
 } weft_record;
 
+/* A channel's counts. The peer writes only the first, which therefore has a memory sector to itself. */
+typedef struct weft_counters {
+  uint64_t arrived;
+  uint64_t padding[3];
+  uint64_t awaited;
+  uint64_t sent;      /* kept only where the link has no atomics */
+  uint64_t *added_to; /* the peer's `arrived` where it has them, or else NULL */
+  uint64_t more_padding;
+} weft_counters;
+
 /* In device memory, one for each comm. Every handle points to it. */
 typedef struct weft_watch {
   uint64_t stop;    /* 0, or 1 + a rank that has failed; peers write it too */
   uint64_t claimed; /* by the first thread to fail, which fills the record */
+  uint64_t told;    /* by that thread, once the neighbours know */
   weft_record *record;
   uint32_t timeout_ms; /* 0 for none */
   uint32_t ticks_per_ms;
   int32_t rank;
   int32_t hold;
   int32_t neighbours;
+  const weft_counters *counters; /* of this rank's channels */
+  uint64_t channels;             /* beyond this many of them, none has an `added_to` */
   uint64_t *neighbour_stops[WEFT_MAX_DOMAIN];
 } weft_watch;

@@ -71,8 +71,7 @@ WEFT_API const char *weft_transport_name(weft_transport transport);
 WEFT_API weft_status weft_barrier_place(const weft_window *window, size_t offset, int slots, weft_barrier *barrier);
 WEFT_API size_t weft_barrier_bytes(const weft_comm *comm, int slots);
 
-/* Local. Lays `count` flags of 8 bytes over the window, from `offset`, a multiple of 8. They keep the memory's values.
- */
+/* Local. Lays `count` flags of 8 bytes over the window, from `offset`, a multiple of 8. It clears nothing. */
 WEFT_API weft_status weft_flags_place(const weft_window *window, size_t offset, int count, weft_flags *flags);
 
 /* Local. WEFT_UNSUPPORTED, with the reason, if the window has no multicast address. */

@@ -1,18 +1,21 @@
-/* Checks and times an f16 allreduce in a graph: weft's, or that of any library with NCCL's interface. */
+/* Checks and times an allreduce in a graph: weft's, or that of any library with NCCL's interface. */
 #include <dlfcn.h>
 #include <err.h>
 #include <getopt.h>
 #include <string.h>
 #include <sys/param.h>
 #include <weft/coll.h>
+#include <weft/device/convert.h>
 
 #include "bindings/nccl/abi.h"
 #include "tests/bench/timing.h"
 
 static const char usage[] =
-    "usage: weft run -n RANKS allreduce [--window] [--library PATH] [BYTES[:ALGORITHM[:BLOCKS[:THREADS]]]...]\n"
+    "usage: weft run -n RANKS allreduce [OPTION]... [BYTES[:ALGORITHM[:BLOCKS[:THREADS]]]]...\n"
+    "  --type     sum this float type of up to 32 bits instead of f16\n"
+    "  --native   accumulate in that type\n"
     "  --window   register the buffers\n"
-    "  --library  measure this libnccl.so instead of weft\n";
+    "  --library  measure this libnccl.so instead of weft, on f16\n";
 
 typedef struct bench {
   weft_comm *comm;
@@ -21,6 +24,8 @@ typedef struct bench {
   ncclComm_t peer;
   weft_stream stream;
   bool windows;
+  weft_type type;
+  weft_accumulation accumulation;
   void *in, *out;
 } bench;
 
@@ -56,43 +61,44 @@ static void *allocate(const bench *b, size_t bytes) {
   return buffer;
 }
 
-/* Whole numbers below 2048, which every order of summation gets exactly. */
-static uint16_t half_of(unsigned number) {
-  if (!number) return 0;
-  int exponent = 31 - __builtin_clz(number);
-  return (uint16_t)(((exponent + 14) << 10) + (number << (10 - exponent)));
+/* Each rank has a sixteenth, or minus that, or 0. Up to eight of them have an exact sum in any type and order. */
+static float value(int rank, size_t i) {
+  return (float)((int)((((uint32_t)i * 2654435761U + rank * 0x9e3779b9U) >> 16) % 3) - 1) / 16;
 }
 
-static unsigned value(int rank, size_t i) { return ((uint32_t)i * 2654435761U + rank * 0x9e3779b9U) >> 28; }
-
-static void fill(const bench *b, uint16_t *host, size_t count) {
-  for (size_t i = 0; i < count; i++) host[i] = half_of(value(weft_comm_rank(b->comm), i));
-  check(weft_memcpy(b->in, host, 2 * count, b->stream));
-  check(weft_memset(b->out, 0xff, 2 * count, b->stream));
+static void fill(const bench *b, char *host, size_t count) {
+  size_t element = weft_type_bytes(b->type);
+  for (size_t i = 0; i < count; i++)
+    weft_convert(host + i * element, b->type, &(float){value(weft_comm_rank(b->comm), i)}, WEFT_F32, 1);
+  check(weft_memcpy(b->in, host, element * count, b->stream));
+  check(weft_memset(b->out, 0xff, element * count, b->stream));
   check(weft_stream_synchronize(b->stream));
 }
 
-static void verify(const bench *b, uint16_t *host, size_t count) {
+static void verify(const bench *b, char *host, size_t count) {
   int ranks = weft_comm_ranks(b->comm);
+  size_t element = weft_type_bytes(b->type);
   check(weft_comm_status(b->comm));
-  check(weft_memcpy(host, b->out, 2 * count, b->stream));
+  check(weft_memcpy(host, b->out, element * count, b->stream));
   check(weft_stream_synchronize(b->stream));
   for (size_t i = 0; i < count; i++) {
-    unsigned sum = 0;
+    float sum = 0, got;
     for (int r = 0; r < ranks; r++) sum += value(r, i);
-    if (host[i] != half_of(sum)) errx(1, "element %zu of %zu is %#x, not %#x", i, count, host[i], half_of(sum));
+    weft_convert(&got, WEFT_F32, host + i * element, b->type, 1);
+    if (got != sum) errx(1, "element %zu of %zu is %g, not %g", i, count, got, sum);
   }
 }
 
 static void call(const bench *b, size_t count, const weft_call_options *options) {
   if (b->library) PEER(b, ncclAllReduce, b->in, b->out, count, ncclFloat16, ncclSum, b->peer, b->stream);
-  else check(weft_allreduce(b->coll, b->in, b->out, count, WEFT_F16, WEFT_SUM, b->stream, options));
+  else check(weft_allreduce(b->coll, b->in, b->out, count, b->type, WEFT_SUM, b->stream, options));
 }
 
 static void measure(const bench *b, size_t bytes, weft_call_options options) {
-  size_t count = bytes / 2;
+  size_t count = bytes / weft_type_bytes(b->type);
+  options.accumulation = b->accumulation;
   int calls = strcmp(weft_target(), "cpu") == 0 ? 2 : bytes <= 1 << 20 ? 100 : 10;
-  uint16_t *host = malloc(bytes + 1);
+  char *host = malloc(bytes + 1);
   weft_graph *graph;
   fill(b, host, count);
   call(b, count, &options); /* a peer may connect in its first call */
@@ -116,6 +122,12 @@ static size_t number(const char *text) {
   return parsed;
 }
 
+static weft_type type_named(const char *name) {
+  for (weft_type type = 0; weft_fits_f32(type); type++)
+    if (!strcasecmp(name, weft_type_name(type))) return type;
+  errx(2, "\"%s\" is no float type of up to 32 bits\n%s", name, usage);
+}
+
 typedef struct cell {
   size_t bytes;
   weft_call_options options;
@@ -131,16 +143,22 @@ static cell parse_cell(char *text) {
 }
 
 int main(int argc, char **argv) {
-  static const struct option flags[] = {
-      {"window", no_argument, NULL, 'w'}, {"library", required_argument, NULL, 'l'}, {0}};
+  static const struct option flags[] = {{"type", required_argument, NULL, 't'},
+                                        {"native", no_argument, NULL, 'n'},
+                                        {"window", no_argument, NULL, 'w'},
+                                        {"library", required_argument, NULL, 'l'},
+                                        {0}};
   static const size_t usual[] = {1 << 10, 16 << 10, 128 << 10, 384 << 10, 1 << 20, 8 << 20, 48 << 20};
-  bench b = {0};
+  bench b = {.type = WEFT_F16};
   const char *library = NULL;
   for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;) {
     if (flag == 'w') b.windows = true;
+    else if (flag == 't') b.type = type_named(optarg);
+    else if (flag == 'n') b.accumulation = WEFT_ACCUMULATE_NATIVE;
     else if (flag == 'l') library = optarg;
     else return fputs(usage, stderr), 2;
   }
+  if (library && (b.type != WEFT_F16 || b.accumulation)) errx(2, "a library is measured only on f16\n%s", usage);
   size_t count = optind < argc ? (size_t)(argc - optind) : sizeof usual / sizeof *usual, largest = 0;
   cell cells[count];
   for (size_t i = 0; i < count; i++) {

@@ -28,6 +28,8 @@ static const struct {
     {{1024, WEFT_F32}, {1025, WEFT_F32}, "allreduce(1024 x f32, sum)", "allreduce(1025 x f32, sum)"},
     {{0, WEFT_F32}, {1, WEFT_F32}, "(0 x f32", "(1 x f32"},
     {{9000, WEFT_F16}, {9000, WEFT_BF16}, "x f16", "x bf16"},
+    {{64, WEFT_E4M3}, {64, WEFT_E4M3, .accumulation = WEFT_ACCUMULATE_F16}, "x e4m3, sum)", "x e4m3, sum in f16)"},
+    {{67, WEFT_E5M2_FNUZ}, {67, WEFT_E4M3_FNUZ}, "x e5m2", "x e4m3"},
     {{900, WEFT_I32, WEFT_MIN, "two_shot"}, {900, WEFT_I32, WEFT_MAX, "two_shot"}, "min) by two_shot", "max) by"},
     {{900, WEFT_F32, WEFT_SUM, "one_shot"}, {900, WEFT_F32, WEFT_SUM, "staged"}, "by one_shot", "by staged"},
     {{9000, WEFT_F32, WEFT_SUM, "bulk", 2}, {9000, WEFT_F32, WEFT_SUM, "bulk", 3}, "on 2 x", "on 3 x"},
@@ -147,6 +149,11 @@ static void bad_arguments(rank *r) {
                  &(weft_call_options){sizeof(weft_call_options), __VA_ARGS__})
   FAILS(CALL(data, data, 1, (weft_type)99, WEFT_SUM), WEFT_INVALID, "99 is not a weft_type");
   FAILS(CALL(data, data, 1, WEFT_F32, (weft_op)99), WEFT_INVALID, "99 is not a weft_op");
+  FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, .accumulation = 4), WEFT_INVALID, "4 is not a weft_accumulation");
+  FAILS(CALL(data, data, 1, WEFT_BF16, WEFT_SUM, .accumulation = WEFT_ACCUMULATE_F16), WEFT_INVALID,
+        "bf16 cannot accumulate in f16");
+  FAILS(CALL(data, data, 1, WEFT_I32, WEFT_SUM, .accumulation = WEFT_ACCUMULATE_F32), WEFT_INVALID,
+        "i32 cannot accumulate in f32");
   FAILS(CALL(NULL, data, 1, WEFT_F32, WEFT_SUM), WEFT_INVALID, "NULL");
   FAILS(CALL(data + 2, data + 2, 1, WEFT_F32, WEFT_SUM), WEFT_INVALID, "aligned");
   FAILS(CALL(data, data + 4, 2, WEFT_F32, WEFT_SUM), WEFT_INVALID, "overlap");

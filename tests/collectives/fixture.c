@@ -35,7 +35,7 @@ char *output_of(const fixture *f, const trial *t) {
 static size_t bytes_of(const trial *t) { return t->count * weft_type_bytes(t->type); }
 static size_t guarded_bytes(const trial *t) { return bytes_of(t) + (size_t)2 * GUARD_BYTES; }
 
-static uint32_t value_of(const trial *t, int owner, size_t index) {
+static uint64_t value_of(const trial *t, int owner, size_t index) {
   return t->value ? t->value(t, owner, index)
                   : random_element(mix((t->seed << 40) + ((uint64_t)owner << 33) + index), t->type);
 }
@@ -50,7 +50,7 @@ void prepare(const fixture *f, const trial *t) {
 }
 
 weft_status start(const fixture *f, const trial *t, weft_stream stream) {
-  weft_call_options options = {sizeof options, t->algorithm, t->blocks, t->threads};
+  weft_call_options options = {sizeof options, t->algorithm, t->blocks, t->threads, t->accumulation};
   return weft_allreduce(f->coll, input_of(f, t), output_of(f, t), t->count, t->type, t->op, stream, &options);
 }
 
@@ -67,14 +67,14 @@ static char *fetch(const fixture *f, const trial *t, const char *buffer) {
 void verify(const fixture *f, const trial *t) {
   char *out = fetch(f, t, output_of(f, t)), *in = fetch(f, t, input_of(f, t));
   OK(weft_comm_status(f->r->comm));
-  uint32_t operands[MOST_TEST_RANKS] = {0};
+  uint64_t operands[MOST_TEST_RANKS] = {0};
   for (size_t i = 0; i < t->count; i++) {
-    uint32_t got = element_at(out, i, t->type);
+    uint64_t got = element_at(out, i, t->type);
     for (int r = 0; r < f->r->count; r++) operands[r] = value_of(t, r, i);
-    uint32_t wanted = reduce_in_order(operands, f->r->count, t->type, t->op);
-    EXPECT_THAT(got == wanted, "element %zu of %zu is %#x, not %#x (type %d, op %d, %s, %d x %d, seed %lu)", i,
-                t->count, got, wanted, t->type, t->op, t->algorithm ? t->algorithm : "default", t->blocks, t->threads,
-                t->seed);
+    uint64_t wanted = reduce_in_order(operands, f->r->count, (weft_reduction){t->type, t->op, t->accumulation});
+    EXPECT_THAT(got == wanted, "element %zu of %zu is %#lx, not %#lx (%s %s, accumulation %d, %s, %d x %d, seed %lu)",
+                i, t->count, got, wanted, weft_type_name(t->type), weft_op_name(t->op), t->accumulation,
+                t->algorithm ? t->algorithm : "default", t->blocks, t->threads, t->seed);
     EXPECT_THAT(t->in_place || element_at(in, i, t->type) == operands[f->r->index], "input %zu was overwritten", i);
   }
   free(in);
@@ -90,6 +90,7 @@ void check_trial(const fixture *f, trial t) {
 void verify_failed(const fixture *f, const trial *t) {
   char *out = fetch(f, t, output_of(f, t));
   for (size_t i = 0; i < bytes_of(t); i++)
-    EXPECT_THAT((uint8_t)out[i] == 0xff, "byte %zu of a failed call's output is %#x", i, (uint8_t)out[i]);
+    EXPECT_THAT((uint8_t)out[i] == (weft_is_fnuz(t->type) ? 0x80 : 0xff), "byte %zu of a failed call's output is %#x",
+                i, (uint8_t)out[i]);
   free(out);
 }

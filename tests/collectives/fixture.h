@@ -28,7 +28,8 @@ typedef struct trial {
   size_t in_offset, out_offset; /* up to GUARD_BYTES */
   bool in_place;
   uint64_t seed;
-  uint32_t (*value)(const struct trial *t, int owner, size_t index); /* NULL for random ones */
+  weft_accumulation accumulation;
+  uint64_t (*value)(const struct trial *t, int owner, size_t index); /* NULL for random ones */
 } trial;
 
 /* For calls of up to `bytes`. */
@@ -45,7 +46,7 @@ void verify(const fixture *f, const trial *t);
 
 void check_trial(const fixture *f, trial t);
 
-/* The whole output must be 0xff bytes. */
+/* The whole output must be NaN, or all ones. */
 void verify_failed(const fixture *f, const trial *t);
 
 /* The statement that follows sees each name as `algorithm`, and its number as `algorithm_index`. */

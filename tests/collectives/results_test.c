@@ -14,9 +14,14 @@ static void random_calls(rank *r) {
   OK(weft_device_describe(weft_comm_device(r->comm), &device));
   uint64_t shared = (uint64_t)r->count << 32, own = shared + ((uint64_t)(r->index + 1) << 24);
   for (long i = 0; i < (SANITIZED ? r->argument / 4 : r->argument); i++) {
-    trial t = {.type = draw(&shared, 4), .seed = i, .algorithm = weft_algorithm_name((int)draw(&shared, 5))};
+    trial t = {.type = draw(&shared, draw(&shared, 2) ? TYPES : WEFT_E4M3 + 1),
+               .seed = i,
+               .algorithm = weft_algorithm_name((int)draw(&shared, 5))};
     size_t element = weft_type_bytes(t.type);
-    t.op = draw(&shared, 2) ? WEFT_SUM : draw(&shared, 3);
+    t.op = draw(&shared, 2) ? WEFT_SUM : draw(&shared, OPS);
+    t.accumulation = draw(&shared, 2) ? WEFT_ACCUMULATE_AUTO : draw(&shared, ACCUMULATIONS);
+    if (weft_reduction_check((weft_reduction){t.type, t.op, t.accumulation}) != WEFT_OK)
+      t.accumulation = WEFT_ACCUMULATE_NATIVE;
     t.count = draw(&shared, 1 + (LARGEST >> draw(&shared, 14)) / element);
     t.blocks = (int)draw(&shared, 4);
     t.threads = draw(&shared, 2) ? 0 : device.warp_size * (2 + (int)draw(&shared, 3));
@@ -51,7 +56,7 @@ static void every_small_size(rank *r) {
   size_t element = weft_type_bytes(type);
   FOR_EACH_ALGORITHM()
     for (size_t bytes = 0; bytes <= 258; bytes += element * (SANITIZED ? 7 : 1))
-      for (size_t offset = 0; offset < 16; offset += element)
+      for (size_t offset = 0; offset < 16; offset += element == 1 ? 5 : element)
         check_trial(&f, (trial){bytes / element, type, .algorithm = algorithm, .in = WINDOW, .out = WINDOW,
                                 .in_offset = offset, .out_offset = (offset * (r->index + 1)) % 16, .seed = bytes});
   tear_down(&f);
@@ -60,6 +65,7 @@ static void every_small_size(rank *r) {
 Test(tails, every_size_to_257_bytes_at_every_misalignment) {
   RUN(every_small_size, 2, WEFT_F16);
   RUN(every_small_size, 3, WEFT_F32);
+  RUN(every_small_size, 2, WEFT_E4M3);
 }
 
 static void one_odd_call(rank *r) {
@@ -122,12 +128,12 @@ static void asymmetric(rank *r) {
 Test(asymmetric_buffers, sum_what_was_passed) { RUN(asymmetric, 2, .processes = true); }
 
 /* Rank 0 has every 16-bit pattern, and the others meet it with patterns near to it and far from it. */
-static uint32_t every_pattern(const trial *t, int owner, size_t index) {
+static uint64_t every_pattern(const trial *t, int owner, size_t index) {
   return (uint16_t)(owner == 0 ? index : t->seed ? mix(index + t->seed * 65536 * owner) : index + owner);
 }
 
 /* Minus zero, negative subnormals, infinities, NaN, and words like the flags of calls past and to come. */
-static uint32_t awkward_word(const trial *t, int owner, size_t index) {
+static uint64_t awkward_word(const trial *t, int owner, size_t index) {
   static const uint32_t words[] = {0x80000000, 0x807fffff, 0, 1, 0x7f800000, 0xff800000, 0xffffffff, 0x7f7fffff};
   uint64_t random = mix(index * 8 + owner + t->seed);
   return index % 2 ? 0x80000000 + random % 64 : words[random % 8];
@@ -150,7 +156,7 @@ Test(data_taken_for_a_flag, sums_are_right) { RUN(awkward_data, 2); }
 Test(data_taken_for_a_flag, one_rank_keeps_every_bit) { RUN(awkward_data, 1); }
 
 /* Element i is order i of 1e8, 1, -1e8, 1, in the factorial number system. */
-static uint32_t cancelling(const trial *t, int owner, size_t index) {
+static uint64_t cancelling(const trial *t, int owner, size_t index) {
   float left[] = {1e8F, 1, -1e8F, 1}, taken = 0;
   for (int r = 0; r <= owner; index /= 4 - r, r++) {
     taken = left[index % (4 - r)];
@@ -186,7 +192,7 @@ Test(batch_size_changes_bits, rows_keep_their_bits) {
   RUN(same_rows_in_batches, 4, .settings = {SANITIZED ? NULL : "WEFT_CPU_WARP_SIZE=32"});
 }
 
-static uint32_t one_large(const trial *t, int owner, size_t index) {
+static uint64_t one_large(const trial *t, int owner, size_t index) {
   return encode(index % 8 == (size_t)owner ? 256 : 1, t->type);
 }
 

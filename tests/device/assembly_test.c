@@ -4,71 +4,127 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The body of one probe, for the caller to free. */
-static char *body_of(const char *path, const char *start, const char *end) {
-  FILE *file = fopen(path, "r");
-  char *text = NULL;
-  cr_assert(file, "cannot open %s", path);
+enum { STEPS = 8 };
+
+typedef struct pin {
+  const char *probe;
+  const char *in_order[STEPS]; /* each must come after the one before */
+  const char *once, *never;
+} pin;
+
+#ifdef PTX
+#define START ".entry probe_%s("
+#define END "\n}"
+#define LOCAL ".local"
+#define PLAIN_STORE "st.global.v2.u64"
+#define RELEASE "fence.release.sys" /* as CUDA has it from 12.8 on */
+#define ADD "red.relaxed.sys.global.add.u64"
+#define ACQUIRE "ld.acquire.sys.global.u64"
+#define MULTICAST_WORD "multimem.st.relaxed.sys.global.u64"
+static const pin pins[] = {
+    {"signal", {"bar.sync", RELEASE, ADD}, "red.", "atom."},
+    {"signal_by_store", {"bar.sync", RELEASE, "st.relaxed.sys.global.u64"}, "fence", NULL},
+    {"signal_relaxed", {ADD}, "red.", "fence"},
+    {"atomic_add", {"bar.sync", RELEASE, ADD}, "red.", "atom."},
+    {"wait", {ACQUIRE, "bar.red.and"}, NULL, "trap"},
+    {"put", {"ld.global.L1::no_allocate.v2.u64", PLAIN_STORE}, NULL, "fence"},
+    {"put_packets", {"st.relaxed.sys.global.v2.u64"}, NULL, "fence"},
+    {"take_packets", {"ld.relaxed.sys.global.v2.u64"}, NULL, "fence"},
+    {"packet_write", {"st.relaxed.sys.global.v2.u64"}, "st.", "fence"},
+    {"packet_read", {"ld.relaxed.sys.global.v2.u64"}, NULL, "fence"},
+    {"barrier", {"bar.sync", RELEASE, "st.relaxed.sys", ACQUIRE, "bar.red.and"}, "fence", NULL},
+    {"flag_add", {"bar.sync", RELEASE, ADD}, "red.", "atom."},
+    {"flag_wait", {ACQUIRE, "bar.red.and"}, NULL, "trap"},
+    {"warps", {"barrier.red.and.pred"}, "barrier.", "bar."},
+    {"sum", {"cvt.f32.f16", "add.rn.f32", "cvt.rn.f16x2.f32"}, NULL, ".ftz"},
+    {"sum_e4m3", {"cvt.rn.f16x2.e4m3x2", "add.rn.f32", "cvt.rn.satfinite.e4m3x2.f32"}, NULL, "bra"},
+    {"sum_b15", {"add.rn.f32"}, NULL, "bra"},
+    {"sum_b15_finite", {"add.rn.f32"}, NULL, "bra"},
+    {"multicast_reduce", {"multimem.ld_reduce.relaxed.sys.global.add.acc::f32.v4.bf16x2"}, "multimem", NULL},
+    {"multicast_store", {"multimem.st.relaxed.sys.global.v4.f32"}, "multimem", NULL},
+    {"multicast_add", {"multimem.red.relaxed.sys.global.add.v4.f32"}, "multimem", NULL},
+    {"multicast_packet", {MULTICAST_WORD, MULTICAST_WORD}, NULL, ".v4"},
+    {"switch_put", {"multimem.st.relaxed.sys.global.v4.f32"}, NULL, "fence"},
+    {"switch_sync",
+     {"fence.proxy.alias", "bar.sync", RELEASE, MULTICAST_WORD, "fence.proxy.alias", ACQUIRE, "bar.red.and",
+      "fence.proxy.alias"},
+     "multimem",
+     NULL},
+    {"bulk_put_signal",
+     {"fence.proxy.async;", "bar.sync", "cp.async.bulk.shared::cluster.global", "cp.async.bulk.global.shared::cta",
+      "cp.async.bulk.wait_group 0", "fence.proxy.async;", RELEASE, ADD},
+     NULL,
+     NULL},
+};
+#else
+#define START "\nprobe_%s:"
+#define END ".Lfunc_end"
+#define LOCAL "scratch_"
+#define PLAIN_STORE "global_store_dwordx4"
+#define RELEASE "buffer_wbl2 sc0 sc1"
+#define ADD "_atomic_add_x2"
+#define ACQUIRE "buffer_inv sc0 sc1"
+static const pin pins[] = {
+    {"signal", {"s_barrier", RELEASE, ADD}, ADD, NULL},
+    {"signal_by_store", {"s_barrier", RELEASE, "_store_dwordx2", "sc0 sc1"}, NULL, ADD},
+    {"signal_relaxed", {ADD}, ADD, "buffer_wbl2"},
+    {"atomic_add", {"s_barrier", RELEASE, ADD}, ADD, NULL},
+    {"wait", {"sc0 sc1", ACQUIRE, "s_barrier"}, NULL, "s_trap"},
+    {"put", {"_load_dwordx4", PLAIN_STORE}, NULL, "buffer_wbl2"},
+    {"put_packets", {"_store_dwordx2", "sc0 sc1"}, NULL, "buffer_wbl2"},
+    {"take_packets", {"_load_dwordx2", "sc0 sc1"}, NULL, "buffer_inv"},
+    {"packet_write", {"_store_dwordx2", "sc0 sc1", "_store_dwordx2", "sc0 sc1"}, NULL, "buffer_wbl2"},
+    {"packet_read", {"_load_dwordx2", "sc0 sc1"}, NULL, "buffer_inv"},
+    {"barrier", {"s_barrier", RELEASE, "_store_dwordx2", ACQUIRE, "s_barrier"}, NULL, NULL},
+    {"flag_add", {"s_barrier", RELEASE, ADD}, ADD, NULL},
+    {"flag_wait", {"sc0 sc1", ACQUIRE, "s_barrier"}, NULL, "s_trap"},
+    {"warps", {"ds_add_rtn_u64", "s_sleep"}, NULL, "buffer_wbl2"},
+    {"sum", {"v_cvt_f32_f16", "_add_f32", "v_cvt_f16_f32"}, NULL, "v_pk_add_f16"},
+    {"sum_e4m3", {"v_cvt_pk_f32_fp8", "_add_f32", "v_cvt_pk_fp8_f32"}, NULL, "s_cbranch"},
+    {"sum_b15", {"v_pk_min_u16"}, NULL, "s_cbranch"},
+    {"sum_b15_finite", {"v_pk_min_u16"}, NULL, "s_cbranch"},
+};
+#endif
+
+/* For the caller to free. */
+static char *body_of(const char *probe) {
+  char start[64], *text = NULL;
+  snprintf(start, sizeof start, START, probe);
+  FILE *file = fopen(ASSEMBLY, "r");
+  cr_assert(file, "cannot open %s", ASSEMBLY);
   size_t capacity = 0;
   cr_assert(getdelim(&text, &capacity, '\0', file) > 0);
   fclose(file);
-  char *from = strstr(text, start), *to = from ? strstr(from, end) : NULL;
-  cr_assert(to, "%s has no %s", path, start);
+  char *from = strstr(text, start), *to = from ? strstr(from, END) : NULL;
+  cr_assert(to, "%s has no probe %s", ASSEMBLY, probe);
   char *body = strndup(from, to - from);
   free(text);
   if (!body) abort();
   return body;
 }
 
-typedef struct pin {
-  const char *probe;
-  const char *in_order[5]; /* each must come after the one before */
-  const char *once, *never;
-} pin;
-
-#ifdef PTX
-#define BOUNDS ".entry probe_%s(", "\n}"
-static const pin pins[] = {
-    {"signal", {"bar.sync", "red.release.sys.global.add.u64"}, "red.", "fence"},
-    {"signal_by_store", {"bar.sync", "st.release.sys.global.u64"}, "st.release", "red."},
-    {"signal_relaxed", {"red.relaxed.sys.global.add.u64"}, "red.", "release"},
-    {"wait", {"ld.acquire.sys.global.u64", "bar.red.and"}, NULL, "trap"},
-    {"packet_write", {"st.relaxed.sys.global.v2.u64"}, "st.", "fence"},
-    {"packet_read", {"ld.relaxed.sys.global.v2.u64"}, NULL, "fence"},
-    {"barrier",
-     {"bar.sync", "fence.acq_rel.sys", "st.relaxed.sys", "ld.acquire.sys", "bar.red.and"},
-     "fence",
-     ".local"},
-    {"sum", {"cvt.f32.f16", "add.rn.f32", "cvt.rn.f16x2.f32"}, NULL, ".ftz"},
-};
-#else
-#define BOUNDS "\nprobe_%s:", ".Lfunc_end"
-static const pin pins[] = {
-    {"signal", {"s_barrier", "buffer_wbl2 sc0 sc1", "_atomic_add_x2"}, "_atomic_add_x2", NULL},
-    {"signal_by_store", {"s_barrier", "buffer_wbl2 sc0 sc1", "_store_dwordx2"}, NULL, "_atomic_add"},
-    {"signal_relaxed", {"_atomic_add_x2"}, "_atomic_add_x2", "buffer_wbl2"},
-    {"wait", {"sc0 sc1", "buffer_inv sc0 sc1", "s_barrier"}, NULL, "s_trap"},
-    {"packet_write", {"_store_dwordx2", "sc0 sc1", "_store_dwordx2", "sc0 sc1"}, NULL, "buffer_wbl2"},
-    {"packet_read", {"_load_dwordx2", "sc0 sc1"}, NULL, "buffer_inv"},
-    {"barrier", {"s_barrier", "buffer_wbl2 sc0 sc1"}, NULL, NULL},
-    {"sum", {"v_cvt_f32_f16", "v_add_f32", "v_cvt_f16_f32"}, NULL, "v_pk_add_f16"},
-};
-#endif
-
-static void check_pin(const pin *p, const char *start_format, const char *end) {
-  char start[64];
-  snprintf(start, sizeof start, start_format, p->probe);
-  char *body = body_of(ASSEMBLY, start, end);
-  const char *at = body, *first = p->once ? strstr(body, p->once) : NULL;
-  for (int i = 0; i < 5 && p->in_order[i] && at; i++) {
-    at = strstr(at + 1, p->in_order[i]);
-    cr_expect(at, "%s lacks %s in its place", p->probe, p->in_order[i]);
+Test(assembly, has_the_instructions_orderings_and_scopes_of_the_memory_model) {
+  for (const pin *p = pins; p < pins + sizeof pins / sizeof *pins; p++) {
+    char *body = body_of(p->probe);
+    const char *at = body, *first = p->once ? strstr(body, p->once) : NULL;
+    for (int i = 0; i < STEPS && p->in_order[i] && at; i++) {
+      at = strstr(at + 1, p->in_order[i]);
+      cr_expect(at, "%s lacks %s in its place", p->probe, p->in_order[i]);
+    }
+    if (p->once)
+      cr_expect(first && !strstr(first + strlen(p->once), p->once), "%s should have one %s", p->probe, p->once);
+    if (p->never) cr_expect(!strstr(body, p->never), "%s should have no %s", p->probe, p->never);
+    cr_expect(!strstr(body, LOCAL), "%s uses local memory", p->probe);
+    free(body);
   }
-  if (p->once) cr_expect(first && !strstr(first + 1, p->once), "%s should have one %s", p->probe, p->once);
-  if (p->never) cr_expect(!strstr(body, p->never), "%s should have no %s", p->probe, p->never);
-  free(body);
 }
 
-Test(assembly, has_the_orderings_and_scopes_of_the_memory_model) {
-  for (size_t i = 0; i < sizeof pins / sizeof *pins; i++) check_pin(&pins[i], BOUNDS);
+/* The out-of-line half takes a list of operands through memory. */
+Test(assembly, a_reduction_writes_local_memory_only_after_its_fast_loop_and_reads_none) {
+  char *body = body_of("combine");
+  const char *loop = strstr(body, PLAIN_STORE);
+  const char *written = strstr(body, "scratch_store") ?: strstr(body, "st.local");
+  cr_expect(loop && (!written || written > loop));
+  cr_expect(!strstr(body, "scratch_load") && !strstr(body, "ld.local"));
+  free(body);
 }

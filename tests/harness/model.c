@@ -1,70 +1,125 @@
 #include "tests/harness/model.h"
 
 #include <math.h>
-#include <stdbool.h>
-#include <string.h>
 
-uint32_t element_at(const void *buffer, size_t index, weft_type type) {
-  return weft_type_bytes(type) == 2 ? ((const uint16_t *)buffer)[index] : ((const uint32_t *)buffer)[index];
+uint64_t element_at(const void *buffer, size_t index, weft_type type) {
+  switch (weft_type_bytes(type)) {
+    case 1: return ((const uint8_t *)buffer)[index];
+    case 2: return ((const uint16_t *)buffer)[index];
+    case 4: return ((const uint32_t *)buffer)[index];
+    default: return ((const uint64_t *)buffer)[index];
+  }
 }
 
-void set_element(void *buffer, size_t index, weft_type type, uint32_t bits) {
-  if (weft_type_bytes(type) == 2) ((uint16_t *)buffer)[index] = (uint16_t)bits;
-  else ((uint32_t *)buffer)[index] = bits;
+void set_element(void *buffer, size_t index, weft_type type, uint64_t bits) {
+  switch (weft_type_bytes(type)) {
+    case 1: ((uint8_t *)buffer)[index] = (uint8_t)bits; break;
+    case 2: ((uint16_t *)buffer)[index] = (uint16_t)bits; break;
+    case 4: ((uint32_t *)buffer)[index] = (uint32_t)bits; break;
+    default: ((uint64_t *)buffer)[index] = bits;
+  }
 }
 
-static int fraction_bits(weft_type type) { return type == WEFT_F16 ? 10 : 7; }
-static int bias(weft_type type) { return type == WEFT_F16 ? 15 : 127; }
+/* The narrow floats. */
+static const struct format {
+  int width, fraction, bias;
+  double largest;
+  uint32_t nan, infinity; /* what they are encoded as, or 0 if there is none */
+} formats[] = {
+    [WEFT_F16] = {16, 10, 15, 65504, 0x7fff, 0x7c00},
+    [WEFT_BF16] = {16, 7, 127, 0x1.fep127, 0x7fff, 0x7f80},
+    [WEFT_E4M3] = {8, 3, 7, 448, 0x7f},
+    [WEFT_E5M2] = {8, 2, 15, 57344, 0x7f, 0x7c},
+    [WEFT_E4M3_FNUZ] = {8, 3, 8, 240, 0x80},
+    [WEFT_E5M2_FNUZ] = {8, 2, 16, 57344, 0x80},
+    [WEFT_E4M3B15] = {8, 3, 15, 0.9375, 0x80},
+    [WEFT_E4M3B15_FINITE] = {8, 3, 15, 1.875},
+};
 
-float decode(uint32_t bits, weft_type type) {
-  float value;
-  if (type == WEFT_F32) return memcpy(&value, &bits, sizeof value), value;
-  int width = fraction_bits(type), exponent = (int)(bits & 0x7fff) >> width, fraction = (int)bits % (1 << width);
-  if (exponent == 2 * bias(type) + 1) value = fraction ? NAN : INFINITY;
-  else if (exponent == 0) value = ldexpf((float)fraction, 1 - bias(type) - width);
-  else value = ldexpf((float)(fraction + (1 << width)), exponent - bias(type) - width);
-  return bits & 0x8000 ? -value : value;
+typedef union wide {
+  uint64_t bits;
+  float f32;
+  double f64;
+} wide;
+
+double decode(uint64_t bits, weft_type type) {
+  if (type == WEFT_F32) return (wide){bits}.f32;
+  if (type == WEFT_F64) return (wide){bits}.f64;
+  const struct format *f = &formats[type];
+  uint32_t sign = 1U << (f->width - 1), code = bits % sign;
+  int exponent = (int)code >> f->fraction, fraction = (int)code % (1 << f->fraction);
+  double value = exponent ? ldexp(fraction + (1 << f->fraction), exponent - f->bias - f->fraction)
+                          : ldexp(fraction, 1 - f->bias - f->fraction);
+  if (value > f->largest || (f->nan == sign && bits == sign)) value = code && code == f->infinity ? INFINITY : NAN;
+  return bits & sign ? -value : value;
 }
 
-uint32_t encode(float value, weft_type type) {
-  uint32_t bits;
-  if (isnan(value)) return type == WEFT_F32 ? 0x7fffffff : 0x7fff;
-  if (type == WEFT_F32) return memcpy(&bits, &value, sizeof bits), bits;
-  int width = fraction_bits(type), least = 1 - bias(type);
-  uint32_t sign = signbit(value) ? 0x8000 : 0, infinity = (2 * bias(type) + 1) << width;
-  if (isinf(value)) return sign | infinity;
-  int exponent = value == 0 || ilogbf(value) < least ? least : ilogbf(value);
+uint64_t encode(double value, weft_type type) {
+  if (type == WEFT_F32) return isnan(value) ? 0x7fffffff : (uint32_t)(wide){.f32 = (float)value}.bits;
+  if (type == WEFT_F64) return isnan(value) ? INT64_MAX : (wide){.f64 = value}.bits;
+  const struct format *f = &formats[type];
+  bool b15 = type == WEFT_E4M3B15 || type == WEFT_E4M3B15_FINITE;
+  uint32_t minus = 1U << (f->width - 1), sign = signbit(value) ? minus : 0;
+  if (isnan(value) && f->nan) return f->nan;
+  if (isinf(value) && f->infinity) return sign | f->infinity;
+  double size = f->width == 8 ? fmin(fabs(value), f->largest) : fabs(value);
+  int half_step = (size < 0x1p-14 ? -14 : ilogb(size)) - 10;
+  if (b15) size = ldexp(nearbyint(ldexp(size, -half_step)), half_step);
+  int least = 1 - f->bias, exponent = size == 0 || ilogb(size) < least ? least : ilogb(size);
   /* A significand that rounds up to the next power of two carries into the exponent, as it should. */
-  bits = ((exponent - least) << width) + (uint32_t)nearbyint(ldexp(fabsf(value), width - exponent));
-  return sign | (bits < infinity ? bits : infinity);
+  double steps = ldexp(size, f->fraction - exponent);
+  uint32_t code = ((exponent - least) << f->fraction) + (uint32_t)(b15 ? round(steps) : nearbyint(steps));
+  if (f->width == 16 && code > f->infinity) code = f->infinity;
+  return code == 0 && f->nan == minus ? 0 : sign | code;
 }
 
-static float combine(float a, float b, weft_op op) {
-  if (op == WEFT_SUM || isnan(a) || isnan(b)) return a + b;
+static double combine(double a, double b, weft_op op) {
+  if (isnan(a) || isnan(b)) return NAN;
+  if (op == WEFT_SUM || op == WEFT_PRODUCT) return op == WEFT_SUM ? a + b : a * b;
   bool a_is_less = a < b || (a == b && signbit(a));
   return a_is_less == (op == WEFT_MIN) ? a : b;
 }
 
-uint32_t reduce_in_order(const uint32_t *operands, int count, weft_type type, weft_op op) {
-  uint32_t whole = operands[0];
-  if (count == 1) return whole;
-  if (type != WEFT_I32) {
-    float result = decode(whole, type);
-    for (int i = 1; i < count; i++) result = combine(result, decode(operands[i], type), op);
-    return encode(result, type);
-  }
+static uint64_t reduce_floats(const uint64_t *operands, int count, weft_reduction how) {
+  double result = decode(operands[0], how.type);
   for (int i = 1; i < count; i++) {
-    if (op == WEFT_SUM) whole += operands[i];
-    if (op == WEFT_MIN && (int32_t)operands[i] < (int32_t)whole) whole = operands[i];
-    if (op == WEFT_MAX && (int32_t)operands[i] > (int32_t)whole) whole = operands[i];
+    result = combine(result, decode(operands[i], how.type), how.op);
+    if (how.type != WEFT_F64) result = isnan(result) ? NAN : (float)result;
+    if (how.accumulation == WEFT_ACCUMULATE_F16 && how.type != WEFT_F16 && isfinite(result))
+      result = fmax(-65504, fmin(result, 65504));
+    if (how.accumulation == WEFT_ACCUMULATE_F16) result = decode(encode(result, WEFT_F16), WEFT_F16);
+    if (how.accumulation == WEFT_ACCUMULATE_NATIVE) result = decode(encode(result, how.type), how.type);
   }
-  return whole;
+  return encode(result, how.type);
 }
 
-uint32_t random_element(uint64_t random, weft_type type) {
-  uint32_t bits = (uint32_t)random, exponent = random >> 32 & 15;
+static __int128 integer(uint64_t bits, weft_type type) {
+  if (type == WEFT_I8) return (int8_t)bits;
+  if (type == WEFT_I32) return (int32_t)bits;
+  if (type == WEFT_I64) return (int64_t)bits;
+  return bits;
+}
+
+static uint64_t cut(uint64_t bits, weft_type type) { return bits & UINT64_MAX >> (64 - 8 * weft_type_bytes(type)); }
+
+uint64_t reduce_in_order(const uint64_t *operands, int count, weft_reduction how) {
+  if (count > 1 && !weft_is_integer(how.type)) return reduce_floats(operands, count, how);
+  uint64_t whole = operands[0];
+  for (int i = 1; i < count; i++) {
+    if (how.op == WEFT_SUM) whole += operands[i];
+    if (how.op == WEFT_PRODUCT) whole *= operands[i];
+    if (how.op == WEFT_MIN && integer(operands[i], how.type) < integer(whole, how.type)) whole = operands[i];
+    if (how.op == WEFT_MAX && integer(operands[i], how.type) > integer(whole, how.type)) whole = operands[i];
+  }
+  return cut(whole, how.type);
+}
+
+uint64_t random_element(uint64_t random, weft_type type) {
+  uint64_t bits = (uint32_t)random, exponent = random >> 32 & 15;
   if (type == WEFT_F32) return (bits & 0x807fffff) | (120 + exponent) << 23;
   if (type == WEFT_BF16) return (bits & 0x807f) | (112 + 2 * exponent) << 7;
   if (type == WEFT_F16) return (bits & 0x83ff) | (exponent + exponent / 2) << 10;
-  return bits;
+  if (type == WEFT_F64) return (random & 0x800fffffffffffff) | (1016 + exponent) << 52;
+  if (weft_is_fp8(type)) return (bits & 0x80) | (1 + (bits >> 8) % 0x77);
+  return cut(random, type);
 }

@@ -34,9 +34,10 @@ static ncclComm_t join(rank *r) {
 }
 
 static void reduce(rank *r) {
-  static const ncclDataType_t types[] = {
-      [WEFT_F32] = ncclFloat32, [WEFT_F16] = ncclFloat16, [WEFT_BF16] = ncclBfloat16, [WEFT_I32] = ncclInt32};
-  static const ncclRedOp_t ops[] = {[WEFT_SUM] = ncclSum, [WEFT_MIN] = ncclMin, [WEFT_MAX] = ncclMax};
+  /* In the order of NCCL's numbers. */
+  static const weft_type types[] = {WEFT_I8,  WEFT_U8,  WEFT_I32, WEFT_U32,  WEFT_I64,  WEFT_U64,
+                                    WEFT_F16, WEFT_F32, WEFT_F64, WEFT_BF16, WEFT_E4M3, WEFT_E5M2};
+  static const weft_op ops[] = {WEFT_SUM, WEFT_PRODUCT, WEFT_MAX, WEFT_MIN};
   ncclComm_t comm = join(r);
   ncclWindow_t window = NULL;
   int mappings = shared_mappings();
@@ -44,17 +45,17 @@ static void reduce(rank *r) {
   DONE(ncclMemAlloc, &buffer, 4L * COUNT);
   if (r->argument) DONE(ncclCommWindowRegister, comm, buffer, 4L * COUNT, &window, 1);
   EXPECT(!window == (r->argument != 1));
-  for (int round = 0; round < 12; round++) {
-    weft_type type = round % 4;
-    size_t count = round < 2 && !SANITIZED ? COUNT : 1001;
+  for (int round = 0; round < 48; round++) {
+    weft_type type = types[round % 12];
+    size_t count = (round == 6 || round == 7) && !SANITIZED ? COUNT : 1001;
     for (size_t i = 0; i < count; i++) set_element(host, i, type, random_element(mix(8 * i + r->index), type));
     upload(r, buffer, host, count * weft_type_bytes(type));
-    DONE(ncclAllReduce, buffer, buffer, count, types[type], ops[round / 4], comm, r->stream);
+    DONE(ncclAllReduce, buffer, buffer, count, round % 12, round / 12, comm, r->stream);
     download(r, host, buffer, count * weft_type_bytes(type));
     for (size_t i = 0; i < count; i++) {
-      uint32_t operands[8];
+      uint64_t operands[8];
       for (int peer = 0; peer < r->count; peer++) operands[peer] = random_element(mix(8 * i + peer), type);
-      EXPECT(element_at(host, i, type) == reduce_in_order(operands, r->count, type, round / 4));
+      EXPECT(element_at(host, i, type) == reduce_in_order(operands, r->count, (weft_reduction){type, ops[round / 12]}));
     }
   }
   meet(r);
@@ -76,9 +77,9 @@ static void errors(rank *r) {
   ncclResult_t result;
   void *buffer;
   DONE(ncclMemAlloc, &buffer, 4096);
-  EXPECT(NCCL(ncclAllReduce, buffer, buffer, 1, (ncclDataType_t)8, ncclSum, comm, r->stream) == ncclInvalidUsage);
-  EXPECT(strstr(NCCL(ncclGetLastError, comm), "type 8"));
-  EXPECT(NCCL(ncclAllReduce, buffer, buffer, 1, ncclFloat32, (ncclRedOp_t)1, comm, r->stream) == ncclInvalidUsage);
+  EXPECT(NCCL(ncclAllReduce, buffer, buffer, 1, (ncclDataType_t)12, ncclSum, comm, r->stream) == ncclInvalidUsage);
+  EXPECT(strstr(NCCL(ncclGetLastError, comm), "type 12"));
+  EXPECT(NCCL(ncclAllReduce, buffer, buffer, 1, ncclFloat32, (ncclRedOp_t)4, comm, r->stream) == ncclInvalidUsage);
   EXPECT(NCCL(ncclAllReduce, buffer, buffer, 1, ncclFloat32, ncclSum, NULL, r->stream) == ncclInvalidArgument);
   DONE(ncclCommGetAsyncError, comm, &result);
   EXPECT(result == ncclSuccess);

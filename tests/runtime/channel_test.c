@@ -131,15 +131,15 @@ static void signal_never_comes(rank *r) {
   meet(r);
 
   /* From then on neither rank tells the other anything. */
-  uint64_t arrived, packet;
+  int64_t arrived, packet;
+  EXPECT(PERFORM(&g, THREAD, WAIT) == 1 && !PERFORM(&g, THREAD, POLL));
   PERFORM(&g, BLOCK, SIGNAL);
   PERFORM(&g, BLOCK, PUT_PACKETS, 2048, 0, 8, 9);
   sleep_ms(50);
   meet(r);
   download(r, &arrived, g.channel.arrived, sizeof arrived);
   download(r, &packet, g.memory + 2048, sizeof packet);
-  EXPECT(arrived == 1 && packet == 0);
-  EXPECT(PERFORM(&g, THREAD, WAIT) == 1 && !PERFORM(&g, THREAD, POLL));
+  EXPECT(arrived <= 1 && packet == 0);
   if (!g.channel.remote) EXPECT(PERFORM(&g, BLOCK, FLUSH) == (uint64_t)g.threads);
 }
 
@@ -147,6 +147,26 @@ Test(wait, fails_in_the_whole_group_at_the_deadline_and_for_good) {
   RUN_EACH(signal_never_comes, 2, WAIT);
   RUN(signal_never_comes, 2, TAKE_PACKETS);
 }
+
+static void signal_after_a_bad_put(rank *r) {
+  rig g = rig_up(r, 4096), later = g;
+  later.channel = make_channel(g.window, 1 - r->index);
+  if (r->index == 0) {
+    await_flag(r, 1);
+    PERFORM(&g, BLOCK, PUT, 4096, 0, 8);
+    PERFORM(&later, THREAD, SIGNAL);
+  } else {
+    launch(&later, &act, 1, &(act_args){later.channel, g.found, THREAD, WAIT});
+    r->board->flag = 1;
+    EXPECT(finish(&later) == 1);
+  }
+  meet(r);
+  int64_t arrived;
+  download(r, &arrived, later.channel.arrived, sizeof arrived);
+  EXPECT(arrived <= 0); /* so a wait that was polling just then cannot have taken it either */
+}
+
+Test(channel, a_signal_after_a_failure_counts_on_none_of_the_ranks_channels) { RUN_EACH(signal_after_a_bad_put, 2); }
 
 static void abort_a_busy_kernel(rank *r) {
   rig g = rig_up(r, 4096);

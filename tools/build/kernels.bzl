@@ -73,7 +73,7 @@ def weft_library(name, srcs = [], kernels = [], hdrs = [], deps = [], copts = []
         srcs = srcs + select({Label(":cpu"): kernels, "//conditions:default": [name + "_objects"]})
     cc_library(name = name, srcs = srcs, hdrs = hdrs, deps = deps, copts = COPTS + copts, linkstatic = True, **kwargs)
 
-def weft_binary(name, srcs = [], kernels = [], deps = [], testonly = False, linkopts = [], **kwargs):
+def weft_binary(name, srcs = [], hdrs = [], kernels = [], deps = [], testonly = False, linkopts = [], **kwargs):
     """A cc_binary, with the sources of a weft_library."""
-    weft_library(name = name + "_code", srcs = srcs, kernels = kernels, deps = deps, testonly = testonly, alwayslink = True)
+    weft_library(name = name + "_code", srcs = srcs, hdrs = hdrs, kernels = kernels, deps = deps, testonly = testonly, alwayslink = True)
     cc_binary(name = name, deps = [name + "_code"], testonly = testonly, linkopts = linkopts, **kwargs)

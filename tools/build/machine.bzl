@@ -16,6 +16,18 @@ cc_library(
 )
 
 cc_library(
+    name = "cuda_headers",
+    hdrs = glob(["cuda/include/*.h", "cuda/include/*.hpp", "cuda/include/crt/*", "cuda/include/nv/**"], allow_empty = True),
+    includes = ["cuda/include"],
+)
+
+cc_library(
+    name = "nvrtc",
+    linkopts = {nvrtc_linkopts},
+    deps = [":cuda_headers"],
+)
+
+cc_library(
     name = "hip",
     hdrs = glob(["hip/include/hip/**"], allow_empty = True),
     defines = ["__HIP_PLATFORM_AMD__"],
@@ -32,11 +44,12 @@ def _script(ctx, name, command):
     ctx.file(name, "#!/bin/sh\n" + command + "\n")
 
 def _find_cuda(ctx):
+    """Returns the architectures that it can compile for, and the folder of its libraries."""
     home = ctx.os.environ.get("CUDA_HOME")
     nvcc = _first_existing(ctx, [home + "/bin/nvcc"] if home else [ctx.which("nvcc"), "/usr/local/cuda/bin/nvcc"])
     if not nvcc:
         _script(ctx, "nvcc", "echo 'No CUDA toolkit was found: install one, or set CUDA_HOME.' >&2; exit 1")
-        return []
+        return [], None
     root = ctx.path(home) if home else nvcc.realpath.dirname.dirname
     roots = ["%s/targets/%s-linux" % (root, arch) for arch in ["x86_64", "sbsa"]] + [str(root)]
     libraries = ["%s/%s/libcudart_static.a" % (r, lib) for r in roots for lib in ["lib", "lib64", "lib/x86_64-linux-gnu"]]
@@ -47,7 +60,7 @@ def _find_cuda(ctx):
         ctx.symlink(library, "cuda/libcudart_static.a")
     _script(ctx, "nvcc", 'exec "%s" "$@"' % nvcc)
     known = ctx.execute([nvcc, "--list-gpu-arch"]).stdout.split("\n")
-    return [arch for arch in ["80", "90", "100"] if "compute_" + arch in known]
+    return [arch for arch in ["80", "90", "100"] if "compute_" + arch in known], library and library.dirname
 
 def _find_hip(ctx):
     root = ctx.os.environ.get("ROCM_PATH", "/opt/rocm")
@@ -68,15 +81,17 @@ def _has_verbs(ctx):
     return header.exists and "ibv_reg_dmabuf_mr" in ctx.read(header)
 
 def _weft_machine_impl(ctx):
-    cuda_archs, rocm = _find_cuda(ctx), _find_hip(ctx)
+    (cuda_archs, cuda_libraries), rocm = _find_cuda(ctx), _find_hip(ctx)
+    nvrtc_linkopts = ["-L%s" % cuda_libraries, "-Wl,-rpath,%s" % cuda_libraries, "-lnvrtc"]
     hip_linkopts = ["-L%s/lib" % rocm, "-Wl,-rpath,%s/lib" % rocm, "-lamdhip64"]
-    ctx.file("BUILD.bazel", _BUILD.format(hip_linkopts = hip_linkopts))
+    ctx.file("BUILD.bazel", _BUILD.format(hip_linkopts = hip_linkopts, nvrtc_linkopts = nvrtc_linkopts))
     facts = {
         "CUDA_ARCHS": cuda_archs,
         "HAS_AMD_GPU": ctx.path("/dev/kfd").exists,
         "HAS_HIPCC": bool(rocm),
         "HAS_NVCC": bool(cuda_archs),
         "HAS_NVIDIA_GPU": ctx.path("/dev/nvidiactl").exists,
+        "HAS_NVRTC": bool(cuda_libraries) and ctx.path("cuda/include/nvrtc.h").exists,
         "HAS_VERBS": _has_verbs(ctx),
     }
     ctx.file("facts.bzl", "".join(["%s = %r\n" % fact for fact in facts.items()]))
