@@ -82,9 +82,9 @@ WEFT_INLINE void weft_bulk_reduce(weft_group group, const weft_channel *channel,
 }
 
 /* weft_flush and weft_signal, for a group that has made bulk copies too. */
-WEFT_INLINE void weft_bulk_flush(weft_group group, const weft_channel *channel) {
+WEFT_INLINE bool weft_bulk_flush(weft_group group, const weft_channel *channel) {
   if (group.index == 0) weft_async_await_writes();
-  weft_flush(group, channel);
+  return weft_flush(group, channel);
 }
 
 WEFT_INLINE void weft_bulk_signal(weft_group group, const weft_channel *channel) {

@@ -55,12 +55,11 @@ WEFT_INLINE void weft_get(weft_group group, const weft_channel *channel, size_t 
 }
 
 /* Completes the group's puts and gets on this side, and holds up no other channel. Returns false, in the whole
- * group, if the comm fails first; a source may then still be read. Loads and stores need only that every thread has
+ * group, if the comm has failed; a source may then still be read. Loads and stores need only that every thread has
  * made its own. */
 WEFT_INLINE bool weft_flush(weft_group group, const weft_channel *channel) {
   if (weft_is_port(channel)) return weft_port_request(group, channel, WEFT_REQUEST_FLUSH, 0, 0, 0, 0);
-  weft_sync(group);
-  return true;
+  return weft_all(group, group.index != 0 || weft_sound(channel->watch, weft_load_relaxed(&channel->watch->stop)));
 }
 
 /* The usual case comes first and takes no branch, since every instruction before the add delays the peer. */

@@ -9,7 +9,7 @@
  *   WEFT_E4M3B15_FINITE   15    1.875    none: NaN becomes 1.875, with its sign
  *
  * FP8 saturates, and so does infinity except in WEFT_E5M2. Rounding is to nearest even; but the two b15 types go
- * through f16, and then round ties away from zero. */
+ * through f16, and then round ties away from zero. Any other type traps. */
 #pragma once
 
 #include <weft/device/fp8.h>
@@ -75,6 +75,7 @@ WEFT_ANYWHERE uint64_t weft_encode4(weft_quad quad, weft_type type) {
 }
 
 WEFT_ANYWHERE weft_pair weft_convert4(weft_pair data, weft_type to, weft_type from) {
+  weft_demand(weft_fits_f32(to) && weft_fits_f32(from));
   weft_pair result = {0, 0};
   weft_quad quad = from == WEFT_F32 ? weft_pair_to_quad(data) : weft_decode4(data.low, from);
   if (to == from) result = data;
@@ -93,6 +94,7 @@ WEFT_ANYWHERE weft_pair weft_convert4(weft_pair data, weft_type to, weft_type fr
 /* Converts `count` packed elements, which may be held in any C type. With constant types and a constant count, such
  * as 1, 2, 4, 8 or 16, variables stay in their registers and only the instructions for that case remain. */
 WEFT_ANYWHERE void weft_convert(void *to, weft_type to_type, const void *from, weft_type from_type, size_t count) {
+  weft_demand(weft_fits_f32(to_type) && weft_fits_f32(from_type));
   size_t to_bytes = weft_type_bytes(to_type), from_bytes = weft_type_bytes(from_type);
   WEFT_UNROLL
   for (size_t i = 0; i < count; i += 4) {

@@ -20,6 +20,7 @@ WEFT_INLINE weft_group weft_thread(void) {
 /* This thread's part of its warp, when that is cut into parts of `count` lanes, a power of two. Like the next two
  * groups, it is for blocks made of whole warps. */
 WEFT_INLINE weft_group weft_lanes(uint32_t count) {
+  weft_demand(count - 1 < weft_warp_size() && !(count & (count - 1)));
   weft_group group = {weft_thread_index() % count, count, WEFT_LANES, 0};
   return group;
 }
@@ -29,6 +30,7 @@ WEFT_INLINE weft_group weft_warp(void) { return weft_lanes(weft_warp_size()); }
 /* `count` warps from warp `first` on, which meet at a `barrier` from 1 to 15 that nothing else uses meanwhile.
  * The whole block makes this call; then those for which weft_is_member holds use the group. */
 WEFT_INLINE weft_group weft_warps(uint32_t first, uint32_t count, uint32_t barrier) {
+  weft_demand(barrier - 1 < 15 && count && ((uint64_t)first + count) * weft_warp_size() <= weft_block_threads());
   weft_warps_open(barrier);
   weft_group group = {weft_thread_index() - first * weft_warp_size(), count * weft_warp_size(), WEFT_WARPS, barrier};
   return group;

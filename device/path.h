@@ -4,7 +4,7 @@
  * Data moves in units of 16 bytes, or of 8 where packets take part, and unit u always falls to thread u % size of
  * the group. So a thread may overwrite what it read in an earlier call, and no call here synchronises.
  * Each returns false, in the threads concerned, if the comm failed before a packet could be read or written.
- * `watch` may be NULL where there are no packets. */
+ * `watch` may be NULL where there are no packets; a reduction that a switch lacks then traps. */
 #pragma once
 
 #include <weft/device/path_fast.h>
@@ -51,6 +51,10 @@ WEFT_INLINE bool weft_copy_each(weft_group group, weft_operands to, weft_operand
  * weft_is_common tells, or for any reduction. */
 WEFT_INLINE bool weft_combine_as(weft_group group, weft_operands to, weft_operands from, size_t bytes,
                                  weft_reduction how, bool common, weft_watch *watch) {
+  if (from.multicast && watch && WEFT_RARELY(!weft_multicast_can_reduce(how))) {
+    weft_fail(watch, WEFT_FAULT_REDUCTION, watch->rank, how.type, how.op, 0, 0);
+    return false;
+  }
   weft_transfer move = {to, from, bytes, bytes, watch, how, false, common};
   bool fast = from.multicast ? !to.packets : common || from.count == 1 || weft_is_fast(how);
   return weft_finish(group, move, weft_move_fast(group, move, weft_fast_end(move, fast ? bytes : 0)));

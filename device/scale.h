@@ -24,6 +24,7 @@ typedef struct weft_scaling {
 /* The scale that takes `absolute_max` to the largest number of an FP8 type, or the least power of two that is no
  * smaller. A maximum below 2^-100 counts as that. One that is not finite leaves no value of the block finite. */
 WEFT_ANYWHERE weft_scaling weft_scaling_for(float absolute_max, weft_type type, bool power_of_two) {
+  weft_demand(weft_is_fp8(type));
   weft_fp8_format format = weft_fp8_format_of(type);
   uint32_t largest = weft_expand(format.largest, format.fraction, format.bias),
            most = weft_float_bits(absolute_max) & 0x7fffffff;
@@ -44,23 +45,30 @@ WEFT_ANYWHERE float weft_scale_from_e8m0(uint8_t code) {
   return weft_bits_float(code == 0xff ? 0x7fffffff : code ? (uint32_t)code << 23 : 1U << 22);
 }
 
-WEFT_ANYWHERE float weft_times(float a, float b) {
-  return weft_bits_float(weft_multiply_f32(weft_float_bits(a), weft_float_bits(b)));
-}
-
-/* `count` is as for weft_convert. */
+/* These two take an FP8 `type`, and a `count` as weft_convert does. */
 WEFT_ANYWHERE void weft_quantize(void *codes, weft_type type, const float *values, int count, weft_scaling scaling) {
+  weft_demand(weft_is_fp8(type));
   WEFT_UNROLL
   for (int i = 0; i < count; i += 4) {
-    float scaled[4];
+    weft_quad scaled = {{0}};
     WEFT_UNROLL
-    for (int j = 0; j < 4; j++) scaled[j] = i + j < count ? weft_times(values[i + j], scaling.inverse) : 0;
-    weft_convert((char *)codes + i, type, scaled, WEFT_F32, count - i < 4 ? count - i : 4);
+    for (int j = 0; j < 4; j++)
+      if (i + j < count)
+        scaled.lanes[j] = weft_multiply_f32(weft_float_bits(values[i + j]), weft_float_bits(scaling.inverse));
+    uint32_t four = (uint32_t)weft_encode4(scaled, type);
+    WEFT_MEMCPY((char *)codes + i, &four, count - i < 4 ? count - i : 4);
   }
 }
 
 WEFT_ANYWHERE void weft_dequantize(float *values, const void *codes, weft_type type, int count, float scale) {
-  weft_convert(values, WEFT_F32, codes, type, count);
+  weft_demand(weft_is_fp8(type));
   WEFT_UNROLL
-  for (int i = 0; i < count; i++) values[i] = weft_times(values[i], scale);
+  for (int i = 0; i < count; i += 4) {
+    uint32_t four = 0;
+    WEFT_MEMCPY(&four, (const char *)codes + i, count - i < 4 ? count - i : 4);
+    weft_quad plain = weft_decode4(four, type);
+    WEFT_UNROLL
+    for (int j = 0; j < 4; j++)
+      if (i + j < count) values[i + j] = weft_bits_float(weft_multiply_f32(plain.lanes[j], weft_float_bits(scale)));
+  }
 }

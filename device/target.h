@@ -31,7 +31,6 @@
  *   weft_pause, weft_nap                    between the polls of a fast wait, and of a slow one
  *   weft_await_predecessor                  in a kernel launched early, comes before any use of earlier results
  *   weft_release_successor                  lets the next kernel start early
- *   weft_trap                               ends the kernel with an error; only for an instruction that the GPU lacks
  *
  * Arithmetic, multicast and bulk copies are in target_math.h, target_switch.h and target_bulk.h.
  */

@@ -95,9 +95,9 @@ WEFT_INLINE void weft_fence_async_shared(void) {}
 #else
 #define WEFT_HAS_BULK 0
 
-WEFT_INLINE void weft_async_load(void *, const void *, uint32_t, uint64_t *) { weft_trap(); }
-WEFT_INLINE void weft_async_await(uint64_t *) { weft_trap(); }
-WEFT_INLINE void weft_async_store(void *, const void *, uint32_t, bool, weft_reduction) { weft_trap(); }
+WEFT_INLINE void weft_async_load(void *, const void *, uint32_t, uint64_t *) { weft_demand(false); }
+WEFT_INLINE void weft_async_await(uint64_t *) { weft_demand(false); }
+WEFT_INLINE void weft_async_store(void *, const void *, uint32_t, bool, weft_reduction) { weft_demand(false); }
 WEFT_INLINE void weft_async_await_reads(bool) {}
 WEFT_INLINE void weft_async_await_writes(void) {}
 WEFT_INLINE void weft_fence_async(void) {}

@@ -8,7 +8,6 @@
 #include <weft/device/target_simt.h>
 
 WEFT_INLINE uint32_t weft_warp_size(void) { return 32; }
-WEFT_INLINE void weft_trap(void) { __trap(); }
 
 WEFT_INLINE uint32_t weft_lanes_mask(uint32_t lanes) {
   return ~0U >> (32 - lanes) << (weft_thread_index() & (32 - lanes));

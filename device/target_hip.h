@@ -17,7 +17,6 @@
 #include <weft/device/target_simt.h>
 
 WEFT_INLINE uint32_t weft_warp_size(void) { return __builtin_amdgcn_wavefrontsize(); }
-WEFT_INLINE void weft_trap(void) { __builtin_trap(); }
 
 /* A wave runs in step, so only the compiler needs holding back. */
 WEFT_INLINE void weft_lanes_sync(uint32_t) {

@@ -34,6 +34,15 @@ typedef struct __attribute__((aligned(16), may_alias)) weft_pair {
   uint64_t low, high;
 } weft_pair;
 
+/* For a mistake in the program where there is no comm to fail: traps. It costs nothing if `holds` is a constant. */
+WEFT_ANYWHERE void weft_demand(bool holds) {
+#if defined(__CUDA_ARCH__)
+  if (!holds) __trap();
+#else
+  if (!holds) __builtin_trap();
+#endif
+}
+
 WEFT_ANYWHERE uint32_t weft_float_bits(float value) {
   uint32_t bits;
   WEFT_MEMCPY(&bits, &value, sizeof bits);

@@ -1,5 +1,6 @@
 /* The multicast instructions: NVIDIA's from sm_90 on, or the CPU target's emulation. Each takes an aligned multicast
- * address, and is relaxed at system scope. Elsewhere WEFT_HAS_MULTICAST is 0, and they trap.
+ * address, and is relaxed at system scope. Elsewhere WEFT_HAS_MULTICAST is 0, and they trap, as they do
+ * for what weft_multicast_can_reduce or weft_multicast_can_add denies.
  *
  *   weft_multicast_reduce                   16 bytes of every rank, reduced in an order that the switch chooses
  *   weft_multicast_add                      adds 16 bytes to those of every rank, or 4 (8 of a 64-bit type)
@@ -13,10 +14,30 @@
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 #define WEFT_HAS_MULTICAST 1
-#if __CUDA_ARCH_FAMILY_SPECIFIC__ >= 1000
+#if __CUDA_ARCH_FAMILY_SPECIFIC__ >= 1000 && __CUDA_ARCH_FAMILY_SPECIFIC__ < 1200
 #define WEFT_SWITCH_HAS_FP8 1
 #endif
+#elif defined(WEFT_ON_CPU)
+#define WEFT_HAS_MULTICAST 1
+#define WEFT_SWITCH_HAS_FP8 1
+#else
+#define WEFT_HAS_MULTICAST 0
+#endif
 
+WEFT_INLINE bool weft_multicast_can_add(weft_type type) {
+  return WEFT_HAS_MULTICAST && weft_hardware_reduces(weft_sum_of(type));
+}
+
+/* Code for sm_100a or sm_100f also has sums of OCP FP8, if they accumulate in f16. */
+WEFT_INLINE bool weft_multicast_can_reduce(weft_reduction how) {
+#ifdef WEFT_SWITCH_HAS_FP8
+  if (how.type == WEFT_E4M3 || how.type == WEFT_E5M2)
+    return how.op == WEFT_SUM && how.accumulation == WEFT_ACCUMULATE_F16;
+#endif
+  return WEFT_HAS_MULTICAST && weft_hardware_reduces(how);
+}
+
+#if WEFT_HAS_MULTICAST && defined(__CUDA_ARCH__)
 #define WEFT_LOAD(op) "multimem.ld_reduce.relaxed.sys.global." op
 #define WEFT_RED(op) "multimem.red.relaxed.sys.global." op
 #define WEFT_IN(instruction, operand) asm volatile(instruction " [%0], %1;" : : "l"(at), operand : "memory")
@@ -53,6 +74,7 @@ WEFT_INLINE uint64_t weft_multicast_reduce_scalar(const char *at, weft_reduction
 }
 
 WEFT_INLINE weft_pair weft_multicast_reduce(const void *at, weft_reduction how) {
+  weft_demand(weft_multicast_can_reduce(how));
   weft_quad quad;
   uint32_t *x = quad.lanes;
   bool in_f32 = weft_accumulator(how) == WEFT_F32;
@@ -77,6 +99,7 @@ WEFT_INLINE weft_pair weft_multicast_reduce(const void *at, weft_reduction how) 
 }
 
 WEFT_INLINE void weft_multicast_add(void *to, weft_pair data, uint32_t bytes, weft_type type) {
+  weft_demand(weft_multicast_can_add(type));
   weft_quad quad = weft_pair_to_quad(data);
   const uint32_t *x = quad.lanes;
   char *at = (char *)to;
@@ -124,13 +147,11 @@ WEFT_INLINE void weft_fence_alias(void) { asm volatile("fence.proxy.alias;" ::: 
 #undef WEFT_OUT_INTEGER
 
 #elif defined(WEFT_ON_CPU)
-#define WEFT_HAS_MULTICAST 1
-#define WEFT_SWITCH_HAS_FP8 1
-
 #define WEFT_FOR_EACH_PLACE(place, at) for (int device = 0; ((place) = weft_lane_multicast(at, device)); device++)
 
 /* Goes from the last rank to the first, so that a kernel which counts on rank order is found out. */
 WEFT_OUTLINE weft_pair weft_multicast_reduce(const void *at, weft_reduction how) {
+  weft_demand(weft_multicast_can_reduce(how));
   weft_pair operands[WEFT_MAX_DOMAIN], *first = operands + WEFT_MAX_DOMAIN;
   char *place;
   WEFT_FOR_EACH_PLACE(place, at) *--first = weft_load_pair_if(true, (const weft_pair *)place);
@@ -138,6 +159,7 @@ WEFT_OUTLINE weft_pair weft_multicast_reduce(const void *at, weft_reduction how)
 }
 
 WEFT_INLINE void weft_multicast_add(void *at, weft_pair data, uint32_t bytes, weft_type type) {
+  weft_demand(weft_multicast_can_add(type));
   weft_reduction how = {type, WEFT_SUM, WEFT_ACCUMULATE_NATIVE};
   char *place;
   WEFT_FOR_EACH_PLACE(place, at) weft_atomic_reduce(place, data, bytes, how);
@@ -166,23 +188,10 @@ WEFT_INLINE void weft_fence_alias(void) {}
 #undef WEFT_FOR_EACH_PLACE
 
 #else
-#define WEFT_HAS_MULTICAST 0
-
-WEFT_INLINE weft_pair weft_multicast_reduce(const void *, weft_reduction) { return weft_trap(), weft_pair(); }
-WEFT_INLINE void weft_multicast_add(void *, weft_pair, uint32_t, weft_type) { weft_trap(); }
-WEFT_INLINE void weft_multicast_store(void *, weft_pair) { weft_trap(); }
-WEFT_INLINE void weft_multicast_store_word(uint64_t *, uint64_t) { weft_trap(); }
-WEFT_INLINE void weft_multicast_store_bits(uint64_t *, uint64_t, uint64_t) { weft_trap(); }
+WEFT_INLINE weft_pair weft_multicast_reduce(const void *, weft_reduction) { return weft_demand(false), weft_pair(); }
+WEFT_INLINE void weft_multicast_add(void *, weft_pair, uint32_t, weft_type) { weft_demand(false); }
+WEFT_INLINE void weft_multicast_store(void *, weft_pair) { weft_demand(false); }
+WEFT_INLINE void weft_multicast_store_word(uint64_t *, uint64_t) { weft_demand(false); }
+WEFT_INLINE void weft_multicast_store_bits(uint64_t *, uint64_t, uint64_t) { weft_demand(false); }
 WEFT_INLINE void weft_fence_alias(void) {}
 #endif
-
-WEFT_INLINE bool weft_multicast_can_add(weft_type type) { return WEFT_HAS_MULTICAST && weft_type_bytes(type) > 1; }
-
-/* Code for sm_100a or sm_100f also has sums of OCP FP8, if they accumulate in f16. */
-WEFT_INLINE bool weft_multicast_can_reduce(weft_reduction how) {
-#ifdef WEFT_SWITCH_HAS_FP8
-  if (how.type == WEFT_E4M3 || how.type == WEFT_E5M2)
-    return how.op == WEFT_SUM && how.accumulation == WEFT_ACCUMULATE_F16;
-#endif
-  return WEFT_HAS_MULTICAST && weft_hardware_reduces(how);
-}

@@ -26,9 +26,13 @@ WEFT_INLINE void weft_tile_write(weft_group group, void *to, const void *tile, s
                                  weft_reduction how) {
   weft_fence_async(); /* each thread's own accesses, to the tile and the destination, come before the copy */
   weft_sync(group);
-  if (!weft_in_bulk(to, tile, bytes) || (reduces && !weft_hardware_reduces(how)))
-    weft_tile_by_hand(group, to, tile, bytes, reduces, how);
-  else if (group.index == 0) weft_async_store(to, tile, (uint32_t)bytes, reduces, how);
+  if (weft_in_bulk(to, tile, bytes) && (!reduces || weft_hardware_reduces(how))) {
+    if (group.index == 0) weft_async_store(to, tile, (uint32_t)bytes, reduces, how);
+    return;
+  }
+  weft_tile_by_hand(group, to, tile, bytes, reduces, how);
+  if (group.index == 0)
+    weft_async_await_reads(false); /* or weft_tile_reuse would take the tile before for the latest */
 }
 
 /* Starts to write out a tile that the group has filled. Before the block ends, the group calls weft_tile_reuse or

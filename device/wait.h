@@ -98,11 +98,9 @@ WEFT_OUTLINE bool weft_wait_slowly(weft_watch *watch, const uint64_t *word, uint
   uint32_t waited_ms = 0, departed_ms = 0, mark = (uint32_t)weft_ticks();
   WEFT_ROLLED
   while (!weft_reached(kind, seen = weft_load_acquire(word), wanted)) {
-    /* A fault counts only after one more look at the word: this thread may have been suspended for long. */
-    if (fault != WEFT_FAULT_NONE) {
-      weft_fail(watch, fault, peer, kind, wanted, seen, 0);
-      return false;
-    }
+    /* A fault counts only after one more look at the word: this thread may have been suspended for long. The loop is
+     * left by the stop that it sets, since on AMD what follows a loop waits for every lane of the wave. */
+    if (fault != WEFT_FAULT_NONE) weft_fail(watch, fault, peer, kind, wanted, seen, 0);
     if (!weft_sound(watch, weft_load_relaxed(&watch->stop))) return false;
     weft_nap();
 

@@ -104,12 +104,6 @@ static weft_status agree(const weft_comm *comm, int peer, channel_end mine, chan
                     comm->rank, transport_names[mine.wanted], peer, weft_transport_name(theirs.wanted));
 }
 
-/* An add on host memory is atomic only among the threads of one device. */
-static bool has_atomics(const weft_window *window, int peer) {
-  const weft_comm *comm = window->comm;
-  return comm->members[peer].atomics && (!window->in_host_memory || comm->topology.link == WEFT_LINK_LOCAL);
-}
-
 /* Lets a kernel that fails find the count that the channel's signals add to. */
 static weft_status watch_channel(weft_comm *comm, const weft_channel *channel) {
   uint64_t *added_to = &channel->remote_counters->arrived, channels = channel->port + 1;
@@ -138,7 +132,7 @@ static weft_status join_ends(const weft_window *window, int peer, channel_end mi
   if (transport != WEFT_TRANSPORT_MEMORY) return WEFT_OK;
   channel->remote = window->spans[peer].base;
   channel->remote_counters = &comm->members[peer].control->counters[theirs.counters];
-  channel->atomics = atomics && has_atomics(window, peer);
+  channel->atomics = atomics && weft_window_has_atomics(window, peer);
   return channel->atomics ? watch_channel(window->comm, channel) : WEFT_OK;
 }
 

@@ -31,6 +31,8 @@ typedef struct weft_member {
   weft_control *control;
 } weft_member;
 
+enum { WEFT_OBSTACLE_BYTES = 288 };
+
 struct weft_window {
   weft_comm *comm;
   uint64_t id;
@@ -39,6 +41,7 @@ struct weft_window {
   weft_mapping **mappings;
   char *multicast;
   size_t multicast_bytes;
+  char multicast_obstacle[WEFT_OBSTACLE_BYTES]; /* why it has none */
   weft_span spans[];
 };
 
@@ -88,3 +91,9 @@ bool weft_health_failed(const weft_comm *comm);
 
 /* Releases the window's mappings and frees it. NULL is allowed. */
 void weft_window_unmap(weft_window *window);
+
+/* Whether this rank's adds to `peer`'s part are atomic. In host memory they are so only among one device's threads. */
+static inline bool weft_window_has_atomics(const weft_window *window, int peer) {
+  const weft_comm *comm = window->comm;
+  return comm->members[peer].atomics && (!window->in_host_memory || comm->topology.link == WEFT_LINK_LOCAL);
+}

@@ -78,7 +78,6 @@ UNCHECKED static bool vote(barrier *b, uint32_t members, bool value) {
 }
 
 UNCHECKED bool weft_lane_vote(uint32_t number, uint32_t threads, bool value) {
-  if (number >= NUMBERED_BARRIERS) __builtin_trap(); /* as on a GPU */
   return vote(&here->numbered[number], number ? threads : here->live, value);
 }
 

@@ -9,7 +9,7 @@
 #include "runtime/courier.h"
 #include "runtime/gpu_multicast.h"
 
-enum { REASON_BYTES = 256 };
+enum { REASON_BYTES = WEFT_OBSTACLE_BYTES - 32 }; /* leaves room for the rank */
 
 /* What a rank tells the others after each step. */
 typedef struct report {
@@ -35,7 +35,7 @@ struct weft_multicast {
   bool anywhere; /* some domain has an object, so all ranks take the steps that bind a window */
   weft_multicast_object object;
   int first; /* the domain's first rank, which creates the object and speaks for the domain in the log */
-  char obstacle[REASON_BYTES + 32];
+  char obstacle[WEFT_OBSTACLE_BYTES];
   extent extents[WEFT_MAX_WINDOWS]; /* by window slot; the same throughout the domain */
   report mine, all[];
 };
@@ -188,8 +188,6 @@ void weft_multicast_stop(weft_comm *comm) {
   free(comm->multicast);
 }
 
-const char *weft_multicast_obstacle(const weft_comm *comm) { return comm->multicast->obstacle; }
-
 /* Ranks unbind at their own pace, so an extent is free only once none of them has it bound. */
 static void free_extents(const weft_comm *comm) {
   weft_multicast *m = comm->multicast;
@@ -214,6 +212,7 @@ static size_t first_gap(const weft_multicast *m, size_t bytes) {
 static weft_status bind_part(weft_window *window) {
   const weft_comm *comm = window->comm;
   weft_multicast *m = comm->multicast;
+  if (window->in_host_memory) return WEFT_ERROR(WEFT_UNSUPPORTED, "a switch does not reach host memory");
   size_t lead = m->mine.part.lead, common = SIZE_MAX;
   weft_binding binding = {.region = &window->mappings[comm->rank]->region,
                           .own = window->spans[comm->rank].base - lead};
@@ -239,10 +238,9 @@ static weft_status bind_part(weft_window *window) {
   return WEFT_OK;
 }
 
-weft_status weft_multicast_bind(weft_window *window) {
+static weft_status bind_together(weft_window *window) {
   const weft_comm *comm = window->comm;
   weft_multicast *m = comm->multicast;
-  if (!m->anywhere) return WEFT_OK;
   if (comm->topology.multicast) {
     memset(&m->mine, 0, sizeof m->mine);
     m->mine.part.lead = (uintptr_t)window->spans[comm->rank].base % m->object.granule;
@@ -253,6 +251,13 @@ weft_status weft_multicast_bind(weft_window *window) {
   if (unhindered(m)) note(m, bind_part(window));
   WEFT_TRY(confer(comm, WEFT_LOG_INFO, "a window"));
   if (!unhindered(m)) weft_multicast_unbind(window);
+  return WEFT_OK;
+}
+
+weft_status weft_multicast_bind(weft_window *window) {
+  const weft_multicast *m = window->comm->multicast;
+  if (m->anywhere) WEFT_TRY(bind_together(window));
+  if (!window->multicast) memcpy(window->multicast_obstacle, m->obstacle, sizeof m->obstacle);
   return WEFT_OK;
 }
 

@@ -10,9 +10,7 @@ typedef struct weft_multicast weft_multicast;
 weft_status weft_multicast_start(weft_comm *comm);
 void weft_multicast_stop(weft_comm *comm);
 
-/* Collective. Gives a new window its multicast address, if every rank of the domain can bind its part. */
+/* Collective. Gives a new window its multicast address, if every rank of the domain can bind its part, and else
+ * its reason for having none. */
 weft_status weft_multicast_bind(weft_window *window);
 void weft_multicast_unbind(weft_window *window);
-
-/* Why the comm has no multicast, or else why the latest window that got none did not. */
-const char *weft_multicast_obstacle(const weft_comm *comm);

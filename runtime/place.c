@@ -37,8 +37,10 @@ weft_status weft_flags_place(const weft_window *window, size_t offset, int count
   WEFT_REQUIRE(window && flags && count > 0, "weft_flags_place needs a window, a place and at least one flag");
   const weft_comm *comm = window->comm;
   WEFT_TRY(check_room(window, offset, count * sizeof(uint64_t), count, "flags"));
-  *flags = (weft_flags){weft_window_view(window), offset, weft_comm_watch(comm), count,
-                        comm->topology.link <= WEFT_LINK_FABRIC};
+  int64_t atomics = 1;
+  WEFT_TRY(weft_setting_number("WEFT_ATOMICS", 0, 1, &atomics));
+  for (int r = 0; r < comm->ranks; r++) atomics &= !weft_is_neighbour(comm, r) || weft_window_has_atomics(window, r);
+  *flags = (weft_flags){weft_window_view(window), offset, weft_comm_watch(comm), count, (int)atomics};
   return WEFT_OK;
 }
 
@@ -47,7 +49,7 @@ weft_status weft_switch_create(const weft_window *window, weft_switch *channel) 
   const weft_comm *comm = window->comm;
   if (!window->multicast)
     return WEFT_ERROR(WEFT_UNSUPPORTED, "the window has no multicast address (%s); use memory channels instead",
-                      weft_multicast_obstacle(comm));
+                      window->multicast_obstacle);
   *channel = (weft_switch){weft_window_local(window), window->multicast, window->multicast_bytes, weft_comm_watch(comm),
                            comm->rank};
   return WEFT_OK;

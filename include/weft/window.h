@@ -67,7 +67,8 @@ WEFT_API weft_status weft_channels_create_with(weft_window *window, int count, c
 WEFT_API const char *weft_transport_name(weft_transport transport);
 
 /* Local. Lays `slots` barriers over weft_barrier_bytes of the window, from `offset`, a multiple of 8.
- * All ranks give the same arguments, and the memory must be zero on all before any of them arrives. */
+ * All ranks give the same arguments, and the memory must be zero on all before any of them arrives. On AMD
+ * GPUs, barriers and flags need the uncached memory of weft_window_alloc or weft_alloc. */
 WEFT_API weft_status weft_barrier_place(const weft_window *window, size_t offset, int slots, weft_barrier *barrier);
 WEFT_API size_t weft_barrier_bytes(const weft_comm *comm, int slots);
 

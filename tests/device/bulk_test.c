@@ -109,7 +109,7 @@ static const struct {
   const char *words, *setting;
 } misuses[] = {
     {PUT, WINDOW + HALF - 16, 32, WEFT_INVALID, "asked for 32 from offset"},
-    {GET, SIZE_MAX - 15, 32, WEFT_INVALID, "asked for 32 from offset"},
+    {GET, WINDOW + HALF - 16, 32, WEFT_INVALID, "asked for 32 from offset"},
     {REDUCE, HALF + 2, 32, WEFT_INVALID, "length of 65538; make it a multiple of the element's 4"},
     {REDUCE, HALF, 34, WEFT_INVALID, "length of 34"},
     {REDUCE, HALF, 32, WEFT_UNSUPPORTED, "no atomics", "WEFT_ATOMICS=0"},
@@ -120,6 +120,7 @@ static void misused(rank *r) {
   char *host = calloc(1, WINDOW + HALF);
   OK(weft_memset(args.peer.local, 1, HALF, r->stream));
   OK(weft_stream_synchronize(r->stream));
+  if (misuses[r->argument].move == GET) args.seen = args.peer.local; /* it must not be told that it has the data */
   args.move = misuses[r->argument].move, args.to = misuses[r->argument].to, args.bytes = misuses[r->argument].bytes;
   launch(r, &args);
   FAILS(await_failure(r->comm), misuses[r->argument].status, misuses[r->argument].words);

@@ -1,6 +1,9 @@
 /* The CPU target as a debugger: it finds what a GPU would hide. */
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <weft/device/channel.h>
+#include <weft/device/scale.h>
 
 #include "tests/harness/ranks.h"
 
@@ -86,4 +89,28 @@ Test(cpu_target, lets_thread_sanitizer_find_a_missing_barrier_fence_or_acquire) 
   (void)hand_over;
   cr_skip_test("this needs --config=tsan");
 #endif
+}
+
+typedef enum mistake { CONVERT, QUANTIZE, LANES, BARRIER, WARPS, SWITCH_REDUCE, SWITCH_ADD, MISTAKES } mistake;
+
+WEFT_KERNEL(make, mistake, which) {
+  weft_pair data[2] = {{0}};
+  weft_reduction most = {WEFT_F32, WEFT_MAX};
+  if (which == CONVERT) weft_convert(data, WEFT_F32, data + 1, WEFT_I32, 1);
+  if (which == QUANTIZE) weft_dequantize((float *)data, data + 1, WEFT_F16, 1, 1);
+  if (which == LANES) weft_lanes(3);
+  if (which == BARRIER) weft_warps(0, 1, 0);
+  if (which == WARPS) weft_warps(1, 64, 1);
+  if (which == SWITCH_REDUCE) weft_multicast_reduce(data, most);
+  if (which == SWITCH_ADD) weft_multicast_add(data, data[1], 16, WEFT_I8);
+}
+
+static void mistaken(rank *r) { OK(weft_launch(&make, (weft_shape){1, 64}, &(mistake){r->argument}, NULL)); }
+
+Test(cpu_target, traps_as_a_gpu_does_on_a_mistake_that_has_no_comm_to_fail) {
+  for (long which = 0; which <= MISTAKES; which++) {
+    int status = try_job((job){mistaken, 1, which, .bare = true});
+    bool trapped = WIFSIGNALED(status) && (WTERMSIG(status) == SIGILL || WTERMSIG(status) == SIGTRAP);
+    cr_expect(which < MISTAKES ? trapped : !status, "mistake %ld ended with wait status %#x", which, status);
+  }
 }

@@ -67,6 +67,7 @@ static void at_least(rank *r) {
     EXPECT(!call(r, memory, flags, WAIT, 1, 1, 42));
   }
   FAILS(await_failure(r->comm), WEFT_TIMEOUT, "for rank 1 to raise a flag (41 of 42 so far)");
+  EXPECT(!call(r, memory, flags, WAIT, 1, 1, 0)); /* though it has been reached */
   call(r, memory, flags, SET, 1 - r->index, 1, 99);
   meet(r);
   EXPECT(r->index == 0 || word_at(r, memory + FLAGS + 8) == 0);
@@ -90,6 +91,7 @@ static const misuse misuses[] = {
     {WAIT, 1, 2, WEFT_INVALID, "from offset 2"},
     {WAIT, -1, 0, WEFT_INVALID, "whose size is 2"},
     {ADD, 1, 0, WEFT_UNSUPPORTED, "no atomics", "WEFT_PEER_ACCESS=0"},
+    {ADD, 1, 0, WEFT_UNSUPPORTED, "no atomics", "WEFT_ATOMICS=0"},
 };
 
 static void misused(rank *r) {
@@ -105,3 +107,13 @@ Test(flags, refuse_a_wrong_index_or_rank_and_an_add_without_atomics) {
   for (long i = 0; i < (long)(sizeof misuses / sizeof *misuses); i++)
     RUN(misused, 2, i, .settings = {misuses[i].setting});
 }
+
+static void on_the_host(rank *r) {
+  weft_window *window;
+  weft_flags flags;
+  OK(weft_window_alloc_host(r->comm, 4096, &window));
+  OK(weft_flags_place(window, 0, 1, &flags));
+  EXPECT(flags.atomics == (weft_comm_topology(r->comm)->link == WEFT_LINK_LOCAL));
+}
+
+Test(flags, in_host_memory_take_adds_only_from_one_device) { RUN(on_the_host, 2); }

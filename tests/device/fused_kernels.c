@@ -94,9 +94,9 @@ WEFT_INLINE void move_tiles(weft_group group, const bulk_args *a, char *memory) 
   enum { TILE = 2048 };
   WEFT_SHARED weft_arrival arrival;
   WEFT_ROLLED
-  for (size_t at = 0; at < a->bytes; at += TILE) {
-    char *tile = memory + at / TILE % 2 * TILE;
-    size_t bytes = weft_slice_bytes(TILE, a->bytes - at, 0);
+  for (size_t at = 0, bytes, turn = 0; at < a->bytes; at += bytes, turn++) {
+    char *tile = memory + turn % 2 * TILE;
+    bytes = weft_slice_bytes(turn % 5 == 2 || turn % 5 == 3 ? TILE - 8 : TILE, a->bytes - at, 0); /* some are ragged */
     if (a->move == TILE_GET) {
       weft_tile_get(group, tile, a->peer.remote + a->from + at, bytes, &arrival);
       weft_tile_await(group, &arrival);
@@ -120,11 +120,12 @@ WEFT_BOUNDED_KERNEL(move_in_bulk, 256, bulk_args, a) {
   else if (a.move == GET) weft_bulk_get(group, &a.peer, a.to, a.from, a.bytes, stage);
   else if (a.move == REDUCE) weft_bulk_reduce(group, &a.peer, a.to, a.from, a.bytes, a.how, stage);
   else move_tiles(group, &a, memory);
-  if (a.move == GET) weft_bulk_flush(group, &a.peer);
+  for (uint32_t i = group.index; i < STAGE_BYTES; i += group.size) memory[i] = 0; /* the stage is free again */
+  if (a.move == GET && weft_bulk_flush(group, &a.peer)) copy_bytes(group, a.seen, a.peer.local + a.to, a.bytes);
   if (a.careless || a.move >= TILE_PUT) weft_signal(group, &a.peer);
   else weft_bulk_signal(group, &a.peer);
   if (!weft_wait(group, &a.peer)) return;
-  copy_bytes(group, a.seen, a.peer.local + a.to, a.bytes);
+  if (a.move != GET) copy_bytes(group, a.seen, a.peer.local + a.to, a.bytes);
   weft_signal(group, &a.peer); /* neither kernel ends, which would complete its copies, before both have looked */
   weft_wait(group, &a.peer);
 }

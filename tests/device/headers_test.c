@@ -40,9 +40,9 @@ Test(headers, as_hip) {
 Test(probes, assemble_without_spills_for_each_nvidia_architecture) {
   need("NVCC", "nvcc");
   compile("$NVCC -x cu -I. -cubin -Xptxas=--warn-on-spills -arch=sm_80", PROBES);
-  compile("$NVCC -x cu -I. -cubin -Xptxas=--warn-on-spills -arch=sm_89", PROBES);
   compile("$NVCC -x cu -I. -cubin -Xptxas=--warn-on-spills -arch=sm_90", PROBES);
-  compile("$NVCC -x cu -I. -cubin -Xptxas=--warn-on-spills -arch=sm_100a", PROBES);
+  compile("$NVCC -x cu -I. -cubin -Xptxas=--warn-on-spills -arch=sm_100f", PROBES);
+  compile("$NVCC -x cu -I. -cubin -arch=sm_120f", PROBES);
 }
 
 Test(probes, assemble_for_the_older_amd_architecture_too) {

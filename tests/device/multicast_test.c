@@ -118,8 +118,10 @@ Test(multicast_fails_late, all_fall_back_and_the_log_says_why_once) {
 static void one_bind_fails(rank *r) {
   window_of(r, 5000, true);
   flawed = r->index == 1 ? NO_BIND : SOUND;
-  FAILS(weft_switch_create(window_of(r, 5000, false), &(weft_switch){0}), WEFT_UNSUPPORTED,
-        "rank 1: the driver refused");
+  weft_window *refused = window_of(r, 5000, false), *on_host;
+  OK(weft_window_alloc_host(r->comm, 5000, &on_host));
+  FAILS(weft_switch_create(refused, &(weft_switch){0}), WEFT_UNSUPPORTED, "rank 1: the driver refused");
+  FAILS(weft_switch_create(on_host, &(weft_switch){0}), WEFT_UNSUPPORTED, "does not reach host memory");
   EXPECT(bindings == 1);
   flawed = SOUND;
   window_of(r, 5000, true);

@@ -44,9 +44,23 @@ PROBE(combine) {
                weft_sum_of(WEFT_BF16), NULL);
 }
 
-PROBE(multicast_reduce) { PAIRS[0] = weft_multicast_reduce(all.multicast, weft_sum_of(WEFT_BF16)); }
+#define REDUCE(type, op, accumulation)                                             \
+  PROBE(reduce_##type##_##op##_##accumulation) {                                   \
+    weft_reduction how = {WEFT_##type, WEFT_##op, WEFT_ACCUMULATE_##accumulation}; \
+    PAIRS[0] = weft_multicast_reduce(all.multicast, how);                          \
+  }
+#define ADD(type, bytes) \
+  PROBE(add_##type##_##bytes) { weft_multicast_add(all.multicast, PAIRS[0], bytes, WEFT_##type); }
+#define INTEGER(type, bytes) REDUCE(type, SUM, AUTO) REDUCE(type, MIN, AUTO) REDUCE(type, MAX, AUTO) ADD(type, bytes)
+#define FLOAT(type) REDUCE(type, SUM, AUTO) REDUCE(type, SUM, NATIVE) ADD(type, 4) ADD(type, 16)
+
+// clang-format off
+INTEGER(I32, 4) INTEGER(U32, 4) INTEGER(I64, 8) INTEGER(U64, 8)
+FLOAT(F32) FLOAT(F16) FLOAT(BF16) REDUCE(F64, SUM, AUTO) ADD(F64, 8)
+PROBE(multicast_bits) { weft_multicast_store_bits((uint64_t *)all.multicast, *word, bytes); }
+// clang-format on
+
 PROBE(multicast_store) { weft_multicast_store(all.multicast, PAIRS[0]); }
-PROBE(multicast_add) { weft_multicast_add(all.multicast, PAIRS[0], 16, WEFT_F32); }
 PROBE(multicast_packet) { weft_multicast_packet(all.multicast, *word, 1); }
 PROBE(switch_put) { weft_switch_put(weft_block(), &all, 0, 0, bytes); }
 PROBE(switch_sync) { barrier.window.multicast = (char *)256, weft_switch_sync(weft_block(), &barrier, 0); }
@@ -66,4 +80,13 @@ PROBE(bulk_put_signal) {
   ON_MEMORY(1);
   weft_bulk_put(weft_block(), &peer, 0, 0, bytes, stage);
   weft_bulk_signal(weft_block(), &peer);
+}
+
+PROBE(tiles) {
+  SHARED __attribute__((aligned(128))) char tile[4096];
+  SHARED weft_arrival arrival;
+  weft_tile_get(weft_block(), tile, (char *)256, sizeof tile, &arrival);
+  weft_tile_await(weft_block(), &arrival);
+  weft_tile_put(weft_block(), (char *)256, tile, sizeof tile);
+  weft_bulk_complete(weft_block());
 }

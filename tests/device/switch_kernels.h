@@ -5,7 +5,7 @@
 #include <weft/handles.h>
 #include <weft/types.h>
 
-typedef enum switch_deed { NOTHING, PUT, REDUCE, ALLREDUCE, ADD, PACKETS, SWITCH_DEEDS } switch_deed;
+typedef enum switch_deed { NOTHING, PUT, REDUCE, ALLREDUCE, COMBINE, ADD, PACKETS, SWITCH_DEEDS } switch_deed;
 
 typedef struct switch_args {
   weft_switch all;

@@ -109,6 +109,7 @@ static const struct {
     {REDUCE, HALF, 2, 16, {WEFT_F32}, WEFT_INVALID, "length of 2;"},
     {ADD, HALF, 0, 6, {WEFT_F16}, WEFT_INVALID, "length of 6;"},
     {ALLREDUCE, HALF, 0, 16, {WEFT_F32, WEFT_PRODUCT}, WEFT_UNSUPPORTED, "lacks: the product of f32"},
+    {COMBINE, HALF, 0, 16, {WEFT_F32, WEFT_MAX}, WEFT_UNSUPPORTED, "lacks: the max of f32"},
     {ADD, HALF, 0, 16, {WEFT_I8}, WEFT_UNSUPPORTED, "lacks: the sum of i8"},
 };
 
@@ -123,6 +124,10 @@ static void misused(rank *r) {
   meet(r);
   download(r, host, args.all.local, DATA);
   for (size_t i = 0; i < DATA; i++) EXPECT(host[i] == (i < HALF));
+
+  uint64_t arrivals; /* rank 0 came to the barrier before its mistake, but not to the one after */
+  download(r, &arrivals, args.all.local + BARRIER, sizeof arrivals);
+  EXPECT(arrivals == 1);
 }
 
 Test(switch_channel, refuses_a_wrong_range_or_reduction_and_moves_nothing) {

@@ -140,7 +140,7 @@ static void signal_never_comes(rank *r) {
   download(r, &arrived, g.channel.arrived, sizeof arrived);
   download(r, &packet, g.memory + 2048, sizeof packet);
   EXPECT(arrived <= 1 && packet == 0);
-  if (!g.channel.remote) EXPECT(PERFORM(&g, BLOCK, FLUSH) == (uint64_t)g.threads);
+  EXPECT(PERFORM(&g, BLOCK, FLUSH) == (uint64_t)g.threads);
 }
 
 Test(wait, fails_in_the_whole_group_at_the_deadline_and_for_good) {
