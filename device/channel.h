@@ -66,12 +66,11 @@ WEFT_INLINE bool weft_flush(weft_group group, const weft_channel *channel) {
 WEFT_INLINE void weft_signal_as(weft_group group, const weft_channel *channel, bool release) {
   weft_sync(group); /* a release covers what its thread has seen, so one thread can speak for the group */
   if (group.index != 0) return;
-  uint64_t *arrived = &channel->remote_counters->arrived;
   if (release && channel->atomics) weft_fence_release();
-  weft_add_unless(!channel->atomics, arrived, 1); /* after a failure too: see weft_void_signals */
+  weft_add_unless(!channel->atomics, channel->remote_arrived, 1); /* after a failure too: see weft_void_signals */
   if (channel->atomics) return;
   if (weft_is_port(channel)) weft_port_request(weft_thread(), channel, WEFT_REQUEST_SIGNAL, 0, 0, 0, 0);
-  else weft_tell(channel->watch, arrived, ++channel->counters->sent, false, release);
+  else weft_tell(channel->watch, channel->remote_arrived, ++channel->counters->sent, false, release);
 }
 
 /* Lets one weft_wait of the peer return, after everything that the group has written so far. */

@@ -7,7 +7,11 @@
 
 /* Waits until the proxy is through with the request that had this ticket, and then sees what the proxy wrote. */
 WEFT_INLINE bool weft_fifo_await(weft_fifo *fifo, uint64_t ticket) {
+  /* A look that reaches the host before the proxy can have answered costs a whole crossing of the bus. */
+  enum { PATIENCE_NS = 600 };
+  uint64_t start = weft_ticks();
   weft_watch *watch = fifo->watch;
+  while ((weft_ticks() - start) * 1000000 < (uint64_t)PATIENCE_NS * watch->ticks_per_ms) weft_pause();
   return weft_wait_for(watch, fifo->popped, ticket + 1, WEFT_WAIT_PROXY, watch->rank, true);
 }
 

@@ -106,7 +106,7 @@ static weft_status agree(const weft_comm *comm, int peer, channel_end mine, chan
 
 /* Lets a kernel that fails find the count that the channel's signals add to. */
 static weft_status watch_channel(weft_comm *comm, const weft_channel *channel) {
-  uint64_t *added_to = &channel->remote_counters->arrived, channels = channel->port + 1;
+  uint64_t *added_to = channel->remote_arrived, channels = channel->port + 1;
   WEFT_TRY(weft_comm_copy(comm, (void *)&channel->counters->added_to, (void *)&added_to, sizeof added_to));
   if (channels <= comm->watched_channels) return WEFT_OK;
   WEFT_TRY(weft_comm_copy(comm, &weft_comm_watch(comm)->channels, &channels, sizeof channels));
@@ -131,7 +131,7 @@ static weft_status join_ends(const weft_window *window, int peer, channel_end mi
                             .port = (uint32_t)mine.counters};
   if (transport != WEFT_TRANSPORT_MEMORY) return WEFT_OK;
   channel->remote = window->spans[peer].base;
-  channel->remote_counters = &comm->members[peer].control->counters[theirs.counters];
+  channel->remote_arrived = &comm->members[peer].control->counters[theirs.counters].arrived;
   channel->atomics = atomics && weft_window_has_atomics(window, peer);
   return channel->atomics ? watch_channel(window->comm, channel) : WEFT_OK;
 }

@@ -64,8 +64,9 @@ typedef enum weft_transport {
 typedef struct weft_channel {
   char *local, *remote; /* `remote` is NULL on a port channel */
   size_t local_bytes, remote_bytes;
-  weft_counters *counters, *remote_counters;
-  uint64_t *arrived; /* in `counters`, unless the proxy can count only in host memory */
+  weft_counters *counters;
+  uint64_t *remote_arrived; /* NULL on a port channel */
+  uint64_t *arrived;        /* in `counters`, unless the proxy can count only in host memory */
   weft_watch *watch;
   int peer;
   int atomics; /* whether an add crosses the link */

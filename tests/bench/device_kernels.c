@@ -32,7 +32,7 @@ WEFT_INLINE bool read16(const weft_channel *peer, uint32_t n) {
   return weft_packet16_read(peer->watch, peer->peer, (weft_packet16 *)peer->local, n, &data) && data == n;
 }
 
-ROUND_TRIPS(bare_signals, weft_add_release(&peer->remote_counters->arrived, 1), spin(peer->arrived, n, true))
+ROUND_TRIPS(bare_signals, weft_add_release(peer->remote_arrived, 1), spin(peer->arrived, n, true))
 ROUND_TRIPS(signals, weft_signal(weft_thread(), peer), weft_wait(weft_thread(), peer))
 ROUND_TRIPS(bare_stores, weft_store_relaxed((uint64_t *)peer->remote, n), spin((uint64_t *)peer->local, n, false))
 ROUND_TRIPS(packets8, weft_packet8_write((weft_packet8 *)peer->remote, (uint32_t)n, (uint32_t)n),

@@ -67,6 +67,7 @@ void run_each(ways which, job j, const char *text) {
     take_way(way);
     cr_assert_eq(try_job(j), 0, "the job failed over %s: %s", way, text);
   }
+  if (!*chosen) cr_skip_test("this is for none of the ways listed");
   if (!j.processes) {
     snprintf(body, sizeof body, "%ld", (intptr_t)j.body - (intptr_t)take_each_way);
     setenv(WAYS_SETTING, chosen, 1);

@@ -100,7 +100,7 @@ static void channel_pool(rank *r) {
     OK(weft_channels_create(window, WEFT_MAX_CHANNELS, peers, channels));
     EXPECT(word_at(r, &channels[9000].counters->arrived) == 0);
     meet(r);
-    upload(r, &channels[9000].remote_counters->arrived, &(uint64_t){5}, 8);
+    upload(r, channels[9000].remote_arrived, &(uint64_t){5}, 8);
     FAILS(weft_channels_create(window, 1, peers, channels), WEFT_EXHAUSTED, "up to 16384 channels");
     EXPECT(word_at(r, &channels[9000].counters->arrived) == 5);
     weft_window_destroy(window);
