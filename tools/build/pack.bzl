@@ -1,7 +1,7 @@
 """Packs programs, their data and the shared libraries that a bare machine may lack into one archive."""
 
 def _pack_impl(ctx):
-    archive = ctx.actions.declare_file(ctx.label.name + ".tar.gz")
+    archive = ctx.actions.declare_file(ctx.label.name + ".tar.xz")
     files = depset(transitive = [program[DefaultInfo].default_runfiles.files for program in ctx.attr.programs])
     args = ctx.actions.args().add(archive).add(ctx.file.runner)
     for file in files.to_list():

@@ -16,4 +16,5 @@ while (($#)); do
     xargs -r cp -L -u -t "$top/lib"
   shift 2
 done
-tar -C "$work" -czf "$archive" weft-pack
+# The programs have most of their code in common, which only a long dictionary finds.
+tar -C "$work" -c weft-pack | xz --lzma2=preset=1,dict=64MiB >"$archive"
