@@ -75,7 +75,7 @@ static void random_moves(rank *r) {
 
 Test(bulk, put_get_and_reduce_of_any_length_and_alignment) { RUN(random_moves, 2); }
 Test(bulk, put_and_get_go_the_ordinary_way_on_a_port_channel) {
-  RUN(random_moves, 2, WEFT_TRANSPORT_TCP, .processes = true);
+  RUN(random_moves, 2, WEFT_TRANSPORT_TCP, .processes = !SANITIZED); /* ThreadSanitizer sees one process */
 }
 
 static void every_reduction(rank *r) {
