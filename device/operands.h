@@ -8,11 +8,11 @@ typedef struct weft_operands {
   const void *first; /* the first buffer; or, if `listed`, an array of pointers */
   size_t stride;     /* from one buffer to the next; or, if `listed`, what to add to each pointer */
   char *own_data;
-  uint32_t flag;
-  int count;
-  int own;  /* the operand that is plain memory at `own_data`, or is left out */
-  int peer; /* who writes the first operand; the next rank writes the next */
-  bool single, unrolled, listed, packets, multicast, has_own, skips_own;
+  WEFT_FIELD(uint32_t) flag;
+  WEFT_FIELD(int) count;
+  WEFT_FIELD(int) own;  /* the operand that is plain memory at `own_data`, or is left out */
+  WEFT_FIELD(int) peer; /* who writes the first operand; the next rank writes the next */
+  WEFT_FIELD(bool) single, unrolled, listed, packets, multicast, has_own, skips_own;
 } weft_operands;
 
 /* `count` buffers, `stride` bytes apart. */

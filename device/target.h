@@ -44,6 +44,13 @@
 #define WEFT_KERNEL(name, type, args) WEFT_BOUNDED_KERNEL(name, 1024, type, args)
 #define WEFT_RARELY(condition) __builtin_expect(!!(condition), 0)
 
+/* A field whose constant value is to choose among code. AMD's compiler loses track of narrow ones that lie together. */
+#ifdef __HIP__
+#define WEFT_FIELD(type) int64_t
+#else
+#define WEFT_FIELD(type) type
+#endif
+
 typedef uint64_t __attribute__((may_alias)) weft_alias64;
 
 #if defined(__HIP__)

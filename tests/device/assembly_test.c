@@ -17,7 +17,7 @@ typedef struct pin {
 #ifdef PTX
 #define START ".entry probe_%s("
 #define END "\n}"
-#define LOCAL ".local"
+#define LOCAL "[.]local"
 #define PLAIN_STORE "st.global.v2.u64"
 #define RELEASE "fence.release.sys" /* as CUDA has it from 12.8 on */
 #define ADD "red.relaxed.sys.global.add.u64"
@@ -162,17 +162,18 @@ Test(assembly, has_the_instructions_orderings_and_scopes_of_the_memory_model) {
     if (p->once)
       cr_expect(past(body, p->once) && !past(past(body, p->once), p->once), "%s should have one %s", p->probe, p->once);
     if (p->never) cr_expect(!past(body, p->never), "%s should have no %s", p->probe, p->never);
-    cr_expect(!strstr(body, LOCAL), "%s uses local memory", p->probe);
+    cr_expect(!past(body, LOCAL), "%s uses local memory", p->probe);
     free(body);
   }
 }
 
 /* The out-of-line half takes a list of operands through memory. */
 Test(assembly, a_reduction_writes_local_memory_only_after_its_fast_loop_and_reads_none) {
-  char *body = body_of("combine");
-  const char *loop = strstr(body, PLAIN_STORE);
-  const char *written = strstr(body, "scratch_store") ?: strstr(body, "st.local");
-  cr_expect(loop && (!written || written > loop));
-  cr_expect(!strstr(body, "scratch_load") && !strstr(body, "ld.local"));
-  free(body);
+  for (int packets = 0; packets < 2; packets++) {
+    char *body = body_of(packets ? "combine_packets" : "combine");
+    const char *loop = past(body, "st.global\\|global_store"), *written = past(body, "st.local\\|scratch_store");
+    cr_expect(loop && (!written || written > loop));
+    cr_expect(!past(body, "ld.local\\|scratch_load"));
+    free(body);
+  }
 }

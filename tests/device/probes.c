@@ -44,6 +44,12 @@ PROBE(combine) {
                weft_sum_of(WEFT_BF16), NULL);
 }
 
+PROBE(combine_packets) {
+  weft_operands inboxes = weft_as_packets(weft_unrolled(weft_strided(word, bytes, 2), true), all.rank, 0);
+  weft_combine_as(weft_block(), weft_buffer(peer.local), weft_with_own(inboxes, peer.peer, peer.remote), bytes,
+                  *(weft_reduction *)word, true, peer.watch);
+}
+
 #define REDUCE(type, op, accumulation)                                             \
   PROBE(reduce_##type##_##op##_##accumulation) {                                   \
     weft_reduction how = {WEFT_##type, WEFT_##op, WEFT_ACCUMULATE_##accumulation}; \
