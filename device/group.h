@@ -70,7 +70,6 @@ WEFT_INLINE uint32_t weft_larger(uint32_t a, uint32_t b) { return a > b ? a : b;
 /* The largest of the threads' values, for a group that is no grid and, if it is a block, has whole warps. */
 WEFT_INLINE uint32_t weft_max(weft_group group, uint32_t value) {
   uint32_t warp = weft_warp_size(), lanes = group.scope <= WEFT_LANES ? group.size : warp;
-  WEFT_UNROLL
   for (uint32_t bits = lanes / 2; bits; bits /= 2) value = weft_larger(value, weft_lanes_swap(lanes, value, bits));
   if (group.scope <= WEFT_LANES) return value;
   WEFT_SHARED uint32_t by_warp[WEFT_MOST_WARPS];

@@ -14,6 +14,7 @@ WEFT_INLINE void weft_store_pair_if(bool when, weft_pair *to, weft_pair pair) {
 
 WEFT_INLINE weft_pair weft_load_plain_if(bool when, const void *from, size_t bytes) {
   weft_pair data = {0, 0};
+  // NOLINTNEXTLINE(clang-analyzer-core.FixedAddressDereference): it loses track of an operand list's flags
   if (when && bytes == 16) data = *(const weft_pair *)from;
   if (when && bytes == 8) data.low = *(const weft_alias64 *)from;
   return data;

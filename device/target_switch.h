@@ -155,6 +155,7 @@ WEFT_OUTLINE weft_pair weft_multicast_reduce(const void *at, weft_reduction how)
   weft_pair operands[WEFT_MAX_DOMAIN], *first = operands + WEFT_MAX_DOMAIN;
   char *place;
   WEFT_FOR_EACH_PLACE(place, at) *--first = weft_load_pair_if(true, (const weft_pair *)place);
+  weft_demand(first < operands + WEFT_MAX_DOMAIN);
   return weft_reduce_pairs(first, (int)(operands + WEFT_MAX_DOMAIN - first), how);
 }
 

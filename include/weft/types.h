@@ -46,11 +46,10 @@ WEFT_ANYWHERE bool weft_is_16_bit_float(weft_type type) { return type == WEFT_F1
 WEFT_ANYWHERE bool weft_fits_f32(weft_type type) { return (unsigned)type < WEFT_F64; }
 WEFT_ANYWHERE bool weft_is_integer(weft_type type) { return type >= WEFT_I8 && type <= WEFT_U64; }
 
-/* The bytes of one element, or 0 if `type` is none of the above. */
 WEFT_ANYWHERE size_t weft_type_bytes(weft_type type) {
   if (type == WEFT_F32 || type == WEFT_I32 || type == WEFT_U32) return 4;
   if (type == WEFT_F64 || type == WEFT_I64 || type == WEFT_U64) return 8;
-  return weft_is_16_bit_float(type) ? 2 : weft_is_fp8(type) || weft_is_integer(type);
+  return weft_is_16_bit_float(type) ? 2 : 1;
 }
 
 /* The type in which `how` accumulates. A choice that cannot hold the elements counts as automatic on the device;

@@ -10,9 +10,9 @@
     uint64_t before = peer->counters->awaited;                  \
     WEFT_ROLLED                                                 \
     for (uint64_t n = before + 1; n <= before + a.trips; n++) { \
-      if (a.serves) send;                                       \
+      if (a.serves) (send);                                     \
       if (!(receive)) return;                                   \
-      if (!a.serves) send;                                      \
+      if (!a.serves) (send);                                    \
     }                                                           \
     peer->counters->awaited = before + a.trips;                 \
   }

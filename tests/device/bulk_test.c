@@ -104,7 +104,7 @@ Test(bulk, the_cpu_target_shows_that_an_ordinary_signal_does_not_cover_it) {
 
 static const struct {
   bulk_move move;
-  size_t to, bytes;
+  uint32_t to, bytes;
   weft_status status;
   const char *words, *setting;
 } misuses[] = {

@@ -45,7 +45,7 @@ WEFT_INLINE bool converts_to(uint32_t single, uint32_t code, weft_type to) {
     uint64_t codes = 0;
     four[place] = single;
     weft_convert(&codes, to, four, WEFT_F32, 4);
-    right = right && codes == (uint64_t)code << bits * place;
+    right = right && codes == (uint64_t)code << bits * place % 64;
   }
   return right;
 }

@@ -28,7 +28,8 @@ static bool agrees(uint32_t input, uint32_t ours, uint32_t theirs, weft_type to,
 static void compare(const char *python, weft_type to, weft_type from) {
   char command[4096];
   snprintf(command, sizeof command, "'%s' tests/device/ml_dtypes_codes.py %s %s", python, names[to], names[from]);
-  FILE *answers = popen(command, "r"); // NOLINT(bugprone-command-processor)
+  FILE *answers = popen(command, "r"); // NOLINT(bugprone-command-processor,*.GenericTaint)
+  if (!answers) abort();
   size_t count = 0;
   for (uint32_t answer[2]; fread(answer, sizeof answer, 1, answers) == 1; count++) {
     uint32_t ours = 0;

@@ -54,6 +54,7 @@ WRAP(weft_gpu_multicast_try, uint64_t *everywhere, uint64_t value, const uint64_
   return *sum += flawed == WRONG_SUM, WEFT_OK;
 }
 
+// NOLINTBEGIN(bugprone-reserved-identifier)
 void __real_weft_gpu_multicast_unbind(const weft_multicast_object *object, size_t offset, size_t bytes);
 void __wrap_weft_gpu_multicast_unbind(const weft_multicast_object *object, size_t offset, size_t bytes) {
   bindings--, __real_weft_gpu_multicast_unbind(object, offset, bytes);
@@ -63,6 +64,7 @@ void __real_weft_gpu_multicast_release(const weft_multicast_object *object);
 void __wrap_weft_gpu_multicast_release(const weft_multicast_object *object) {
   objects -= object->vendor != 0, __real_weft_gpu_multicast_release(object);
 }
+// NOLINTEND(bugprone-reserved-identifier)
 
 /* Allocates a window, and checks that its multicast address, if it has one, stands for each part in the domain. */
 static weft_window *window_of(const rank *r, size_t bytes, bool with_multicast) {
@@ -89,7 +91,8 @@ static void fails_at_start(rank *r) {
                                              [WRONG_SUM] = "rank 2: the switch made 7 of a sum of 6",
                                              [LOST_STORE] = "rank 2's stores do not arrive"};
   const char *reason = reasons[r->argument] ? reasons[r->argument] : "rank 2: the driver refused";
-  int log = r->index == 0 ? memfd_create("log", 0) : -1, before = dup(STDERR_FILENO);
+  int log = memfd_create("log", 0), before = dup(STDERR_FILENO);
+  EXPECT(log >= 0 && before >= 0);
   meet(r);
   if (r->index == 0) dup2(log, STDERR_FILENO);
   flawed = r->index == (r->argument == NO_SLOT ? 0 : 2) ? (flaw)r->argument : SOUND;
