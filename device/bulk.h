@@ -54,18 +54,18 @@ WEFT_INLINE size_t weft_bulk_move(weft_group group, char *to, const char *from, 
 WEFT_INLINE void weft_bulk_put(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes,
                                weft_stage stage) {
   if (!weft_channel_covers(channel, from, bytes, to, bytes)) return;
-  size_t done = !channel->remote ? 0
-                                 : weft_bulk_move(group, channel->remote + to, channel->local + from, bytes, stage,
-                                                  false, weft_sum_of(WEFT_U8));
+  size_t done = weft_is_port(channel) ? 0
+                                      : weft_bulk_move(group, channel->remote + to, channel->local + from, bytes, stage,
+                                                       false, weft_sum_of(WEFT_U8));
   if (done < bytes) weft_put(group, channel, to + done, from + done, bytes - done);
 }
 
 WEFT_INLINE void weft_bulk_get(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes,
                                weft_stage stage) {
   if (!weft_channel_covers(channel, to, bytes, from, bytes)) return;
-  size_t done = !channel->remote ? 0
-                                 : weft_bulk_move(group, channel->local + to, channel->remote + from, bytes, stage,
-                                                  false, weft_sum_of(WEFT_U8));
+  size_t done = weft_is_port(channel) ? 0
+                                      : weft_bulk_move(group, channel->local + to, channel->remote + from, bytes, stage,
+                                                       false, weft_sum_of(WEFT_U8));
   if (done < bytes) weft_get(group, channel, to + done, from + done, bytes - done);
 }
 

@@ -5,7 +5,7 @@
  *   weft_async_store                        out of shared memory; with `reduces`, as weft_hardware_reduces allows
  *   weft_async_await_reads                  until all stores, or all but the latest, have read their source
  *   weft_async_await_writes                 until all stores are done, as if this thread had made them
- *   weft_fence_async, ..._async_shared      orders ordinary accesses, or those to shared memory, before bulk copies
+ *   weft_fence_async                        orders ordinary accesses before bulk copies
  */
 #pragma once
 
@@ -16,7 +16,6 @@
 
 WEFT_INLINE uint32_t weft_shared_address(const void *pointer) { return (uint32_t)__cvta_generic_to_shared(pointer); }
 WEFT_INLINE void weft_fence_async(void) { asm volatile("fence.proxy.async;" ::: "memory"); }
-WEFT_INLINE void weft_fence_async_shared(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 WEFT_INLINE void weft_async_load(void *tile, const void *from, uint32_t bytes, uint64_t *arrival) {
   asm volatile(
@@ -90,7 +89,6 @@ WEFT_INLINE void weft_async_store(void *to, const void *tile, uint32_t bytes, bo
 #define weft_async_await_reads weft_lane_await_reads
 #define weft_async_await_writes weft_lane_await_writes
 WEFT_INLINE void weft_fence_async(void) {}
-WEFT_INLINE void weft_fence_async_shared(void) {}
 
 #else
 #define WEFT_HAS_BULK 0
@@ -101,5 +99,4 @@ WEFT_INLINE void weft_async_store(void *, const void *, uint32_t, bool, weft_red
 WEFT_INLINE void weft_async_await_reads(bool) {}
 WEFT_INLINE void weft_async_await_writes(void) {}
 WEFT_INLINE void weft_fence_async(void) {}
-WEFT_INLINE void weft_fence_async_shared(void) {}
 #endif

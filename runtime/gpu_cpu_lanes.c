@@ -3,12 +3,12 @@
 #include <fenv.h>
 #include <sched.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 #include "runtime/gpu_cpu.h"
 #include "runtime/gpu_cpu_sanitizers.h"
+#include "runtime/process.h"
 
 enum { STACK_BYTES = 256 << 10, GUARD_BYTES = 64 << 10, NAP_US = 200, NUMBERED_BARRIERS = 16 };
 
@@ -216,8 +216,4 @@ UNCHECKED weft_status weft_fibers_run(weft_fibers **pool, const weft_kernel *ker
                     place.block, kernel->name);
 }
 
-uint64_t weft_lane_nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
+uint64_t weft_lane_nanoseconds(void) { return (uint64_t)weft_now_ns(); }

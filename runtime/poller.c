@@ -48,9 +48,7 @@ weft_status weft_idle_create(weft_idle *idle) {
 static struct timespec as_timespec(int64_t ns) { return (struct timespec){ns / SECOND_NS, ns % SECOND_NS}; }
 
 void weft_idle_rest(weft_idle *idle, sem_t *bell) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  int64_t now = time.tv_sec * SECOND_NS + time.tv_nsec;
+  int64_t now = weft_now_ns();
   if (!idle->since_ns) idle->since_ns = now;
   int64_t idle_ns = now - idle->since_ns;
   if (idle_ns < idle->spin_ns) {
@@ -58,7 +56,7 @@ void weft_idle_rest(weft_idle *idle, sem_t *bell) {
     return;
   }
   int64_t nap_ns = MIN(MAX(idle_ns / NAP_SHARE, SHORTEST_NAP_NS), LONGEST_NAP_NS);
-  time = as_timespec(now + nap_ns);
+  struct timespec time = as_timespec(now + nap_ns);
   if (!bell) clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL);
   else if (sem_clockwait(bell, CLOCK_MONOTONIC, &time) == 0) idle->since_ns = 0;
 }

@@ -106,11 +106,13 @@ void weft_socket_close(int fd) {
   errno = code;
 }
 
-int64_t weft_now_ms(void) {
+int64_t weft_now_ns(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+  return now.tv_sec * 1000000000 + now.tv_nsec;
 }
+
+int64_t weft_now_ms(void) { return weft_now_ns() / 1000000; }
 
 int64_t weft_deadline(int64_t timeout_ms) { return timeout_ms ? weft_now_ms() + timeout_ms : WEFT_NEVER; }
 

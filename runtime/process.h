@@ -23,7 +23,8 @@ int weft_socket_open(int family, int type);
 int weft_socket_accept(int listener);
 void weft_socket_close(int fd);
 
-/* Milliseconds on the monotonic clock. */
+/* The monotonic clock. */
+int64_t weft_now_ns(void);
 int64_t weft_now_ms(void);
 
 #define WEFT_NEVER INT64_MAX

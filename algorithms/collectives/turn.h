@@ -167,8 +167,7 @@ WEFT_OUTLINE void fill(char *to, size_t bytes, uint64_t word) {
   }
 }
 
-/* One block makes the whole output NaN, or all ones. If all waited to, they could keep a late block from ever starting.
- */
+/* One block makes the whole output NaN, or all ones. If all waited to, a late block might never start. */
 WEFT_INLINE void clean_up_failure(turn t) {
   const launch *a = t.args;
   uint64_t mark = weft_epoch_end(t.epoch) | 1;

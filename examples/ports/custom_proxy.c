@@ -5,7 +5,7 @@
 #include <weft/device/channel.h>
 #include <weft/weft.h>
 
-#include "examples/check.h"
+#include "examples/join.h"
 
 enum { MOST_RANKS = 16 };
 
@@ -41,20 +41,17 @@ static weft_status send_to_all(void *context, const weft_request *request) {
 
 int main(void) {
   weft_placement place;
-  int devices, peers[MOST_RANKS];
+  int peers[MOST_RANKS];
   check(weft_placement_get(&place));
   if (place.ranks > MOST_RANKS) return fprintf(stderr, "this example takes up to %d ranks\n", MOST_RANKS), 2;
-  check(weft_device_count(&devices));
-  check(weft_device_set(place.local_rank % devices));
 
   static everyone all;
-  weft_comm *comm;
+  weft_comm *comm = join();
   weft_window *window;
   weft_channel_options by_tcp = {sizeof by_tcp, WEFT_TRANSPORT_TCP};
   all.rank = place.rank;
   all.ranks = place.ranks;
   for (int r = 0; r < all.ranks; r++) peers[r] = r;
-  check(weft_comm_create(NULL, &comm));
   check(weft_window_alloc_host(comm, (MOST_RANKS + 2) * sizeof(uint64_t), &window));
   check(weft_channels_create_with(window, all.ranks, peers, &by_tcp, all.channels));
   for (int r = 0; r < all.ranks; r++) check(weft_port_of(comm, &all.channels[r], &all.ports[r]));
@@ -65,8 +62,7 @@ int main(void) {
   check(weft_proxy_start(proxy));
   all.fifo = weft_proxy_fifo(proxy);
 
-  weft_shape one_thread = {/*blocks*/ 1, /*threads*/ 1, /*early*/ false};
-  check(weft_launch(&gather_and_sum, one_thread, &all, NULL));
+  launch(&gather_and_sum, /*blocks*/ 1, /*threads*/ 1, &all);
   check(weft_stream_synchronize(NULL));
   check(weft_comm_status(comm));
 

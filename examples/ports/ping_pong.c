@@ -5,7 +5,7 @@
 #include <weft/device/channel.h>
 #include <weft/weft.h>
 
-#include "examples/check.h"
+#include "examples/join.h"
 
 enum { ROUNDS = 100 };
 
@@ -25,29 +25,22 @@ WEFT_KERNEL(play, weft_channel, peer) {
 int main(int argc, char **argv) {
   weft_placement place;
   weft_transport transport;
-  int devices;
   check(weft_placement_get(&place));
   if (argc != 2 || weft_transport_named(argv[1], &transport) != WEFT_OK || place.ranks != 2)
     return fputs("usage: weft run -n 2 ping_pong auto|memory|copy|tcp|rdma\n", stderr), 2;
-  check(weft_device_count(&devices));
-  check(weft_device_set(place.local_rank % devices));
 
-  weft_comm *comm;
+  weft_comm *comm = join();
   weft_window *window;
   weft_channel channel;
   weft_channel_options options = {sizeof options, transport};
   int partner = 1 - place.rank;
-  check(weft_comm_create(NULL, &comm));
   check(weft_window_alloc(comm, 16, &window));
   check(weft_channels_create_with(window, 1, &partner, &options, &channel));
 
   uint64_t count;
-  weft_shape one_thread = {/*blocks*/ 1, /*threads*/ 1, /*early*/ false};
-  check(weft_launch(&play, one_thread, &channel, NULL));
+  launch(&play, /*blocks*/ 1, /*threads*/ 1, &channel);
   check(weft_stream_synchronize(NULL)); /* first: a copy that waits for the kernel could hold up the proxy's */
-  check(weft_comm_status(comm));
-  check(weft_memcpy(&count, weft_window_local(window), sizeof count, NULL));
-  check(weft_stream_synchronize(NULL));
+  copy(comm, &count, weft_window_local(window), sizeof count);
 
   if (place.rank == 0) printf("counted to %lu over %s\n", count, weft_transport_name(channel.transport));
   weft_comm_destroy(comm);

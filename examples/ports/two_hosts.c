@@ -7,7 +7,7 @@
 #include <weft/device/channel.h>
 #include <weft/weft.h>
 
-#include "examples/check.h"
+#include "examples/join.h"
 
 enum { WORDS = 1 << 18 };
 
@@ -44,12 +44,9 @@ int main(int argc, char **argv) {
   check(weft_channels_create(window, 1, &partner, &channel));
 
   uint64_t sum;
-  weft_shape shape = {/*blocks*/ 1, /*threads*/ 64, /*early*/ false};
-  check(weft_launch(&swap_and_sum, shape, &channel, NULL));
+  launch(&swap_and_sum, /*blocks*/ 1, /*threads*/ 64, &channel);
   check(weft_stream_synchronize(NULL));
-  check(weft_comm_status(comm));
-  check(weft_memcpy(&sum, channel.local + 2 * BYTES, sizeof sum, NULL));
-  check(weft_stream_synchronize(NULL));
+  copy(comm, &sum, channel.local + 2 * BYTES, sizeof sum);
 
   printf("rank %d received the sum %lu over %s\n", options.rank, sum, weft_transport_name(channel.transport));
   weft_comm_destroy(comm); /* delivers what the peer has yet to receive */

@@ -78,7 +78,6 @@ static void fill(const bench *b, char *host, size_t count) {
 static void verify(const bench *b, char *host, size_t count) {
   int ranks = weft_comm_ranks(b->comm);
   size_t element = weft_type_bytes(b->type);
-  check(weft_comm_status(b->comm));
   check(weft_memcpy(host, b->out, element * count, b->stream));
   check(weft_stream_synchronize(b->stream));
   for (size_t i = 0; i < count; i++) {
@@ -99,15 +98,12 @@ static void measure(const bench *b, size_t bytes, weft_call_options options) {
   options.accumulation = b->accumulation;
   int calls = strcmp(weft_target(), "cpu") == 0 ? 2 : bytes <= 1 << 20 ? 100 : 10;
   char *host = malloc(bytes + 1);
-  weft_graph *graph;
   fill(b, host, count);
   call(b, count, &options); /* a peer may connect in its first call */
   check(weft_graph_begin(b->stream));
   for (int i = 0; i < calls; i++) call(b, count, &options);
-  check(weft_graph_end(b->stream, &graph));
-  double each = time_graph(weft_comm_bootstrap(b->comm), graph, b->stream) / calls;
+  double each = time_capture(b->comm, b->stream) / calls;
   verify(b, host, count);
-  weft_graph_destroy(graph);
   free(host);
   if (!b->library) check(weft_allreduce_choice(b->coll, bytes, &options, &options));
   if (weft_comm_rank(b->comm) == 0)
@@ -166,8 +162,7 @@ int main(int argc, char **argv) {
     largest = MAX(largest, cells[i].bytes);
   }
 
-  choose_device();
-  check(weft_comm_create(NULL, &b.comm));
+  b.comm = join();
   check(weft_stream_create(&b.stream));
   if (library) join_peer(&b, library);
   else check(weft_coll_create(b.comm, NULL, &b.coll));

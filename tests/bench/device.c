@@ -21,16 +21,6 @@ static void open_channels(const bench *b, size_t bytes, int count, weft_channel 
   if (!channels->remote) errx(1, "the two ranks must be in one domain");
 }
 
-/* Times what has been queued since weft_graph_begin. */
-static double finish_timing(const bench *b) {
-  weft_graph *graph;
-  check(weft_graph_end(b->stream, &graph));
-  double microseconds = time_graph(weft_comm_bootstrap(b->comm), graph, b->stream);
-  check(weft_comm_status(b->comm));
-  weft_graph_destroy(graph);
-  return microseconds;
-}
-
 enum { MOST_PLACES = 64, PLACE_BYTES = 4096 + 128 };
 
 static double round_trip(const bench *b, const weft_kernel *kernel, const weft_channel *channels, int places) {
@@ -43,7 +33,7 @@ static double round_trip(const bench *b, const weft_kernel *kernel, const weft_c
     args.peer.remote += (size_t)i * PLACE_BYTES;
     check(weft_launch(kernel, (weft_shape){1, 1}, &args, b->stream));
   }
-  return finish_timing(b) / places / args.trips;
+  return time_capture(b->comm, b->stream) / places / args.trips;
 }
 
 /* A round trip depends on how far the polled word lies from the two processors, so each figure is the mean of the
@@ -74,7 +64,7 @@ static double put_rate(const bench *b, put_args args, const weft_kernel *kernel,
   check(weft_graph_begin(b->stream));
   if (b->first && kernel) check(weft_launch(kernel, shape, &args, b->stream));
   if (b->first && !kernel) check(weft_memcpy(peer->remote + args.bytes, peer->local, args.bytes, b->stream));
-  double microseconds = finish_timing(b);
+  double microseconds = time_capture(b->comm, b->stream);
   check(weft_memcpy(host, peer->local + args.bytes, args.bytes, b->stream));
   check(weft_stream_synchronize(b->stream));
   for (size_t i = 0; i < args.bytes / 8 && !b->first; i++)
@@ -104,8 +94,7 @@ static void compare_puts(const bench *b) {
 
 int main(int argc, char **argv) {
   bench b = {.on_cpu = !strcmp(weft_target(), "cpu")};
-  choose_device();
-  check(weft_comm_create(NULL, &b.comm));
+  b.comm = join();
   if (argc > 1 || weft_comm_ranks(b.comm) != 2) errx(2, "usage: weft run -n 2 %s", argv[0]);
   check(weft_stream_create(&b.stream));
   check(weft_device_describe(weft_comm_device(b.comm), &b.device));

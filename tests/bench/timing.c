@@ -6,14 +6,6 @@
 
 enum { TIMINGS = 5 };
 
-void choose_device(void) {
-  weft_placement place;
-  int devices;
-  check(weft_placement_get(&place));
-  check(weft_device_count(&devices));
-  check(weft_device_set(place.local_rank % devices));
-}
-
 static double microseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -38,7 +30,7 @@ static double time_replays(weft_graph *graph, weft_stream stream, weft_event *in
   return (microseconds() - start) / replays;
 }
 
-double time_graph(weft_bootstrap *bootstrap, weft_graph *graph, weft_stream stream) {
+static double time_graph(weft_bootstrap *bootstrap, weft_graph *graph, weft_stream stream) {
   int ranks = weft_bootstrap_ranks(bootstrap);
   double slowest[TIMINGS] = {0}, *all = calloc(ranks, sizeof *all);
   weft_event *in_step;
@@ -53,4 +45,13 @@ double time_graph(weft_bootstrap *bootstrap, weft_graph *graph, weft_stream stre
   free(all);
   qsort(slowest, TIMINGS, sizeof *slowest, ascending);
   return slowest[TIMINGS / 2];
+}
+
+double time_capture(weft_comm *comm, weft_stream stream) {
+  weft_graph *graph;
+  check(weft_graph_end(stream, &graph));
+  double each = time_graph(weft_comm_bootstrap(comm), graph, stream);
+  check(weft_comm_status(comm));
+  weft_graph_destroy(graph);
+  return each;
 }

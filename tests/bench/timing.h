@@ -3,10 +3,8 @@
 
 #include <weft/weft.h>
 
-#include "examples/check.h"
+#include "examples/join.h"
 
-/* Spreads the ranks over the devices. */
-WEFT_API void choose_device(void);
-
-/* Microseconds a replay: the median of several timings, each that of the slowest rank. */
-WEFT_API double time_graph(weft_bootstrap *bootstrap, weft_graph *graph, weft_stream stream);
+/* Replays what has been queued since weft_graph_begin, and exits if the comm fails. Returns microseconds a replay: the
+ * median of several timings, each that of the slowest rank. */
+WEFT_API double time_capture(weft_comm *comm, weft_stream stream);

@@ -10,8 +10,7 @@ static const weft_coll_options usual = {0};
 static void random_calls(rank *r) {
   enum { LARGEST = 200000 };
   fixture f = set_up(r, LARGEST, usual);
-  weft_device_info device;
-  OK(weft_device_describe(weft_comm_device(r->comm), &device));
+  int warp = warp_size(r);
   uint64_t shared = (uint64_t)r->count << 32, own = shared + ((uint64_t)(r->index + 1) << 24);
   for (long i = 0; i < (SANITIZED ? r->argument / 4 : r->argument); i++) {
     trial t = {.type = draw(&shared, draw(&shared, 2) ? TYPES : WEFT_E4M3 + 1),
@@ -24,7 +23,7 @@ static void random_calls(rank *r) {
       t.accumulation = WEFT_ACCUMULATE_NATIVE;
     t.count = draw(&shared, 1 + (LARGEST >> draw(&shared, 14)) / element);
     t.blocks = (int)draw(&shared, 4);
-    t.threads = draw(&shared, 2) ? 0 : device.warp_size * (2 + (int)draw(&shared, 3));
+    t.threads = draw(&shared, 2) ? 0 : warp * (2 + (int)draw(&shared, 3));
     bool windows = draw(&shared, 2), aligned = draw(&shared, 3);
     t.in = windows ? WINDOW + draw(&own, 2) : draw(&own, MEMORIES);
     t.out = windows ? WINDOW + draw(&own, 2) : draw(&own, MEMORIES);

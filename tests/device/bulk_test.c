@@ -25,10 +25,8 @@ static void contents(char *host, int owner, weft_type type) {
 }
 
 static void launch(rank *r, const bulk_args *args) {
-  weft_device_info device;
-  OK(weft_device_describe(weft_comm_device(r->comm), &device));
   meet(r);
-  OK(weft_launch(&move_in_bulk, (weft_shape){1, 2 * device.warp_size}, args, r->stream));
+  OK(weft_launch(&move_in_bulk, (weft_shape){1, 2 * warp_size(r)}, args, r->stream));
   OK(weft_stream_synchronize(r->stream));
   meet(r);
 }

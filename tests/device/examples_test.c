@@ -1,14 +1,10 @@
 /* The examples of the device library and its benchmark, run as a user runs them. */
-#include <string.h>
-
-#include "tests/harness/ranks.h"
-
-static char output[16384];
+#include "tests/harness/programs.h"
 
 /* Each example that computes something checks it, and fails if it is wrong. */
 static void expect(const char *program, int ranks, const char *words) {
-  cr_assert_eq(shell(output, sizeof output, "tools/weft run -n %d %s", ranks, program), 0, "%s", output);
-  cr_expect(strstr(output, words), "no \"%s\" in:\n%s", words, output);
+  SHELL(0, "tools/weft run -n %d %s", ranks, program);
+  SAYS(words);
 }
 
 Test(examples, ping_pong) { expect("examples/ping_pong", 2, "rank 0 counted 200 hits"); }

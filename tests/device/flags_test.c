@@ -16,12 +16,6 @@ static char *set_up(rank *r, int count, weft_flags *flags) {
   return weft_window_local(window);
 }
 
-static uint64_t word_at(rank *r, const void *place) {
-  uint64_t word;
-  download(r, &word, place, sizeof word);
-  return word;
-}
-
 static void replayed(rank *r) {
   enum { REPLAYS = 30 };
   flag_args args = {.notes = NOTES};

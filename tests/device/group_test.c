@@ -6,12 +6,6 @@
 #include "tests/harness/model.h"
 #include "tests/harness/ranks.h"
 
-static int warp_size(const rank *r) {
-  weft_device_info device;
-  OK(weft_device_describe(weft_comm_device(r->comm), &device));
-  return device.warp_size;
-}
-
 static void side_by_side(rank *r) {
   uint64_t wrong = 0;
   group_args args;

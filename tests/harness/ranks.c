@@ -82,6 +82,18 @@ void download(const rank *r, void *host, const void *device, size_t bytes) {
   upload(r, host, device, bytes);
 }
 
+uint64_t word_at(const rank *r, const void *device) {
+  uint64_t word;
+  download(r, &word, device, sizeof word);
+  return word;
+}
+
+int warp_size(const rank *r) {
+  weft_device_info device;
+  OK(weft_device_describe(weft_comm_device(r->comm), &device));
+  return device.warp_size;
+}
+
 static void *run_rank(void *argument) {
   rank *r = argument;
   char address[32];

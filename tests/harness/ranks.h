@@ -88,9 +88,12 @@ int shared_mappings(void);
 
 void sleep_ms(int milliseconds);
 
-/* Both wait for the rank's stream. */
+/* These wait for the rank's stream. */
 void upload(const rank *r, void *device, const void *host, size_t bytes);
 void download(const rank *r, void *host, const void *device, size_t bytes);
+uint64_t word_at(const rank *r, const void *device);
+
+int warp_size(const rank *r);
 
 /* A seeded stream of bits. */
 static inline uint64_t mix(uint64_t x) {

@@ -2,7 +2,6 @@
  * that mode. One such call would fail, and spoil the graph. */
 #include "runtime/gpu_vendor.h"
 #include "tests/runtime/rig.h"
-#include "tests/runtime/windows.h"
 
 static weft_status synchronise(void *stream) { return weft_stream_synchronize(stream); }
 static weft_status ignore(void *context, const weft_request *request) { return (void)context, (void)request, WEFT_OK; }

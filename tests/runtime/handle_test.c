@@ -3,7 +3,7 @@
 
 #include "runtime/courier.h"
 #include "runtime/gpu.h"
-#include "tests/runtime/windows.h"
+#include "tests/harness/ranks.h"
 
 static void handles(rank *r) {
   weft_handle *notes = (weft_handle *)r->board->notes;

@@ -1,7 +1,6 @@
 /* What must wait for a peer's proxy. That is seldom late enough to show, so rank 0 holds its own back. */
 #include "runtime/port_state.h"
 #include "tests/runtime/rig.h"
-#include "tests/runtime/windows.h"
 
 static rig rig_up_and_hold(rank *r) {
   rig g = rig_up(r, 64);

@@ -1,12 +1,5 @@
 /* The examples and benchmarks of port channels, run as a user runs them. */
-#include <string.h>
-
-#include "tests/harness/ranks.h"
-
-static char output[16384];
-
-#define SHELL(wanted, ...) cr_assert_eq(shell(output, sizeof output, __VA_ARGS__), wanted, "%s", output)
-#define SAYS(words) cr_expect(strstr(output, words), "no \"%s\" in:\n%s", words, output)
+#include "tests/harness/programs.h"
 
 Test(examples, ping_pong_over_each_transport) {
   SHELL(0, "for way in memory copy tcp; do tools/weft run -n 2 examples/ports/ping_pong $way || exit; done");

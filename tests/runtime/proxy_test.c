@@ -7,7 +7,6 @@
 #include "runtime/poller.h"
 #include "tests/runtime/proxy_kernels.h"
 #include "tests/runtime/rig.h"
-#include "tests/runtime/windows.h"
 
 enum { BLOCKS = 8, MOST_THREADS = BLOCKS * 512, CAPACITY = 128 };
 

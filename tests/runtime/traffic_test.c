@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "tests/runtime/rig.h"
-#include "tests/runtime/windows.h"
 
 static void packets_in_flight(rank *r) {
   enum { WORDS = 2500 };

@@ -3,12 +3,6 @@
 #include <dirent.h>
 #include <string.h>
 
-uint64_t word_at(const rank *r, const void *device) {
-  uint64_t word;
-  download(r, &word, device, sizeof word);
-  return word;
-}
-
 void check_window(rank *r, const weft_window *window) {
   for (int peer = 0; peer < r->count; peer++) {
     weft_span span = weft_window_span(window, peer);

@@ -3,8 +3,6 @@
 
 #include "tests/harness/ranks.h"
 
-uint64_t word_at(const rank *r, const void *device);
-
 /* Each rank writes its number into every part that it can reach, and reads the others' from its own. */
 void check_window(rank *r, const weft_window *window);
 

@@ -2,12 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tests/harness/ranks.h"
-
-static char output[16384];
-
-#define SHELL(wanted, ...) cr_assert_eq(shell(output, sizeof output, __VA_ARGS__), wanted, "%s", output)
-#define SAYS(words) cr_expect(strstr(output, words), "no \"%s\" in:\n%s", words, output)
+#include "tests/harness/programs.h"
 
 Test(weft_run, gives_each_rank_its_place_and_rank_0_the_input) {
   SHELL(0,

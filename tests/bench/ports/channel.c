@@ -32,7 +32,6 @@ static void copy_now(void *to, const void *from, size_t bytes, weft_stream strea
 static void measure(weft_comm *comm, weft_stream stream, bool on_host, weft_transport transport, size_t bytes) {
   int rank = weft_comm_rank(comm), partner = 1 - rank;
   weft_window *window;
-  weft_graph *graph;
   weft_channel_options options = {sizeof options, transport};
   volley_args args;
   args.bytes = bytes;
@@ -47,9 +46,7 @@ static void measure(weft_comm *comm, weft_stream stream, bool on_host, weft_tran
   check(weft_kernel_load(&volley, shape.threads, NULL));
   check(weft_graph_begin(stream));
   check(weft_launch(&volley, shape, &args, stream));
-  check(weft_graph_end(stream, &graph));
-  double microseconds = time_graph(weft_comm_bootstrap(comm), graph, stream) / args.rounds;
-  check(weft_comm_status(comm));
+  double microseconds = time_capture(comm, stream) / args.rounds;
   copy_now(found, args.peer.local, bytes, stream);
   if (memcmp(sent, found, bytes) != 0) fprintf(stderr, "rank %d has the wrong data\n", rank), exit(1);
 
@@ -58,7 +55,6 @@ static void measure(weft_comm *comm, weft_stream stream, bool on_host, weft_tran
            bytes, microseconds, (double)bytes / microseconds / 1e3);
   free(sent);
   free(found);
-  weft_graph_destroy(graph);
   weft_window_destroy(window);
 }
 
@@ -71,13 +67,11 @@ int main(int argc, char **argv) {
     if (argv[i][strspn(argv[i], "0123456789")] || !strtoul(argv[i], NULL, 10)) return usage();
 
   weft_placement place;
-  weft_comm *comm;
   weft_stream stream;
   check(weft_placement_get(&place));
   if (place.ranks != 2) return usage();
-  choose_device();
+  weft_comm *comm = join();
   check(weft_stream_create(&stream));
-  check(weft_comm_create(NULL, &comm));
   if (place.rank == 0) printf("transport  memory       bytes          us     GB/s\n");
   for (int i = first; i < argc; i++) measure(comm, stream, on_host, transport, strtoul(argv[i], NULL, 10));
   weft_comm_destroy(comm);

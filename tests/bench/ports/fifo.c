@@ -28,7 +28,6 @@ static weft_status count(void *total, const weft_request *request) {
 
 /* Microseconds for each request of a thread. */
 static double time_pushes(weft_comm *comm, weft_stream stream, push_args args, int threads, uint64_t *total) {
-  weft_graph *graph;
   weft_shape shape = {1, threads, false};
   *total = 0;
   check(weft_launch(&push, shape, &args, stream));
@@ -37,10 +36,7 @@ static double time_pushes(weft_comm *comm, weft_stream stream, push_args args, i
   if (*total != threads * args.requests) fprintf(stderr, "%lu requests arrived\n", *total), exit(1);
   check(weft_graph_begin(stream));
   check(weft_launch(&push, shape, &args, stream));
-  check(weft_graph_end(stream, &graph));
-  double microseconds = time_graph(weft_comm_bootstrap(comm), graph, stream);
-  check(weft_comm_status(comm));
-  weft_graph_destroy(graph);
+  double microseconds = time_capture(comm, stream);
   return microseconds / (double)args.requests;
 }
 
@@ -50,13 +46,11 @@ int main(int argc, char **argv) {
   if (argc > 2 || (end && *end) || requests < 1) return fputs("usage: fifo [REQUESTS_A_THREAD]\n", stderr), 2;
 
   uint64_t total;
-  weft_comm *comm;
   weft_proxy *proxy;
   weft_stream stream;
   weft_proxy_options options = {sizeof options, count, NULL, &total, 0};
-  choose_device();
+  weft_comm *comm = join();
   check(weft_stream_create(&stream));
-  check(weft_comm_create(NULL, &comm));
   check(weft_proxy_create(comm, &options, &proxy));
   check(weft_proxy_start(proxy));
 
