@@ -61,15 +61,18 @@ static void *allocate(const bench *b, size_t bytes) {
   return buffer;
 }
 
-/* Each rank has a sixteenth, or minus that, or 0. Up to eight of them have an exact sum in any type and order. */
-static float value(int rank, size_t i) {
-  return (float)((int)((((uint32_t)i * 2654435761U + rank * 0x9e3779b9U) >> 16) % 3) - 1) / 16;
+/* Values whose sum is exact in any order: whole numbers below 16 where the type has room, or else a sixteenth, minus
+ * that, or 0, of which even FP8 can add eight. */
+static float value(weft_type type, int rank, size_t i) {
+  uint32_t bits = (uint32_t)i * 2654435761U + rank * 0x9e3779b9U;
+  if (type == WEFT_F16 || type == WEFT_F32) return (float)(bits >> 28);
+  return (float)((int)((bits >> 16) % 3) - 1) / 16;
 }
 
 static void fill(const bench *b, char *host, size_t count) {
   size_t element = weft_type_bytes(b->type);
   for (size_t i = 0; i < count; i++)
-    weft_convert(host + i * element, b->type, &(float){value(weft_comm_rank(b->comm), i)}, WEFT_F32, 1);
+    weft_convert(host + i * element, b->type, &(float){value(b->type, weft_comm_rank(b->comm), i)}, WEFT_F32, 1);
   check(weft_memcpy(b->in, host, element * count, b->stream));
   check(weft_memset(b->out, 0xff, element * count, b->stream));
   check(weft_stream_synchronize(b->stream));
@@ -82,7 +85,7 @@ static void verify(const bench *b, char *host, size_t count) {
   check(weft_stream_synchronize(b->stream));
   for (size_t i = 0; i < count; i++) {
     float sum = 0, got;
-    for (int r = 0; r < ranks; r++) sum += value(r, i);
+    for (int r = 0; r < ranks; r++) sum += value(b->type, r, i);
     weft_convert(&got, WEFT_F32, host + i * element, b->type, 1);
     if (got != sum) errx(1, "element %zu of %zu is %g, not %g", i, count, got, sum);
   }

@@ -21,14 +21,16 @@ typedef struct pin {
 #define PLAIN_STORE "st.global.v2.u64"
 #define RELEASE "fence.release.sys" /* as CUDA has it from 12.8 on */
 #define ADD "red.relaxed.sys.global.add.u64"
+#define UNGUARDED_ADD "[^p][[:space:]]red[.]" /* weft_add_unless leaves a predicated one in every signal */
 #define ACQUIRE "ld.acquire.sys.global.u64"
 #define REDUCE "multimem.ld_reduce.relaxed.sys.global."
 #define RED "multimem.red.relaxed.sys.global."
 #define MULTICAST_WORD "multimem.st.relaxed.sys.global.u64"
 static const pin pins[] = {
     {"signal", {"bar.sync", RELEASE, ADD}, "red[.]", "atom[.]"},
-    {"signal_by_store", {"bar.sync", RELEASE, "st.relaxed.sys.global.u64"}, "fence", NULL},
-    {"signal_relaxed", {ADD}, "red[.]", "fence"},
+    {"signal", {RELEASE}, "fence", NULL},
+    {"signal_by_store", {"bar.sync", RELEASE, "st.relaxed.sys.global.u64"}, "fence", UNGUARDED_ADD},
+    {"signal_relaxed", {ADD}, "red[.]", "fence\\|release"},
     {"atomic_add", {"bar.sync", RELEASE, ADD}, "red[.]", "atom[.]"},
     {"wait", {ACQUIRE, "bar.red.and"}, NULL, "trap"},
     {"put", {"ld.global.L1::no_allocate.v2.u64", PLAIN_STORE}, NULL, "fence"},
@@ -104,7 +106,7 @@ static const pin pins[] = {
 #define ACQUIRE "buffer_inv sc0 sc1"
 static const pin pins[] = {
     {"signal", {"s_barrier", RELEASE, ADD}, ADD, NULL},
-    {"signal_by_store", {"s_barrier", RELEASE, STORE}, NULL, ADD},
+    {"signal_by_store", {"s_barrier", RELEASE, STORE}, NULL, "_atomic_add"},
     {"signal_relaxed", {ADD}, ADD, "buffer_wbl2"},
     {"atomic_add", {"s_barrier", RELEASE, ADD}, ADD, NULL},
     {"wait", {LOAD, ACQUIRE, "s_barrier"}, NULL, "s_trap"},

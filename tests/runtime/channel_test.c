@@ -139,7 +139,8 @@ static void signal_never_comes(rank *r) {
   meet(r);
   download(r, &arrived, g.channel.arrived, sizeof arrived);
   download(r, &packet, g.memory + 2048, sizeof packet);
-  EXPECT(arrived <= 1 && packet == 0);
+  int64_t voided = 2 - ((int64_t)1 << 40); /* a signal that adds is still sent, but counts for nothing */
+  EXPECT(arrived == (g.channel.atomics ? voided : 1) && packet == 0);
   EXPECT(PERFORM(&g, BLOCK, FLUSH) == (uint64_t)g.threads);
 }
 
