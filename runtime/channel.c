@@ -30,7 +30,7 @@ static bool is_network(weft_transport transport) {
   return transport != WEFT_TRANSPORT_MEMORY && transport != WEFT_TRANSPORT_COPY;
 }
 
-static weft_status read_network(weft_transport *network) {
+weft_status weft_network_read(weft_transport *network) {
   const char *name = weft_setting("WEFT_NETWORK") ?: "auto";
   if (weft_transport_named(name, network) == WEFT_OK && is_network(*network)) return WEFT_OK;
   return WEFT_ERROR(WEFT_INVALID, "WEFT_NETWORK is \"%s\"; set it to auto, tcp or rdma", name);
@@ -45,7 +45,7 @@ static weft_status draft_end(const weft_window *window, int peer, weft_transport
                       "(weft_comm_domain)",
                       comm->rank, peer, transport_names[wanted]);
   if (wanted == WEFT_TRANSPORT_AUTO && weft_is_neighbour(comm, peer)) wanted = WEFT_TRANSPORT_MEMORY;
-  if (wanted == WEFT_TRANSPORT_AUTO) WEFT_TRY(read_network(&wanted));
+  if (wanted == WEFT_TRANSPORT_AUTO) WEFT_TRY(weft_network_read(&wanted));
   const weft_span *own = &window->spans[comm->rank];
   *end = (channel_end){window->id, (uintptr_t)own->base, own->bytes, -1, wanted, false};
   return WEFT_OK;

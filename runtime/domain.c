@@ -7,10 +7,10 @@
 #include "runtime/comm.h"
 #include "runtime/process.h"
 
-enum { HOST_ID_BYTES = 64, KNOCK = 0x5a };
+enum { KNOCK = 0x5a };
 
 typedef struct introduction {
-  char host_id[HOST_ID_BYTES];
+  char host_id[WEFT_HOST_ID_BYTES];
   uint8_t uuid[16];
   uint64_t signature;
   weft_handle control;
@@ -32,9 +32,7 @@ static weft_status introduce(const weft_comm *comm, trial *t, bool in_host_memor
   t->reaches = calloc(ranks, ranks);
   WEFT_ENSURE(t->everyone && t->members && t->reaches, "list the ranks");
 
-  const char *host_id = weft_setting("WEFT_HOST_ID");
-  WEFT_REQUIRE(snprintf(me->host_id, HOST_ID_BYTES, "%s", host_id ? host_id : "") < HOST_ID_BYTES,
-               "WEFT_HOST_ID may have up to %d bytes", HOST_ID_BYTES - 1);
+  memcpy(me->host_id, comm->bootstrap->job.host_id, sizeof me->host_id);
   weft_device_info device;
   WEFT_TRY(weft_device_describe(comm->device, &device));
   memcpy(me->uuid, device.uuid, sizeof me->uuid);
@@ -68,7 +66,7 @@ static void note_obstacle(trial *t, int peer, const char *what) {
 /* A peer that is out of reach is a finding. Running out of something while trying is an error. */
 static weft_status knock_on_all(const weft_comm *comm, trial *t, bool allowed) {
   for (int r = 0; r < comm->ranks; r++) {
-    if (r == comm->rank || memcmp(t->everyone[r].host_id, t->everyone[comm->rank].host_id, HOST_ID_BYTES) != 0)
+    if (r == comm->rank || memcmp(t->everyone[r].host_id, t->everyone[comm->rank].host_id, WEFT_HOST_ID_BYTES) != 0)
       continue;
     weft_status status =
         allowed ? knock(comm, &t->everyone[r], &t->members[r]) : WEFT_ERROR(WEFT_UNSUPPORTED, "WEFT_PEER_ACCESS is 0");

@@ -35,7 +35,7 @@ weft_status weft_device_describe(int device, weft_device_info *described) {
   WEFT_TRY(check_device(device));
   WEFT_TRY(weft_cpu_settings_read(&settings));
   weft_device_info info = {"CPU target", .processors = WEFT_CPU_RESIDENT_BLOCKS, .warp_size = (int)settings.warp_size,
-                           .block_threads = 4 * (int)settings.warp_size};
+                           .block_threads = 4 * (int)settings.warp_size, .architecture = "cpu"};
   WEFT_TRY(weft_random(info.uuid, sizeof info.uuid));
   *described = info;
   return WEFT_OK;

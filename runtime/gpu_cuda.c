@@ -32,6 +32,7 @@ weft_status weft_device_describe(int device, weft_device_info *info) {
   GPU_TRY(cudaGetDeviceProperties(&properties, device), "describe a GPU");
   *info = (weft_device_info){.processors = properties.multiProcessorCount, .warp_size = 32, .block_threads = 512};
   snprintf(info->name, sizeof info->name, "%s", properties.name);
+  snprintf(info->architecture, sizeof info->architecture, "sm_%d%d", properties.major, properties.minor);
   memcpy(info->uuid, &properties.uuid, sizeof info->uuid);
   return WEFT_OK;
 }

@@ -26,6 +26,8 @@ weft_status weft_device_describe(int device, weft_device_info *info) {
   *info = (weft_device_info){
       .processors = properties.multiProcessorCount, .warp_size = properties.warpSize, .block_threads = 512};
   snprintf(info->name, sizeof info->name, "%s", properties.name);
+  int length = (int)strcspn(properties.gcnArchName, ":"); /* features follow, as in "gfx942:sramecc+:xnack-" */
+  snprintf(info->architecture, sizeof info->architecture, "%.*s", length, properties.gcnArchName);
   memcpy(info->uuid, &uuid, sizeof info->uuid);
   return WEFT_OK;
 }

@@ -154,5 +154,8 @@ weft_status weft_job_read(const weft_options *given, weft_job *job) {
   else WEFT_TRY(weft_setting_number("WEFT_TIMEOUT_MS", 0, INT32_MAX, &job->timeout_ms));
   WEFT_TRY(weft_setting_number("WEFT_HEARTBEAT_MS", 0, INT32_MAX, &job->heartbeat_ms));
   WEFT_TRY(weft_interface_read(options.interface, job->interface));
+  const char *host_id = options.host_id ?: weft_setting("WEFT_HOST_ID") ?: "";
+  WEFT_REQUIRE(snprintf(job->host_id, sizeof job->host_id, "%s", host_id) < WEFT_HOST_ID_BYTES,
+               "host_id or WEFT_HOST_ID may have up to %d bytes", WEFT_HOST_ID_BYTES - 1);
   return options.allgather ? WEFT_OK : read_venue(&options, job);
 }

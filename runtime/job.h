@@ -5,7 +5,7 @@
 
 #include "runtime/address.h"
 
-enum { WEFT_MAX_RANKS = 1 << 20, WEFT_SECRET_BYTES = 96 };
+enum { WEFT_MAX_RANKS = 1 << 20, WEFT_SECRET_BYTES = 96, WEFT_HOST_ID_BYTES = 64 };
 
 /* Where the ranks meet, and what admits to it. This is what a weft_id holds. */
 typedef struct weft_venue {
@@ -22,7 +22,7 @@ typedef struct weft_job {
   bool hosted; /* the venue was open before any rank came; otherwise rank 0 opens it */
   weft_allgather_fn *allgather;
   void *context;
-  char interface[WEFT_INTERFACE_BYTES];
+  char interface[WEFT_INTERFACE_BYTES], host_id[WEFT_HOST_ID_BYTES];
   int64_t timeout_ms, heartbeat_ms; /* 0 for none */
   bool hold;
 } weft_job;

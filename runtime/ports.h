@@ -12,6 +12,9 @@ typedef struct weft_port_plan {
   uint64_t their_address; /* of their part of the window, for its alignment */
 } weft_port_plan;
 
+/* What WEFT_NETWORK asks for between domains: a transport, or WEFT_TRANSPORT_AUTO. */
+weft_status weft_network_read(weft_transport *network);
+
 /* Starts the comm's proxy if this is its first port channel, and opens the transport if it has not been tried. */
 weft_status weft_ports_open(weft_comm *comm, weft_transport transport);
 

@@ -183,24 +183,42 @@ weft_status weft_window_register(weft_comm *comm, void *pointer, size_t bytes, w
   return create(comm, GIVEN, pointer, bytes, window);
 }
 
-bool weft_window_find(weft_comm *comm, const void *pointer, size_t bytes, uint64_t *id, size_t *offset) {
-  bool found = false;
-  pthread_mutex_lock(&comm->lock);
-  for (int slot = 0; slot < comm->window_slots && !found; slot++) {
+/* Needs the comm's lock. */
+static const weft_window *holder_of(const weft_comm *comm, const void *pointer, size_t bytes, size_t *offset) {
+  for (int slot = 0; slot < comm->window_slots; slot++) {
     const weft_window *window = comm->windows[slot];
     if (!window || window->destroyed) continue;
     const weft_span *own = &window->spans[comm->rank];
     size_t at = (uintptr_t)pointer - (uintptr_t)own->base;
-    found = at < own->bytes && bytes <= own->bytes - at;
-    if (found) *id = window->id, *offset = at;
+    if (at < own->bytes && bytes <= own->bytes - at) return *offset = at, window;
   }
+  return NULL;
+}
+
+bool weft_window_find(weft_comm *comm, const void *pointer, size_t bytes, uint64_t *id, size_t *offset) {
+  pthread_mutex_lock(&comm->lock);
+  const weft_window *window = holder_of(comm, pointer, bytes, offset);
+  if (window) *id = window->id;
   pthread_mutex_unlock(&comm->lock);
-  return found;
+  return window;
+}
+
+void *weft_multicast_find(weft_comm *comm, const void *pointer, size_t bytes) {
+  if (!comm->topology.multicast) return NULL;
+  size_t offset;
+  pthread_mutex_lock(&comm->lock);
+  const weft_window *window = holder_of(comm, pointer, bytes, &offset);
+  bool covered = window && window->multicast && offset + bytes <= window->multicast_bytes;
+  char *address = covered ? window->multicast + offset : NULL;
+  pthread_mutex_unlock(&comm->lock);
+  return address;
 }
 
 const weft_span *weft_comm_windows(const weft_comm *comm) { return device_spans(comm, 0); }
 
 void *weft_window_local(const weft_window *window) { return window->spans[window->comm->rank].base; }
+
+bool weft_window_in_host_memory(const weft_window *window) { return window->in_host_memory; }
 
 void *weft_window_multicast(const weft_window *window) { return window->multicast; }
 

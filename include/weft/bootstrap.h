@@ -32,6 +32,7 @@ typedef struct weft_options {
   const char *interface; /* which of this rank's interfaces to use; default WEFT_SOCKET_IFNAME */
   int64_t timeout_ms;    /* for each wait, on host and device; default WEFT_TIMEOUT_MS */
   bool hold;             /* after a failure, kernels stay until weft_comm_abort instead of ending */
+  const char *host_id;   /* ranks whose values differ are in different domains; default WEFT_HOST_ID */
 } weft_options;
 
 /* Where the launcher has put this process. With no launcher it is rank 0 of 1. */

@@ -20,7 +20,8 @@ typedef struct weft_device_info {
   uint8_t uuid[16]; /* equal for ranks that compete for the same processors */
   int processors;
   int warp_size;
-  int block_threads; /* a block size that suits this device */
+  int block_threads;     /* a block size that suits this device */
+  char architecture[32]; /* such as "sm_90", "gfx942" or "cpu" */
 } weft_device_info;
 
 WEFT_API weft_status weft_device_count(int *count);

@@ -14,6 +14,10 @@ WEFT_API weft_status weft_window_alloc(weft_comm *comm, size_t bytes, weft_windo
 /* Collective. The same, in pinned host memory. Port channels on it need neither GPUDirect nor any GPU runtime call. */
 WEFT_API weft_status weft_window_alloc_host(weft_comm *comm, size_t bytes, weft_window **window);
 
+/* Collective. The same, for port channels between domains, whose puts and signals then need no GPU runtime call:
+ * in device memory if every rank's network reaches that directly, and otherwise in pinned host memory on all. */
+WEFT_API weft_status weft_window_alloc_network(weft_comm *comm, size_t bytes, weft_window **window);
+
 /* Collective. Shares any part of one allocation, which must outlive every rank's use of the window. */
 WEFT_API weft_status weft_window_register(weft_comm *comm, void *pointer, size_t bytes, weft_window **window);
 
@@ -33,6 +37,8 @@ WEFT_API void weft_comm_untrack(weft_comm *comm, const weft_event *event);
 /* This rank's part. */
 WEFT_API void *weft_window_local(const weft_window *window);
 
+WEFT_API bool weft_window_in_host_memory(const weft_window *window);
+
 /* The address that stands for every part in this rank's domain, as far as the smallest goes; only the calls of
  * <weft/device/switch.h> may use it. NULL, throughout the domain, if the window has none. */
 WEFT_API void *weft_window_multicast(const weft_window *window);
@@ -44,6 +50,9 @@ WEFT_API weft_view weft_window_view(const weft_window *window);
 
 /* Whether this rank's part of some window holds the whole range, and if so where. */
 WEFT_API bool weft_window_find(weft_comm *comm, const void *pointer, size_t bytes, uint64_t *id, size_t *offset);
+
+/* The range's multicast address in that same window; NULL if there is none, or if it does not reach that far. */
+WEFT_API void *weft_multicast_find(weft_comm *comm, const void *pointer, size_t bytes);
 
 /* For kernels that are told a window's id: its spans, by rank, start at entry (id % WEFT_MAX_WINDOWS) * ranks
  * of this table in device memory. A span that bears another id means that the window is gone. */

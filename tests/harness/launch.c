@@ -90,7 +90,7 @@ static int collect(const job *j, pid_t *pids, int processes) {
       if (!pids[i] || waitpid(pids[i], &status, WNOHANG) != pids[i]) continue;
       pids[i] = 0;
       left--;
-      if (failure || status == (j->killed >> i & 1 ? SIGKILL : 0)) continue;
+      if (failure || status == (i < 64 && j->killed >> i & 1 ? SIGKILL : 0)) continue;
       fprintf(stderr, "process %d of the job ended with wait status %#x\n", i, status);
       failure = status ? status : -1;
     }
@@ -102,6 +102,8 @@ static int collect(const job *j, pid_t *pids, int processes) {
 int try_job(job j) {
   cr_assert(j.ranks > 0 && j.ranks <= MOST_TEST_RANKS);
   orders given = {(intptr_t)j.body - (intptr_t)run_ranks, j.ranks, j.argument, j.processes, j.bare, .port = 0};
+  cr_assert(!j.domains || strlen(j.domains) == (size_t)j.ranks, "the domains need a character for each rank");
+  for (int i = 0; j.domains && i < j.ranks; i++) given.host_ids[i][0] = j.domains[i];
   int holder = reserve_port(&given.port), fd = memfd_create("orders", 0), processes = j.processes ? j.ranks : 1;
   cr_assert(write(fd, &given, sizeof given) == sizeof given);
   pid_t pids[MOST_TEST_RANKS];

@@ -11,6 +11,7 @@ typedef struct orders {
   long argument;
   bool processes, bare;
   int port;
+  char host_ids[MOST_TEST_RANKS][2]; /* empty unless the job names its domains */
   board board;
 } orders;
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "tests/harness/orders.h"
@@ -100,6 +101,7 @@ static void *run_rank(void *argument) {
   own_index = r->index;
   snprintf(address, sizeof address, "127.0.0.1:%d", given->port);
   r->options = (weft_options){sizeof r->options, r->index, r->count, .address = address, .secret = "the tests' secret"};
+  if (*given->host_ids[r->index]) r->options.host_id = given->host_ids[r->index];
   r->board->pids[r->index] = getpid();
   if (!given->bare) {
     int devices;
@@ -126,6 +128,9 @@ void run_ranks(int orders_fd, int first) {
     run_rank(&ranks[first]);
     return;
   }
+  struct rlimit files; /* both ends of every rank's sockets are in this process */
+  EXPECT(!getrlimit(RLIMIT_NOFILE, &files) &&
+         !setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}));
   for (int i = 0; i < count; i++) EXPECT(pthread_create(&threads[i], NULL, run_rank, &ranks[i]) == 0);
   for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
 }

@@ -8,7 +8,7 @@
 #include <weft/support.h>
 #include <weft/weft.h>
 
-enum { MOST_TEST_RANKS = 64 };
+enum { MOST_TEST_RANKS = 512 };
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define SANITIZED true
@@ -41,7 +41,8 @@ typedef struct job {
   bool bare;               /* no device, stream or comm is set up */
   const char *settings[4]; /* NAME=value */
   const char *wrapper[10]; /* a command that each process is run through */
-  uint64_t killed;         /* a bit for each rank that is to end by SIGKILL */
+  uint64_t killed;         /* a bit for each of the first 64 ranks that is to end by SIGKILL */
+  const char *domains;     /* a character for each rank, such as "0011" or "0101"; those that differ are kept apart */
 } job;
 
 /* Returns the wait status of the first process to end otherwise than it should, or 0. */

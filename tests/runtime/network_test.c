@@ -45,6 +45,25 @@ Test(network, is_chosen_between_domains_and_memory_within) {
   RUN(mixed, 4, .processes = true, .bare = true, .settings = {"WEFT_TCP_CONNECTIONS=2"});
 }
 
+/* By TCP only the CPU target's device memory is in reach, unless one rank is told to stage it. */
+static void network_window(rank *r) {
+  if (r->argument && r->index == 1) setenv("WEFT_STAGE", "1", 1);
+  rig g = rig_up(r, 64);
+  FAILS(weft_window_alloc_network(r->comm, r->index ? 0 : 8, &g.window), WEFT_INVALID, "rank 1: cannot allocate 0");
+  OK(weft_window_alloc_network(r->comm, 1 << 16, &g.window));
+  EXPECT(weft_window_in_host_memory(g.window) == (r->argument || !on_cpu()));
+  EXPECT(word_at(r, (char *)weft_window_local(g.window) + (1 << 16) - 8) == 0);
+  g.channel = make_channel(g.window, 1 - r->index);
+  EXPECT(!r->comm->ports->by_number[g.channel.port]->route->staged);
+  swap_rounds(&g, 2);
+  meet(r);
+}
+
+Test(network, a_window_for_it_is_never_staged_and_lies_alike_on_all_ranks) {
+  RUN(network_window, 2, .domains = "01", .settings = {"WEFT_NETWORK=tcp"});
+  RUN(network_window, 2, 1, .domains = "01", .processes = true, .settings = {"WEFT_NETWORK=tcp"});
+}
+
 static void lopsided(rank *r) {
   if (r->index == 1) setenv("WEFT_STAGE", "1", 1);
   rig g = rig_up(r, (1 << 16) + 8);

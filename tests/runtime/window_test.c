@@ -1,5 +1,7 @@
 /* Windows, domains and channels' counters. */
+#include <ctype.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/comm.h"
 #include "tests/runtime/windows.h"
@@ -131,6 +133,59 @@ static void two_hosts(rank *r) {
 }
 
 Test(domains, follow_the_host_id) { RUN(two_hosts, 5, .processes = true, .bare = true); }
+
+static void as_named(rank *r) {
+  int domains = (int)r->argument;
+  const weft_topology *topology = weft_comm_topology(r->comm);
+  EXPECT(topology->domains == domains && topology->domain_ranks == r->count / domains);
+  for (int peer = 0; peer < r->count; peer++) EXPECT(weft_comm_domain(r->comm, peer) == peer % domains);
+  weft_window *window;
+  OK(weft_window_alloc(r->comm, 8L * r->count, &window));
+  check_window(r, window);
+}
+
+Test(domains, follow_the_option_rather_than_the_setting) {
+  RUN(as_named, 4, 2, .domains = "0101", .settings = {"WEFT_HOST_ID=one"});
+  RUN(as_named, 4, 2, .domains = "0101", .processes = true);
+}
+
+Test(domains, eight_of_eight_ranks_and_one_of_the_largest_size_form) {
+  if (!on_cpu()) cr_skip_test("this needs the CPU target");
+  RUN(as_named, 64, 8, .domains = "0123456701234567012345670123456701234567012345670123456701234567");
+  RUN(as_named, WEFT_MAX_DOMAIN, 1);
+}
+
+static void long_host_id(rank *r) {
+  r->options.host_id = "0123456789012345678901234567890123456789012345678901234567890123";
+  FAILS(weft_comm_create(&r->options, &r->comm), WEFT_INVALID, "up to 63 bytes");
+}
+
+Test(domains, a_host_id_that_is_too_long_is_refused) { RUN(long_host_id, 1, .bare = true); }
+
+static void multicast_addresses(rank *r) {
+  weft_window *window, *on_host;
+  OK(weft_window_alloc(r->comm, 1000L * (r->index + 1), &window));
+  OK(weft_window_alloc_host(r->comm, 1000, &on_host));
+  char *own = weft_window_local(window), *everywhere = weft_window_multicast(window);
+  EXPECT(everywhere || !on_cpu());
+  EXPECT(weft_multicast_find(r->comm, own + 16, 984) == (everywhere ? everywhere + 16 : NULL));
+  EXPECT(!weft_multicast_find(r->comm, own + 16, 985)); /* rank 1 has that much, but rank 0 does not */
+  EXPECT(!weft_multicast_find(r->comm, weft_window_local(on_host), 8) && !weft_multicast_find(r->comm, r, 8));
+  weft_window_destroy(window);
+  EXPECT(!weft_multicast_find(r->comm, own, 8));
+}
+
+Test(windows, a_multicast_address_is_found_as_far_as_the_smallest_part_goes) { RUN(multicast_addresses, 2); }
+
+static void architecture(rank *r) {
+  weft_device_info device;
+  OK(weft_device_describe(weft_comm_device(r->comm), &device));
+  const char *start = on_cpu() ? "cpu" : strcmp(weft_target(), "hip") ? "sm_" : "gfx";
+  EXPECT(!strncmp(device.architecture, start, 3) && !strchr(device.architecture, ':'));
+  EXPECT(on_cpu() || isdigit(device.architecture[3]));
+}
+
+Test(devices, name_their_architecture) { RUN(architecture, 1); }
 
 /* The link's --wrap puts this before weft_memset, by which a rank first stores to a peer. */
 static __thread int stores_to_drop;

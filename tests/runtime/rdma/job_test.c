@@ -133,12 +133,14 @@ Test(lost_peers, one_that_is_cut_off_is_named_with_the_status_on_every_rank) {
 
 /* The CPU target's memory is all the host's. Here some is hidden from it, as a GPU's would be. */
 static const weft_region *hidden_control;
+static size_t hidden_size;
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 char *__real_weft_gpu_host_view(const weft_region *region);
 
 char *__wrap_weft_gpu_host_view(const weft_region *region) {
-  return region == hidden_control || region->origin == WEFT_ADOPTED ? NULL : __real_weft_gpu_host_view(region);
+  bool hidden = region == hidden_control || region->origin == WEFT_ADOPTED || region->bytes == hidden_size;
+  return hidden ? NULL : __real_weft_gpu_host_view(region);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -167,4 +169,22 @@ TestSuite(gpu_direct, .init = expect_guest);
 
 Test(gpu_direct, signals_are_counted_by_the_card_or_after_a_flush_by_the_host) {
   for (counting how = 0; how < COUNTINGS; how++) RUN_APART(gpu_direct, 2, how);
+}
+
+/* Rank 1 may have no port, and then takes TCP. */
+static void network_window(rank *r) {
+  if (r->argument && r->index == 1) setenv("WEFT_RDMA_DEVICES", "^rxe", 1);
+  join_apart(r);
+  hidden_control = &r->comm->members[r->index].mapping->region;
+  hidden_size = r->argument ? 0 : 17 << 12;
+  rig g = rig_up(r, 64);
+  OK(weft_window_alloc_network(r->comm, 17 << 12, &g.window));
+  EXPECT(weft_window_in_host_memory(g.window) == r->argument);
+  g.channel = make_channel(g.window, 1 - r->index);
+  EXPECT(!r->comm->ports->by_number[g.channel.port]->route->staged && !trade(&g, 3, JOINED));
+  meet(r);
+}
+
+Test(gpu_direct, a_window_for_the_network_is_on_the_device_only_if_every_rank_has_it) {
+  for (long lacking = 0; lacking < 2; lacking++) RUN_APART(network_window, 2, lacking);
 }
