@@ -150,6 +150,7 @@ static weft_status op_of(ncclRedOp_t given, weft_op *op) {
     case ncclProd: return *op = WEFT_PRODUCT, WEFT_OK;
     case ncclMax: return *op = WEFT_MAX, WEFT_OK;
     case ncclMin: return *op = WEFT_MIN, WEFT_OK;
+    case ncclAvg: break;
   }
   return WEFT_ERROR(WEFT_UNSUPPORTED, "weft does not have NCCL's operator %d; use sum, product, min or max", given);
 }

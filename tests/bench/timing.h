@@ -1,10 +1,13 @@
 /* What the benchmarks share: joining a launcher's job, and timing a graph on all of its ranks. */
 #pragma once
 
-#include <weft/weft.h>
+#include <weft/measure.h>
 
 #include "examples/join.h"
 
-/* Replays what has been queued since weft_graph_begin, and exits if the comm fails. Returns microseconds a replay: the
- * median of several timings, each that of the slowest rank. */
-WEFT_API double time_capture(weft_comm *comm, weft_stream stream);
+/* Microseconds a replay of what has been queued since weft_graph_begin. Exits if the comm fails. */
+static inline double time_capture(weft_comm *comm, weft_stream stream) {
+  weft_timing timing;
+  check(weft_time_capture(comm, stream, WEFT_OK, NULL, &timing));
+  return timing.median;
+}
