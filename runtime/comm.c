@@ -31,9 +31,8 @@ static weft_status get_acquainted(weft_comm *comm) {
   return WEFT_OK;
 }
 
-static weft_status set_up(weft_comm *comm, const weft_options *options) {
+static weft_status set_up(weft_comm *comm) {
   static const char *const link_names[] = {"one device", "fast peer access", "peer access", "host memory"};
-  WEFT_TRY(weft_bootstrap_create(options, &comm->bootstrap));
   comm->rank = comm->bootstrap->job.rank;
   comm->ranks = comm->bootstrap->job.ranks;
   WEFT_REQUIRE(comm->ranks <= WEFT_MAX_COMM_RANKS, "a comm has up to %d ranks, not %d", WEFT_MAX_COMM_RANKS,
@@ -51,12 +50,13 @@ static weft_status set_up(weft_comm *comm, const weft_options *options) {
   return WEFT_OK;
 }
 
-weft_status weft_comm_create(const weft_options *options, weft_comm **made) {
-  WEFT_REQUIRE(made, "weft_comm_create needs a place for the comm");
+weft_status weft_comm_start(weft_bootstrap *bootstrap, weft_comm **made) {
   weft_comm *comm = calloc(1, sizeof *comm);
+  if (!comm) weft_bootstrap_destroy(bootstrap);
   WEFT_ENSURE(comm, "make a comm");
+  comm->bootstrap = bootstrap;
   pthread_mutex_init(&comm->lock, NULL);
-  weft_status status = set_up(comm, options);
+  weft_status status = set_up(comm);
   if (status == WEFT_OK) return *made = comm, WEFT_OK;
   char cause[WEFT_MESSAGE_BYTES];
   snprintf(cause, sizeof cause, "%s", weft_last_error());
@@ -64,8 +64,15 @@ weft_status weft_comm_create(const weft_options *options, weft_comm **made) {
   return WEFT_ERROR(status, "%s", cause);
 }
 
+weft_status weft_comm_create(const weft_options *options, weft_comm **made) {
+  WEFT_REQUIRE(made, "weft_comm_create needs a place for the comm");
+  weft_bootstrap *bootstrap;
+  WEFT_TRY(weft_bootstrap_create(options, &bootstrap));
+  return weft_comm_start(bootstrap, made);
+}
+
 void weft_comm_destroy(weft_comm *comm) {
-  if (!comm || (comm->bootstrap && weft_mesh_inherited(comm->bootstrap->mesh))) return;
+  if (!comm || weft_mesh_inherited(comm->bootstrap->mesh)) return;
   weft_ports_leave(comm->ports);           /* so that peers have everything before they hear the goodbye */
   weft_bootstrap_destroy(comm->bootstrap); /* early, since its thread reads the record */
   weft_ports_destroy(comm->ports);         /* after the goodbye, a connection that ends is no failure */

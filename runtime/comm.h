@@ -76,6 +76,9 @@ static inline bool weft_is_neighbour(const weft_comm *comm, int peer) {
   return comm->members[peer].domain == comm->members[comm->rank].domain;
 }
 
+/* Collective. Makes a comm on the current device. It takes the bootstrap, also on failure. */
+weft_status weft_comm_start(weft_bootstrap *bootstrap, weft_comm **comm);
+
 /* Copies on the comm's stream, and waits for it. */
 weft_status weft_comm_copy(const weft_comm *comm, void *to, const void *from, size_t bytes);
 weft_status weft_comm_fill(const weft_comm *comm, void *to, int byte, size_t bytes);

@@ -61,12 +61,11 @@ weft_status weft_placement_get(weft_placement *placement) {
   return WEFT_OK;
 }
 
-/* FNV-1a over the launcher's marks. */
 static uint64_t job_mark(const launcher *found) {
-  uint64_t hash = 0xcbf29ce484222325;
+  uint64_t hash = WEFT_HASH_START;
   for (int i = 0; found && i < 2 && found->marks[i]; i++) {
     const char *text = weft_setting(found->marks[i]);
-    for (size_t at = 0; text && at <= strlen(text); at++) hash = (hash ^ (uint8_t)text[at]) * 0x100000001b3;
+    if (text) hash = weft_hash(hash, text, strlen(text) + 1);
   }
   return hash;
 }
@@ -129,14 +128,26 @@ weft_status weft_interface_read(const char *given, char interface[WEFT_INTERFACE
   return WEFT_OK;
 }
 
+/* Overwrites what the options give. */
+static weft_status read_terms(const weft_options *options, weft_job *job) {
+  WEFT_REQUIRE(options->timeout_ms >= WEFT_NO_DEADLINE && options->timeout_ms <= INT32_MAX,
+               "timeout_ms is %" PRId64 "; give up to %d, or WEFT_NO_DEADLINE", options->timeout_ms, INT32_MAX);
+  if (options->timeout_ms) job->timeout_ms = options->timeout_ms == WEFT_NO_DEADLINE ? 0 : options->timeout_ms;
+  if (options->hold) job->hold = options->hold != WEFT_NO_HOLD;
+  if (options->interface) WEFT_TRY(weft_interface_read(options->interface, job->interface));
+  if (!options->host_id) return WEFT_OK;
+  WEFT_REQUIRE(strlen(options->host_id) < WEFT_HOST_ID_BYTES, "host_id or WEFT_HOST_ID may have up to %d bytes",
+               WEFT_HOST_ID_BYTES - 1);
+  strncpy(job->host_id, options->host_id, WEFT_HOST_ID_BYTES - 1); /* it pads with zeros, and ids are compared whole */
+  return WEFT_OK;
+}
+
 weft_status weft_job_read(const weft_options *given, weft_job *job) {
   weft_options options;
   WEFT_TRY(weft_log_check());
   WEFT_TRY(weft_options_read(given, &options, sizeof options));
   WEFT_REQUIRE(!!options.id + !!options.address + !!options.allgather <= 1,
                "give only one of the options id, address and allgather");
-  WEFT_REQUIRE(options.timeout_ms >= WEFT_NO_DEADLINE && options.timeout_ms <= INT32_MAX,
-               "timeout_ms is %" PRId64 "; give up to %d, or WEFT_NO_DEADLINE", options.timeout_ms, INT32_MAX);
   weft_placement place = {options.rank, options.ranks, 0};
   if (!options.ranks && !options.rank) WEFT_TRY(weft_placement_get(&place));
   WEFT_REQUIRE(place.ranks <= WEFT_MAX_RANKS && place.rank >= 0 && place.rank < place.ranks,
@@ -148,14 +159,22 @@ weft_status weft_job_read(const weft_options *given, weft_job *job) {
                     .allgather = options.allgather,
                     .context = options.context,
                     .timeout_ms = DEFAULT_TIMEOUT_MS,
-                    .heartbeat_ms = DEFAULT_HEARTBEAT_MS,
-                    .hold = options.hold};
-  if (options.timeout_ms) job->timeout_ms = options.timeout_ms == WEFT_NO_DEADLINE ? 0 : options.timeout_ms;
-  else WEFT_TRY(weft_setting_number("WEFT_TIMEOUT_MS", 0, INT32_MAX, &job->timeout_ms));
+                    .heartbeat_ms = DEFAULT_HEARTBEAT_MS};
+  if (!options.timeout_ms) WEFT_TRY(weft_setting_number("WEFT_TIMEOUT_MS", 0, INT32_MAX, &job->timeout_ms));
   WEFT_TRY(weft_setting_number("WEFT_HEARTBEAT_MS", 0, INT32_MAX, &job->heartbeat_ms));
-  WEFT_TRY(weft_interface_read(options.interface, job->interface));
-  const char *host_id = options.host_id ?: weft_setting("WEFT_HOST_ID") ?: "";
-  WEFT_REQUIRE(snprintf(job->host_id, sizeof job->host_id, "%s", host_id) < WEFT_HOST_ID_BYTES,
-               "host_id or WEFT_HOST_ID may have up to %d bytes", WEFT_HOST_ID_BYTES - 1);
+  if (!options.interface) WEFT_TRY(weft_interface_read(NULL, job->interface));
+  if (!options.host_id) options.host_id = weft_setting("WEFT_HOST_ID");
+  WEFT_TRY(read_terms(&options, job));
   return options.allgather ? WEFT_OK : read_venue(&options, job);
+}
+
+weft_status weft_job_inherit(const weft_job *parent, const weft_options *given, weft_job *job) {
+  weft_options options;
+  WEFT_TRY(weft_options_read(given, &options, sizeof options));
+  WEFT_REQUIRE(
+      !options.rank && !options.ranks && !options.id && !options.address && !options.secret && !options.allgather,
+      "a child's ranks meet by way of its parent; give only the options interface, timeout_ms, hold and host_id");
+  *job = (weft_job){.timeout_ms = parent->timeout_ms, .heartbeat_ms = parent->heartbeat_ms, .hold = parent->hold};
+  memcpy(job->host_id, parent->host_id, sizeof job->host_id);
+  return read_terms(&options, job);
 }

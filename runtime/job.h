@@ -29,5 +29,8 @@ typedef struct weft_job {
 
 weft_status weft_job_read(const weft_options *options, weft_job *job);
 
+/* A child's job, but for `rank` and `ranks`. With no `interface`, it is to listen where the parent does. */
+weft_status weft_job_inherit(const weft_job *parent, const weft_options *options, weft_job *job);
+
 /* `given`, else the setting, else empty. */
 weft_status weft_interface_read(const char *given, char interface[WEFT_INTERFACE_BYTES]);

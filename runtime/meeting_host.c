@@ -11,24 +11,49 @@ enum { FAREWELL_MS = 10000 };
 typedef struct meeting {
   weft_venue venue;
   weft_switchboard board;
-  int ranks, joined; /* the first to join says how many there are */
+  int ranks, joined; /* the first to join says how many there are, unless some are excluded */
+  bool *excluded;    /* these count as joined */
+  uint64_t exclusion_mark;
   weft_card *cards;
   weft_wire **wires;
   int64_t deadline;
   weft_status status; /* its message is this thread's last error */
 } meeting;
 
-static weft_status admit(meeting *m, weft_wire *wire, const weft_join *join) {
+static weft_status lay_table(meeting *m, int ranks, const bool *excluded) {
+  m->cards = calloc(ranks, sizeof *m->cards);
+  m->wires = calloc(ranks, sizeof(weft_wire *));
+  m->excluded = calloc(ranks, sizeof *m->excluded);
+  WEFT_ENSURE(m->cards && m->wires && m->excluded, "hold a meeting");
+  m->ranks = ranks;
+  for (int r = 0; excluded && r < ranks; r++) m->joined += m->excluded[r] = excluded[r];
+  m->exclusion_mark = weft_exclusion_mark(excluded, ranks);
+  return WEFT_OK;
+}
+
+static void clear_table(meeting *m) {
+  weft_switchboard_close(&m->board);
+  free(m->cards);
+  free((void *)m->wires);
+  free(m->excluded);
+  free(m);
+}
+
+static weft_status refuse_exclusions(const meeting *m, int rank) {
+  char list[512] = "no rank";
+  if (memchr(m->excluded, true, m->ranks)) weft_list_ranks(m->excluded, m->ranks, list, sizeof list);
+  return WEFT_ERROR(WEFT_MISMATCH,
+                    "the lowest rank that stays excludes %s, but rank %d excludes others; give all the same list", list,
+                    rank);
+}
+
+static weft_status admit(meeting *m, weft_wire *wire, const weft_join *join, uint64_t exclusion_mark) {
   WEFT_REQUIRE(join->ranks <= WEFT_MAX_RANKS && join->rank >= 0 && join->rank < join->ranks,
                "a process joined as rank %d of %d", join->rank, join->ranks);
-  if (!m->ranks) {
-    m->cards = calloc(join->ranks, sizeof *m->cards);
-    m->wires = calloc(join->ranks, sizeof(weft_wire *));
-    WEFT_ENSURE(m->cards && m->wires, "hold a meeting");
-    m->ranks = join->ranks;
-  }
+  if (!m->ranks) WEFT_TRY(lay_table(m, join->ranks, NULL));
   WEFT_REQUIRE(join->ranks == m->ranks, "rank %d expects %d ranks, but another expects %d; give all the same number",
                join->rank, join->ranks, m->ranks);
+  if (exclusion_mark != m->exclusion_mark) return refuse_exclusions(m, join->rank);
   WEFT_REQUIRE(!m->wires[join->rank], "two processes joined as rank %d; give each a rank of its own", join->rank);
   wire->peer = join->rank;
   m->wires[join->rank] = wire;
@@ -38,17 +63,20 @@ static weft_status admit(meeting *m, weft_wire *wire, const weft_join *join) {
   return WEFT_OK;
 }
 
+/* Such a rank is turned away without a word, since it may be early for a later meeting that does include it. */
+static bool is_excluded(const meeting *m, int rank) { return rank >= 0 && rank < m->ranks && m->excluded[rank]; }
+
 static void on_frame(void *owner, weft_wire *wire, weft_frame *taken) {
   meeting *m = owner;
   WEFT_SCOPED weft_frame *frame = taken;
   if (wire->peer >= 0) return;
   const weft_join *join = (const weft_join *)frame->data;
-  if (frame->header.kind == WEFT_FRAME_JOIN && frame->header.bytes == sizeof *join) {
+  if (frame->header.kind == WEFT_FRAME_JOIN && frame->header.bytes == sizeof *join && !is_excluded(m, join->rank)) {
     if (!weft_same_secret(join->secret, m->venue.secret, WEFT_SECRET_BYTES))
       weft_wire_send_failure(wire, WEFT_INVALID,
                              "the job at this address has another secret; give every rank the same "
                              "id or WEFT_SECRET, or give this job an address of its own");
-    else if (m->status == WEFT_OK && (m->status = admit(m, wire, join)) == WEFT_OK) return;
+    else if (m->status == WEFT_OK && (m->status = admit(m, wire, join, frame->header.note)) == WEFT_OK) return;
     else weft_wire_send_failure(wire, m->status, weft_last_error());
   }
   wire->dropped = true;
@@ -64,9 +92,14 @@ static void on_close(void *owner, weft_wire *wire) {
 static weft_status name_the_missing(const meeting *m) {
   WEFT_SCOPED bool *missing = malloc(m->ranks + 1);
   WEFT_ENSURE(missing, "list the missing ranks");
-  for (int r = 0; r < m->ranks; r++) missing[r] = !m->wires[r];
+  for (int r = 0; r < m->ranks; r++) missing[r] = !m->wires[r] && !m->excluded[r];
   char list[512];
   weft_list_ranks(missing, m->ranks, list, sizeof list);
+  if (m->exclusion_mark)
+    return WEFT_ERROR(WEFT_TIMEOUT,
+                      "%s of %d did not come to shrink the comm before the deadline; exclude any that has failed, "
+                      "give the rest the same list, or raise WEFT_TIMEOUT_MS",
+                      list, m->ranks);
   return WEFT_ERROR(WEFT_TIMEOUT,
                     "%s of %d did not join at %s before the deadline; check that each has started and can "
                     "reach that address (WEFT_SOCKET_IFNAME), or raise WEFT_TIMEOUT_MS",
@@ -92,25 +125,22 @@ static void *serve(void *argument) {
   }
   for (int64_t end = weft_deadline(FAREWELL_MS); weft_switchboard_busy(&m->board) && weft_now_ms() < end;)
     weft_switchboard_serve(&m->board, 100, NULL);
-  weft_switchboard_close(&m->board);
-  free(m->cards);
-  free((void *)m->wires);
-  free(m);
+  clear_table(m);
   return NULL;
 }
 
-weft_status weft_meeting_host(weft_venue *venue, int64_t timeout_ms) {
+weft_status weft_meeting_host(weft_venue *venue, int64_t timeout_ms, const bool *excluded, int ranks) {
   meeting *m = malloc(sizeof *m);
   WEFT_ENSURE(m, "hold a meeting");
   *m = (meeting){.board = {-1, -1, .owner = m, .on_frame = on_frame, .on_close = on_close},
                  .deadline = weft_deadline(timeout_ms)};
-  weft_status status = weft_listen(&venue->address, &m->board.listener);
+  weft_status status = excluded ? lay_table(m, ranks, excluded) : WEFT_OK;
+  if (status == WEFT_OK) status = weft_listen(&venue->address, &m->board.listener);
   m->venue = *venue;
   pthread_t thread;
   if (status == WEFT_OK) status = weft_thread_start(&thread, serve, m);
   if (status == WEFT_OK) return pthread_detach(thread), WEFT_OK;
-  weft_switchboard_close(&m->board);
-  free(m);
+  clear_table(m);
   return status;
 }
 
@@ -122,7 +152,7 @@ weft_status weft_id_create(const char *interface, weft_id *id) {
   WEFT_TRY(weft_interface_read(interface, interfaces));
   WEFT_TRY(weft_address_choose(interfaces, &venue.address));
   WEFT_TRY(weft_random(venue.secret, sizeof venue.secret));
-  WEFT_TRY(weft_meeting_host(&venue, 0));
+  WEFT_TRY(weft_meeting_host(&venue, 0, NULL, 0));
   memcpy(id, &venue, sizeof venue);
   return WEFT_OK;
 }

@@ -36,12 +36,9 @@ __attribute__((destructor)) static void leave_all(void) {
   pthread_mutex_unlock(&alive_lock);
 }
 
-static weft_status start(weft_mesh *mesh, weft_job *job) {
-  mesh->cards = calloc(job->ranks, sizeof *mesh->cards);
-  mesh->peers = calloc(job->ranks, sizeof *mesh->peers);
-  WEFT_ENSURE(mesh->cards && mesh->peers, "list the ranks");
+static weft_status start(weft_mesh *mesh) {
+  WEFT_ENSURE(mesh->peers = calloc(mesh->ranks, sizeof *mesh->peers), "list the ranks");
   WEFT_ENSURE((mesh->board.waker = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) >= 0, "open an event descriptor");
-  WEFT_TRY(weft_meeting_join(job, mesh->cards, &mesh->board.listener));
   WEFT_TRY(weft_thread_start(&mesh->thread, weft_mesh_serve, mesh));
   pthread_once(&alive_once, watch_forks);
   pthread_mutex_lock(&alive_lock);
@@ -51,17 +48,19 @@ static weft_status start(weft_mesh *mesh, weft_job *job) {
   return WEFT_OK;
 }
 
-weft_status weft_mesh_create(weft_job *job, weft_mesh **made) {
+weft_status weft_mesh_create(const weft_job *job, weft_roster *roster, weft_mesh **made) {
   weft_mesh *mesh = malloc(sizeof *mesh);
   WEFT_ENSURE(mesh, "make a bootstrap");
   *mesh = (weft_mesh){.rank = job->rank,
                       .ranks = job->ranks,
                       .heartbeat_ms = job->heartbeat_ms,
                       .process = weft_process_id(),
+                      .cards = roster->cards,
                       .lock = PTHREAD_MUTEX_INITIALIZER,
                       .changed = PTHREAD_COND_INITIALIZER,
-                      .board = {-1, -1, .owner = mesh}};
-  weft_status status = start(mesh, job);
+                      .board = {roster->listener, -1, .owner = mesh}};
+  *roster = (weft_roster){NULL, -1};
+  weft_status status = start(mesh);
   if (status == WEFT_OK) *made = mesh;
   else weft_mesh_destroy(mesh);
   return status;
@@ -242,6 +241,18 @@ weft_address weft_mesh_address(const weft_mesh *mesh) {
     address.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
   address.v4.sin_port = 0; /* both families keep it in the same place */
   return address;
+}
+
+weft_venue weft_mesh_venue(const weft_mesh *mesh, int peer) {
+  weft_venue venue = {WEFT_VENUE_MAGIC, mesh->cards[peer].address};
+  memcpy(venue.secret, mesh->cards[0].key, WEFT_KEY_BYTES);
+  return venue;
+}
+
+void weft_mesh_refer(weft_mesh *mesh, const weft_address *meeting) {
+  pthread_mutex_lock(&mesh->lock);
+  mesh->referral = meeting;
+  pthread_mutex_unlock(&mesh->lock);
 }
 
 bool weft_mesh_departed(const weft_mesh *mesh, int peer) { return mesh->peers[peer].departed; }

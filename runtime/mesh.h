@@ -2,7 +2,7 @@
  * A wire is made when it is first needed, and one thread serves all of them. */
 #pragma once
 
-#include "runtime/job.h"
+#include "runtime/meeting.h"
 #include "runtime/wire.h"
 
 typedef struct weft_mesh weft_mesh;
@@ -13,7 +13,8 @@ typedef struct weft_mesh weft_mesh;
 #define WEFT_TAG_ACQUAINT (WEFT_TAG_STEP + 2)
 #define WEFT_TAG_PORT (WEFT_TAG_STEP + 3)
 
-weft_status weft_mesh_create(weft_job *job, weft_mesh **mesh);
+/* Takes what the roster holds, and leaves it empty. */
+weft_status weft_mesh_create(const weft_job *job, weft_roster *roster, weft_mesh **mesh);
 
 /* Says goodbye first. So does the process's exit, for every mesh that is still alive. */
 void weft_mesh_destroy(weft_mesh *mesh);
@@ -49,6 +50,11 @@ weft_status weft_mesh_await_failure(weft_mesh *mesh, int64_t deadline);
 
 /* The address at which peers reach this rank, with port 0. */
 weft_address weft_mesh_address(const weft_mesh *mesh);
+
+/* Where `peer` listens, with the job's key as the secret. Those who ask to join there are referred to the address that
+ * the peer has last given to weft_mesh_refer, unless that was NULL. This works also when the job has failed. */
+weft_venue weft_mesh_venue(const weft_mesh *mesh, int peer);
+void weft_mesh_refer(weft_mesh *mesh, const weft_address *meeting);
 
 /* Whether `peer` had a wire to this rank and has said goodbye. */
 bool weft_mesh_departed(const weft_mesh *mesh, int peer);

@@ -3,7 +3,6 @@
 
 #include <stdatomic.h>
 
-#include "runtime/meeting.h"
 #include "runtime/mesh.h"
 
 typedef struct weft_peer {
@@ -27,6 +26,7 @@ struct weft_mesh {
   weft_peer *peers;
   uint64_t steps;
   bool leaving;
+  const weft_address *referral;
   void (*tick)(void *context);
   void *context;
 

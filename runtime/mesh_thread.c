@@ -35,8 +35,15 @@ static void send_goodbye(weft_mesh *mesh, weft_wire *wire) {
   weft_wire_send(wire, (weft_header){WEFT_FRAME_GOODBYE, 0, 0, .note = mesh->peers[wire->peer].wire == wire}, NULL);
 }
 
+static void refer(const weft_mesh *mesh, weft_wire *wire, const weft_join *join) {
+  if (mesh->referral && weft_same_secret(join->secret, mesh->cards[0].key, WEFT_KEY_BYTES))
+    weft_wire_send(wire, (weft_header){WEFT_FRAME_REFERRAL, sizeof *mesh->referral, 0, 0}, mesh->referral);
+}
+
 static void greet(weft_mesh *mesh, weft_wire *wire, const weft_frame *frame) {
   weft_header header = frame->header;
+  if (header.kind == WEFT_FRAME_JOIN && header.bytes == sizeof(weft_join))
+    refer(mesh, wire, (const weft_join *)frame->data);
   if (header.kind != WEFT_FRAME_HELLO || header.bytes != WEFT_KEY_BYTES || header.tag >= (uint64_t)mesh->ranks ||
       !weft_same_secret(frame->data, mesh->cards[0].key, WEFT_KEY_BYTES)) {
     wire->dropped = true;

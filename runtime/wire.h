@@ -10,8 +10,9 @@
 enum { WEFT_MAX_MESSAGE = 1 << 30 };
 
 typedef enum weft_frame_kind {
-  WEFT_FRAME_JOIN = 0x77660101, /* the numbers name the protocol's version, and match no other protocol's start */
+  WEFT_FRAME_JOIN = 0x77660201, /* the numbers name the protocol's version, and match no other protocol's start */
   WEFT_FRAME_TABLE,
+  WEFT_FRAME_REFERRAL, /* the data is the address at which to join instead */
   WEFT_FRAME_HELLO,
   WEFT_FRAME_DATA,
   WEFT_FRAME_FAILURE, /* the tag is the status, and the data the message */

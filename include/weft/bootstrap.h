@@ -17,6 +17,7 @@ typedef struct weft_id {
 typedef int weft_allgather_fn(void *context, const void *mine, void *all, size_t bytes);
 
 #define WEFT_NO_DEADLINE (-1)
+#define WEFT_NO_HOLD (-1) /* for the child of a comm that holds */
 
 /* How to join a job. Give `rank`, `ranks` and one of `id`, `address` and `allgather`;
  * what is left out comes from the environment of torchrun, mpirun, srun or `weft run`. */
@@ -31,7 +32,7 @@ typedef struct weft_options {
   void *context;         /* for `allgather` */
   const char *interface; /* which of this rank's interfaces to use; default WEFT_SOCKET_IFNAME */
   int64_t timeout_ms;    /* for each wait, on host and device; default WEFT_TIMEOUT_MS */
-  bool hold;             /* after a failure, kernels stay until weft_comm_abort instead of ending */
+  int hold;              /* if 1, after a failure kernels stay until weft_comm_abort instead of ending */
   const char *host_id;   /* ranks whose values differ are in different domains; default WEFT_HOST_ID */
 } weft_options;
 

@@ -9,6 +9,22 @@ typedef struct weft_comm weft_comm;
 /* Collective. This rank uses the current device. With NULL options the launcher says who and where. */
 WEFT_API weft_status weft_comm_create(const weft_options *options, weft_comm **comm);
 
+/* A child is a comm of some of its parent's ranks, on the same devices, and does not need the parent to live on.
+ * Its options, which may be NULL, give only `interface`, `timeout_ms`, `hold` and `host_id`; these default to the
+ * parent's. */
+
+#define WEFT_NO_COLOUR (-1)
+
+/* Collective over the parent. Ranks of one colour, which counts from 0, form a child in the order of their keys and
+ * then of their ranks. WEFT_NO_COLOUR gives NULL. */
+WEFT_API weft_status weft_comm_split(weft_comm *parent, int colour, int key, const weft_options *options,
+                                     weft_comm **child);
+
+/* Collective over the ranks that stay, which keep their order and all list the same `count` ranks to leave out.
+ * Nothing is needed of those, and the parent may have failed. After an error it may be called again. */
+WEFT_API weft_status weft_comm_shrink(weft_comm *parent, const int *excluded, int count, const weft_options *options,
+                                      weft_comm **child);
+
 /* Local; destroys the comm's windows too, once its port channels have delivered what they were given. This rank's
  * kernels on the comm must have ended. Peers' need not. */
 WEFT_API void weft_comm_destroy(weft_comm *comm);
