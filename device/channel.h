@@ -27,6 +27,7 @@ WEFT_OUTLINE bool weft_port_push(weft_watch *watch, weft_fifo *fifo, const uint6
                                  uint32_t kind, uint64_t to, uint64_t from, uint64_t bytes, uint32_t value) {
   weft_request request = {to, from, bytes, value, (uint16_t)port, (uint8_t)kind};
   uint64_t ticket;
+  WEFT_IF_OBSERVED(weft_lane_report_request(kind, peer, bytes));
   if (!weft_fifo_push_unless(weft_load_relaxed(&watch->stop), fifo, request, &ticket)) return false;
   return !(kind & WEFT_REQUEST_FLUSH) || weft_wait_for(watch, flushed, ticket + 1, WEFT_WAIT_FLUSH, peer, true);
 }

@@ -7,6 +7,7 @@ typedef uint16_t __attribute__((may_alias)) weft_alias16;
 
 /* Up to a unit of plain memory, wherever it lies, shared memory too. What is missing reads as zero. */
 WEFT_INLINE weft_pair weft_load_part(const char *from, uint32_t bytes) {
+  WEFT_IF_OBSERVED(weft_lane_report(WEFT_ACCESS_LOAD, from, bytes));
   if (bytes == 16 && (size_t)from % 16 == 0) return *(const weft_pair *)from;
   weft_pair data = {0, 0};
   if (bytes == 8 && (size_t)from % 8 == 0) return data.low = *(const weft_alias64 *)from, data;
@@ -21,6 +22,7 @@ WEFT_INLINE weft_pair weft_load_part(const char *from, uint32_t bytes) {
 }
 
 WEFT_INLINE void weft_store_part(char *to, weft_pair data, uint32_t bytes) {
+  WEFT_IF_OBSERVED(weft_lane_report(WEFT_ACCESS_STORE, to, bytes));
   if ((bytes == 8 || bytes == 16) && ((size_t)to & (bytes - 1)) == 0) {
     if (bytes == 16) *(weft_pair *)to = data;
     else *(weft_alias64 *)to = data.low;

@@ -4,6 +4,7 @@
  *   WEFT_BOUNDED_KERNEL(name, threads, ...) the same for smaller blocks, whose threads then get more registers
  *   WEFT_INLINE, WEFT_OUTLINE               device functions that are always, or never, inlined
  *   WEFT_SHARED                             a variable that a block shares
+ *   WEFT_IF_OBSERVED(call)                  the call, but only on the CPU target and under weft_stream_observe
  *   WEFT_SPINS                              how often a wait polls before it counts as slow
  *
  *   weft_thread_index, weft_block_threads, weft_block_index, weft_grid_blocks, weft_warp_size
@@ -49,6 +50,10 @@
 #define WEFT_FIELD(type) int64_t
 #else
 #define WEFT_FIELD(type) type
+#endif
+
+#if defined(__HIP__) || defined(__CUDACC__)
+#define WEFT_IF_OBSERVED(call) ((void)0)
 #endif
 
 typedef uint64_t __attribute__((may_alias)) weft_alias64;

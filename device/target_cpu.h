@@ -9,6 +9,7 @@
 #define WEFT_SPINS 64
 #define WEFT_MOST_WARPS 1024
 #define WEFT_ON_CPU
+#define WEFT_IF_OBSERVED(call) (WEFT_RARELY(weft_lane.observer) ? (call) : (void)0)
 
 #define WEFT_BOUNDED_KERNEL(name, threads, type, args)                             \
   static void name##_body(const type args);                                        \

@@ -2,18 +2,21 @@
 #pragma once
 
 WEFT_INLINE weft_pair weft_load_pair_if(bool when, const weft_pair *from) {
+  if (when) WEFT_IF_OBSERVED(weft_lane_report(WEFT_ACCESS_LOAD, from, sizeof *from));
   weft_pair pair = {when ? weft_load_relaxed(&from->low) : 0, when ? weft_load_relaxed(&from->high) : 0};
   return pair;
 }
 
 WEFT_INLINE void weft_store_pair_if(bool when, weft_pair *to, weft_pair pair) {
   if (!when) return;
+  WEFT_IF_OBSERVED(weft_lane_report(WEFT_ACCESS_STORE, to, sizeof *to));
   weft_store_relaxed(&to->low, pair.low);
   weft_store_relaxed(&to->high, pair.high);
 }
 
 WEFT_INLINE weft_pair weft_load_plain_if(bool when, const void *from, size_t bytes) {
   weft_pair data = {0, 0};
+  if (when) WEFT_IF_OBSERVED(weft_lane_report(WEFT_ACCESS_LOAD, from, bytes));
   // NOLINTNEXTLINE(clang-analyzer-core.FixedAddressDereference): it loses track of an operand list's flags
   if (when && bytes == 16) data = *(const weft_pair *)from;
   if (when && bytes == 8) data.low = *(const weft_alias64 *)from;
@@ -21,6 +24,7 @@ WEFT_INLINE weft_pair weft_load_plain_if(bool when, const void *from, size_t byt
 }
 
 WEFT_INLINE void weft_store_plain_if(bool when, void *to, weft_pair data, size_t bytes) {
+  if (when) WEFT_IF_OBSERVED(weft_lane_report(WEFT_ACCESS_STORE, to, bytes));
   if (when && bytes == 16) *(weft_pair *)to = data;
   if (when && bytes == 8) *(weft_alias64 *)to = data.low;
 }

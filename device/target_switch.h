@@ -147,14 +147,19 @@ WEFT_INLINE void weft_fence_alias(void) { asm volatile("fence.proxy.alias;" ::: 
 #undef WEFT_OUT_INTEGER
 
 #elif defined(WEFT_ON_CPU)
-#define WEFT_FOR_EACH_PLACE(place, at) for (int device = 0; ((place) = weft_lane_multicast(at, device)); device++)
+#define WEFT_FOR_EACH_PLACE(place, at, access, bytes)                            \
+  WEFT_IF_OBSERVED(weft_lane_report(WEFT_ACCESS_MULTICAST_##access, at, bytes)); \
+  for (int device = 0; ((place) = weft_lane_multicast(at, device)); device++)
 
 /* Goes from the last rank to the first, so that a kernel which counts on rank order is found out. */
 WEFT_OUTLINE weft_pair weft_multicast_reduce(const void *at, weft_reduction how) {
   weft_demand(weft_multicast_can_reduce(how));
   weft_pair operands[WEFT_MAX_DOMAIN], *first = operands + WEFT_MAX_DOMAIN;
   char *place;
-  WEFT_FOR_EACH_PLACE(place, at) *--first = weft_load_pair_if(true, (const weft_pair *)place);
+  WEFT_FOR_EACH_PLACE(place, at, LOAD, 16) {
+    (--first)->low = weft_load_relaxed((const uint64_t *)place);
+    first->high = weft_load_relaxed((const uint64_t *)place + 1);
+  }
   weft_demand(first < operands + WEFT_MAX_DOMAIN);
   return weft_reduce_pairs(first, (int)(operands + WEFT_MAX_DOMAIN - first), how);
 }
@@ -163,22 +168,22 @@ WEFT_INLINE void weft_multicast_add(void *at, weft_pair data, uint32_t bytes, we
   weft_demand(weft_multicast_can_add(type));
   weft_reduction how = {type, WEFT_SUM, WEFT_ACCUMULATE_NATIVE};
   char *place;
-  WEFT_FOR_EACH_PLACE(place, at) weft_atomic_reduce(place, data, bytes, how);
+  WEFT_FOR_EACH_PLACE(place, at, STORE, bytes) weft_atomic_reduce(place, data, bytes, how);
 }
 
 WEFT_INLINE void weft_multicast_store_word(uint64_t *at, uint64_t value) {
   char *place;
-  WEFT_FOR_EACH_PLACE(place, at) weft_store_relaxed((uint64_t *)place, value);
+  WEFT_FOR_EACH_PLACE(place, at, STORE, 8) weft_store_relaxed((uint64_t *)place, value);
 }
 
 WEFT_INLINE void weft_multicast_store(void *at, weft_pair data) {
-  char *place;
-  WEFT_FOR_EACH_PLACE(place, at) weft_store_pair_if(true, (weft_pair *)place, data);
+  weft_multicast_store_word((uint64_t *)at, data.low);
+  weft_multicast_store_word((uint64_t *)at + 1, data.high);
 }
 
 WEFT_INLINE void weft_multicast_store_bits(uint64_t *at, uint64_t value, uint64_t mask) {
   char *place;
-  WEFT_FOR_EACH_PLACE(place, at) {
+  WEFT_FOR_EACH_PLACE(place, at, STORE, __builtin_popcountll(mask) / 8) {
     __atomic_fetch_and((uint64_t *)place, ~mask, __ATOMIC_RELAXED);
     __atomic_fetch_or((uint64_t *)place, value & mask, __ATOMIC_RELAXED);
   }

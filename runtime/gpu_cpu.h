@@ -9,6 +9,7 @@ enum { WEFT_CPU_DEVICES = 8, WEFT_CPU_RESIDENT_BLOCKS = 8, WEFT_CPU_MOST_THREADS
 
 typedef struct weft_cpu_settings {
   int64_t warp_size, seed, jitter_us;
+  const weft_observer *observer; /* of the stream that runs the kernel */
 } weft_cpu_settings;
 
 weft_status weft_cpu_settings_read(weft_cpu_settings *settings);

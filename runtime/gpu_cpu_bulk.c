@@ -22,6 +22,7 @@ static weft_bulk_copy *note_copy(const weft_bulk_copy *wanted, size_t room) {
 }
 
 void weft_lane_load(void *tile, const void *from, uint32_t bytes, uint64_t *arrival) {
+  if (weft_lane.observer) weft_lane_report(WEFT_ACCESS_LOAD, from, bytes);
   *arrival = (uintptr_t)note_copy(&(weft_bulk_copy){tile, from, bytes}, 0);
 }
 
@@ -32,6 +33,7 @@ void weft_lane_await_load(const uint64_t *arrival) {
 }
 
 void weft_lane_store(void *to, const void *tile, uint32_t bytes, weft_lane_combine_fn *combine, weft_reduction how) {
+  if (weft_lane.observer) weft_lane_report(WEFT_ACCESS_STORE, to, bytes);
   weft_bulk_copy **latest = weft_lane_stores();
   *latest = note_copy(&(weft_bulk_copy){to, tile, bytes, combine, how, *latest}, bytes);
 }

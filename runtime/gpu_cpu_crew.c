@@ -26,7 +26,8 @@ struct weft_crew {
 static weft_status run_block(const weft_crew *crew, weft_fibers **lanes, int block) {
   uint64_t seed = (uint64_t)crew->settings.seed << 32 ^ crew->launches << 20 ^ (uint64_t)block;
   if (crew->settings.jitter_us) usleep(weft_next_random(&seed) % crew->settings.jitter_us);
-  weft_lane_place place = {0, crew->shape.threads, block, crew->shape.blocks, crew->settings.warp_size};
+  weft_lane_place place = {
+      0, crew->shape.threads, block, crew->shape.blocks, crew->settings.warp_size, crew->settings.observer};
   return weft_fibers_run(lanes, crew->kernel, crew->args, place, seed);
 }
 

@@ -47,6 +47,7 @@ typedef struct queue {
   char message[WEFT_MESSAGE_BYTES];
   weft_graph *capture;
   uint64_t capture_id;
+  const weft_observer *observer;
 } queue;
 
 static void release_marker(marker *m) {
@@ -79,6 +80,7 @@ static void *serve(void *argument) {
       pthread_cond_wait(&q->changed, &q->lock);
       continue;
     }
+    t->settings.observer = q->observer;
     pthread_mutex_unlock(&q->lock);
     weft_status status = run_task(t, t->args, &crew);
     pthread_mutex_lock(&q->lock);
@@ -156,6 +158,17 @@ weft_status weft_stream_synchronize(weft_stream stream) {
   q->status = WEFT_OK;
   pthread_mutex_unlock(&q->lock);
   return status;
+}
+
+weft_status weft_stream_observe(weft_stream stream, const weft_observer *observer) {
+  queue *q = stream;
+  WEFT_REQUIRE(q && (!observer || observer->notice),
+               "weft_stream_observe needs a stream that is not NULL, and a function to call");
+  WEFT_TRY(weft_stream_synchronize(stream));
+  pthread_mutex_lock(&q->lock);
+  q->observer = observer;
+  pthread_mutex_unlock(&q->lock);
+  return WEFT_OK;
 }
 
 void weft_stream_destroy(weft_stream stream) {

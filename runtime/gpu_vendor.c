@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <weft/lanes.h>
 
 weft_status weft_device_count(int *count) {
   int found;
@@ -40,6 +41,11 @@ weft_status weft_stream_create(weft_stream *stream) {
 
 weft_status weft_stream_synchronize(weft_stream stream) {
   return weft_gpu_check(GPU(StreamSynchronize)(stream), "finish a stream's work");
+}
+
+weft_status weft_stream_observe(weft_stream stream, const weft_observer *observer) {
+  (void)stream, (void)observer;
+  return WEFT_ERROR(WEFT_UNSUPPORTED, "a GPU does not report its accesses; build for the CPU target");
 }
 
 void weft_stream_destroy(weft_stream stream) {

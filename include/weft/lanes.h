@@ -1,10 +1,39 @@
-/* What the CPU target's device header asks of the runtime, which runs a block's lanes as fibers on one thread. */
+/* What the CPU target's device header asks of the runtime, which runs a block's lanes as fibers on one thread;
+ * and the way for a program to watch what those lanes move. */
 #pragma once
 
+#include <weft/gpu.h>
 #include <weft/types.h>
+
+typedef enum weft_access_kind {
+  WEFT_ACCESS_LOAD, /* this and the next: by the data path or a bulk copy, of any memory */
+  WEFT_ACCESS_STORE,
+  WEFT_ACCESS_MULTICAST_LOAD, /* this and the next: once, however many ranks the address stands for */
+  WEFT_ACCESS_MULTICAST_STORE,
+  WEFT_ACCESS_PORT_GET, /* this and the next: a request on a port channel; packets count as their data */
+  WEFT_ACCESS_PORT_PUT,
+} weft_access_kind;
+
+typedef struct weft_access {
+  weft_access_kind kind;
+  const void *address; /* NULL on a port channel */
+  int peer;            /* only on a port channel, and else -1 */
+  size_t bytes;
+} weft_access;
+
+/* Is told of the data that kernels move, though not of their signals. Blocks call it from several threads at once. */
+typedef struct weft_observer {
+  void (*notice)(void *context, weft_access access);
+  void *context;
+} weft_observer;
+
+/* Waits for the stream, which must not be NULL. From then on its kernels, those of graphs too, report to `observer`,
+ * until another or NULL replaces it. WEFT_UNSUPPORTED on a GPU. */
+WEFT_API weft_status weft_stream_observe(weft_stream stream, const weft_observer *observer);
 
 typedef struct weft_lane_place {
   uint32_t thread, threads, block, blocks, warp_size;
+  const weft_observer *observer;
 } weft_lane_place;
 
 /* Of the lane that is running. */
@@ -19,6 +48,10 @@ WEFT_API bool weft_lane_vote_in_warp(uint32_t lanes, bool value);
 WEFT_API void weft_lane_yield(bool drowsy);
 
 WEFT_API uint64_t weft_lane_nanoseconds(void);
+
+/* These need an observer. `kind` is a weft_request's. */
+WEFT_API void weft_lane_report(weft_access_kind kind, const void *address, size_t bytes);
+WEFT_API void weft_lane_report_request(uint32_t kind, int peer, size_t bytes);
 
 /* ThreadSanitizer does not model fences, so a fence is noted and the lane's later relaxed writes release. */
 WEFT_API void weft_lane_note_fence(void);
