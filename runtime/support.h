@@ -24,13 +24,6 @@ static inline weft_status weft_not_ok(weft_status status) { return status == WEF
 #define WEFT_SCOPED __attribute__((cleanup(weft_free_scoped)))
 static inline void weft_free_scoped(void *variable) { free(*(void **)variable); }
 
-/* FNV-1a, continued from `hash`. */
-#define WEFT_HASH_START UINT64_C(0xcbf29ce484222325)
-static inline uint64_t weft_hash(uint64_t hash, const void *data, size_t bytes) {
-  for (size_t i = 0; i < bytes; i++) hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3;
-  return hash;
-}
-
 /* "rank 3", or "ranks 1, 4-7". */
 void weft_list_ranks(const bool *listed, int ranks, char *text, size_t capacity);
 

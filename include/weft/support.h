@@ -31,3 +31,10 @@ WEFT_API weft_status weft_setting_number(const char *name, int64_t least, int64_
 /* Copies an option struct that starts with its size, or NULL, into one of this version; the rest becomes zero.
  * Fields from a later version are refused unless they are zero. */
 WEFT_API weft_status weft_options_read(const void *given, void *options, size_t size);
+
+/* FNV-1a, continued from `hash`. */
+#define WEFT_HASH_START UINT64_C(0xcbf29ce484222325)
+static inline uint64_t weft_hash(uint64_t hash, const void *data, size_t bytes) {
+  for (size_t i = 0; i < bytes; i++) hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3;
+  return hash;
+}
