@@ -3,6 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "tests/harness/ranks.h"
 
@@ -45,6 +48,37 @@ Test(steps, work_for_any_number_of_ranks) {
   static const int sizes[] = {1, 2, 3, 4, 5, 8, 13, 33};
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
     RUN(steps, sizes[i], .bare = true, .processes = sizes[i] > 8);
+}
+
+static int sockets_of_this_process(void) {
+  struct rlimit files;
+  struct stat file;
+  int count = 0;
+  EXPECT(getrlimit(RLIMIT_NOFILE, &files) == 0);
+  for (int fd = 3; fd < (int)MIN(files.rlim_cur, 1 << 16); fd++) count += !fstat(fd, &file) && S_ISSOCK(file.st_mode);
+  return count;
+}
+
+static void in_a_crowd(rank *r) {
+  weft_bootstrap *b = join(r);
+  uint64_t mine = mix(r->index), all[MOST_TEST_RANKS];
+  r->board->flag++;
+  OK(weft_bootstrap_barrier(b));
+  EXPECT(r->board->flag == r->count);
+  OK(weft_bootstrap_allgather(b, &mine, all, sizeof mine));
+  for (int i = 0; i < r->count; i++) EXPECT(all[i] == mix(i));
+  OK(weft_bootstrap_broadcast(b, &mine, sizeof mine, 301));
+  EXPECT(mine == mix(301));
+  /* No rank is a hub: each has a listener, and one wire out and one in for each of the 9 rounds of a step. */
+  if (r->index == 0) EXPECT(sockets_of_this_process() <= r->count * (1 + 2 * 9));
+  OK(weft_bootstrap_barrier(b));
+  weft_bootstrap_destroy(b);
+}
+
+Test(steps, work_for_512_ranks_with_few_sockets_each) {
+  struct rlimit files;
+  if (getrlimit(RLIMIT_NOFILE, &files) || files.rlim_max < 12000) lacks_tool("a hard limit of 12000 open files");
+  RUN(in_a_crowd, 512, .bare = true);
 }
 
 static void messages(rank *r) {
