@@ -113,8 +113,9 @@ static weft_status ask(int asker, const weft_courier_address *address, int *fd) 
   socklen_t length = socket_name(address, &name);
   bool there = connect(asker, (struct sockaddr *)&name, length) == 0;
   for (int64_t deadline = weft_deadline(PATIENCE_MS); there && weft_now_ms() < deadline;) {
-    there = send(asker, address->token, sizeof address->token, MSG_NOSIGNAL) >= 0 || errno == EAGAIN;
-    poll(&(struct pollfd){asker, POLLIN, 0}, 1, there ? ASK_AGAIN_MS : 0);
+    bool sent = send(asker, address->token, sizeof address->token, MSG_NOSIGNAL) >= 0;
+    there = sent || errno == EAGAIN; /* its queue holds only about ten requests */
+    poll(&(struct pollfd){asker, sent ? POLLIN : POLLIN | POLLOUT, 0}, 1, there ? ASK_AGAIN_MS : 0);
     envelope e;
     prepare(&e);
     if (recvmsg(asker, &e.message, MSG_CMSG_CLOEXEC) < 0) continue;

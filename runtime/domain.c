@@ -63,11 +63,15 @@ static void note_obstacle(trial *t, int peer, const char *what) {
   if (!*t->obstacle) snprintf(t->obstacle, sizeof t->obstacle, "rank %d: %.900s", peer, what);
 }
 
+static bool have_one_host_id(const trial *t, int a, int b) {
+  return !memcmp(t->everyone[a].host_id, t->everyone[b].host_id, WEFT_HOST_ID_BYTES);
+}
+
 /* A peer that is out of reach is a finding. Running out of something while trying is an error. */
 static weft_status knock_on_all(const weft_comm *comm, trial *t, bool allowed) {
-  for (int r = 0; r < comm->ranks; r++) {
-    if (r == comm->rank || memcmp(t->everyone[r].host_id, t->everyone[comm->rank].host_id, WEFT_HOST_ID_BYTES) != 0)
-      continue;
+  for (int distance = 1; distance < comm->ranks; distance++) {
+    int r = (comm->rank + distance) % comm->ranks; /* or all ranks would queue at the same door */
+    if (!have_one_host_id(t, r, comm->rank)) continue;
     weft_status status =
         allowed ? knock(comm, &t->everyone[r], &t->members[r]) : WEFT_ERROR(WEFT_UNSUPPORTED, "WEFT_PEER_ACCESS is 0");
     if (status == WEFT_EXHAUSTED) return status;
@@ -174,10 +178,21 @@ static weft_status move_in(weft_comm *comm, trial *t, bool in_host_memory) {
   return WEFT_OK;
 }
 
+/* Whether ranks are in different domains for another reason than their host ids. */
+static bool might_join_more(const weft_comm *comm, const trial *t) {
+  for (int first = 0, domain = 0; first < comm->ranks; first++) {
+    if (comm->members[first].domain != domain) continue;
+    for (int r = first + 1; r < comm->ranks; r++)
+      if (comm->members[r].domain != domain && have_one_host_id(t, r, first)) return true;
+    domain++;
+  }
+  return false;
+}
+
 static weft_status try_and_choose(weft_comm *comm, trial *device, trial *host) {
   WEFT_TRY(run_trial(comm, device, false));
   trial *chosen = draw_domains(comm, device, host);
-  if (comm->topology.domains > 1) {
+  if (might_join_more(comm, device)) {
     WEFT_TRY(run_trial(comm, host, true));
     chosen = draw_domains(comm, device, host);
   }

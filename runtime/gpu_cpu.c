@@ -1,6 +1,8 @@
 /* The CPU target's devices and memory. Any host pointer is device memory. */
 #include "runtime/gpu_cpu.h"
 
+#include <sys/sysinfo.h>
+
 #include "runtime/host_memory.h"
 #include "runtime/process.h"
 
@@ -38,6 +40,13 @@ weft_status weft_device_describe(int device, weft_device_info *described) {
                            .block_threads = 4 * (int)settings.warp_size, .architecture = "cpu"};
   WEFT_TRY(weft_random(info.uuid, sizeof info.uuid));
   *described = info;
+  return WEFT_OK;
+}
+
+weft_status weft_device_free_bytes(size_t *bytes) {
+  struct sysinfo machine;
+  WEFT_ENSURE(sysinfo(&machine) == 0, "learn how much memory is free");
+  *bytes = machine.freeram * machine.mem_unit;
   return WEFT_OK;
 }
 

@@ -2,6 +2,7 @@
 #include "runtime/gpu_vendor.h"
 
 #include <ctype.h>
+#include <pthread.h>
 #include <string.h>
 #include <weft/lanes.h>
 
@@ -15,13 +16,32 @@ weft_status weft_device_count(int *count) {
 weft_status weft_device_get(int *device) { return weft_gpu_check(GPU(GetDevice)(device), "find the current GPU"); }
 weft_status weft_device_set(int device) { return weft_gpu_check(GPU(SetDevice)(device), "choose a GPU"); }
 
-int weft_device_with_uuid(const uint8_t uuid[16]) {
+/* Describing a device is slow, a comm asks about every neighbour, and the devices that a process sees never change. */
+static pthread_once_t uuids_once = PTHREAD_ONCE_INIT;
+static uint8_t (*uuids)[16];
+static int uuid_count;
+
+static void list_uuids(void) {
   int count = 0;
   weft_device_info info;
   weft_device_count(&count);
-  for (int device = 0; device < count; device++)
-    if (weft_device_describe(device, &info) == WEFT_OK && !memcmp(info.uuid, uuid, sizeof info.uuid)) return device;
+  if (!(uuids = calloc(count + 1, sizeof *uuids))) return;
+  for (; uuid_count < count; uuid_count++)
+    if (weft_device_describe(uuid_count, &info) == WEFT_OK) memcpy(uuids[uuid_count], info.uuid, sizeof info.uuid);
+}
+
+int weft_device_with_uuid(const uint8_t uuid[16]) {
+  pthread_once(&uuids_once, list_uuids);
+  for (int device = 0; device < uuid_count; device++)
+    if (!memcmp(uuids[device], uuid, sizeof *uuids)) return device;
   return -1;
+}
+
+weft_status weft_device_free_bytes(size_t *bytes) {
+  size_t unused, total;
+  GPU_TRY(GPU(MemGetInfo)(&unused, &total), "learn how much device memory is free");
+  *bytes = unused;
+  return WEFT_OK;
 }
 
 weft_status weft_gpu_pci_address(int device, char address[WEFT_PCI_ADDRESS_BYTES]) {

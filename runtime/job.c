@@ -174,7 +174,8 @@ weft_status weft_job_inherit(const weft_job *parent, const weft_options *given, 
   WEFT_REQUIRE(
       !options.rank && !options.ranks && !options.id && !options.address && !options.secret && !options.allgather,
       "a child's ranks meet by way of its parent; give only the options interface, timeout_ms, hold and host_id");
-  *job = (weft_job){.timeout_ms = parent->timeout_ms, .heartbeat_ms = parent->heartbeat_ms, .hold = parent->hold};
+  *job = (weft_job){
+      .timeout_ms = parent->timeout_ms, .heartbeat_ms = parent->heartbeat_ms, .hold = parent->hold, .is_child = true};
   memcpy(job->host_id, parent->host_id, sizeof job->host_id);
   return read_terms(&options, job);
 }

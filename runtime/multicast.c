@@ -68,6 +68,8 @@ static weft_status check_domain(const weft_comm *comm, bool wanted) {
   if (!wanted) return WEFT_ERROR(WEFT_UNSUPPORTED, "WEFT_MULTICAST is 0");
   if (topology->link != WEFT_LINK_FABRIC || topology->ranks_per_device > 1)
     return WEFT_ERROR(WEFT_UNSUPPORTED, "the domain is not several devices on a switch, with one rank each");
+  if (comm->bootstrap->job.is_child && comm->ranks == 2) /* a job may make one for each pair of its ranks */
+    return WEFT_ERROR(WEFT_UNSUPPORTED, "a child of two ranks would gain nothing by one of the switch's few objects");
   return weft_gpu_multicast_check();
 }
 

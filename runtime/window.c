@@ -139,7 +139,8 @@ static weft_status map_shares(weft_comm *comm, draft *d) {
   weft_window *window = d->window;
   WEFT_ON_DEVICE(comm->device);
   WEFT_TRY(choose_slot(comm, d));
-  for (int r = 0; r < comm->ranks; r++) {
+  for (int distance = 0; distance < comm->ranks; distance++) {
+    int r = (comm->rank + distance) % comm->ranks; /* so that the ranks do not all ask the same one at once */
     weft_span *span = &window->spans[r];
     span->window = window->id;
     if (r == comm->rank || !weft_is_neighbour(comm, r)) continue;

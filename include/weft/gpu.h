@@ -29,6 +29,9 @@ WEFT_API weft_status weft_device_get(int *device);
 WEFT_API weft_status weft_device_set(int device);
 WEFT_API weft_status weft_device_describe(int device, weft_device_info *info);
 
+/* Of the current device, whatever process uses the rest. On the CPU target, of the machine. */
+WEFT_API weft_status weft_device_free_bytes(size_t *bytes);
+
 /* Between enter and leave `device` is current, and set-up calls do not disturb a graph capture. */
 typedef struct weft_device_scope {
   intptr_t saved[2];

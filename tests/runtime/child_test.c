@@ -63,6 +63,7 @@ static void rows_and_columns(rank *r) {
   weft_comm_abort(r->comm); /* neither a parent's failure nor a sibling's is a child's */
   weft_comm_abort(column);
   OK(weft_comm_split(row, r->index % 3 == 1, 0, NULL, &pair));
+  EXPECT(!weft_comm_topology(pair)->multicast && (weft_comm_topology(row)->multicast || !on_cpu()));
   check_child(r, pair, (const char *[]){"02", "1", "02", "35", "4", "35"}[r->index]);
   rest = NULL;
   if (r->index % 3) OK(weft_comm_shrink(row, (int[]){0}, 1, NULL, &rest));
