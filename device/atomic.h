@@ -5,11 +5,6 @@
 #include <weft/device/target.h>
 #include <weft/watch.h>
 
-/* What a switch and a bulk copy can reduce: sums of 16 bits or more, and minima and maxima of such integers. */
-WEFT_INLINE bool weft_hardware_reduces(weft_reduction how) {
-  return weft_type_bytes(how.type) > 1 && (how.op == WEFT_SUM || (how.op != WEFT_PRODUCT && weft_is_integer(how.type)));
-}
-
 /* Up to 16 bytes that start anywhere lie in up to three aligned words. This is their share of word `i`. */
 typedef struct weft_share {
   uint64_t *word;

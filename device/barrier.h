@@ -45,7 +45,8 @@ WEFT_INLINE bool weft_barrier_wait(weft_group group, const weft_barrier *barrier
     uint64_t stop = weft_load_relaxed(&watch->stop);
     wanted = *weft_barrier_passes(barrier, slot) + 1;
     if (peer != rank)
-      arrived = weft_wait_for(watch, weft_barrier_count(barrier, slot, peer), wanted, WEFT_WAIT_BARRIER, peer, true);
+      arrived = weft_wait_for(watch, weft_barrier_count(barrier, slot, peer), wanted, WEFT_WAIT_BARRIER,
+                              barrier->members ? barrier->members[peer] : peer, true);
     arrived = arrived && weft_sound(watch, weft_heed_host(watch, stop, wanted));
   }
   arrived = weft_all(group, arrived);

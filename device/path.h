@@ -47,21 +47,23 @@ WEFT_INLINE bool weft_copy_each(weft_group group, weft_operands to, weft_operand
   return weft_finish(group, move, weft_move_fast(group, move, end));
 }
 
-/* weft_combine, for a kernel that is given `how` at run time but is compiled either for `common` sums alone, which
- * weft_is_common tells, or for any reduction. */
+/* weft_combine with weights, which a multicast source cannot have. A kernel that is given `how` at run time is
+ * compiled either for any reduction, or for `common` sums alone: those that weft_is_common tells, unweighted. */
 WEFT_INLINE bool weft_combine_as(weft_group group, weft_operands to, weft_operands from, size_t bytes,
-                                 weft_reduction how, bool common, weft_watch *watch) {
+                                 weft_reduction how, weft_weights weights, bool common, weft_watch *watch) {
   if (from.multicast && watch && WEFT_RARELY(!weft_multicast_can_reduce(how))) {
     weft_fail(watch, WEFT_FAULT_REDUCTION, watch->rank, how.type, how.op, 0, 0);
     return false;
   }
-  weft_transfer move = {to, from, bytes, bytes, watch, how, false, common};
-  bool fast = from.multicast ? !to.packets : common || from.count == 1 || weft_is_fast(how);
+  weft_transfer move = {to, from, bytes, bytes, watch, how, false, common, weights};
+  weft_demand(!weft_is_weighted(move) || !(common || from.multicast));
+  bool fast = from.multicast ? !to.packets : common || weft_is_fast(move);
   return weft_finish(group, move, weft_move_fast(group, move, weft_fast_end(move, fast ? bytes : 0)));
 }
 
 /* Reduces the sources, in their order, into every destination. A single source is copied. */
 WEFT_INLINE bool weft_combine(weft_group group, weft_operands to, weft_operands from, size_t bytes, weft_reduction how,
                               weft_watch *watch) {
-  return weft_combine_as(group, to, from, bytes, how, weft_is_common(how), watch);
+  weft_weights none = {NULL, 0};
+  return weft_combine_as(group, to, from, bytes, how, none, weft_is_common(how), watch);
 }

@@ -10,9 +10,12 @@
 /* A thread issues this many loads before it uses the first: enough to hide the latency of memory and links. */
 enum { WEFT_IN_FLIGHT = 8 };
 
-WEFT_INLINE bool weft_is_fast(weft_reduction how) {
+WEFT_INLINE bool weft_is_fast(weft_transfer move) {
+  weft_reduction how = move.how;
+  if (weft_is_weighted(move)) return weft_is_common(how) && move.from.count > 1;
   bool usual_fp8 = how.type == WEFT_USUAL_E4M3 || how.type == WEFT_E4M3B15;
-  return weft_is_common(how) || (usual_fp8 && how.op == WEFT_SUM && weft_accumulator(how) == WEFT_F32);
+  return move.from.count == 1 || weft_is_common(how) ||
+         (usual_fp8 && how.op == WEFT_SUM && weft_accumulator(how) == WEFT_F32);
 }
 
 /* Whether operand `i` takes part in the unit at `at`. Of slices, only the last may end early on this path. */
@@ -82,18 +85,22 @@ WEFT_INLINE void weft_store_everywhere(weft_transfer move, size_t at, weft_pair 
 }
 
 /* Adds each of `depth` rows of `width` sources to its sum, and leaves that sum so far, rounded, first in the row. */
-WEFT_INLINE void weft_sum_rows(weft_wide sum[2], weft_pair *units, int first, int width, int depth, int count,
+WEFT_INLINE void weft_sum_rows(weft_transfer move, weft_wide sum[2], weft_pair *units, int first, int width, int depth,
                                weft_type type) {
+  const uint64_t *factors = weft_is_fp8(type) ? NULL : move.weights.factors;
+  bool divides = !weft_is_fp8(type) && move.weights.divisor && first + width >= move.from.count;
   WEFT_UNROLL
-  for (int row = 0; row < depth * width; row += width) {
+  for (int k = 0; k < 2 * depth; k++) {
+    weft_pair *row = units + k / 2 * width;
     WEFT_UNROLL
     for (int j = 0; j < width; j++) {
-      if (first + j >= count) continue;
-      sum[0] = weft_add_wide(sum[0], weft_widen(units[row + j].low, type), !(first + j));
-      sum[1] = weft_add_wide(sum[1], weft_widen(units[row + j].high, type), !(first + j));
+      if (first + j >= move.from.count) continue;
+      weft_wide next = weft_widen(k % 2 ? row[j].high : row[j].low, type);
+      if (factors) next = weft_weigh(next, factors[first + j], false, type);
+      sum[k % 2] = weft_add_wide(sum[k % 2], next, !(first + j));
     }
-    units[row].low = weft_narrow(sum[0], type);
-    units[row].high = weft_narrow(sum[1], type);
+    if (divides) sum[k % 2] = weft_weigh(sum[k % 2], move.weights.divisor, true, type);
+    *(k % 2 ? &row->high : &row->low) = weft_narrow(sum[k % 2], type);
   }
 }
 
@@ -125,11 +132,11 @@ WEFT_INLINE size_t weft_move_fast(weft_group group, weft_transfer move, size_t e
         }
       } else if (count > 1) {
         weft_type type = move.how.type;
-        if (type == WEFT_F16) weft_sum_rows(sum, units, first, width, depth, count, WEFT_F16);
-        else if (type == WEFT_BF16) weft_sum_rows(sum, units, first, width, depth, count, WEFT_BF16);
-        else if (type == WEFT_F32 || move.common) weft_sum_rows(sum, units, first, width, depth, count, WEFT_F32);
-        else if (type == WEFT_USUAL_E4M3) weft_sum_rows(sum, units, first, width, depth, count, WEFT_USUAL_E4M3);
-        else weft_sum_rows(sum, units, first, width, depth, count, WEFT_E4M3B15);
+        if (type == WEFT_F16) weft_sum_rows(move, sum, units, first, width, depth, WEFT_F16);
+        else if (type == WEFT_BF16) weft_sum_rows(move, sum, units, first, width, depth, WEFT_BF16);
+        else if (type == WEFT_F32 || move.common) weft_sum_rows(move, sum, units, first, width, depth, WEFT_F32);
+        else if (type == WEFT_USUAL_E4M3) weft_sum_rows(move, sum, units, first, width, depth, WEFT_USUAL_E4M3);
+        else weft_sum_rows(move, sum, units, first, width, depth, WEFT_E4M3B15);
       }
     }
     WEFT_UNROLL

@@ -93,8 +93,10 @@ WEFT_INLINE void weft_write_operand(const weft_transfer *move, int i, size_t at,
 /* Moves the unit at `at`. Returns -1, or the first source that has not arrived; then it is to be tried again. */
 WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at, bool common) {
   weft_wide partial[2]; /* indexed at run time, so that the arithmetic is there once and takes few registers */
-  int words = move->pairwise || move->from.count == 1 ? 0 : (int)weft_unit(*move) / 8;
+  int words =
+      move->pairwise || (move->from.count == 1 && (common || !weft_is_weighted(*move))) ? 0 : (int)weft_unit(*move) / 8;
   weft_pair data = {0, 0};
+  weft_type type = move->how.type;
   uint32_t bytes = 0, unit = (uint32_t)weft_unit(*move);
   WEFT_ROLLED
   for (int i = 0; i < move->from.count; i++) {
@@ -106,16 +108,17 @@ WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at, bool common)
     WEFT_ROLLED
     for (int w = 0; w < words; w++) {
       uint64_t word = w ? data.high : data.low;
-      if (common) partial[w] = weft_add_wide(partial[w], WEFT_BY_COMMON_TYPE(weft_widen, word, move->how.type), !i);
-      else partial[w] = i ? weft_fold(partial[w], word, move->how) : weft_widen(word, move->how.type);
+      weft_wide next = common ? WEFT_BY_COMMON_TYPE(weft_widen, word, type) : weft_widen(word, type);
+      if (!common && move->weights.factors) next = weft_weigh(next, move->weights.factors[i], false, type);
+      partial[w] = common || !i ? weft_add_wide(partial[w], next, !i) : weft_fold_wide(partial[w], next, move->how);
     }
   }
   if (move->pairwise) return -1;
   WEFT_ROLLED
   for (int w = words; w--;) {
     data.high = data.low;
-    data.low =
-        common ? WEFT_BY_COMMON_TYPE(weft_narrow, partial[w], move->how.type) : weft_narrow(partial[w], move->how.type);
+    if (!common && move->weights.divisor) partial[w] = weft_weigh(partial[w], move->weights.divisor, true, type);
+    data.low = common ? WEFT_BY_COMMON_TYPE(weft_narrow, partial[w], type) : weft_narrow(partial[w], type);
   }
   WEFT_ROLLED
   for (int i = 0; i < move->to.count; i++) weft_write_operand(move, i, at, bytes, data);

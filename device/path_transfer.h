@@ -13,8 +13,11 @@ typedef struct weft_transfer {
   weft_watch *watch;
   weft_reduction how;
   bool pairwise; /* source i goes to destination i, and nothing is reduced */
-  bool common;   /* nothing is reduced but by a common sum */
+  bool common;   /* nothing is reduced but by a common sum, unweighted */
+  weft_weights weights;
 } weft_transfer;
+
+WEFT_INLINE bool weft_is_weighted(weft_transfer move) { return move.weights.factors || move.weights.divisor; }
 
 WEFT_INLINE size_t weft_unit(weft_transfer move) { return move.to.packets || move.from.packets ? 8 : 16; }
 

@@ -48,7 +48,7 @@ WEFT_ANYWHERE uint64_t weft_fold_integers(uint64_t a, uint64_t b, weft_reduction
   int bits = 8 * (int)weft_type_bytes(how.type);
   uint64_t tops = bits == 8 ? 0x8080808080808080 : bits == 32 ? 0x8000000080000000 : 0x8000000000000000;
   if (how.op == WEFT_SUM) return ((a & ~tops) + (b & ~tops)) ^ ((a ^ b) & tops);
-  uint64_t signs = how.type == WEFT_I8 || how.type == WEFT_I32 || how.type == WEFT_I64 ? tops : 0, result = 0;
+  uint64_t signs = weft_is_signed_integer(how.type) ? tops : 0, result = 0;
   for (int shift = 0; shift < 64; shift += bits) {
     uint64_t mask = ~(uint64_t)0 >> (64 - bits) << shift;
     bool less = ((a ^ signs) & mask) < ((b ^ signs) & mask);
@@ -72,17 +72,47 @@ WEFT_ANYWHERE weft_quad weft_fold_quad(weft_quad partial, weft_quad next, weft_r
   return accumulator == WEFT_F32 ? partial : weft_decode4(weft_encode4(partial, accumulator), accumulator);
 }
 
-/* `partial` combined with the next operand. */
-WEFT_ANYWHERE weft_wide weft_fold(weft_wide partial, uint64_t word, weft_reduction how) {
+WEFT_ANYWHERE weft_wide weft_fold_wide(weft_wide partial, weft_wide next, weft_reduction how) {
+  weft_demand(how.op <= WEFT_MAX);
   if (!weft_fits_f32(how.type)) {
-    uint64_t whole = weft_narrow(partial, WEFT_U64);
-    return weft_widen(how.type == WEFT_F64 ? weft_fold_f64(whole, word, how.op) : weft_fold_integers(whole, word, how),
-                      WEFT_U64);
+    uint64_t a = weft_narrow(partial, WEFT_U64), b = weft_narrow(next, WEFT_U64);
+    return weft_widen(how.type == WEFT_F64 ? weft_fold_f64(a, b, how.op) : weft_fold_integers(a, b, how), WEFT_U64);
   }
-  weft_wide next = weft_widen(word, how.type);
   partial.low = weft_fold_quad(partial.low, next.low, how);
   if (weft_is_fp8(how.type)) partial.high = weft_fold_quad(partial.high, next.high, how);
   return partial;
+}
+
+/* `partial` combined with the next operand. */
+WEFT_ANYWHERE weft_wide weft_fold(weft_wide partial, uint64_t word, weft_reduction how) {
+  return weft_fold_wide(partial, weft_widen(word, how.type), how);
+}
+
+WEFT_ANYWHERE uint64_t weft_weigh_integers(uint64_t word, uint64_t by, bool divides, weft_type type) {
+  int bits = 8 * (int)weft_type_bytes(type);
+  uint64_t mask = ~(uint64_t)0 >> (64 - bits), result = 0;
+  WEFT_ROLLED
+  for (int shift = 0; shift < 64; shift += bits) {
+    uint64_t x = word >> shift & mask, minus = weft_is_signed_integer(type) && x > mask / 2 ? mask : 0;
+    result |= (mask & (divides ? ((((x ^ minus) - minus) & mask) / by ^ minus) - minus : x * by)) << shift;
+  }
+  return result;
+}
+
+/* Each element multiplied or divided `by` a number of weft_weights. */
+WEFT_ANYWHERE weft_wide weft_weigh(weft_wide wide, uint64_t by, bool divides, weft_type type) {
+  uint64_t word = weft_narrow(wide, WEFT_U64);
+  if (weft_is_integer(type)) return weft_widen(weft_weigh_integers(word, by, divides, type), WEFT_U64);
+  if (type == WEFT_F64) {
+    word = divides ? weft_divide_f64(word, by) : weft_multiply_f64(word, by);
+    return weft_widen(weft_fold_f64(word, word, WEFT_MIN), WEFT_U64); /* for the one NaN */
+  }
+  WEFT_UNROLL
+  for (int i = 0; i < 8; i++) {
+    uint32_t *x = i < 4 ? &wide.low.lanes[i] : &wide.high.lanes[i - 4];
+    *x = divides ? weft_divide_f32(*x, (uint32_t)by) : weft_multiply_f32(*x, (uint32_t)by);
+  }
+  return wide;
 }
 
 /* Two words, element by element. */

@@ -23,6 +23,7 @@ WEFT_C_BINARY(weft_add_with_any_nan, uint32_t, float, +)
 WEFT_C_BINARY(weft_multiply_with_any_nan, uint32_t, float, *)
 WEFT_C_BINARY(weft_add_f64, uint64_t, double, +)
 WEFT_C_BINARY(weft_multiply_f64, uint64_t, double, *)
+WEFT_C_BINARY(weft_divide_f64, uint64_t, double, /)
 
 WEFT_ANYWHERE uint32_t weft_one_nan(uint32_t single) {
   WEFT_OPAQUE(single); /* or fast math would take it that there is none */

@@ -18,6 +18,7 @@ WEFT_PTX_BINARY(weft_multiply_f32, uint32_t, "r", WEFT_PTX_FLOAT("mul", "32"))
 WEFT_PTX_BINARY(weft_divide_f32, uint32_t, "r", WEFT_PTX_FLOAT("div", "32"))
 WEFT_PTX_BINARY(weft_add_f64, uint64_t, "l", WEFT_PTX_FLOAT("add", "64"))
 WEFT_PTX_BINARY(weft_multiply_f64, uint64_t, "l", WEFT_PTX_FLOAT("mul", "64"))
+WEFT_PTX_BINARY(weft_divide_f64, uint64_t, "l", WEFT_PTX_FLOAT("div", "64"))
 WEFT_PTX_BINARY(weft_f32_to_f16x2, uint32_t, "r", "cvt.rn.f16x2.f32 %0, %2, %1;")
 WEFT_PTX_BINARY(weft_f32_to_bf16x2, uint32_t, "r", "cvt.rn.bf16x2.f32 %0, %2, %1;")
 

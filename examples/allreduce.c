@@ -77,8 +77,9 @@ static void *run_rank(void *argument) {
     check_sums(coll, rank, in, out, bytes / sizeof(float), stream);
     double each = time_calls(comm, coll, in, out, bytes / sizeof(float), stream);
     weft_call_options choice = {.size = sizeof choice};
-    check(weft_allreduce_choice(coll, bytes, NULL, &choice));
-    if (rank == 0) printf("%10zu  %-10s%7d%12.1f\n", bytes, choice.algorithm, choice.blocks, each);
+    check(weft_coll_choice(coll, &(weft_call){WEFT_ALLREDUCE, .count = bytes / sizeof(float), .type = WEFT_F32}, NULL,
+                           &choice));
+    if (rank == 0) printf("%10zu  %-15s%7d%12.1f\n", bytes, choice.algorithm, choice.blocks, each);
   }
 
   weft_coll_destroy(coll);
@@ -95,7 +96,7 @@ int main(void) {
   check(weft_device_describe(0, &device));
   if (strcmp(weft_target(), "cpu") == 0) printf("%d ranks on the CPU target\n", RANKS);
   else printf("%d ranks on %d x %s (%s)\n", RANKS, devices < RANKS ? devices : RANKS, device.name, weft_target());
-  printf("%10s  %-10s%7s%12s\n", "bytes", "algorithm", "blocks", "us a call");
+  printf("%10s  %-15s%7s%12s\n", "bytes", "algorithm", "blocks", "us a call");
 
   check(weft_id_create("lo", &id));
   pthread_t threads[RANKS];

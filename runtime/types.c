@@ -10,8 +10,14 @@ const char *weft_type_name(weft_type type) {
 }
 
 const char *weft_op_name(weft_op op) {
-  static const char *const names[] = {"sum", "product", "min", "max"};
+  static const char *const names[] = {"sum", "product", "min", "max", "average", "premultiplied_sum"};
   return NAME(names, op);
+}
+
+const char *weft_collective_name(weft_collective collective) {
+  static const char *const names[] = {"allreduce", "allgather", "reduce_scatter", "broadcast", "reduce",
+                                      "gather",    "scatter",   "alltoall",       "barrier"};
+  return NAME(names, collective);
 }
 
 weft_status weft_reduction_check(weft_reduction how) {

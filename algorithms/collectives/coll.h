@@ -1,11 +1,11 @@
-/* A coll's state on the host. */
+/* A coll's state on the host, and what its files ask of each other. */
 #pragma once
 
 #include <pthread.h>
-#include <weft/coll.h>
+#include <weft/algorithm.h>
 #include <weft/window.h>
 
-#include "algorithms/collectives/algorithms.h"
+#include "algorithms/collectives/kernels/rails.h"
 
 /* The end of the latest call, so that a call on another stream can follow it. */
 typedef struct chain {
@@ -16,17 +16,133 @@ typedef struct chain {
   uint64_t call; /* its number, or 0 if there has been none */
 } chain;
 
-enum { OPEN_CAPTURES = 4 };
+enum {
+  OPEN_CAPTURES = 4,
+  NAME_BYTES = 32,
+  FIRST_OWN_ID = 64,
+  MOST_OWN_ALGORITHMS = 64,
+  MOST_BLOCKS = 1024,
+  MOST_ARGUMENT_BYTES = 4096
+};
+
+/* What sets a built-in algorithm apart. */
+enum { BY_SWITCH = 1, IN_ANY_ORDER = 2, ACROSS_DOMAINS = 4, IN_TWO_HOPS = 8, READS_INPUTS = 16, WRITES_OUTPUTS = 32 };
+
+typedef struct row {
+  weft_algorithm algorithm; /* the context of a built-in one is the coll */
+  int traits;
+  char name[NAME_BYTES];
+  int id;              /* by which descriptors name it */
+  const char *lacking; /* why this coll can never run it, or NULL */
+  struct row *next;    /* for the same collective */
+} row;
+
+static inline bool has_trait(const weft_algorithm *algorithm, int trait) {
+  return ((const row *)algorithm)->traits & trait;
+}
+
+/* An algorithm by name, and with it a grid, or zeros. */
+typedef struct wish {
+  char algorithm[NAME_BYTES];
+  int blocks, threads;
+} wish;
 
 struct weft_coll {
   weft_comm *comm;
-  weft_window *scratch;
-  resources have;
+  weft_site site;
+  weft_window *scratch, *network;
+  weft_task constants; /* the arguments that every launch shares */
+  rail_map rails;      /* its tables are one allocation, which starts with the channels */
   bool can_start_early;
-  int named_algorithm; /* by WEFT_ALGORITHM, or -1 */
-  launch constants;    /* the arguments that every launch shares */
+
+  row *rows[WEFT_COLLECTIVES];
+  int own_algorithms;
+  wish wishes[WEFT_COLLECTIVES], wish_for_all; /* by WEFT_ALGORITHM */
+  weft_selector_fn *selector;
+  void *selector_context;
+
   uint64_t calls;
   chain eager, captured[OPEN_CAPTURES];
 };
 
-weft_status weft_algorithm_find(const char *name, int *index);
+/* table.c */
+
+/* Loads the kernels that the comm may need, and says how many places for them this rank's device has in all. */
+weft_status weft_table_load(weft_coll *coll, int block_threads, int *places);
+
+/* Lists the built-in algorithms, once the site is settled. */
+weft_status weft_table_fill(weft_coll *coll);
+void weft_table_destroy(weft_coll *coll);
+
+/* Loads the algorithm's kernels, and lowers `least` to what holds for each in blocks of `threads`. */
+weft_status weft_row_load(const weft_algorithm *algorithm, int threads, weft_kernel_info *least);
+
+/* A row is the caller's to free until it has been appended. */
+weft_status weft_row_draft(const weft_coll *coll, const weft_algorithm *algorithm, int traits, int id, row **made);
+void weft_row_append(weft_coll *coll, row *added);
+
+/* NULL if the collective has none of that name, in any letter case. */
+const row *weft_table_find(const weft_coll *coll, weft_collective collective, const char *name);
+
+/* The name of a built-in algorithm's id; NULL for any other. */
+const char *weft_built_in_name(int id);
+
+/* choice.c */
+
+typedef struct choice {
+  const row *row;
+  weft_shape shape;
+  const char *reason;
+} choice;
+
+weft_status weft_wishes_read(weft_coll *coll);
+
+/* The most bytes of each part that one launch takes. */
+size_t weft_row_capacity(const row *r, const weft_query *query);
+
+weft_status weft_choose(const weft_coll *coll, const weft_query *query, const weft_call_options *options, choice *made);
+
+/* launcher.c */
+
+/* Calls `launch` with the coll's device current, so that its kernels on `stream` follow those of the last call. */
+typedef weft_status weft_launch_fn(void *context, weft_stream stream);
+weft_status weft_coll_enqueue(weft_coll *coll, weft_stream stream, weft_launch_fn *launch, void *context);
+
+/* A call that has been checked. The buffers that this rank has no use for are NULL. */
+typedef struct request {
+  weft_call call;
+  weft_query query;
+  weft_call_options options;
+  const weft_part *parts; /* by rank, of an uneven call */
+  bool part_of_uneven;    /* a broadcast or a reduce that stands for one rank's part of such a call */
+} request;
+
+weft_status weft_request_launch(weft_coll *coll, const request *asked, weft_stream stream);
+
+/* calls.c */
+
+/* Checks all but the buffers. */
+weft_status weft_request_read(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
+                              request *asked);
+
+weft_status weft_check_buffer(const void *buffer, size_t bytes, weft_type type);
+weft_status weft_check_factor(const request *asked);
+
+/* Whether two ranges share a byte. */
+static inline bool weft_overlap(uintptr_t a, size_t a_bytes, uintptr_t b, size_t b_bytes) {
+  return a_bytes && b_bytes && (b - a < a_bytes || a - b < b_bytes);
+}
+
+/* uneven.c */
+
+/* Checks a part for each rank, which with `apart` may not overlap, and puts them in bytes. */
+weft_status weft_parts_read(weft_parts given, int ranks, weft_type type, bool apart, weft_part *parts);
+
+/* rails.c */
+
+/* The blocks that have channels and slots. */
+int weft_rail_blocks(const weft_site *site);
+
+/* Lays slots over the first `network_bytes` of the network window, and connects this rank's rail, with its peers. */
+weft_status weft_rails_create(weft_coll *coll, weft_stream stream);
+void weft_rails_destroy(weft_coll *coll);

@@ -1,76 +1,49 @@
-/* One kernel's turn on a coll: enter, agree with the peers on the call, leave. Every algorithm uses these. */
+/* One kernel's turn on a coll. Every algorithm enters and leaves in this way, which is why any may follow any other:
+ *
+ *   WEFT_KERNEL(mine, weft_task, task) {
+ *     weft_turn turn = weft_turn_enter(&task);
+ *     bool ok = ...;                             // steps of <weft/collectives/steps.h> and the data path
+ *     weft_turn_leave(turn, ok);
+ *   }
+ *
+ * During its turn a kernel has a packet area on every rank, and the barrier slot of each of its blocks. It has the
+ * staging area after weft_turn_take_staging. */
 #pragma once
 
+#include <weft/collectives/turn_failure.h>
 #include <weft/device/barrier.h>
-#include <weft/device/path.h>
 
-#include "algorithms/collectives/launch.h"
-
-typedef struct turn {
-  const launch *args;
+typedef struct weft_turn {
+  const weft_task *task;
   int ranks;
-  bool unrolled;        /* the kernel is made for that number, so it is a constant */
-  bool common;          /* the kernel is made for the common sums */
-  char *const *scratch; /* every rank's, listed in shared memory */
+  bool unrolled;           /* the kernel is made for that number, so it is a constant */
+  bool common;             /* the kernel is made for copies and the common sums */
+  char *const *scratch;    /* every rank's, listed in shared memory */
+  const uint64_t *factors; /* of a pre-multiplied sum, likewise; or NULL */
   uint64_t epoch;
   uint32_t stop, flag;
-  size_t packets; /* the offset of this turn's packet area */
-} turn;
-
-/* Defines a kernel for each of the usual numbers of ranks and one for any other, all running body(turn). */
-#define KERNELS_BY_RANKS(name, threads, body, common)                                     \
-  WEFT_BOUNDED_KERNEL(name##_2, threads, launch, a) { body(enter(&a, 2, true, common)); } \
-  WEFT_BOUNDED_KERNEL(name##_4, threads, launch, a) { body(enter(&a, 4, true, common)); } \
-  WEFT_BOUNDED_KERNEL(name##_8, threads, launch, a) { body(enter(&a, 8, true, common)); } \
-  WEFT_BOUNDED_KERNEL(name##_any, threads, launch, a) { body(enter(&a, a.ranks, false, common)); }
-
-/* The common sums have kernels of their own, which are smaller and so start sooner. */
-#define KERNEL_FAMILY(name, threads, body)             \
-  KERNELS_BY_RANKS(name##_common, threads, body, true) \
-  KERNELS_BY_RANKS(name, threads, body, false)
+  size_t packets;         /* the offset of this turn's packet area */
+  const weft_part *parts; /* of an uneven call, or NULL */
+} weft_turn;
 
 /* A block's last warp is its steward. It deals with descriptors and barriers while the others, the movers, deal
  * with data, so that neither's latency is added to the other's. */
-WEFT_INLINE uint32_t movers(void) { return weft_block_threads() - weft_warp_size(); }
-WEFT_INLINE bool is_steward(void) { return weft_thread_index() >= movers(); }
+WEFT_INLINE uint32_t weft_movers(void) { return weft_block_threads() - weft_warp_size(); }
+WEFT_INLINE bool weft_is_steward(void) { return weft_thread_index() >= weft_movers(); }
 
-/* These two groups only divide work. */
-WEFT_INLINE weft_group block_movers(void) {
-  weft_group group = {weft_thread_index(), movers(), WEFT_BLOCK, 0};
-  return group;
+WEFT_INLINE weft_mailbox *weft_turn_mailbox(weft_turn t, void *head, int sender) {
+  return &((weft_scratch_head *)head)->mailboxes[t.epoch % 2][sender];
 }
 
-WEFT_INLINE weft_group grid_movers(void) {
-  weft_group group = {weft_block_index() * movers() + weft_thread_index(), weft_grid_blocks() * movers(), WEFT_GRID, 0};
-  return group;
-}
-
-/* One buffer for each rank: `stride` bytes apart, or `offset` bytes past each of `pointers`. */
-WEFT_INLINE weft_operands strided(turn t, const void *first, size_t stride) {
-  return weft_unrolled(weft_strided(first, stride, t.ranks), t.unrolled);
-}
-
-WEFT_INLINE weft_operands listed(turn t, char *const *pointers, size_t offset) {
-  return weft_unrolled(weft_listed(pointers, offset, t.ranks), t.unrolled);
-}
-
-WEFT_INLINE bool combine(turn t, weft_group group, weft_operands to, weft_operands from, size_t bytes) {
-  return weft_combine_as(group, to, from, bytes, t.args->how, t.common, t.args->watch);
-}
-
-WEFT_INLINE weft_packet16 *mailbox(turn t, scratch_head *head, int sender) {
-  return (weft_packet16 *)head->mailboxes[t.epoch % 2][sender];
-}
-
-WEFT_INLINE void post_descriptor(turn t) {
-  const launch *a = t.args;
+WEFT_INLINE void weft_turn_post(weft_turn t) {
+  const weft_task *a = t.task;
   weft_group warp = weft_warp();
   if (t.stop) return;
   weft_fence_earlier_kernels(); /* the descriptor invites peers to read what those left in the input */
   WEFT_ROLLED
   for (int peer = (int)warp.index; peer < t.ranks; peer += (int)warp.size) {
     if (peer == a->rank) continue;
-    weft_packet16 *to = mailbox(t, (scratch_head *)t.scratch[peer], a->rank);
+    weft_packet16 *to = (weft_packet16 *)weft_turn_mailbox(t, t.scratch[peer], a->rank)->descriptor;
     weft_packet16_write(&to[0], a->call.count, t.flag);
     weft_packet16_write(&to[1], a->call.form, t.flag);
     weft_packet16_write(&to[2], a->call.in, t.flag);
@@ -78,10 +51,83 @@ WEFT_INLINE void post_descriptor(turn t) {
   }
 }
 
-/* Turns alternate between two packet areas and two sets of mailboxes. Two are enough, because no turn ends without
+/* Fails the comm unless `peer`, as the comm numbers it, has described the same call. */
+WEFT_INLINE bool weft_same_call(const weft_task *a, const int *peer, uint64_t count, uint64_t form) {
+  if (count == a->call.count && form == a->call.form) return true;
+  weft_fail(a->watch, WEFT_FAULT_MISMATCH, *peer, a->call.count, a->call.form, count, form);
+  return false;
+}
+
+/* One thread waits for `peer`'s descriptor, and checks it. */
+WEFT_INLINE bool weft_turn_hear(weft_turn t, int peer, weft_descriptor *theirs) {
+  enum { WORDS = sizeof *theirs / sizeof(uint64_t) };
+  const weft_task *a = t.task;
+  const uint64_t *from = weft_turn_mailbox(t, a->head, peer)->descriptor;
+  WEFT_ROLLED
+  for (int spins = 0;; spins++) {
+    weft_packet16 packets[WORDS];
+    bool arrived = true;
+    WEFT_UNROLL
+    for (int i = 0; i < WORDS; i++) packets[i] = weft_load_pair_if(true, (const weft_packet16 *)from + i);
+    WEFT_UNROLL
+    for (int i = 0; i < WORDS; i++) arrived &= !weft_packet16_strays(packets[i], t.flag);
+    weft_descriptor heard = {weft_unpack16(packets[0]), weft_unpack16(packets[1]), weft_unpack16(packets[2]),
+                             weft_unpack16(packets[3])};
+    *theirs = heard;
+    if (arrived) return weft_same_call(a, &a->head->members[peer], heard.count, heard.form);
+    if (spins < WEFT_SPINS) weft_pause();
+    else if (!weft_wait_slowly(a->watch, from + spins % (2 * WORDS), t.flag, WEFT_WAIT_CALL, a->head->members[peer]))
+      return false;
+  }
+}
+
+/* The steward checks every peer's call. If the movers wait for data that a mismatched peer will never send, this
+ * is what stops them. */
+WEFT_INLINE bool weft_turn_agree(weft_turn t) {
+  weft_group warp = weft_warp();
+  weft_descriptor theirs;
+  bool agreed = true;
+  WEFT_ROLLED
+  for (int peer = (int)warp.index; peer < t.ranks && agreed; peer += (int)warp.size)
+    if (peer != t.task->rank) agreed = weft_turn_hear(t, peer, &theirs);
+  return agreed;
+}
+
+/* This rank's factor, as weft_weights have it. */
+WEFT_OUTLINE uint64_t weft_own_factor(const char *at, uint64_t given, weft_type type) {
+  weft_pair element = {at ? weft_load_part(at, (uint32_t)weft_type_bytes(type)).low : given, 0};
+  return weft_fits_f32(type) ? (uint32_t)weft_convert4(element, WEFT_F32, type).low : element.low;
+}
+
+/* Each rank has a factor of its own, and whoever reduces needs them all. */
+WEFT_INLINE bool weft_turn_share_factors(weft_turn t, uint64_t *factors) {
+  const weft_task *a = t.task;
+  bool ok = !t.stop;
+  if (weft_is_steward() && ok) {
+    weft_group warp = weft_warp();
+    uint64_t own = weft_own_factor((const char *)a->factor_at, a->factor, a->how.type);
+    WEFT_ROLLED
+    for (int peer = (int)warp.index; peer < t.ranks && weft_block_index() == 0; peer += (int)warp.size)
+      if (peer != a->rank)
+        weft_packet16_write((weft_packet16 *)weft_turn_mailbox(t, t.scratch[peer], a->rank)->factor, own, t.flag);
+    ok = weft_turn_agree(t);
+    WEFT_ROLLED
+    for (int peer = (int)warp.index; peer < t.ranks && ok; peer += (int)warp.size) {
+      const weft_packet16 *from = (const weft_packet16 *)weft_turn_mailbox(t, a->head, peer)->factor;
+      factors[peer] = own;
+      ok = peer == a->rank || weft_packet16_read(a->watch, a->head->members[peer], from, t.flag, &factors[peer]);
+    }
+  }
+  return weft_block_all(ok);
+}
+
+/* weft_turn_enter for a kernel that is made for a constant number of `ranks`, if `unrolled`, or for `common` work.
+ *
+ * Turns alternate between two packet areas and two sets of mailboxes. Two are enough, because no turn ends without
  * every peer's descriptor, which shows that the peer has finished the turn before. */
-WEFT_INLINE turn enter(const launch *a, int ranks, bool unrolled, bool common) {
+WEFT_INLINE weft_turn weft_turn_enter_as(const weft_task *a, int ranks, bool unrolled, bool common) {
   WEFT_SHARED char *scratch[WEFT_MAX_DOMAIN];
+  WEFT_SHARED uint64_t factors[WEFT_MAX_DOMAIN];
   WEFT_ROLLED
   for (int r = (int)weft_thread_index(); r < ranks; r += (int)weft_block_threads()) scratch[r] = a->scratch[r];
   weft_block_sync();
@@ -92,106 +138,61 @@ WEFT_INLINE turn enter(const launch *a, int ranks, bool unrolled, bool common) {
   uint64_t epoch = weft_epoch_read(&a->head->epoch);
   uint32_t flag = (uint32_t)epoch | 0x80000000; /* never 0, which cleared memory holds */
   uint32_t stop = (uint32_t)weft_load_cached(&a->watch->stop);
-  turn t = {a, ranks, unrolled, common, scratch, epoch, stop, flag, a->packets + epoch % 2 * a->packet_area_bytes};
-  if (weft_block_index() == 0 && is_steward()) post_descriptor(t);
+  size_t packets = a->packets + epoch % 2 * a->packet_area_bytes;
+  weft_turn t = {a, ranks, unrolled, common, scratch, NULL, epoch, stop, flag, packets, NULL};
+  if (weft_block_index() == 0 && weft_is_steward()) weft_turn_post(t);
+  if (common || !a->premultiplied) return t;
+  t.factors = factors;
+  if (!weft_turn_share_factors(t, factors) && !stop) t.stop = 1 + (uint32_t)a->watch->rank;
   return t;
 }
 
-/* Waits for `peer`'s descriptor, and fails the comm unless it describes the same call. */
-WEFT_INLINE bool hear_from(turn t, int peer, descriptor *theirs) {
-  const launch *a = t.args;
-  const weft_packet16 *from = mailbox(t, a->head, peer);
+/* The whole grid calls this first. */
+WEFT_INLINE weft_turn weft_turn_enter(const weft_task *task) {
+  return weft_turn_enter_as(task, task->ranks, false, false);
+}
+
+WEFT_INLINE weft_turn weft_turn_enter_uneven(const weft_uneven_task *uneven, bool common) {
+  weft_turn t = weft_turn_enter_as(&uneven->task, uneven->task.ranks, false, common);
+  t.parts = uneven->parts;
+  return t;
+}
+
+/* Makes the next turn wait for every peer to have left this one, before it writes to the staging area. */
+WEFT_INLINE void weft_turn_mark_staging(weft_turn t) {
+  if (weft_block_index() == 0 && weft_thread_index() == 0)
+    weft_store_relaxed(&t.task->head->staging_taken, weft_epoch_end(t.epoch));
+}
+
+/* The whole block waits until every peer has begun the same call. It may then use the staging area of every rank,
+ * and peers' buffers. Returns false, in the whole block, if the comm has failed. */
+WEFT_INLINE bool weft_turn_take_staging(weft_turn t) {
+  weft_turn_mark_staging(t);
+  bool ok = !t.stop && (!weft_is_steward() || weft_turn_agree(t));
   WEFT_ROLLED
-  for (int spins = 0;; spins++) {
-    weft_packet16 packets[DESCRIPTOR_WORDS];
-    bool arrived = true;
-    WEFT_UNROLL
-    for (int i = 0; i < DESCRIPTOR_WORDS; i++) packets[i] = weft_load_pair_if(true, &from[i]);
-    WEFT_UNROLL
-    for (int i = 0; i < DESCRIPTOR_WORDS; i++) arrived &= !weft_packet16_strays(packets[i], t.flag);
-    descriptor heard = {weft_unpack16(packets[0]), weft_unpack16(packets[1]), weft_unpack16(packets[2]),
-                        weft_unpack16(packets[3])};
-    *theirs = heard;
-    if (arrived) break;
-    const uint64_t *word = &from->low + spins % (2 * DESCRIPTOR_WORDS);
-    if (spins < WEFT_SPINS) weft_pause();
-    else if (!weft_wait_slowly(a->watch, word, t.flag, WEFT_WAIT_CALL, peer)) return false;
-  }
-  if (theirs->count == a->call.count && theirs->form == a->call.form) return true;
-  weft_fail(a->watch, WEFT_FAULT_MISMATCH, peer, a->call.count, a->call.form, theirs->count, theirs->form);
-  return false;
+  for (int peer = (int)weft_warp().index; peer < t.ranks && weft_is_steward(); peer += (int)weft_warp_size())
+    weft_load_acquire(weft_turn_mailbox(t, t.task->head, peer)->descriptor); /* the peer's last turn came before it */
+  return weft_block_all(ok);
 }
 
-/* The steward checks every peer's call. If the movers wait for data that a mismatched peer will never send, this
- * is what stops them. */
-WEFT_INLINE bool agree(turn t) {
-  weft_group warp = weft_warp();
-  descriptor theirs;
-  bool agreed = true;
-  WEFT_ROLLED
-  for (int peer = (int)warp.index; peer < t.ranks && agreed; peer += (int)warp.size)
-    if (peer != t.args->rank) agreed = hear_from(t, peer, &theirs);
-  return agreed;
-}
-
-/* Waits until the grid's other blocks have left. That needs no deadline of its own: each of them has one. */
-WEFT_OUTLINE void await_own_blocks(const scratch_head *head, uint64_t epoch) {
-  if (weft_thread_index() == 0)
-    while (weft_load_acquire(&head->epoch) != weft_epoch_end(epoch)) weft_nap();
-  weft_block_sync();
-}
-
-/* Peers that were invited to write to the output may be at it still. One that has not left this turn after a while
- * is taken to be dead, or not to have begun it, and then it will find the comm stopped and write nothing. */
-WEFT_OUTLINE void await_peers(char *const *scratch, int ranks, uint64_t epoch, uint64_t patience) {
-  uint64_t start = weft_ticks();
-  WEFT_ROLLED
-  for (int peer = (int)weft_thread_index(); peer < ranks; peer += (int)weft_block_threads()) {
-    const uint64_t *word = &((const scratch_head *)scratch[peer])->epoch;
-    while (!weft_reached(WEFT_WAIT_BARRIER, weft_load_acquire(word), weft_epoch_end(epoch)) &&
-           weft_ticks() - start < patience)
-      weft_nap();
-  }
-  weft_block_sync();
-}
-
-/* The stores are relaxed where they can be, as any to a packet area must be. */
-WEFT_OUTLINE void fill(char *to, size_t bytes, uint64_t word) {
-  weft_group block = weft_block();
-  weft_pair data = {word, word};
-  WEFT_ROLLED
-  for (size_t at = block.index * sizeof data; at < bytes; at += block.size * sizeof data) {
-    uint32_t part = (uint32_t)(bytes - at < sizeof data ? bytes - at : sizeof data);
-    if (part == sizeof data && (size_t)to % sizeof data == 0) weft_store_pair_if(true, (weft_pair *)(to + at), data);
-    else weft_store_part(to + at, data, part);
-  }
-}
-
-/* One block makes the whole output NaN, or all ones. If all waited to, a late block might never start. */
-WEFT_INLINE void clean_up_failure(turn t) {
-  const launch *a = t.args;
-  uint64_t mark = weft_epoch_end(t.epoch) | 1;
-  uint64_t before = weft_thread_index() == 0 ? weft_exchange(&a->head->cleaner, mark) : mark;
-  if (weft_block_all(before == mark)) return;
-  await_own_blocks(a->head, t.epoch);
-  bool first_failure = !weft_block_all(before != 0); /* later calls invite nobody */
-  if (first_failure && a->call.out)
-    await_peers(t.scratch, t.ranks, t.epoch, (uint64_t)WEFT_GRACE_MS * a->watch->ticks_per_ms);
-  fill(a->whole_out, a->whole_bytes, weft_is_fnuz(a->how.type) ? 0x8080808080808080 : UINT64_MAX);
-}
-
-/* `ok` is whether this thread's part went well. */
-WEFT_INLINE void leave(turn t, bool ok) {
-  const launch *a = t.args;
-  bool first = weft_thread_index() == 0, scrub = (t.epoch + 2) % SCRUB_PERIOD < 2;
+/* weft_turn_leave, for a block that has heard every peer's descriptor. */
+WEFT_INLINE void weft_turn_leave_agreed(weft_turn t, bool ok) {
+  const weft_task *a = t.task;
+  bool first = weft_thread_index() == 0, scrub = (t.epoch + 2) % WEFT_SCRUB_PERIOD < 2;
   ok = weft_block_all(weft_sound(a->watch, t.stop) && ok);
   if (first && (scrub || !ok)) weft_fence(); /* this block's accesses come before any fill */
   if (first) weft_epoch_advance(&a->head->epoch);
 
   if (WEFT_RARELY(!ok)) {
-    clean_up_failure(t);
+    weft_clean_up_failure(a, t.parts, t.scratch, t.epoch);
   } else if (WEFT_RARELY(scrub) && weft_block_index() == 0) {
-    await_own_blocks(a->head, t.epoch);
-    fill((char *)a->head + t.packets, a->packet_area_bytes, 0);
+    weft_await_own_blocks(a->head, t.epoch);
+    weft_fill((char *)a->head + t.packets, a->packet_area_bytes, 0);
   }
+}
+
+/* The whole grid calls this last. `ok` is false in a thread whose step has returned false. The steward must get here
+ * without waiting for a peer's data, unless the block has taken the staging area: it is what finds a mismatch. */
+WEFT_INLINE void weft_turn_leave(weft_turn t, bool ok) {
+  weft_turn_leave_agreed(t, ok && (!weft_is_steward() || weft_turn_agree(t)));
 }

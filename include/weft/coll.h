@@ -1,4 +1,9 @@
-/* Collectives. Everything is set up by weft_coll_create, so a call can be captured in a graph from the first. */
+/* Collectives. Everything is set up by weft_coll_create, so a call can be captured in a graph from the first.
+ *
+ * One thread calls at a time. Buffers need only their element's alignment; large calls are fastest when they lie in
+ * windows on every rank. A call is in place, as each says below, or its buffers are apart. A buffer that a rank has
+ * no use for may be NULL. If a call fails on the device, `out` is filled with 0xff bytes (0x80 for the fnuz types,
+ * whose NaN that is), and weft_comm_status says why. */
 #pragma once
 
 #include <weft/comm.h>
@@ -7,11 +12,13 @@
 
 typedef struct weft_coll weft_coll;
 
-/* The same on every rank. Zero means the default. */
+/* The same on every rank, but for the address of the scratch. Zero means the default. */
 typedef struct weft_coll_options {
   size_t size;          /* sizeof(weft_coll_options) */
-  size_t scratch_bytes; /* default WEFT_SCRATCH_BYTES, or 32 MiB; a call that does not fit is split */
+  size_t scratch_bytes; /* default WEFT_SCRATCH_BYTES, or 48 MiB; a call that does not fit is split */
   int max_blocks;       /* for any one call; default WEFT_MAX_BLOCKS, or what the device holds at once */
+  void *scratch;        /* `scratch_bytes` from weft_alloc, which are the coll's until every rank has destroyed it */
+  bool any_order;       /* lets a switch reduce, in an order of its own; default WEFT_ORDER=any */
 } weft_coll_options;
 
 /* Collective. `options` may be NULL. */
@@ -20,25 +27,93 @@ WEFT_API weft_status weft_coll_create(weft_comm *comm, const weft_coll_options *
 /* Local, and before the comm. Waits for this rank's eager calls; its graphs must have ended. */
 WEFT_API void weft_coll_destroy(weft_coll *coll);
 
-/* The same on every rank. Zero leaves the choice to weft. Only the accumulation changes the result's bits. */
+WEFT_API weft_comm *weft_coll_comm(const weft_coll *coll);
+
+/* The same on every rank, but for the factor and the extra arguments. Zero leaves the choice to weft. Algorithm,
+ * blocks and threads do not change the result's bits. */
 typedef struct weft_call_options {
   size_t size;           /* sizeof(weft_call_options) */
   const char *algorithm; /* one of weft_algorithm_name; default WEFT_ALGORITHM */
   int blocks;
   int threads; /* two or more whole warps; up to 1024 for packet algorithms, else 512 */
   weft_accumulation accumulation;
+  bool f32_wire;         /* a domain's partial results cross the network as f32, if the type is a narrower float */
+  bool factor_on_device; /* then the kernel reads the factor when it runs; otherwise the call copies it */
+  const void *factor;    /* for WEFT_PREMULTIPLIED_SUM: one element, by which this rank's input is multiplied */
+  const void *extra;     /* for an algorithm of your own that takes more arguments: see <weft/algorithm.h> */
 } weft_call_options;
 
-/* Gives every rank the reduction of all ranks' `in`. Buffers need only their element's alignment, and are either
- * the same or apart; large calls are fastest when both lie in windows on every rank. One thread calls at a time.
- * If the call fails on the device, `out` is filled with 0xff bytes (0x80 for the fnuz types, whose NaN that is), and
- * weft_comm_status says why. */
+/* Gives every rank the reduction of all ranks' `in`. In place if `in` is `out`. */
 WEFT_API weft_status weft_allreduce(weft_coll *coll, const void *in, void *out, size_t count, weft_type type,
                                     weft_op op, weft_stream stream, const weft_call_options *options);
 
-/* The name of algorithm `index`, or NULL past the last. */
-WEFT_API const char *weft_algorithm_name(int index);
+/* The same, for the root alone. */
+WEFT_API weft_status weft_reduce(weft_coll *coll, const void *in, void *out, size_t count, weft_type type, weft_op op,
+                                 int root, weft_stream stream, const weft_call_options *options);
 
-/* Completes `options`, which may be NULL, as an allreduce of `bytes` would. */
-WEFT_API weft_status weft_allreduce_choice(const weft_coll *coll, size_t bytes, const weft_call_options *options,
-                                           weft_call_options *choice);
+/* Gives every rank the root's `in`. In place if `in` is `out`. */
+WEFT_API weft_status weft_broadcast(weft_coll *coll, const void *in, void *out, size_t count, weft_type type, int root,
+                                    weft_stream stream, const weft_call_options *options);
+
+/* In the next five, a buffer may have a part of `count` elements for each rank, in rank order. A call is in place if
+ * the smaller buffer is this rank's part of the larger. */
+
+/* Part r of every `out` becomes rank r's `in`. */
+WEFT_API weft_status weft_allgather(weft_coll *coll, const void *in, void *out, size_t count, weft_type type,
+                                    weft_stream stream, const weft_call_options *options);
+
+/* The same, for the root alone. */
+WEFT_API weft_status weft_gather(weft_coll *coll, const void *in, void *out, size_t count, weft_type type, int root,
+                                 weft_stream stream, const weft_call_options *options);
+
+/* Rank r's `out` becomes the reduction of part r of every `in`. */
+WEFT_API weft_status weft_reduce_scatter(weft_coll *coll, const void *in, void *out, size_t count, weft_type type,
+                                         weft_op op, weft_stream stream, const weft_call_options *options);
+
+/* Rank r's `out` becomes part r of the root's `in`. */
+WEFT_API weft_status weft_scatter(weft_coll *coll, const void *in, void *out, size_t count, weft_type type, int root,
+                                  weft_stream stream, const weft_call_options *options);
+
+/* Part s of rank r's `out` becomes part r of rank s's `in`. In place if `in` is `out`. */
+WEFT_API weft_status weft_alltoall(weft_coll *coll, const void *in, void *out, size_t count, weft_type type,
+                                   weft_stream stream, const weft_call_options *options);
+
+/* No rank's stream gets past this until every rank's has come to it. */
+WEFT_API weft_status weft_coll_barrier(weft_coll *coll, weft_stream stream, const weft_call_options *options);
+
+/* The arguments of any of the calls above. What its collective has no use for is ignored. */
+typedef struct weft_call {
+  weft_collective collective;
+  const void *in;
+  void *out;
+  size_t count;
+  weft_type type;
+  weft_op op;
+  int root;
+} weft_call;
+
+WEFT_API weft_status weft_coll_call(weft_coll *coll, const weft_call *call, weft_stream stream,
+                                    const weft_call_options *options);
+
+/* The name of algorithm `index` among those that this coll has for a collective, or NULL past the last. */
+WEFT_API const char *weft_algorithm_name(const weft_coll *coll, weft_collective collective, int index);
+
+/* Sets the algorithm, blocks and threads of `choice` to what the call would run with; its buffers play no part.
+ * WEFT_UNSUPPORTED if the algorithm named cannot serve it, WEFT_INVALID if it cannot have that grid. */
+WEFT_API weft_status weft_coll_choice(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
+                                      weft_call_options *choice);
+
+/* The uneven forms. Each rank's part has a length and a place of its own, both in elements. With NULL `offsets` the
+ * parts follow each other. The arrays are read before the call returns. */
+typedef struct weft_parts {
+  const size_t *counts, *offsets;
+} weft_parts;
+
+/* In these two the counts are the same on every rank. */
+WEFT_API weft_status weft_allgatherv(weft_coll *coll, const void *in, void *out, weft_parts out_parts, weft_type type,
+                                     weft_stream stream, const weft_call_options *options);
+WEFT_API weft_status weft_reduce_scatterv(weft_coll *coll, const void *in, weft_parts in_parts, void *out,
+                                          weft_type type, weft_op op, weft_stream stream,
+                                          const weft_call_options *options);
+
+/* Sends and receives, and weft_alltoallv, which is made of them, are in <weft/messages.h>. */

@@ -83,6 +83,7 @@ typedef struct weft_barrier {
   size_t offset;
   weft_watch *watch;
   uint32_t slots, slot_bytes;
+  const int *members; /* NULL; or, if the view is of some ranks only, who they are */
 } weft_barrier;
 
 /* `count` 64-bit words at `offset` in each rank's part of a window, for kernels to raise and wait for. */

@@ -23,8 +23,46 @@ typedef enum weft_type {
   WEFT_U64,
 } weft_type;
 
-/* Integers wrap. Minimum and maximum return NaN if any operand is NaN, and take -0 to be less than +0. */
-typedef enum weft_op { WEFT_SUM, WEFT_PRODUCT, WEFT_MIN, WEFT_MAX } weft_op;
+/* Integers wrap. Minimum and maximum return NaN if any operand is NaN, and take -0 to be less than +0.
+ * The last two are for collectives. In a kernel they trap: there they are a sum with weft_weights. */
+typedef enum weft_op {
+  WEFT_SUM,
+  WEFT_PRODUCT,
+  WEFT_MIN,
+  WEFT_MAX,
+  WEFT_AVERAGE,           /* divides the sum before it is rounded; integers towards zero */
+  WEFT_PREMULTIPLIED_SUM, /* multiplies each rank's elements by that rank's factor first */
+} weft_op;
+
+typedef enum weft_collective {
+  WEFT_ALLREDUCE,
+  WEFT_ALLGATHER,
+  WEFT_REDUCE_SCATTER,
+  WEFT_BROADCAST,
+  WEFT_REDUCE,
+  WEFT_GATHER,
+  WEFT_SCATTER,
+  WEFT_ALLTOALL,
+  WEFT_BARRIER,
+  WEFT_COLLECTIVES,
+} weft_collective;
+
+WEFT_ANYWHERE bool weft_reduces(weft_collective c) {
+  return c == WEFT_ALLREDUCE || c == WEFT_REDUCE_SCATTER || c == WEFT_REDUCE;
+}
+
+/* Whether a buffer has a part for each rank. */
+WEFT_ANYWHERE bool weft_in_has_parts(weft_collective c) {
+  return c == WEFT_REDUCE_SCATTER || c == WEFT_SCATTER || c == WEFT_ALLTOALL;
+}
+
+WEFT_ANYWHERE bool weft_out_has_parts(weft_collective c) {
+  return c == WEFT_ALLGATHER || c == WEFT_GATHER || c == WEFT_ALLTOALL;
+}
+
+/* Whether only the root has an input, or an output. */
+WEFT_ANYWHERE bool weft_from_root(weft_collective c) { return c == WEFT_BROADCAST || c == WEFT_SCATTER; }
+WEFT_ANYWHERE bool weft_to_root(weft_collective c) { return c == WEFT_REDUCE || c == WEFT_GATHER; }
 
 /* The type that a partial result is rounded to after each operand. The last is then rounded to the elements' type. */
 typedef enum weft_accumulation {
@@ -45,6 +83,9 @@ WEFT_ANYWHERE bool weft_is_fnuz(weft_type type) { return type == WEFT_E4M3_FNUZ 
 WEFT_ANYWHERE bool weft_is_16_bit_float(weft_type type) { return type == WEFT_F16 || type == WEFT_BF16; }
 WEFT_ANYWHERE bool weft_fits_f32(weft_type type) { return (unsigned)type < WEFT_F64; }
 WEFT_ANYWHERE bool weft_is_integer(weft_type type) { return type >= WEFT_I8 && type <= WEFT_U64; }
+WEFT_ANYWHERE bool weft_is_signed_integer(weft_type type) {
+  return type == WEFT_I8 || type == WEFT_I32 || type == WEFT_I64;
+}
 
 WEFT_ANYWHERE size_t weft_type_bytes(weft_type type) {
   if (type == WEFT_F32 || type == WEFT_I32 || type == WEFT_U32) return 4;
@@ -66,10 +107,24 @@ WEFT_ANYWHERE bool weft_is_common(weft_reduction how) {
          weft_accumulator(how) == WEFT_F32;
 }
 
+/* What a switch and a bulk copy can reduce: sums of 16 bits or more, and minima and maxima of such integers. */
+WEFT_ANYWHERE bool weft_hardware_reduces(weft_reduction how) {
+  bool picks = how.op == WEFT_MIN || how.op == WEFT_MAX;
+  return weft_type_bytes(how.type) > 1 && (how.op == WEFT_SUM || (picks && weft_is_integer(how.type)));
+}
+
+/* What a reduction multiplies each source by, and then divides by. The numbers are the bits of an f32; but for f64
+ * and integers, of that type. */
+typedef struct weft_weights {
+  const uint64_t *factors; /* by source, or NULL */
+  uint64_t divisor;        /* positive, or 0 for none */
+} weft_weights;
+
 #ifndef WEFT_AT_RUN_TIME
-/* Such as "bf16" and "sum"; NULL for what is not a type or an operator. */
+/* Such as "bf16", "sum" and "reduce_scatter"; NULL for what is not a type, an operator or a collective. */
 WEFT_API const char *weft_type_name(weft_type type);
 WEFT_API const char *weft_op_name(weft_op op);
+WEFT_API const char *weft_collective_name(weft_collective collective);
 
 /* Refuses what is out of range, and an accumulation that cannot hold the elements. */
 WEFT_API weft_status weft_reduction_check(weft_reduction how);

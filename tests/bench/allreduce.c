@@ -108,7 +108,7 @@ static void measure(const bench *b, size_t bytes, weft_call_options options) {
   double each = time_capture(b->comm, b->stream) / calls;
   verify(b, host, count);
   free(host);
-  if (!b->library) check(weft_allreduce_choice(b->coll, bytes, &options, &options));
+  if (!b->library) check(weft_coll_choice(b->coll, &(weft_call){.count = count, .type = b->type}, &options, &options));
   if (weft_comm_rank(b->comm) == 0)
     printf("%5d %-7s%10zu  %-10s%6d%8d%10.2f\n", weft_comm_ranks(b->comm), b->windows ? "window" : "plain", bytes,
            b->library ? "peer" : options.algorithm, options.blocks, options.threads, each);

@@ -32,7 +32,7 @@ static char *segmented(const rank *r, size_t bytes, CUmemAllocationHandleType sh
 
 static void reduce_in(fixture f, char *buffer, size_t count) {
   f.memories[PLAIN] = buffer;
-  FOR_EACH_ALGORITHM() check_trial(&f, (trial){count, WEFT_F32, .algorithm = algorithm, .in_place = true});
+  FOR_EACH_ALGORITHM(f) check_trial(&f, (trial){count, WEFT_F32, .algorithm = algorithm, .in_place = true});
 }
 
 static void expandable_segments(rank *r) {

@@ -56,7 +56,7 @@ Test(mismatched_calls, name_the_ranks_and_both_calls) {
 
 static void late_then_absent(rank *r) {
   fixture f = set_up(r, 40000, usual);
-  trial t = {10000, WEFT_F32, .algorithm = weft_algorithm_name((int)r->argument), .in = WINDOW, .out = WINDOW};
+  trial t = {10000, WEFT_F32, .algorithm = nth_algorithm(&f, WEFT_ALLREDUCE, r->argument), .in = WINDOW, .out = WINDOW};
   weft_slow_wait waits[16];
   prepare(&f, &t);
   meet(r);
@@ -80,7 +80,7 @@ static void late_then_absent(rank *r) {
 }
 
 Test(a_slow_rank, succeeds_and_an_absent_one_is_named) {
-  for (long algorithm = 0; weft_algorithm_name((int)algorithm); algorithm++)
+  for (long algorithm = 0; algorithm < 4; algorithm++)
     RUN(late_then_absent, 3, algorithm, .settings = {"WEFT_TIMEOUT_MS=3000"});
 }
 
@@ -95,12 +95,13 @@ static void held_until_abort(rank *r) {
   uint32_t first = 0;
   OK(weft_stream_create(&other));
   prepare(&f, &t);
+  upload(r, f.memories[WINDOW], &(uint32_t){1}, sizeof first);
   meet(r);
   start(&f, &t, r->stream);
-  OK(weft_memset(input_of(&f, &t), 0, 4, r->stream));
+  OK(weft_memset(f.memories[WINDOW], 0, sizeof first, r->stream));
   FAILS(await_failure(r->comm), WEFT_MISMATCH, "101 x f32");
   sleep_ms(200);
-  OK(weft_memcpy(&first, input_of(&f, &t), 4, other));
+  OK(weft_memcpy(&first, f.memories[WINDOW], sizeof first, other));
   OK(weft_stream_synchronize(other));
   EXPECT_THAT(first != 0, "work behind the failed kernel ran before the abort");
   weft_comm_abort(r->comm);
@@ -180,7 +181,7 @@ Test(arguments, bad_ones_are_refused_and_harm_nothing) { RUN(bad_arguments, 2); 
 static void obey_settings(rank *r) {
   fixture f = set_up(r, 1 << 16, usual);
   weft_call_options choice = {sizeof choice};
-  OK(weft_allreduce_choice(f.coll, 1 << 30, NULL, &choice));
+  OK(weft_coll_choice(f.coll, &(weft_call){.count = 1 << 28}, NULL, &choice));
   EXPECT(!strcmp(choice.algorithm, "two_shot") && choice.blocks == 3);
   check_trial(&f, (trial){1 << 14, WEFT_F32});
   tear_down(&f);

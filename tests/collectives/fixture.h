@@ -1,4 +1,4 @@
-/* A coll with buffers, and one allreduce on them checked bit for bit, with its guard bytes and its input. */
+/* A coll with buffers, and one call on them checked bit for bit, with its guard bytes and its input. */
 #pragma once
 
 #include <weft/coll.h>
@@ -16,6 +16,7 @@ typedef struct fixture {
   size_t half; /* each memory has a half for the input and one for the output */
   char *memories[MEMORIES];
   weft_window *windows[MEMORIES];
+  void *factor;
 } fixture;
 
 typedef struct trial {
@@ -30,9 +31,14 @@ typedef struct trial {
   uint64_t seed;
   weft_accumulation accumulation;
   uint64_t (*value)(const struct trial *t, int owner, size_t index); /* NULL for random ones */
+  weft_collective collective;
+  int root;
+  bool uneven; /* then `count` is the most that a part has */
+  bool f32_wire, factor_on_device;
+  const void *extra;
 } trial;
 
-/* For calls of up to `bytes`. */
+/* For buffers of up to `bytes`. */
 fixture set_up(rank *r, size_t bytes, weft_coll_options options);
 void tear_down(fixture *f);
 
@@ -49,7 +55,15 @@ void check_trial(const fixture *f, trial t);
 /* The whole output must be NaN, or all ones. */
 void verify_failed(const fixture *f, const trial *t);
 
+/* Goes round the coll's algorithms. */
+const char *nth_algorithm(const fixture *f, weft_collective collective, uint64_t n);
+
 /* The statement that follows sees each name as `algorithm`, and its number as `algorithm_index`. */
-#define FOR_EACH_ALGORITHM()                                                             \
-  for (int algorithm_index = 0; weft_algorithm_name(algorithm_index); algorithm_index++) \
-    for (const char *algorithm = weft_algorithm_name(algorithm_index); algorithm; algorithm = NULL)
+#define FOR_EACH_ALGORITHM_OF(f, collective)                                                                   \
+  for (int algorithm_index = 0; weft_algorithm_name((f).coll, collective, algorithm_index); algorithm_index++) \
+    for (const char *algorithm = nth_algorithm(&(f), collective, algorithm_index); algorithm; algorithm = NULL)
+
+#define FOR_EACH_ALGORITHM(f) FOR_EACH_ALGORITHM_OF(f, WEFT_ALLREDUCE)
+
+/* The statement that follows sees each as `collective`. */
+#define FOR_EACH_COLLECTIVE() for (weft_collective collective = 0; collective < WEFT_COLLECTIVES; collective++)

@@ -135,7 +135,7 @@ Test(exit_and_teardown, is_prompt_and_spares_the_slower_peer) {
 
 static void reduce_every_way(rank *r) {
   fixture f = set_up(r, 40000, usual);
-  FOR_EACH_ALGORITHM() check_trial(&f, (trial){10000, WEFT_F32, .algorithm = algorithm, .in = WINDOW, .out = WINDOW});
+  FOR_EACH_ALGORITHM(f) check_trial(&f, (trial){10000, WEFT_F32, .algorithm = algorithm, .in = WINDOW, .out = WINDOW});
   tear_down(&f);
 }
 

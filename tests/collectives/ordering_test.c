@@ -1,6 +1,7 @@
 /* Allreduce stays right across graphs, streams, late blocks, reused addresses and counters that wrap. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "algorithms/collectives/coll.h"
 #include "tests/collectives/fixture.h"
@@ -14,7 +15,7 @@ static void delay(const rank *r, weft_stream stream, uint32_t milliseconds) {
 
 static void replay_with_eager_calls_between(rank *r) {
   fixture f = set_up(r, 8192, usual);
-  FOR_EACH_ALGORITHM() {
+  FOR_EACH_ALGORITHM(f) {
     trial captured = {500, WEFT_F16, .algorithm = algorithm, .in = WINDOW, .out = WINDOW};
     weft_graph *graph;
     OK(weft_graph_begin(r->stream));
@@ -26,7 +27,8 @@ static void replay_with_eager_calls_between(rank *r) {
       prepare(&f, &captured);
       OK(weft_graph_launch(graph, r->stream));
       verify(&f, &captured);
-      if (replay % 3 == 0) check_trial(&f, (trial){replay, WEFT_F32, .algorithm = weft_algorithm_name(replay % 4)});
+      if (replay % 3 == 0)
+        check_trial(&f, (trial){replay, WEFT_F32, .algorithm = nth_algorithm(&f, WEFT_ALLREDUCE, replay / 3)});
     }
     weft_graph_destroy(graph);
   }
@@ -44,7 +46,7 @@ static void chained_rounds(rank *r) {
   uint32_t *data = (uint32_t *)f.memories[r->argument], *host = calloc(count, 4), ranks = r->count;
   upload(r, data, host, 4 * count);
   for (uint32_t round = 0; round < ROUNDS; round++) {
-    weft_call_options options = {sizeof options, weft_algorithm_name(round % 8 < 2 ? (int)round % 8 : 2),
+    weft_call_options options = {sizeof options, nth_algorithm(&f, WEFT_ALLREDUCE, MIN(round % 8, 2)),
                                  (int)round % 3 * 2};
     OK(weft_launch(&stir, (weft_shape){4, on_cpu() ? 1 : 256},
                    &(stir_args){data, count, 1 + 2 * (r->index == 0), round}, r->stream));
@@ -77,7 +79,8 @@ static void back_to_back(rank *r) {
   weft_graph *graph;
   OK(weft_graph_begin(r->stream));
   for (uint64_t call = 0, seed = 0; call < CALLS; call++, growth *= (float)r->count) {
-    weft_call_options options = {sizeof options, weft_algorithm_name((int)draw(&seed, 4)), (int)draw(&seed, 4)};
+    weft_call_options options = {sizeof options, nth_algorithm(&f, WEFT_ALLREDUCE, draw(&seed, 60)),
+                                 (int)draw(&seed, 4)};
     OK(weft_allreduce(f.coll, buffers[call % 2], buffers[1 - call % 2], count, WEFT_F32, WEFT_SUM, r->stream,
                       &options));
   }
@@ -101,7 +104,7 @@ static void two_streams(rank *r) {
   weft_stream streams[2] = {r->stream};
   OK(weft_stream_create(&streams[1]));
   for (int round = 0; round < 8; round++) {
-    const char *algorithm = weft_algorithm_name(round % 4);
+    const char *algorithm = nth_algorithm(&f, WEFT_ALLREDUCE, round);
     trial calls[2] = {{1000, WEFT_F32, .algorithm = algorithm, .in = WINDOW, .out = WINDOW, .seed = round},
                       {1000, WEFT_F32, .algorithm = algorithm, .in = PLAIN, .out = PLAIN, .seed = round + 100}};
     for (int i = 0; i < 2; i++) prepare(&f, &calls[i]);
@@ -126,7 +129,7 @@ static void with_late_blocks(rank *r) {
   for (int round = 0; round < 16; round++) {
     trial t = {on_cpu() ? 5000 : 200000,
                WEFT_F32,
-               .algorithm = weft_algorithm_name(round % 4),
+               .algorithm = nth_algorithm(&f, WEFT_ALLREDUCE, round),
                .seed = round,
                .blocks = round % 3 ? 0 : 3,
                .in = WINDOW,
@@ -165,7 +168,8 @@ static void across_wraps(rank *r) {
     upload(r, barrier->window.local + barrier->offset, counts, 8 * words);
     set_epoch(&f, (UINT64_C(1) << powers[i]) - 5);
     for (int call = 0; call < 12; call++)
-      check_trial(&f, (trial){5000, WEFT_F32, .algorithm = weft_algorithm_name((call + i) % 4), .seed = 12 * i + call});
+      check_trial(
+          &f, (trial){5000, WEFT_F32, .algorithm = nth_algorithm(&f, WEFT_ALLREDUCE, call + i), .seed = 12 * i + call});
   }
   free(counts);
   tear_down(&f);
@@ -178,7 +182,7 @@ Test(counters_that_wrap, epochs_and_barriers) { RUN(across_wraps, 3); }
 static void stale_packets(rank *r) {
   fixture f = set_up(r, 20000, usual);
   for (uint64_t lap = 0; lap < 2; lap++) {
-    set_epoch(&f, lap * 2 * SCRUB_PERIOD + 10);
+    set_epoch(&f, lap * 2 * WEFT_SCRUB_PERIOD + 10);
     for (int parity = 0; parity < 2; parity++) {
       trial t = {5000, WEFT_F32, .algorithm = "one_shot", .seed = 2 * lap + parity};
       prepare(&f, &t);
@@ -186,7 +190,7 @@ static void stale_packets(rank *r) {
       OK(start(&f, &t, r->stream));
       verify(&f, &t);
     }
-    set_epoch(&f, lap * 2 * SCRUB_PERIOD + SCRUB_PERIOD - 3);
+    set_epoch(&f, lap * 2 * WEFT_SCRUB_PERIOD + WEFT_SCRUB_PERIOD - 3);
     for (int call = 0; call < 4; call++) check_trial(&f, (trial){1, WEFT_F32});
   }
   tear_down(&f);

@@ -1,4 +1,4 @@
-/* Allreduce gives the reference's bits, for every size, type, placement and algorithm. */
+/* Allreduce gives the reference's bits on the inputs that are known to break others. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,54 +6,11 @@
 
 static const weft_coll_options usual = {0};
 
-/* What the ranks must agree on comes from a seed that they share, and where their buffers lie from one each. */
-static void random_calls(rank *r) {
-  enum { LARGEST = 200000 };
-  fixture f = set_up(r, LARGEST, usual);
-  int warp = warp_size(r);
-  uint64_t shared = (uint64_t)r->count << 32, own = shared + ((uint64_t)(r->index + 1) << 24);
-  for (long i = 0; i < (SANITIZED ? r->argument / 4 : r->argument); i++) {
-    trial t = {.type = draw(&shared, draw(&shared, 2) ? TYPES : WEFT_E4M3 + 1),
-               .seed = i,
-               .algorithm = weft_algorithm_name((int)draw(&shared, 5))};
-    size_t element = weft_type_bytes(t.type);
-    t.op = draw(&shared, 2) ? WEFT_SUM : draw(&shared, OPS);
-    t.accumulation = draw(&shared, 2) ? WEFT_ACCUMULATE_AUTO : draw(&shared, ACCUMULATIONS);
-    if (weft_reduction_check((weft_reduction){t.type, t.op, t.accumulation}) != WEFT_OK)
-      t.accumulation = WEFT_ACCUMULATE_NATIVE;
-    t.count = draw(&shared, 1 + (LARGEST >> draw(&shared, 14)) / element);
-    t.blocks = (int)draw(&shared, 4);
-    t.threads = draw(&shared, 2) ? 0 : warp * (2 + (int)draw(&shared, 3));
-    bool windows = draw(&shared, 2), aligned = draw(&shared, 3);
-    t.in = windows ? WINDOW + draw(&own, 2) : draw(&own, MEMORIES);
-    t.out = windows ? WINDOW + draw(&own, 2) : draw(&own, MEMORIES);
-    t.in_offset = aligned ? 16 * draw(&own, 4) : element * draw(&own, 8);
-    t.out_offset = aligned ? 16 * draw(&own, 4) : element * draw(&own, 8);
-    t.in_place = !draw(&own, 3);
-    check_trial(&f, t);
-  }
-  tear_down(&f);
-}
-
-Test(results, random_calls_on_1_to_9_ranks) {
-  for (int ranks = 1; ranks <= 9; ranks++) RUN(random_calls, ranks, 120);
-}
-
-Test(results, random_calls_between_processes) { RUN(random_calls, 3, 60, .processes = true); }
-Test(results, random_calls_without_peer_access) { RUN(random_calls, 4, 60, .settings = {"WEFT_PEER_ACCESS=0"}); }
-Test(results, random_calls_on_more_ranks_than_a_warp_has_lanes) { RUN(random_calls, on_cpu() ? 19 : 12, 16); }
-
-Test(results, random_calls_with_wide_warps) {
-  if (!on_cpu()) cr_skip_test("only the CPU target's warp size can be set");
-  RUN(random_calls, 2, 32, .settings = {"WEFT_CPU_WARP_SIZE=32", "WEFT_CPU_SEED=1"});
-  RUN(random_calls, 2, 16, .settings = {"WEFT_CPU_WARP_SIZE=64", "WEFT_CPU_SEED=2"});
-}
-
 static void every_small_size(rank *r) {
   fixture f = set_up(r, 512, usual);
   weft_type type = (weft_type)r->argument;
   size_t element = weft_type_bytes(type);
-  FOR_EACH_ALGORITHM()
+  FOR_EACH_ALGORITHM(f)
     for (size_t bytes = 0; bytes <= 258; bytes += element * (SANITIZED ? 7 : 1))
       for (size_t offset = 0; offset < 16; offset += element == 1 ? 5 : element)
         check_trial(&f, (trial){bytes / element, type, .algorithm = algorithm, .in = WINDOW, .out = WINDOW,
@@ -80,7 +37,7 @@ Test(tails, eight_ranks_and_10556587_floats) {
 
 static const char *choice_for(const fixture *f, size_t count) {
   weft_call_options choice = {sizeof choice};
-  OK(weft_allreduce_choice(f->coll, 4 * count, NULL, &choice));
+  OK(weft_coll_choice(f->coll, &(weft_call){.count = count}, NULL, &choice));
   return choice.algorithm;
 }
 
@@ -104,7 +61,7 @@ static void rows_in_small_scratch(rank *r) {
   fixture f = set_up(r, (size_t)2 * ROW * ROWS, (weft_coll_options){.scratch_bytes = 2 << 20});
   for (size_t rows = 1; rows <= ROWS; rows += on_cpu() ? 1 + rows / 3 : 1)
     check_trial(&f, (trial){rows * ROW, WEFT_BF16, .seed = rows});
-  FOR_EACH_ALGORITHM() check_trial(&f, (trial){(size_t)ROWS * ROW, WEFT_BF16, .algorithm = algorithm});
+  FOR_EACH_ALGORITHM(f) check_trial(&f, (trial){(size_t)ROWS * ROW, WEFT_BF16, .algorithm = algorithm});
   tear_down(&f);
 }
 
@@ -140,7 +97,7 @@ static uint64_t awkward_word(const trial *t, int owner, size_t index) {
 
 static void awkward_data(rank *r) {
   fixture f = set_up(r, 1 << 17, usual);
-  FOR_EACH_ALGORITHM() {
+  FOR_EACH_ALGORITHM(f) {
     for (weft_op op = WEFT_SUM; op <= WEFT_MAX; op++) {
       for (weft_type type = WEFT_F16; type <= WEFT_BF16; type++)
         check_trial(&f, (trial){65536, type, op, algorithm, .seed = algorithm_index % 2, .value = every_pattern});
@@ -166,7 +123,7 @@ static uint64_t cancelling(const trial *t, int owner, size_t index) {
 
 static void every_order(rank *r) {
   fixture f = set_up(r, 4096, usual);
-  FOR_EACH_ALGORITHM()
+  FOR_EACH_ALGORITHM(f)
     check_trial(&f, (trial){960, WEFT_F32, .algorithm = algorithm, .in = WINDOW, .out = WINDOW, .value = cancelling});
   tear_down(&f);
 }
@@ -197,7 +154,7 @@ static uint64_t one_large(const trial *t, int owner, size_t index) {
 
 static void rounded_once(rank *r) {
   fixture f = set_up(r, 2048, usual);
-  FOR_EACH_ALGORITHM() {
+  FOR_EACH_ALGORITHM(f) {
     trial t = {1024, WEFT_BF16, .algorithm = algorithm, .in = WINDOW, .out = WINDOW, .value = one_large};
     uint16_t sums[1024];
     check_trial(&f, t);

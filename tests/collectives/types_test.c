@@ -19,7 +19,7 @@ static uint64_t extreme(const trial *t, int owner, size_t index) {
 
 static void every_combination(rank *r) {
   fixture f = set_up(r, 4096, usual);
-  FOR_EACH_ALGORITHM()
+  FOR_EACH_ALGORITHM(f)
     for (int i = 0; i < TYPES * OPS * ACCUMULATIONS; i++) {
       trial t = {SANITIZED ? 67 : 403,
                  i % TYPES,
@@ -38,7 +38,7 @@ Test(types, every_type_operator_and_accumulation_by_every_algorithm) { RUN(every
 
 static void fast_sums(rank *r) {
   fixture f = set_up(r, 1 << 15, usual);
-  FOR_EACH_ALGORITHM() {
+  FOR_EACH_ALGORITHM(f) {
     check_trial(&f, (trial){30001, WEFT_E4M3, .algorithm = algorithm, .in = WINDOW, .out = WINDOW, .value = extreme});
     check_trial(&f,
                 (trial){30001, WEFT_E4M3B15, .algorithm = algorithm, .in = WINDOW, .out = WINDOW, .value = extreme});
@@ -55,7 +55,7 @@ static uint64_t every_pair(const trial *t, int owner, size_t index) { return (vo
 
 static void pairs_of_codes(rank *r) {
   fixture f = set_up(r, 1 << 16, usual);
-  FOR_EACH_ALGORITHM()
+  FOR_EACH_ALGORITHM(f)
     for (weft_type type = WEFT_E4M3; weft_is_fp8(type); type++)
       for (weft_accumulation way = WEFT_ACCUMULATE_AUTO;
            way <= (SANITIZED ? WEFT_ACCUMULATE_AUTO : WEFT_ACCUMULATE_F16); way++)
@@ -91,7 +91,7 @@ static double measure_errors(const fixture *f, trial t, double errors[SUMS]) {
 static void accuracy(rank *r) {
   fixture f = set_up(r, (size_t)2 * SUMS, usual);
   double native[SUMS], wider[SUMS];
-  FOR_EACH_ALGORITHM()
+  FOR_EACH_ALGORITHM(f)
     for (weft_type type = WEFT_F16; weft_fits_f32(type); type++) {
       trial t = {SUMS,
                  type,

@@ -46,8 +46,9 @@ PROBE(combine) {
 
 PROBE(combine_packets) {
   weft_operands inboxes = weft_as_packets(weft_unrolled(weft_strided(word, bytes, 2), true), all.rank, 0);
+  weft_weights none = {NULL, 0};
   weft_combine_as(weft_block(), weft_buffer(peer.local), weft_with_own(inboxes, peer.peer, peer.remote), bytes,
-                  *(weft_reduction *)word, true, peer.watch);
+                  *(weft_reduction *)word, none, true, peer.watch);
 }
 
 #define REDUCE(type, op, accumulation)                                             \

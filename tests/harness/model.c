@@ -80,16 +80,22 @@ static double combine(double a, double b, weft_op op) {
   return a_is_less == (op == WEFT_MIN) ? a : b;
 }
 
+static double narrowed(double value, weft_type type) { return decode(encode(value, type), type); }
+
+/* The result of an operation, as the type's arithmetic gives it. */
+static double computed(double exact, weft_type type) { return narrowed(exact, type == WEFT_F64 ? WEFT_F64 : WEFT_F32); }
+
+static double accumulate(double result, double next, weft_reduction how) {
+  result = computed(combine(result, next, how.op), how.type);
+  if (how.accumulation == WEFT_ACCUMULATE_F16 && how.type != WEFT_F16 && isfinite(result))
+    result = fmax(-65504, fmin(result, 65504));
+  if (how.accumulation == WEFT_ACCUMULATE_F16) return narrowed(result, WEFT_F16);
+  return how.accumulation == WEFT_ACCUMULATE_NATIVE ? narrowed(result, how.type) : result;
+}
+
 static uint64_t reduce_floats(const uint64_t *operands, int count, weft_reduction how) {
   double result = decode(operands[0], how.type);
-  for (int i = 1; i < count; i++) {
-    result = combine(result, decode(operands[i], how.type), how.op);
-    if (how.type != WEFT_F64) result = isnan(result) ? NAN : (float)result;
-    if (how.accumulation == WEFT_ACCUMULATE_F16 && how.type != WEFT_F16 && isfinite(result))
-      result = fmax(-65504, fmin(result, 65504));
-    if (how.accumulation == WEFT_ACCUMULATE_F16) result = decode(encode(result, WEFT_F16), WEFT_F16);
-    if (how.accumulation == WEFT_ACCUMULATE_NATIVE) result = decode(encode(result, how.type), how.type);
-  }
+  for (int i = 1; i < count; i++) result = accumulate(result, decode(operands[i], how.type), how);
   return encode(result, how.type);
 }
 
@@ -112,6 +118,38 @@ uint64_t reduce_in_order(const uint64_t *operands, int count, weft_reduction how
     if (how.op == WEFT_MAX && integer(operands[i], how.type) > integer(whole, how.type)) whole = operands[i];
   }
   return cut(whole, how.type);
+}
+
+static uint64_t sum_of_integers(const uint64_t *operands, const uint64_t *factors, int ranks, weft_reduction how) {
+  uint64_t sum = 0;
+  for (int r = 0; r < ranks; r++) sum += operands[r] * (how.op == WEFT_PREMULTIPLIED_SUM ? factors[r] : 1);
+  return cut(integer(cut(sum, how.type), how.type) / (how.op == WEFT_AVERAGE ? ranks : 1), how.type);
+}
+
+uint64_t reduce_over_ranks(const uint64_t *operands, const uint64_t *factors, const int *domains, int ranks,
+                           weft_reduction how, bool f32_wire) {
+  int last = 0;
+  for (int r = 0; r < ranks; r++) last = domains[r] > last ? domains[r] : last;
+  weft_op op = how.op;
+  if (op == WEFT_AVERAGE && ranks == 1) return operands[0];
+  if (op <= WEFT_MAX && (!last || weft_is_integer(how.type))) return reduce_in_order(operands, ranks, how);
+  if (weft_is_integer(how.type)) return sum_of_integers(operands, factors, ranks, how);
+
+  how.op = op > WEFT_MAX ? WEFT_SUM : op;
+  weft_type wire = f32_wire && how.type != WEFT_F64 ? WEFT_F32 : weft_is_fp8(how.type) ? WEFT_BF16 : how.type;
+  double total = 0;
+  for (int domain = 0; domain <= last; domain++) {
+    double partial = 0;
+    for (int r = 0, taken = 0; r < ranks; r++) {
+      if (domains[r] != domain) continue;
+      double next = decode(operands[r], how.type);
+      if (op == WEFT_PREMULTIPLIED_SUM) next = computed(next * decode(factors[r], how.type), how.type);
+      partial = taken++ ? accumulate(partial, next, how) : next;
+    }
+    if (last) partial = narrowed(partial, wire);
+    total = domain ? accumulate(total, partial, how) : partial;
+  }
+  return encode(op == WEFT_AVERAGE ? computed(total / ranks, how.type) : total, how.type);
 }
 
 uint64_t random_element(uint64_t random, weft_type type) {

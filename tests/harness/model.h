@@ -4,7 +4,12 @@
 #include <stdint.h>
 #include <weft/types.h>
 
-enum { TYPES = WEFT_U64 + 1, OPS = WEFT_MAX + 1, ACCUMULATIONS = WEFT_ACCUMULATE_F32 + 1 };
+enum {
+  TYPES = WEFT_U64 + 1,
+  OPS = WEFT_MAX + 1,
+  COLLECTIVE_OPS = WEFT_PREMULTIPLIED_SUM + 1,
+  ACCUMULATIONS = WEFT_ACCUMULATE_F32 + 1
+};
 
 /* Elements are passed as their bits. */
 uint64_t element_at(const void *buffer, size_t index, weft_type type);
@@ -15,6 +20,11 @@ double decode(uint64_t bits, weft_type type);
 uint64_t encode(double value, weft_type type);
 
 uint64_t reduce_in_order(const uint64_t *operands, int count, weft_reduction how);
+
+/* The same for a collective, by any of its operators. `factors` are elements, and `domains` count from 0 in the order
+ * of their first ranks; both are by rank. */
+uint64_t reduce_over_ranks(const uint64_t *operands, const uint64_t *factors, const int *domains, int ranks,
+                           weft_reduction how, bool f32_wire);
 
 /* A finite element of either sign. Their sizes differ enough that the order of a sum shows in its bits. */
 uint64_t random_element(uint64_t random, weft_type type);

@@ -1,0 +1,50 @@
+/* Allreduce and reduce of raw data: rank r reduces slice r of every input. */
+#include "algorithms/collectives/kernels/bulk.h"
+
+/* This pipeline starts by filling inboxes and ends by fetching results, which lie apart however a call divides them.
+ * So it may start while peers are still ending another of its kind, and a rank whose own buffers are out of reach
+ * then needs no handshake. */
+WEFT_INLINE course open_eagerly(weft_turn t, weft_buffers *peers) {
+  const weft_task *a = t.task;
+  bool hopeful = a->call.in && a->call.out;
+  if (hopeful) warm_input(t, t.ranks, a->direct_slice, a->bytes);
+  bool must_wait = hopeful || weft_load_cached(&a->head->staging_taken) == t.epoch << WEFT_EPOCH_SHIFT;
+  return course_for(must_wait ? weft_turn_shake_hands(t, peers, false) : WEFT_REACH_NOT_ALL, WEFT_REACH_ALL, 3,
+                    t.ranks);
+}
+
+WEFT_INLINE void reduce_slices(weft_turn t, bool for_all) {
+  WEFT_SHARED weft_buffers peers;
+  const weft_task *a = t.task;
+  weft_group block = weft_block_movers();
+  bool wanted = for_all || a->rank == a->root;
+  course c = open_eagerly(t, &peers);
+  if (c.direct) {
+    size_t mine = a->rank * a->direct_slice;
+    weft_turn_combine(t, weft_grid(),
+                      for_all ? weft_on_ranks(t, peers.out, mine) : weft_buffer(peers.out[a->root] + mine),
+                      weft_on_ranks(t, peers.in, mine), weft_slice_bytes(a->direct_slice, a->bytes, a->rank));
+  }
+  for (piece p; next_step(t, &c);) {
+    if (due(t, c, 0, &p))
+      weft_copy_each(block, weft_without_own(staged_on_peers(t, p), a->rank), weft_by_rank(t, a->in + p.start, p.slice),
+                     p.slice, p.bytes, NULL);
+    if (due(t, c, 1, &p)) {
+      size_t mine = p.start + a->rank * p.slice;
+      weft_operands result = weft_strided((char *)a->head + a->results + p.stage, 0, wanted ? 2 : 1);
+      weft_turn_combine(t, block, weft_with_own(result, 1, wanted ? a->out + mine : NULL),
+                        weft_with_own(staged_here(t, p), a->rank, a->in + mine),
+                        weft_slice_bytes(p.slice, p.bytes, a->rank));
+    }
+    if (wanted && due(t, c, 2, &p))
+      weft_copy_each(block, weft_without_own(weft_by_rank(t, a->out + p.start, p.slice), a->rank),
+                     weft_on_ranks(t, t.scratch, a->results + p.stage), p.slice, p.bytes, NULL);
+  }
+  close_course(t, c);
+}
+
+WEFT_INLINE void allreduce(weft_turn t) { reduce_slices(t, true); }
+WEFT_INLINE void reduce(weft_turn t) { reduce_slices(t, false); }
+
+REDUCING(BY_RANKS, weft_allreduce_bulk, BULK_THREADS, allreduce)
+ANY_RANKS(weft_reduce_bulk, BULK_THREADS, reduce, false)

@@ -1,0 +1,116 @@
+/* The frame of the schedules that move raw data between barriers, for calls whose time is mostly bandwidth. After a
+ * handshake they use peers' buffers directly, or else a pipeline of pieces through the staging area:
+ *
+ *   course c = open_course(t, &peers, phases, cuts);
+ *   if (c.direct) ...;
+ *   for (piece p; next_step(t, &c);) {
+ *     if (due(t, c, 0, &p)) ...;
+ *     if (due(t, c, 1, &p)) ...;
+ *   }
+ *   close_course(t, c);
+ *
+ * Block b of each rank meets only block b of the others, on barrier slot b. While its movers take a step, its steward
+ * takes the barrier that publishes the step before. So what is written in step i can be read in step i + 2, and its
+ * place can be written again in step i + 4. */
+#pragma once
+
+#include <weft/collectives/steps.h>
+#include <weft/device/switch.h>
+
+#include "algorithms/collectives/kernels/kernels.h"
+
+typedef struct course {
+  bool ok, direct;
+  bool switched; /* it uses multicast addresses */
+  int phases;    /* that a piece goes through */
+  int cuts;      /* slices in a piece */
+  int step;
+} course;
+
+typedef struct piece {
+  size_t start, bytes; /* in each part */
+  size_t slice;        /* the task's, or less in a short piece */
+  size_t stage;        /* its place in an area that has one of the task's slices for each stage of each block */
+} piece;
+
+/* Memory would stand idle during the handshake, so it fetches the start of each of the input's `parts`. */
+WEFT_INLINE void warm_input(weft_turn t, int parts, size_t stride, size_t total) {
+  weft_group grid = weft_grid();
+  WEFT_UNROLL
+  for (int i = 0; i < WEFT_IN_FLIGHT; i++) {
+    size_t within = ((size_t)(i / parts) * grid.size + grid.index) * 32, at = i % parts * stride + within;
+    if (within < stride && at < total) weft_prefetch(t.task->in + at);
+  }
+}
+
+WEFT_INLINE course course_for(weft_reach reach, weft_reach needed, int phases, int cuts) {
+  course c = {reach != WEFT_REACH_FAILED, reach >= needed, needed == WEFT_REACH_ALIKE, phases, cuts, -1};
+  return c;
+}
+
+WEFT_INLINE course open_course(weft_turn t, weft_buffers *peers, int phases, int cuts) {
+  course c = course_for(weft_turn_shake_hands(t, peers, false), WEFT_REACH_ALL, phases, cuts);
+  if (!c.direct) weft_turn_mark_staging(t);
+  return c;
+}
+
+WEFT_INLINE bool meet(weft_turn t, course c, weft_group group) {
+  if (c.switched) return weft_switch_sync(group, &t.task->barrier, weft_block_index());
+  return weft_barrier_sync(group, &t.task->barrier, weft_block_index());
+}
+
+/* Ends a step, and returns whether another follows. */
+WEFT_INLINE bool next_step(weft_turn t, course *c) {
+  int pieces = t.task->pieces, steps = pieces + 2 * (c->phases - 1), ended = c->step++;
+  if (!c->ok || c->direct) return false;
+  if (c->switched) weft_fence_alias();
+  if (ended < 0) return true;
+  bool nothing_new = ended == steps - 1 || (ended == 2 && pieces == 1);
+  if (weft_is_steward()) c->ok = ended == 0 ? weft_turn_agree(t) : nothing_new || meet(t, *c, weft_warp());
+  c->ok = weft_block_all(c->ok);
+  if (c->switched) weft_fence_alias();
+  return c->ok && c->step < steps;
+}
+
+/* Whether the block has such a piece. It is cut into `cuts` slices, each a multiple of `grain`. */
+WEFT_INLINE bool piece_at(const weft_task *a, int index, uint32_t cuts, uint32_t grain, piece *p) {
+  if (index < 0 || index >= a->pieces) return false;
+  uint32_t block = weft_block_index(), whole = cuts * (uint32_t)a->slice;
+  uint32_t bytes = (uint32_t)weft_slice_bytes(whole, weft_slice_bytes(a->share, a->bytes, (int)block), index);
+  uint32_t grains = (bytes + cuts * grain - 1) / (cuts * grain);
+  piece found = {block * a->share + (size_t)index * whole, bytes, (size_t)grains * grain,
+                 (STAGES * block + index % STAGES) * a->slice};
+  *p = found;
+  return true;
+}
+
+/* Whether this thread has a piece to take through `phase` in this step. */
+WEFT_INLINE bool due(weft_turn t, course c, int phase, piece *p) {
+  return !weft_is_steward() && piece_at(t.task, c.step - 2 * phase, c.cuts, WEFT_LINE, p);
+}
+
+/* The offset of the piece's inbox for `sender`, where each stage has one for each rank. */
+WEFT_INLINE size_t inbox_of(weft_turn t, piece p, int sender) {
+  return t.task->staging + p.stage * t.ranks + sender * t.task->slice;
+}
+
+WEFT_INLINE weft_operands staged_on_peers(weft_turn t, piece p) {
+  return weft_on_ranks(t, t.scratch, inbox_of(t, p, t.task->rank));
+}
+
+WEFT_INLINE weft_operands staged_here(weft_turn t, piece p) {
+  return weft_by_rank(t, (char *)t.task->head + inbox_of(t, p, 0), t.task->slice);
+}
+
+/* Copies the piece of each rank's part. */
+WEFT_INLINE void copy_pieces(weft_turn t, piece p, weft_operands to, weft_operands from) {
+  weft_copy_each(weft_block_movers(), to, from, p.bytes, t.ranks * p.bytes, NULL);
+}
+
+WEFT_INLINE void copy_piece(piece p, weft_operands to, const char *from) {
+  weft_copy(weft_block_movers(), to, weft_buffer(from), p.bytes, NULL);
+}
+
+WEFT_INLINE void close_course(weft_turn t, course c) {
+  weft_turn_leave_agreed(t, c.ok && (!c.direct || meet(t, c, weft_block())));
+}

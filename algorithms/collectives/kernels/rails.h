@@ -1,0 +1,40 @@
+/* The argument of the kernel that runs collectives across domains.
+ *
+ * Rail k is the k-th rank of each domain, and there are as many rails as the smallest domain has ranks. A piece of a
+ * buffer has rows: one for each rank if the buffer has parts, one for each domain if the call takes two hops, or else
+ * just one. Each row is cut into a cell for each rail, and only rail k carries the cells k across the network. */
+#pragma once
+
+#include <weft/gpu.h>
+#include <weft/task.h>
+
+enum {
+  HOPS = 2,
+  RING_SLOTS = 5,   /* for each hop, block and domain */
+  SLOT_KINDS = 3,   /* where the first hop arrives, where the second does, and where the first departs */
+  SLOT_HEADER = 16, /* the first two words of the sender's descriptor */
+  CELL_GRAIN = 16,
+};
+
+/* These pointers are into device memory. */
+typedef struct rail_map {
+  const int *order;             /* the comm's ranks, domain by domain */
+  const int *starts;            /* where each domain's are in that order, and their number */
+  const weft_channel *channels; /* along this rank's rail, by block, hop and domain */
+  uint32_t *next_slots;         /* by block and hop */
+  char *slots;                  /* the start of the network window */
+  size_t slot_bytes;
+  int ranks, domain, domains, rails;
+} rail_map;
+
+typedef struct rails_task {
+  weft_task task; /* its slice is a cell's bytes */
+  rail_map map;
+  bool two_hops;
+  int root_domain;
+  int in_rows, out_rows;
+  int inbox_cells, result_cells; /* in each stage */
+  weft_type wire;
+} rails_task;
+
+WEFT_API const weft_kernel weft_rails;

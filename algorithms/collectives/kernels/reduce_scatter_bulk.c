@@ -1,0 +1,21 @@
+/* Reduce-scatter of raw data: a rank reads its part of every input, or is sent it in pieces. */
+#include "algorithms/collectives/kernels/bulk.h"
+
+WEFT_INLINE void reduce_scatter(weft_turn t) {
+  WEFT_SHARED weft_buffers peers;
+  const weft_task *a = t.task;
+  size_t mine = a->rank * a->stride;
+  warm_input(t, t.ranks, a->stride, t.ranks * a->bytes);
+  course c = open_course(t, &peers, 2, 1);
+  if (c.direct) weft_turn_combine(t, weft_grid(), weft_buffer(a->out), weft_on_ranks(t, peers.in, mine), a->bytes);
+  for (piece p; next_step(t, &c);) {
+    if (due(t, c, 0, &p))
+      copy_pieces(t, p, weft_without_own(staged_on_peers(t, p), a->rank), weft_by_rank(t, a->in + p.start, a->stride));
+    if (due(t, c, 1, &p))
+      weft_turn_combine(t, weft_block_movers(), weft_buffer(a->out + p.start),
+                        weft_with_own(staged_here(t, p), a->rank, a->in + mine + p.start), p.bytes);
+  }
+  close_course(t, c);
+}
+
+REDUCING(BY_RANKS, weft_reduce_scatter_bulk, BULK_THREADS, reduce_scatter)

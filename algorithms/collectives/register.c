@@ -1,0 +1,102 @@
+/* Adding a user's algorithm to a coll's table. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <weft/support.h>
+
+#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/kernels/kernels.h"
+#include "algorithms/collectives/model.h"
+
+/* What ranks compare. */
+typedef struct entry {
+  char name[NAME_BYTES];
+  int collective, max_blocks;
+} entry;
+
+static weft_status check_kernel(const weft_kernel *kernel, size_t extra_bytes) {
+  WEFT_REQUIRE(
+      !kernel || (extra_bytes <= MOST_ARGUMENT_BYTES && kernel->args_bytes <= MOST_ARGUMENT_BYTES &&
+                  kernel->args_bytes == roundup(sizeof(weft_task) + extra_bytes, _Alignof(weft_task))),
+      "the argument of kernel %s has %zu bytes; make it a weft_task and then the %zu extra ones, %d in all at most",
+      kernel->name, kernel->args_bytes, extra_bytes, MOST_ARGUMENT_BYTES);
+  return WEFT_OK;
+}
+
+static weft_status check(const weft_coll *coll, const weft_algorithm *a) {
+  static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+  WEFT_REQUIRE(a->name && *a->name && strlen(a->name) < NAME_BYTES && !a->name[strspn(a->name, allowed)],
+               "an algorithm needs a name of up to %d letters, digits and underscores", NAME_BYTES - 1);
+  WEFT_REQUIRE(weft_collective_name(a->collective), "%d is not a weft_collective", a->collective);
+  WEFT_REQUIRE(!weft_table_find(coll, a->collective, a->name), "%s has an algorithm \"%s\" already; take another name",
+               weft_collective_name(a->collective), a->name);
+  WEFT_REQUIRE(a->kernel, "algorithm %s needs a kernel", a->name);
+  WEFT_TRY(check_kernel(a->kernel, a->extra_bytes));
+  WEFT_TRY(check_kernel(a->common_kernel, a->extra_bytes));
+  WEFT_TRY(check_kernel(a->uneven_kernel, sizeof(weft_uneven_task) - sizeof(weft_task)));
+  int warp = coll->site.warp_size;
+  WEFT_REQUIRE(a->most_threads % warp == 0 && a->most_threads > warp && a->most_threads <= PACKET_THREADS,
+               "most_threads is %d; give a multiple of %d from %d to %d", a->most_threads, warp, 2 * warp,
+               PACKET_THREADS);
+  WEFT_REQUIRE(a->max_blocks > 0, "max_blocks is %d; give a positive number, or 0 for the default", a->max_blocks);
+  WEFT_REQUIRE(!a->spans_domains || !(a->reads_inputs || a->writes_outputs),
+               "an algorithm that spans domains cannot use peers' buffers in place");
+  if (coll->own_algorithms == MOST_OWN_ALGORITHMS)
+    return WEFT_ERROR(WEFT_EXHAUSTED, "a coll holds up to %d algorithms of your own; make another",
+                      MOST_OWN_ALGORITHMS);
+  return WEFT_OK;
+}
+
+static weft_status load(const weft_coll *coll, weft_algorithm *algorithm) {
+  weft_kernel_info least = {MOST_BLOCKS * WEFT_MAX_DOMAIN, true};
+  weft_device_scope scope;
+  WEFT_TRY(weft_device_enter(weft_comm_device(coll->comm), &scope));
+  weft_status status = weft_row_load(algorithm, algorithm->most_threads, &least);
+  weft_device_leave(&scope);
+  WEFT_TRY(status);
+  algorithm->max_blocks = MIN(algorithm->max_blocks, least.resident_blocks / coll->site.topology.ranks_per_device);
+  if (algorithm->max_blocks) return WEFT_OK;
+  return WEFT_ERROR(WEFT_EXHAUSTED, "the device cannot hold a block of %s for each of its ranks; lower most_threads",
+                    algorithm->name);
+}
+
+static weft_status draft(const weft_coll *coll, const weft_algorithm *given, row **added) {
+  weft_algorithm algorithm;
+  WEFT_REQUIRE(given, "weft_algorithm_register needs an algorithm");
+  WEFT_TRY(weft_options_read(given, &algorithm, sizeof algorithm));
+  if (!algorithm.most_threads) algorithm.most_threads = PACKET_THREADS;
+  if (!algorithm.max_blocks) algorithm.max_blocks = MOST_BLOCKS;
+  if (!algorithm.shape) algorithm.shape = weft_one_shot_rules.shape;
+  WEFT_TRY(check(coll, &algorithm));
+  WEFT_TRY(load(coll, &algorithm));
+  return weft_row_draft(coll, &algorithm, 0, FIRST_OWN_ID + coll->own_algorithms, added);
+}
+
+static weft_status compare(const weft_coll *coll, row *added, entry *all) {
+  entry mine = {.collective = added->algorithm.collective, .max_blocks = added->algorithm.max_blocks};
+  memcpy(mine.name, added->name, sizeof mine.name);
+  WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(coll->comm), &mine, all, sizeof mine));
+  for (int r = 0; r < coll->site.ranks; r++) {
+    if (strncmp(all[r].name, all->name, NAME_BYTES) != 0 || all[r].collective != all->collective)
+      return WEFT_ERROR(
+          WEFT_MISMATCH, "rank 0 registers %.31s for %s, but rank %d %.31s for %s; register the same on every rank",
+          all->name, weft_collective_name(all->collective), r, all[r].name, weft_collective_name(all[r].collective));
+    added->algorithm.max_blocks = MIN(added->algorithm.max_blocks, all[r].max_blocks);
+  }
+  return WEFT_OK;
+}
+
+weft_status weft_algorithm_register(weft_coll *coll, const weft_algorithm *algorithm) {
+  WEFT_REQUIRE(coll, "weft_algorithm_register needs a coll");
+  row *added = NULL;
+  entry *all = calloc(coll->site.ranks, sizeof *all);
+  weft_status mine =
+      all ? draft(coll, algorithm, &added) : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for an algorithm");
+  weft_status status = weft_bootstrap_agree(weft_comm_bootstrap(coll->comm), mine) ?: mine;
+  if (status == WEFT_OK) status = compare(coll, added, all);
+  free(all);
+  if (status != WEFT_OK) return free(added), status;
+  weft_row_append(coll, added);
+  coll->own_algorithms++;
+  return WEFT_OK;
+}

@@ -1,0 +1,56 @@
+/* How a turn that has failed leaves an output that nobody can take for a result. */
+#pragma once
+
+#include <weft/device/epoch.h>
+#include <weft/device/path.h>
+#include <weft/task.h>
+
+/* Waits until the grid's other blocks have left. That needs no deadline of its own: each of them has one. */
+WEFT_OUTLINE void weft_await_own_blocks(const weft_scratch_head *head, uint64_t epoch) {
+  if (weft_thread_index() == 0)
+    while (weft_load_acquire(&head->epoch) != weft_epoch_end(epoch)) weft_nap();
+  weft_block_sync();
+}
+
+/* Peers that were invited to write to the output may be at it still. One that has not left this turn after a while
+ * is taken to be dead, or not to have begun it, and then it will find the comm stopped and write nothing. */
+WEFT_OUTLINE void weft_await_peers(char *const *scratch, int ranks, uint64_t epoch, uint64_t patience) {
+  uint64_t start = weft_ticks();
+  WEFT_ROLLED
+  for (int peer = (int)weft_thread_index(); peer < ranks; peer += (int)weft_block_threads()) {
+    const uint64_t *word = &((const weft_scratch_head *)scratch[peer])->epoch;
+    while (!weft_reached(WEFT_WAIT_BARRIER, weft_load_acquire(word), weft_epoch_end(epoch)) &&
+           weft_ticks() - start < patience)
+      weft_nap();
+  }
+  weft_block_sync();
+}
+
+/* By a block. The stores are relaxed where they can be, as any to a packet area must be. */
+WEFT_OUTLINE void weft_fill(char *to, size_t bytes, uint64_t word) {
+  weft_group block = weft_block();
+  weft_pair data = {word, word};
+  WEFT_ROLLED
+  for (size_t at = block.index * sizeof data; at < bytes; at += block.size * sizeof data) {
+    uint32_t part = (uint32_t)(bytes - at < sizeof data ? bytes - at : sizeof data);
+    if (part == sizeof data && (size_t)to % sizeof data == 0) weft_store_pair_if(true, (weft_pair *)(to + at), data);
+    else weft_store_part(to + at, data, part);
+  }
+}
+
+/* One block makes the whole output NaN, or all ones. If all waited to, a late block might never start. */
+WEFT_INLINE void weft_clean_up_failure(const weft_task *a, const weft_part *parts, char *const *scratch,
+                                       uint64_t epoch) {
+  uint64_t mark = weft_epoch_end(epoch) | 1;
+  uint64_t before = weft_thread_index() == 0 ? weft_exchange(&a->head->cleaner, mark) : mark;
+  if (weft_block_all(before == mark)) return;
+  weft_await_own_blocks(a->head, epoch);
+  bool first_failure = !weft_block_all(before != 0); /* later calls invite nobody */
+  if (first_failure && a->call.out > WEFT_NOT_NEEDED)
+    weft_await_peers(scratch, a->ranks, epoch, (uint64_t)WEFT_GRACE_MS * a->watch->ticks_per_ms);
+  uint64_t nan = weft_is_fnuz(a->how.type) ? 0x8080808080808080 : ~(uint64_t)0;
+  weft_fill(a->whole_out, a->whole_bytes, nan);
+  WEFT_ROLLED
+  for (int r = 0; r < a->ranks && parts && weft_out_has_parts(a->collective); r++)
+    weft_fill(a->whole_out + parts[r].offset, parts[r].bytes, nan);
+}

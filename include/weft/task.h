@@ -1,0 +1,87 @@
+/* What the launcher hands to a collective's kernel, and the start of the scratch window that both rely on. */
+#pragma once
+
+#include <weft/handles.h>
+#include <weft/types.h>
+
+/* What each rank tells the others about its call. The first two words must be the same on all. */
+typedef struct weft_descriptor {
+  uint64_t count;
+  uint64_t form;    /* the rest of the call */
+  uint64_t in, out; /* a window's id below the offset in it, or one of the next two */
+} weft_descriptor;
+
+enum {
+  WEFT_OUT_OF_REACH, /* peers cannot use the buffer */
+  WEFT_NOT_NEEDED,   /* they have no use for it */
+};
+
+enum {
+  WEFT_LINE = 128,             /* ranks and blocks divide a buffer on whole cache lines */
+  WEFT_SCRUB_PERIOD = 1 << 30, /* a packet's flag repeats after 2^31 calls, so areas are cleared twice as often */
+};
+
+/* What a rank is sent by one other in each turn, as packets. */
+typedef struct __attribute__((aligned(WEFT_LINE))) weft_mailbox {
+  uint64_t descriptor[2 * sizeof(weft_descriptor) / sizeof(uint64_t)];
+  uint64_t factor[2];
+} weft_mailbox;
+
+/* Then come the barriers, two packet areas, the staging area, and the slots for messages. */
+typedef struct weft_scratch_head {
+  uint64_t epoch;
+  uint64_t cleaner;       /* marks the latest epoch in which a block took on the clean-up of a failure; 0 if none has */
+  uint64_t staging_taken; /* the end of the latest epoch that took the staging area */
+  weft_mailbox mailboxes[2][WEFT_MAX_DOMAIN]; /* by the epoch's parity and the sender */
+  int members[WEFT_MAX_DOMAIN];               /* the domain's ranks, as the comm numbers them */
+  weft_span spans[WEFT_MAX_DOMAIN];           /* their scratch */
+} weft_scratch_head;
+
+/* One launch. A call whose parts are longer than its algorithm's capacity has several, each for a stretch of every
+ * part. Offsets are into each rank's scratch. */
+typedef struct __attribute__((aligned(16))) weft_task {
+  const char *in; /* NULL, like `out`, on a rank that has no use for it */
+  char *out;
+  size_t bytes;       /* of each part, in this launch */
+  size_t stride;      /* from one rank's part of a buffer to the next */
+  weft_reduction how; /* an average or a pre-multiplied sum is a sum here; weft_turn_combine does the rest */
+  int rank, ranks;    /* within the domain */
+  int root;
+  weft_scratch_head *head;
+  weft_watch *watch;
+  size_t packets, packet_area_bytes; /* the first packet area's offset, and the size of each */
+  weft_descriptor call;
+  bool early; /* there is room for the next kernel beside this one */
+
+  /* These are the algorithm's to set. For the built-in ones they are: */
+  int pieces;          /* that a block cuts its share into */
+  size_t slice;        /* the bytes of one inbox */
+  size_t share;        /* the bytes of each part that one block stages */
+  size_t direct_slice; /* the bytes that one rank reduces if nothing is staged */
+  size_t results;      /* where the staging area's second part starts */
+
+  size_t staging, staging_bytes;
+  weft_barrier barrier; /* of the domain, with a slot for each block */
+  const weft_span *windows;
+  char *multicast, *multicast_in, *multicast_out; /* of the scratch and the buffers, or NULL */
+  char *whole_out;                                /* of the call */
+  size_t whole_bytes;
+  size_t done; /* the bytes of each part that earlier launches took; `in` and `out` point past them */
+  weft_collective collective;
+  bool premultiplied;
+  const void *factor_at; /* on the device; or NULL, and the element is the next word */
+  uint64_t factor;
+  uint64_t divisor; /* as in weft_weights */
+  char *scratch[WEFT_MAX_DOMAIN];
+} weft_task;
+
+/* Where a rank's part lies in the larger buffer of an uneven call, in bytes. */
+typedef struct weft_part {
+  size_t offset, bytes;
+} weft_part;
+
+/* The task's `bytes` are then of the longest part. */
+typedef struct weft_uneven_task {
+  weft_task task;
+  weft_part parts[WEFT_MAX_DOMAIN];
+} weft_uneven_task;
