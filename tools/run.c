@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tools/arguments.h"
 #include "tools/commands.h"
 
 /* After a failure the other ranks get this long to report it, and as long again to obey SIGTERM. */
@@ -109,14 +110,10 @@ int run_command(int argc, char **argv) {
       {"ranks", required_argument, NULL, 'n'}, {"help", no_argument, NULL, 'h'}, {0}};
   static job j;
   for (int option; (option = getopt_long(argc, argv, "+n:h", options, NULL)) != -1;) {
-    if (option != 'n') return fputs(usage, option == 'h' ? stdout : stderr), option == 'h' ? 0 : USAGE_ERROR;
-    char *end;
-    long ranks = strtol(optarg, &end, 10);
-    if (*end || ranks < 1 || ranks > MOST_RANKS)
-      errx(USAGE_ERROR, "-n takes a number of ranks from 1 to %d, not \"%s\"", MOST_RANKS, optarg);
-    j.ranks = (int)ranks;
+    if (option != 'n') exit_with_usage(usage, option == 'h');
+    j.ranks = number_argument("-n", optarg, 1, MOST_RANKS);
   }
-  if (!j.ranks || optind == argc) return fputs(usage, stderr), USAGE_ERROR;
+  if (!j.ranks || optind == argc) exit_with_usage(usage, false);
   arrange_meeting(j.ranks);
   return supervise(&j, argv + optind);
 }

@@ -10,6 +10,8 @@ static const struct {
   int (*run)(int argc, char **argv);
 } commands[] = {
     {"run", "start a job's ranks on this machine", run_command},
+    {"bench", "check and time collectives", bench_command},
+    {"tune", "find the fastest algorithms and grids, and save them", tune_command},
 };
 
 int main(int argc, char **argv) {

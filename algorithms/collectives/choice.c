@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <sys/param.h>
 #include <weft/support.h>
+#include <weft/tune.h>
 
 #include "algorithms/collectives/coll.h"
 #include "algorithms/collectives/model.h"
@@ -113,7 +114,7 @@ static weft_status follow_model(const weft_coll *coll, const weft_query *query, 
   return WEFT_ERROR(WEFT_UNSUPPORTED, "no algorithm can run this %s: %s", weft_collective_name(query->collective), why);
 }
 
-static weft_status check_grid(const weft_algorithm *algorithm, const weft_site *site, weft_shape shape, bool complete) {
+weft_status weft_check_grid(const weft_algorithm *algorithm, const weft_site *site, weft_shape shape, bool complete) {
   int warp = site->warp_size, most = algorithm->most_threads;
   WEFT_REQUIRE(
       (!shape.threads && !complete) || (shape.threads % warp == 0 && shape.threads > warp && shape.threads <= most),
@@ -132,9 +133,9 @@ static weft_status complete_grid(const weft_coll *coll, const weft_query *query,
   weft_shape *shape = &made->shape;
   weft_query each = *query;
   each.bytes = MIN(query->bytes, weft_row_capacity(made->row, query));
-  WEFT_TRY(check_grid(algorithm, site, *shape, false));
+  WEFT_TRY(weft_check_grid(algorithm, site, *shape, false));
   algorithm->shape(algorithm, &each, shape);
-  WEFT_TRY(check_grid(algorithm, site, *shape, true));
+  WEFT_TRY(weft_check_grid(algorithm, site, *shape, true));
   /* A kernel that starts early is resident beside the one before, and both must fit this rank's places. A user's
    * kernel may need more room than its threads tell. */
   int places_each = howmany(shape->threads, weft_place_threads(algorithm->most_threads, site->block_threads));
@@ -144,13 +145,29 @@ static weft_status complete_grid(const weft_coll *coll, const weft_query *query,
   return WEFT_OK;
 }
 
+/* Returns whether the table has made the whole choice. It serves many types and colls, so it gives way where it cannot.
+ */
+static bool follow_table(const weft_coll *coll, const weft_query *query, const weft_call_options *options,
+                         choice *made) {
+  size_t size = weft_size_of_count(query->collective, WEFT_U8, coll->site.ranks, query->bytes);
+  const tuned_choice *found = weft_tuning_find(&coll->tuning, query->collective, size);
+  if (!found) return false;
+  choice tuned = {found->row, {found->entry.blocks, found->entry.threads}, "the tuning table"};
+  if (options->blocks || options->threads) tuned.shape = (weft_shape){options->blocks, options->threads};
+  const char *why = obstacle(tuned.row, query);
+  if (!why && complete_grid(coll, query, &tuned) == WEFT_OK) return *made = tuned, true;
+  weft_log(WEFT_LOG_DEBUG, "the tuning table names %s, which is passed over: %s", tuned.row->name,
+           why ?: weft_last_error());
+  return false;
+}
+
 weft_status weft_choose(const weft_coll *coll, const weft_query *query, const weft_call_options *options,
                         choice *made) {
   *made = (choice){0};
   if (options->algorithm) WEFT_TRY(insist(coll, query, options, "the call", made));
   if (!made->row) WEFT_TRY(follow_setting(coll, query, made));
   if (!made->row) WEFT_TRY(follow_selector(coll, query, made));
-  /* TUNING TABLE HERE */
+  if (!made->row && follow_table(coll, query, options, made)) return WEFT_OK;
   if (!made->row) WEFT_TRY(follow_model(coll, query, made));
   if (options->blocks || options->threads) made->shape = (weft_shape){options->blocks, options->threads};
   return complete_grid(coll, query, made);

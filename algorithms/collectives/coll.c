@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <sys/param.h>
 #include <weft/support.h>
+#include <weft/tune.h>
 
 #include "algorithms/collectives/descriptor.h"
 #include "algorithms/collectives/kernels/kernels.h"
@@ -158,7 +159,8 @@ static weft_status set_up(weft_comm *comm, weft_coll *coll, const weft_coll_opti
   WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(comm), &mine, all, sizeof mine));
   WEFT_TRY(settle_site(&coll->site, all, weft_comm_ranks(comm)));
   weft_comm_describe_calls(comm, weft_describe_call);
-  return equip(coll, options.scratch, (size_t)mine.asked.scratch_bytes, *stream);
+  WEFT_TRY(equip(coll, options.scratch, (size_t)mine.asked.scratch_bytes, *stream));
+  return weft_tuning_load(coll, weft_setting("WEFT_TUNING"));
 }
 
 weft_status weft_coll_create(weft_comm *comm, const weft_coll_options *options, weft_coll **made) {
@@ -191,6 +193,7 @@ void weft_coll_destroy(weft_coll *coll) {
   }
   weft_rails_destroy(coll);
   weft_table_destroy(coll);
+  free(coll->tuning.choices);
   weft_window_destroy(coll->network);
   weft_window_destroy(coll->scratch);
   free(coll);

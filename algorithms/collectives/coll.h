@@ -6,6 +6,7 @@
 #include <weft/window.h>
 
 #include "algorithms/collectives/kernels/rails.h"
+#include "algorithms/collectives/tuning.h"
 
 /* The end of the latest call, so that a call on another stream can follow it. */
 typedef struct chain {
@@ -60,6 +61,7 @@ struct weft_coll {
   wish wishes[WEFT_COLLECTIVES], wish_for_all; /* by WEFT_ALGORITHM */
   weft_selector_fn *selector;
   void *selector_context;
+  tuning tuning;
 
   uint64_t calls;
   chain eager, captured[OPEN_CAPTURES];
@@ -99,6 +101,9 @@ weft_status weft_wishes_read(weft_coll *coll);
 
 /* The most bytes of each part that one launch takes. */
 size_t weft_row_capacity(const row *r, const weft_query *query);
+
+/* Until the shape is `complete`, zeros pass, as does any number of blocks. */
+weft_status weft_check_grid(const weft_algorithm *algorithm, const weft_site *site, weft_shape shape, bool complete);
 
 weft_status weft_choose(const weft_coll *coll, const weft_query *query, const weft_call_options *options, choice *made);
 

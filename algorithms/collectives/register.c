@@ -98,5 +98,6 @@ weft_status weft_algorithm_register(weft_coll *coll, const weft_algorithm *algor
   if (status != WEFT_OK) return free(added), status;
   weft_row_append(coll, added);
   coll->own_algorithms++;
+  weft_tuning_bind(coll);
   return WEFT_OK;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <weft/types.h>
 
 typedef struct ncclComm *ncclComm_t;
 typedef struct ncclWindow *ncclWindow_t;
@@ -34,6 +35,11 @@ typedef enum {
   ncclFloat8e4m3,
   ncclFloat8e5m2,
 } ncclDataType_t;
+
+static const weft_type weft_type_of_nccl[] = {
+    [ncclInt8] = WEFT_I8,     [ncclUint8] = WEFT_U8,      [ncclInt32] = WEFT_I32,       [ncclUint32] = WEFT_U32,
+    [ncclInt64] = WEFT_I64,   [ncclUint64] = WEFT_U64,    [ncclFloat16] = WEFT_F16,     [ncclFloat32] = WEFT_F32,
+    [ncclFloat64] = WEFT_F64, [ncclBfloat16] = WEFT_BF16, [ncclFloat8e4m3] = WEFT_E4M3, [ncclFloat8e5m2] = WEFT_E5M2};
 
 /* Operators that are made at run time have further numbers. */
 typedef enum { ncclSum, ncclProd, ncclMax, ncclMin, ncclAvg } ncclRedOp_t;

@@ -135,13 +135,9 @@ ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {
 }
 
 static weft_status type_of(ncclDataType_t given, weft_type *type) {
-  static const weft_type types[] = {
-      [ncclInt8] = WEFT_I8,     [ncclUint8] = WEFT_U8,      [ncclInt32] = WEFT_I32,       [ncclUint32] = WEFT_U32,
-      [ncclInt64] = WEFT_I64,   [ncclUint64] = WEFT_U64,    [ncclFloat16] = WEFT_F16,     [ncclFloat32] = WEFT_F32,
-      [ncclFloat64] = WEFT_F64, [ncclBfloat16] = WEFT_BF16, [ncclFloat8e4m3] = WEFT_E4M3, [ncclFloat8e5m2] = WEFT_E5M2};
   if ((unsigned)given > ncclFloat8e5m2)
     return WEFT_ERROR(WEFT_UNSUPPORTED, "weft does not know NCCL's type %d; use one of NCCL 2.28", given);
-  return *type = types[given], WEFT_OK;
+  return *type = weft_type_of_nccl[given], WEFT_OK;
 }
 
 static weft_status op_of(ncclRedOp_t given, weft_op *op) {

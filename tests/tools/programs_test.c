@@ -1,4 +1,4 @@
-/* The `weft` command, the examples and the benchmarks, run as a user runs them. */
+/* `weft run` and the examples, run as a user runs them. */
 #include <stdio.h>
 #include <string.h>
 
@@ -19,6 +19,12 @@ Test(weft_run, ends_the_others_when_one_fails) {
 }
 
 Test(weft_run, passes_a_signal_on) { SHELL(143, "tools/weft run -n 2 sh -c 'kill $PPID; exec sleep 1000'"); }
+
+Test(weft_run, leaves_the_gpu_alone) {
+  if (on_cpu()) cr_skip_test("this needs a GPU");
+  SHELL(0, "tools/weft run -n 1 sh -c 'ls -l /proc/$PPID/fd'");
+  cr_expect(!strstr(output, "/dev/nvidia") && !strstr(output, "/dev/kfd"), "%s", output);
+}
 
 Test(weft_run, explains_its_use) {
   SHELL(0, "tools/weft --help && tools/weft run --help");
@@ -76,14 +82,4 @@ Test(log, says_what_is_asked_for) {
   cr_expect(!strstr(output, "weft info"), "%s", output);
   SHELL(1, "WEFT_LOG=loud examples/swap");
   SAYS("WEFT_LOG must be off, warn, info or debug");
-}
-
-Test(benchmarks, run_and_check_their_results) {
-  SHELL(0, "tools/weft run -n 2 tests/bench/allreduce --window 1024 4096:bulk:2");
-  SAYS("one_shot");
-  SAYS("4096  bulk           2");
-  /* On the CPU target, the drop-in's copy of weft cannot use the benchmark's streams. */
-  SHELL(on_cpu(),
-        "WEFT_SOCKET_IFNAME=lo tools/weft run -n 2 tests/bench/allreduce --library bindings/nccl/libnccl.so.2 1024");
-  SAYS(on_cpu() ? "ncclAllReduce returned 4" : "1024  peer");
 }

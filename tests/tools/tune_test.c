@@ -1,0 +1,62 @@
+/* `weft tune`, run as a user runs it. */
+#include <stdio.h>
+
+#include "tests/harness/programs.h"
+
+/* Each command line has a folder of its own, in $d. */
+#define IN_FOLDER(status, commands)                                                                           \
+  SHELL(status,                                                                                               \
+        "d=$(mktemp -d -p \"${TEST_TMPDIR:-/tmp}\"); trap 'rm -r \"$d\"' EXIT; export WEFT_CPU_WARP_SIZE=4; " \
+        "on() { ranks=$1; shift; tools/weft run -n $ranks tools/weft \"$@\"; }; %s",                          \
+        commands)
+
+Test(tune, saves_a_table_that_later_runs_load) {
+  IN_FOLDER(0,
+            "export WEFT_TUNING=$d/t; on 2 tune $d/t allgather -e 2K && on 1 tune $d/t barrier --window --compare && "
+            "cat $d/t && ls $d | xargs echo files: && WEFT_LOG=info on 2 bench allgather 1K");
+  SAYS("tuned 2 of 2: allgather, 2K");
+  SAYS("of 2 choices. At worst the default takes 1.");
+  SAYS("us  fastest");
+  SAYS("\nweft tuning 1\n");
+  SAYS("\nallgather           0 ");
+  SAYS("\nbarrier             0    max ");
+  SAYS("files: t\n");
+  SAYS("t has a section \"topology architecture=");
+  SAYS("0 OK");
+}
+
+/* The file was saved by version 1 of the format, and must go on loading. */
+Test(tune, loads_a_table_saved_earlier) {
+  IN_FOLDER(0, "WEFT_TUNING=tests/tools/saved.tuning WEFT_LOG=warn on 3 bench allreduce 1K");
+  SAYS("saved.tuning has no section \"topology");
+  SAYS("ranks=3");
+  if (!on_cpu()) return;
+  IN_FOLDER(0, "WEFT_TUNING=tests/tools/saved.tuning on 2 bench allreduce allgather -n 1 1K 64K");
+  SAYS("one_shot:3:8\n");
+  SAYS("two_shot:3:8\n");
+  SAYS("one_shot:1:8\n");
+}
+
+Test(tune, keeps_the_sections_of_jobs_that_save_at_once) {
+  IN_FOLDER(0,
+            "for n in 1 2 3; do on $n tune $d/t barrier & done; wait; grep -c ^topology $d/t | xargs echo sections:");
+  SAYS("sections: 3");
+}
+
+Test(tune, leaves_other_files_alone) {
+  IN_FOLDER(0, "echo precious >$d/t; ! on 2 tune $d/t && cat $d/t");
+  SAYS("line 1: this is no tuning table");
+  SAYS("\nprecious\n");
+}
+
+Test(tune, explains_its_use) {
+  IN_FOLDER(0, "tools/weft tune --help");
+  SAYS("usage: weft run -n RANKS weft tune FILE");
+  IN_FOLDER(2, "tools/weft tune");
+  IN_FOLDER(2, "tools/weft tune allreduce");
+  SAYS("the first argument is the file");
+  IN_FOLDER(2, "tools/weft tune $d/t sendrecv");
+  SAYS("no collective \"sendrecv\"");
+  IN_FOLDER(1, "WEFT_ALGORITHM=bulk tools/weft tune $d/t");
+  SAYS("unset it to tune");
+}

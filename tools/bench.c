@@ -1,0 +1,180 @@
+/* `weft bench`: checks and times collectives, weft's or those of any library with NCCL's interface. */
+#include "tools/bench.h"
+
+#include <err.h>
+#include <string.h>
+#include <sys/param.h>
+#include <weft/measure.h>
+#include <weft/support.h>
+#include <weft/tune.h>
+
+#include "examples/join.h"
+#include "tools/commands.h"
+
+typedef struct bench {
+  const bench_plan *plan;
+  weft_comm *comm;
+  weft_stream stream;
+  weft_coll *coll; /* one of these two */
+  nccl *library;
+  checker *checker;
+  char *buffers[2];
+  size_t buffer_bytes;
+  report report;
+  bool any_measured, any_wrong;
+} bench;
+
+typedef struct buffers {
+  char *in, *out;
+} buffers;
+
+static buffers buffers_of(const bench *b, const cell *c, placement where) {
+  char *whole = b->buffers[1], *part = whole + c->rank * c->count * weft_type_bytes(c->type);
+  if (where == OUT_OF_PLACE) return (buffers){b->buffers[0], whole};
+  if (weft_in_has_parts(c->operation) == weft_out_has_parts(c->operation)) return (buffers){whole, whole};
+  return weft_in_has_parts(c->operation) ? (buffers){whole, part} : (buffers){part, whole};
+}
+
+static weft_call call_of(const cell *c, buffers at) {
+  return (weft_call){c->operation, at.in, at.out, c->count, c->type, c->op, c->root};
+}
+
+static weft_status queue_call(const bench *b, const cell *c, buffers at) {
+  if (b->library) return nccl_call(b->library, c, at.in, at.out, b->stream);
+  if (c->operation == SENDRECV) return WEFT_ERROR(WEFT_UNSUPPORTED, "weft has no sendrecv yet");
+  weft_call call = call_of(c, at);
+  return weft_coll_call(b->coll, &call, b->stream, &c->options);
+}
+
+/* Whether every rank was refused. Any other failure ends the command. */
+static bool is_refused(const bench *b, weft_status mine) {
+  if (mine != WEFT_INVALID && mine != WEFT_UNSUPPORTED) check(mine);
+  weft_status first = weft_bootstrap_agree(weft_comm_bootstrap(b->comm), mine);
+  if (mine == WEFT_OK || (first != WEFT_INVALID && first != WEFT_UNSUPPORTED)) check(first);
+  return mine != WEFT_OK;
+}
+
+static int calls_in_graph(const bench *b, const cell *c) {
+  if (b->plan->calls) return b->plan->calls;
+  return !strcmp(weft_target(), "cpu") ? 2 : c->bytes <= 1 << 20 ? 100 : 10;
+}
+
+/* The first call is eager, since another library may connect in it. A second result is checked after the timing, on
+ * new inputs: the graph's, or in place, where each call changes the next one's input, that of one more call. */
+static bool measure(const bench *b, cell *c, placement where) {
+  buffers at = buffers_of(b, c, where);
+  fill_buffers(b->checker, c, at.in, at.out);
+  if (is_refused(b, queue_call(b, c, at))) return false;
+  uint64_t wrong_before = count_wrong(b->checker, c, at.out);
+
+  int calls = calls_in_graph(b, c);
+  weft_timing timing;
+  fill_buffers(b->checker, c, at.in, at.out);
+  check(weft_graph_begin(b->stream));
+  for (int i = 0; i < calls; i++) check(queue_call(b, c, at));
+  check(weft_time_capture(b->comm, b->stream, WEFT_OK, NULL, &timing));
+  if (where == IN_PLACE) {
+    fill_buffers(b->checker, c, at.in, at.out);
+    check(queue_call(b, c, at));
+  }
+  uint64_t wrong_after = count_wrong(b->checker, c, at.out);
+  c->outcomes[where] = (outcome){true, timing.median / calls, MAX(wrong_before, wrong_after)};
+  return true;
+}
+
+static bool has_in_place(const bench *b, const cell *c) {
+  if (c->operation == WEFT_ALLTOALL && b->library) return false; /* NCCL's gives no defined result */
+  return !b->plan->no_in_place && c->operation != SENDRECV && c->operation != WEFT_BARRIER;
+}
+
+static void run_cell(bench *b, cell c, const request *asked) {
+  c.count = weft_count_of_size(c.operation, c.type, c.ranks, asked->bytes);
+  c.bytes = weft_size_of_count(c.operation, c.type, c.ranks, c.count);
+  uint64_t factor = factor_bits(&c);
+  c.options = asked->options;
+  if (c.op == WEFT_PREMULTIPLIED_SUM) c.options.factor = &factor;
+  if (!weft_reduces(c.operation)) c.options.accumulation = WEFT_ACCUMULATE_AUTO;
+  if (check_exactness(&c, b->library) != WEFT_OK || !measure(b, &c, OUT_OF_PLACE))
+    return report_skip(&b->report, &c, weft_last_error());
+  if (has_in_place(b, &c) && !measure(b, &c, IN_PLACE)) report_skip(&b->report, &c, weft_last_error());
+
+  weft_call call = call_of(&c, (buffers){0});
+  if (b->coll && c.operation != SENDRECV) check(weft_coll_choice(b->coll, &call, &c.options, &c.options));
+  report_cell(&b->report, &c);
+  b->any_measured = true;
+  b->any_wrong |= b->report.wrong > 0;
+}
+
+/* `refusal` is why the memory could not be had, or NULL. */
+static void run_table(bench *b, memory_kind memory, int operation, const char *refusal) {
+  const bench_plan *plan = b->plan;
+  cell c = {operation, memory, WEFT_U8, WEFT_SUM, plan->root, weft_comm_rank(b->comm), weft_comm_ranks(b->comm)};
+  report_start(&b->report, &c);
+  if (refusal) {
+    report_skip(&b->report, &c, refusal);
+  } else if (operation == WEFT_BARRIER) {
+    run_cell(b, c, plan->requests);
+  } else {
+    FOR_EACH_BIT(type, plan->types) {
+      FOR_EACH_BIT(op, weft_reduces(operation) ? plan->ops : 1 << WEFT_SUM) {
+        c.type = type;
+        c.op = op;
+        for (int i = 0; i < plan->request_count; i++) run_cell(b, c, &plan->requests[i]);
+      }
+    }
+  }
+  report_end(&b->report, &c);
+}
+
+static void allocate_buffers(bench *b) {
+  size_t largest = 0;
+  for (int i = 0; i < b->plan->request_count; i++) largest = MAX(largest, b->plan->requests[i].bytes);
+  b->buffer_bytes = roundup(largest + 1, (size_t)2 << 20);
+  for (void **buffer = (void **)b->buffers; buffer < (void **)b->buffers + 2; buffer++)
+    check(b->library ? nccl_alloc(b->library, b->buffer_bytes, buffer) : weft_alloc(b->buffer_bytes, buffer));
+}
+
+static weft_status register_buffers(const bench *b) {
+  weft_window *window; /* the comm destroys it */
+  for (int i = 0; i < 2; i++)
+    WEFT_TRY(b->library ? nccl_register(b->library, b->buffers[i], b->buffer_bytes)
+                        : weft_window_register(b->comm, b->buffers[i], b->buffer_bytes, &window));
+  return WEFT_OK;
+}
+
+/* Plain memory comes first, and then the same buffers are registered. */
+static void run_tables(bench *b) {
+  FOR_EACH_BIT(memory, b->plan->memories) {
+    bool refused = memory == WINDOW && is_refused(b, register_buffers(b));
+    FOR_EACH_BIT(operation, b->plan->operations) run_table(b, memory, operation, refused ? weft_last_error() : NULL);
+  }
+}
+
+int bench_command(int argc, char **argv) {
+  static bench_plan plan;
+  read_bench_plan(argc, argv, &plan);
+  setlinebuf(stdout); /* what has been measured survives a later cell that hangs */
+  bench b = {&plan, join()};
+  if (plan.root >= weft_comm_ranks(b.comm))
+    errx(USAGE_ERROR, "-r is %d, but the last rank is %d", plan.root, weft_comm_ranks(b.comm) - 1);
+  weft_device_info device;
+  check(weft_device_describe(weft_comm_device(b.comm), &device));
+  b.report = (report){plan.json, plan.library ? plan.library : "weft", device.name};
+  check(weft_stream_create(&b.stream));
+  b.checker = checker_create(b.comm, b.stream);
+  if (plan.library) b.library = nccl_join(plan.library, b.comm);
+  else check(weft_coll_create(b.comm, NULL, &b.coll));
+  allocate_buffers(&b);
+
+  run_tables(&b);
+  if (weft_comm_rank(b.comm) == 0 && (b.any_wrong || !b.any_measured))
+    warnx(b.any_wrong ? "some results are wrong" : "every cell was skipped");
+
+  check(weft_bootstrap_barrier(weft_comm_bootstrap(b.comm)));
+  checker_destroy(b.checker);
+  weft_coll_destroy(b.coll);
+  weft_comm_destroy(b.comm);
+  weft_stream_destroy(b.stream);
+  for (int i = 0; i < 2 && !b.library; i++) check(weft_free(b.buffers[i]));
+  return b.any_wrong || !b.any_measured;
+}

@@ -1,0 +1,96 @@
+/* The parts of `weft bench`. */
+#pragma once
+
+#include <weft/coll.h>
+
+#include "tools/arguments.h"
+
+/* An operation is a weft_collective, or this: each rank sends to the next and receives from the one before. */
+enum { SENDRECV = WEFT_COLLECTIVES };
+name_fn operation_name;
+
+typedef enum memory_kind { PLAIN, WINDOW } memory_kind;
+name_fn memory_name;
+
+/* A size, and what is to serve it. */
+typedef struct request {
+  size_t bytes;
+  weft_call_options options;
+} request;
+
+/* What the command line asks for. */
+typedef struct bench_plan {
+  uint32_t operations, memories, types, ops; /* sets */
+  int root;
+  int calls; /* in a graph, or 0 to go by the size */
+  bool no_in_place, json;
+  const char *library;
+  int request_count;
+  request requests[MOST_SIZES];
+} bench_plan;
+
+void read_bench_plan(int argc, char **argv, bench_plan *plan);
+
+typedef enum placement { OUT_OF_PLACE, IN_PLACE, PLACEMENTS } placement;
+
+typedef struct outcome {
+  bool measured;
+  double microseconds;
+  uint64_t wrong; /* elements, on all ranks together */
+} outcome;
+
+/* One line of the results. */
+typedef struct cell {
+  int operation;
+  memory_kind memory;
+  weft_type type;
+  weft_op op;
+  int root, rank, ranks;
+  size_t count; /* of a part */
+  size_t bytes; /* of the larger buffer */
+  weft_call_options options;
+  outcome outcomes[PLACEMENTS];
+} cell;
+
+/* bench_data.c: inputs whose results are exact in any order of reduction, made and checked on the device. */
+
+typedef struct checker checker;
+
+checker *checker_create(weft_comm *comm, weft_stream stream);
+void checker_destroy(checker *k);
+
+/* Refuses a cell for which there are no such inputs. */
+weft_status check_exactness(const cell *c, bool other_library);
+
+/* The bits of this rank's factor in a premultiplied sum. */
+uint64_t factor_bits(const cell *c);
+
+/* Draws new inputs, alike on all ranks, and spoils the output. */
+void fill_buffers(checker *k, const cell *c, char *in, char *out);
+
+/* On all ranks together. */
+uint64_t count_wrong(checker *k, const cell *c, const char *out);
+
+/* bench_nccl.c: a library with NCCL's interface. Whatever it fails to do counts as refused, WEFT_UNSUPPORTED. */
+
+typedef struct nccl nccl;
+
+nccl *nccl_join(const char *path, weft_comm *comm);
+weft_status nccl_alloc(nccl *library, size_t bytes, void **buffer);
+weft_status nccl_register(nccl *library, void *buffer, size_t bytes);
+weft_status nccl_call(nccl *library, const cell *c, const void *in, void *out, weft_stream stream);
+
+/* bench_report.c: the output, which is rank 0's to print. */
+
+typedef struct report {
+  bool json;
+  const char *library, *device;
+  int measured; /* in the current table: placements of cells, and the totals for its last lines */
+  uint64_t wrong;
+  double bus_rates;
+} report;
+
+void report_start(report *r, const cell *c);
+void report_cell(report *r, const cell *c);
+void report_skip(const report *r, const cell *c, const char *reason);
+void report_end(const report *r, const cell *c);

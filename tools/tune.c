@@ -1,0 +1,119 @@
+/* `weft tune`: runs the tuner on a launcher's job, and says what it finds. */
+#include <ctype.h>
+#include <err.h>
+#include <getopt.h>
+#include <string.h>
+#include <unistd.h>
+#include <weft/measure.h>
+#include <weft/tune.h>
+
+#include "examples/join.h"
+#include "tools/arguments.h"
+#include "tools/commands.h"
+
+static const char usage[] =
+    "usage: weft run -n RANKS weft tune FILE [COLLECTIVE]... [OPTION]... [SIZE]...\n"
+    "Finds the fastest algorithm and grid for each collective (by default all) and size, under any launcher.\n"
+    "Rank 0 adds them to the table in FILE, which programs load by WEFT_TUNING=FILE.\n" SWEEP_USAGE
+    "  -d, --type TYPE       f16\n"
+    "      --window          time registered buffers instead of plain memory\n"
+    "      --exhaustive      time also the algorithms and grids that look hopeless\n"
+    "      --compare         print the default's time beside the fastest, for each cell\n";
+
+enum { WINDOWS = 256, EXHAUSTIVE, COMPARE };
+
+typedef struct watcher {
+  bool compare;
+  int cells, changed;
+  weft_tuned worst; /* where the default is furthest behind */
+} watcher;
+
+static double lag_of(const weft_tuned *cell) { return cell->untuned.microseconds / cell->fastest.microseconds; }
+
+static bool is_changed(const weft_tuned *cell) {
+  const weft_trial *a = &cell->kept, *b = &cell->untuned;
+  return a->algorithm != b->algorithm || a->blocks != b->blocks || a->threads != b->threads;
+}
+
+static void print_trial(const weft_trial *t) {
+  char text[64];
+  snprintf(text, sizeof text, "%s:%d:%d", t->algorithm, t->blocks, t->threads);
+  printf("  %-24s%10.2f", text, t->microseconds);
+}
+
+static void print_comparison(const weft_tuned *cell) {
+  if (cell->done == 1)
+    printf("# %-13s%10s%7s  %-24s%10s  %-24s%10s%7s\n", "collective", "size", "tried", "default", "us", "fastest", "us",
+           "ratio");
+  printf("%-15s%10s%7d", weft_collective_name(cell->collective), weft_size_write(cell->bytes).text, cell->tried);
+  print_trial(&cell->untuned);
+  print_trial(&cell->fastest);
+  printf("%7.2f\n", lag_of(cell));
+}
+
+/* A terminal has the line rewritten, and a log gets one after each tenth of the cells. */
+static void print_progress(const weft_tuned *cell) {
+  bool rewrites = isatty(STDERR_FILENO), last = cell->done == cell->total;
+  if (!rewrites && cell->done * 10 / cell->total == (cell->done - 1) * 10 / cell->total) return;
+  fprintf(stderr, "%stuned %d of %d: %s, %s%s", rewrites ? "\r\033[K" : "", cell->done, cell->total,
+          weft_collective_name(cell->collective), weft_size_write(cell->bytes).text, rewrites && !last ? "" : "\n");
+}
+
+static void watch(void *context, const weft_tuned *cell) {
+  watcher *w = context;
+  if (!w->cells++ || lag_of(cell) > lag_of(&w->worst)) w->worst = *cell;
+  w->changed += is_changed(cell);
+  if (w->compare) print_comparison(cell);
+  else print_progress(cell);
+}
+
+static void read_tune_arguments(int argc, char **argv, weft_tune_options *options, size_t sizes[MOST_SIZES],
+                                watcher *w) {
+  static const struct option flags[] = {SWEEP_OPTIONS,
+                                        {"type", required_argument, NULL, 'd'},
+                                        {"window", no_argument, NULL, WINDOWS},
+                                        {"exhaustive", no_argument, NULL, EXHAUSTIVE},
+                                        {"compare", no_argument, NULL, COMPARE},
+                                        {"help", no_argument, NULL, 'h'},
+                                        {0}};
+  sweep range = {0};
+  for (int flag; (flag = getopt_long(argc, argv, SWEEP_FLAGS "d:h", flags, NULL)) != -1;) {
+    if (flag == 'd') options->type = name_argument("type", optarg, type_name);
+    else if (flag == WINDOWS) options->windows = true;
+    else if (flag == EXHAUSTIVE) options->exhaustive = true;
+    else if (flag == COMPARE) w->compare = true;
+    else if (!sweep_argument(&range, flag, optarg)) exit_with_usage(usage, flag == 'h');
+  }
+  if (!(options->path = argv[optind])) exit_with_usage(usage, false);
+  if (find_name(options->path, collective_name) >= 0 || !strcmp(options->path, "all"))
+    errx(USAGE_ERROR, "the first argument is the file to save to; for one of that name, write ./%s", options->path);
+  for (char **word = argv + optind + 1; *word; word++) {
+    if (!isdigit((unsigned char)**word)) options->collectives |= names_argument("collective", *word, collective_name);
+    else if (options->size_count == MOST_SIZES) errx(USAGE_ERROR, "give at most %d sizes", MOST_SIZES);
+    else sizes[options->size_count++] = size_argument(*word);
+  }
+  options->size_count += sweep_sizes(&range, options->size_count, sizes);
+}
+
+int tune_command(int argc, char **argv) {
+  size_t sizes[MOST_SIZES];
+  watcher w = {0};
+  weft_tune_options options = {sizeof options, .sizes = sizes, .type = WEFT_F16, .context = &w};
+  read_tune_arguments(argc, argv, &options, sizes, &w);
+  setlinebuf(stdout);
+  unsetenv("WEFT_TUNING"); /* it plays no part in tuning, and may name the file that is yet to be made */
+  weft_comm *comm = join();
+  weft_coll *coll;
+  check(weft_coll_create(comm, NULL, &coll));
+  if (weft_comm_rank(comm) == 0) options.progress = watch;
+  check(weft_coll_tune(coll, &options));
+  if (options.progress)
+    printf(
+        "# The table changes %d of %d choices. At worst the default takes %.2f of the fastest's time: %s, %s.\n"
+        "# Use it with WEFT_TUNING=%s\n",
+        w.changed, w.cells, lag_of(&w.worst), weft_collective_name(w.worst.collective),
+        weft_size_write(w.worst.bytes).text, options.path);
+  weft_coll_destroy(coll);
+  weft_comm_destroy(comm);
+  return 0;
+}
