@@ -168,6 +168,20 @@ static bool is_within_noise(const candidate *c, const candidate *best) {
   return c && (time_of(c) <= noise * time_of(best) || c->least <= time_of(best));
 }
 
+/* Ties go to the algorithm listed first. Otherwise chance would pick between one that goes direct on windows and its
+ * twin that never does, which are alike on plain memory. */
+static candidate *first_of_equals(search *s, candidate *c) {
+  const char *name;
+  for (int i = 0; (name = weft_algorithm_name(s->bench->coll, s->call->collective, i)) != c->ran.algorithm; i++) {
+    if (time_of(try_candidate(s, ask(s, name, 0, 0))) > hopeless * s->usual) continue;
+    candidate *twin = try_candidate(s, ask(s, name, c->asked.blocks, c->asked.threads));
+    if (time_of(twin) > uphill * uphill * time_of(c)) continue;
+    time_finalist(s, twin, NULL);
+    if (is_within_noise(twin, c)) return twin;
+  }
+  return c;
+}
+
 static weft_status run_search(search *s, weft_call_options *choice, weft_tuned *found) {
   weft_call_options nothing = ask(s, NULL, 0, 0);
   weft_timing alone;
@@ -184,7 +198,11 @@ static weft_status run_search(search *s, weft_call_options *choice, weft_tuned *
   for (int i = 0; i < FINALISTS; i++) fastest = time_finalist(s, fastest_left(s), fastest);
   if (!fastest || s->status != WEFT_OK) return s->status;
 
-  candidate *kept = is_within_noise(untuned, fastest) ? untuned : is_within_noise(before, fastest) ? before : fastest;
+  candidate *kept = is_within_noise(untuned, fastest)  ? untuned
+                    : is_within_noise(before, fastest) ? before
+                                                       : first_of_equals(s, fastest);
+  WEFT_TRY(s->status);
+  if (time_of(kept) < time_of(fastest)) fastest = kept;
   *choice = kept->asked;
   found->tried = s->count;
   found->untuned = untuned->ran;

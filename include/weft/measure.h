@@ -16,9 +16,9 @@ typedef struct weft_timing {
   double median, least, most;
 } weft_timing;
 
-/* Collective. Ends the capture that weft_graph_begin began on `stream`, and times replays of it. `queued` says whether
- * this rank's work was all queued: unless that is WEFT_OK on every rank, nothing runs, and all return the first
- * failure. `options` may be NULL. */
+/* Collective, with the comm's device current. Ends the capture that weft_graph_begin began on `stream`, and times
+ * replays of it. `queued` says whether this rank's work was all queued: unless that is WEFT_OK on every rank, nothing
+ * runs, and all return the first failure. `options` may be NULL. */
 WEFT_API weft_status weft_time_capture(weft_comm *comm, weft_stream stream, weft_status queued,
                                        const weft_timing_options *options, weft_timing *timing);
 

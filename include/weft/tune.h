@@ -23,7 +23,7 @@ typedef struct weft_tuned {
   int tried;          /* algorithms and grids */
   weft_trial untuned; /* the choice with no table */
   weft_trial fastest;
-  weft_trial kept; /* the fastest, unless the untuned choice or that of the size before is within noise of it */
+  weft_trial kept; /* within noise of the fastest; the untuned choice, if that is */
 } weft_tuned;
 
 /* It must not use the coll. */

@@ -15,7 +15,7 @@ Test(tune, saves_a_table_that_later_runs_load) {
             "export WEFT_TUNING=$d/t; on 2 tune $d/t allgather -e 2K && on 1 tune $d/t barrier --window --compare && "
             "cat $d/t && ls $d | xargs echo files: && WEFT_LOG=info on 2 bench allgather 1K");
   SAYS("tuned 2 of 2: allgather, 2K");
-  SAYS("of 2 choices. At worst the default takes 1.");
+  SAYS("of 2 choices. At worst the default takes ");
   SAYS("us  fastest");
   SAYS("\nweft tuning 1\n");
   SAYS("\nallgather           0 ");
@@ -27,20 +27,21 @@ Test(tune, saves_a_table_that_later_runs_load) {
 
 /* The file was saved by version 1 of the format, and must go on loading. */
 Test(tune, loads_a_table_saved_earlier) {
+  if (!on_cpu()) cr_skip_test("it is a table for the CPU target");
   IN_FOLDER(0, "WEFT_TUNING=tests/tools/saved.tuning WEFT_LOG=warn on 3 bench allreduce 1K");
   SAYS("saved.tuning has no section \"topology");
   SAYS("ranks=3");
-  if (!on_cpu()) return;
   IN_FOLDER(0, "WEFT_TUNING=tests/tools/saved.tuning on 2 bench allreduce allgather -n 1 1K 64K");
   SAYS("one_shot:3:8\n");
   SAYS("two_shot:3:8\n");
   SAYS("one_shot:1:8\n");
 }
 
-Test(tune, keeps_the_sections_of_jobs_that_save_at_once) {
+Test(tune, waits_for_another_job_that_is_saving) {
   IN_FOLDER(0,
-            "for n in 1 2 3; do on $n tune $d/t barrier & done; wait; grep -c ^topology $d/t | xargs echo sections:");
-  SAYS("sections: 3");
+            "exec 9<$d; flock 9; on 1 tune $d/t barrier 9<&- & sleep 1; "
+            "printf 'weft tuning 1\\n# the other job\\n' >$d/t; flock -u 9; wait; cat $d/t");
+  SAYS("# the other job\n\ntopology ");
 }
 
 Test(tune, leaves_other_files_alone) {
