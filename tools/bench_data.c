@@ -151,11 +151,12 @@ uint64_t count_wrong(checker *k, const cell *c, const char *out) {
   for (int part = 0; part < parts; part++)
     run_pattern(k, &compare_pattern, c, (char *)out + part * c->count * weft_type_bytes(c->type), 1, source_of(c, part),
                 weft_in_has_parts(c->operation) ? c->rank : 0);
-  uint64_t mine, all[c->ranks], total = 0;
+  int ranks = weft_comm_ranks(k->comm);
+  uint64_t mine, all[ranks], total = 0;
   check(weft_memcpy(&mine, &k->device->wrong, sizeof mine, k->stream));
   check(weft_stream_synchronize(k->stream));
   check(weft_comm_status(k->comm));
   check(weft_bootstrap_allgather(weft_comm_bootstrap(k->comm), &mine, all, sizeof mine));
-  for (int r = 0; r < c->ranks; r++) total += all[r];
+  for (int r = 0; r < ranks; r++) total += all[r];
   return total;
 }

@@ -67,11 +67,12 @@ static weft_status prepare_rank(run *r, const weft_tune_options *given) {
 static weft_status prepare_ranks(run *r, const weft_tune_options *given) {
   const weft_tune_options *o = &r->options;
   weft_status prepared = prepare_rank(r, given);
-  uint64_t words[] = {o->collectives, o->type, o->windows, o->exhaustive},
-           digest = weft_hash(WEFT_HASH_START, words, sizeof words);
+  uint8_t kinds[] = {o->type, o->windows, o->exhaustive};
+  uint64_t digest = weft_hash(weft_hash(WEFT_HASH_START, &o->collectives, sizeof o->collectives), kinds, sizeof kinds);
   if (prepared == WEFT_OK) digest = weft_hash(digest, o->sizes, o->size_count * sizeof *o->sizes);
   int odd_rank;
   WEFT_TRY(weft_tuning_compare(r->comm, prepared, digest, &odd_rank));
+  WEFT_TRY(prepared);
   if (odd_rank)
     return WEFT_ERROR(WEFT_MISMATCH, "ranks 0 and %d ask to tune different things; give all the same options",
                       odd_rank);

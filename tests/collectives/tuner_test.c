@@ -13,7 +13,7 @@
 /* Microseconds for a call. */
 typedef double machine_fn(size_t bytes, weft_call_options ran);
 
-static __thread struct {
+static __thread struct machine {
   machine_fn *time;
   double captured;
   int warp, graphs, cells;
@@ -21,8 +21,7 @@ static __thread struct {
 } machine;
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
-__typeof__(weft_coll_call) __real_weft_coll_call, __wrap_weft_coll_call;
-__typeof__(weft_time_capture) __wrap_weft_time_capture;
+weft_status __real_weft_coll_call(weft_coll *, const weft_call *, weft_stream, const weft_call_options *);
 
 weft_status __wrap_weft_coll_call(weft_coll *coll, const weft_call *call, weft_stream stream,
                                   const weft_call_options *options) {
@@ -52,7 +51,7 @@ static void note_cell(void *context, const weft_tuned *cell) {
 }
 
 static weft_status tune(const tuned_coll *t, machine_fn *time, weft_tune_options options) {
-  machine = (__typeof__(machine)){time, .warp = t->warp};
+  machine = (struct machine){time, .warp = t->warp};
   options.size = sizeof options;
   options.progress = note_cell;
   options.context = &machine;

@@ -191,9 +191,9 @@ Test(sizes, are_read_as_they_are_written) {
     size_t bytes = draw(&state, 5000) << draw(&state, 44), read = 1;
     cr_assert(weft_size_read(weft_size_write(bytes).text, &read) == WEFT_OK && read == bytes, "%zu", bytes);
   }
-  cr_expect_str_eq(weft_size_write(1536).text, "1536");
-  cr_expect_str_eq(weft_size_write(3 << 20).text, "3M");
-  cr_expect_str_eq(weft_size_write((size_t)1 << 40).text, "1024G");
+  cr_expect(!strcmp(weft_size_write(1536).text, "1536"));
+  cr_expect(!strcmp(weft_size_write(3 << 20).text, "3M"));
+  cr_expect(!strcmp(weft_size_write((size_t)1 << 40).text, "1024G"));
   static const char *const wrong[] = {"", "K", "-1", " 1", "1 K", "1T", "1KK", "1iB", "0x10", "1e3", "67108865G"};
   for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++)
     cr_expect_eq(weft_size_read(wrong[i], &(size_t){0}), WEFT_INVALID, "\"%s\"", wrong[i]);
