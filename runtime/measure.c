@@ -22,11 +22,6 @@ static weft_status time_replays(weft_graph *graph, weft_stream stream, weft_even
   return WEFT_OK;
 }
 
-static int ascending(const void *a, const void *b) {
-  double x = *(const double *)a, y = *(const double *)b;
-  return (x > y) - (x < y);
-}
-
 /* `all` has room for every rank's timings. */
 static weft_status time_graph(weft_comm *comm, weft_graph *graph, weft_stream stream, weft_event *in_step,
                               weft_timing_options options, double *all, weft_timing *timing) {
@@ -40,7 +35,7 @@ static weft_status time_graph(weft_comm *comm, weft_graph *graph, weft_stream st
   WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(comm), times, all, count * sizeof *times));
   for (int r = 0; r < weft_comm_ranks(comm); r++)
     for (int i = 0; i < count; i++) times[i] = MAX(times[i], all[r * count + i]);
-  qsort(times, count, sizeof *times, ascending);
+  weft_sort(times, count);
   *timing = (weft_timing){times[count / 2], times[0], times[count - 1]};
   return WEFT_OK;
 }

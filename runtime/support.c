@@ -41,6 +41,13 @@ weft_status weft_system_error(const char *what) {
   return WEFT_ERROR(remedy ? WEFT_EXHAUSTED : WEFT_SYSTEM, "cannot %s: %m%s", what, remedy ? remedy : "");
 }
 
+static int ascending(const void *a, const void *b) {
+  double x = *(const double *)a, y = *(const double *)b;
+  return (x > y) - (x < y);
+}
+
+void weft_sort(double *values, int count) { qsort(values, count, sizeof *values, ascending); }
+
 void weft_list_ranks(const bool *listed, int ranks, char *text, size_t capacity) {
   int count = 0, shown = 0;
   for (int r = 0; r < ranks; r++) count += listed[r];

@@ -24,6 +24,9 @@ static inline weft_status weft_not_ok(weft_status status) { return status == WEF
 #define WEFT_SCOPED __attribute__((cleanup(weft_free_scoped)))
 static inline void weft_free_scoped(void *variable) { free(*(void **)variable); }
 
+/* In ascending order. */
+void weft_sort(double *values, int count);
+
 /* "rank 3", or "ranks 1, 4-7". */
 void weft_list_ranks(const bool *listed, int ranks, char *text, size_t capacity);
 

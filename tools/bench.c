@@ -162,7 +162,7 @@ int bench_command(int argc, char **argv) {
   b.report = (report){plan.json, plan.library ? plan.library : "weft", device.name};
   check(weft_stream_create(&b.stream));
   b.checker = checker_create(b.comm, b.stream);
-  if (plan.library) b.library = nccl_join(plan.library, b.comm);
+  if (plan.library) b.library = nccl_join(plan.library, weft_comm_bootstrap(b.comm));
   else check(weft_coll_create(b.comm, NULL, &b.coll));
   allocate_buffers(&b);
 

@@ -21,18 +21,18 @@ struct nccl {
     if (result != ncclSuccess) return WEFT_ERROR(WEFT_UNSUPPORTED, "%s returned %d", #name, result); \
   } while (0)
 
-static weft_status open_comm(nccl *library, weft_comm *comm) {
+static weft_status open_comm(nccl *library, weft_bootstrap *ranks) {
   ncclUniqueId id = {{0}};
-  if (weft_comm_rank(comm) == 0) CALL(ncclGetUniqueId, &id);
-  WEFT_TRY(weft_bootstrap_broadcast(weft_comm_bootstrap(comm), &id, sizeof id, 0));
-  CALL(ncclCommInitRank, &library->comm, weft_comm_ranks(comm), id, weft_comm_rank(comm));
+  if (weft_bootstrap_rank(ranks) == 0) CALL(ncclGetUniqueId, &id);
+  WEFT_TRY(weft_bootstrap_broadcast(ranks, &id, sizeof id, 0));
+  CALL(ncclCommInitRank, &library->comm, weft_bootstrap_ranks(ranks), id, weft_bootstrap_rank(ranks));
   return WEFT_OK;
 }
 
-nccl *nccl_join(const char *path, weft_comm *comm) {
+nccl *nccl_join(const char *path, weft_bootstrap *ranks) {
   static nccl library;
   if (!(library.handle = dlopen(path, RTLD_NOW))) errx(1, "%s", dlerror());
-  check(open_comm(&library, comm));
+  check(open_comm(&library, ranks));
   return &library;
 }
 
@@ -71,7 +71,7 @@ static weft_status queue(nccl *library, const cell *c, const void *in, void *out
       CALL(ncclRecv, out, c->count, type, (c->rank + c->ranks - 1) % c->ranks, comm, stream);
       CALL(ncclGroupEnd);
       break;
-    default: return WEFT_ERROR(WEFT_UNSUPPORTED, "NCCL has no %s", operation_name(c->operation));
+    default: return WEFT_ERROR(WEFT_UNSUPPORTED, "NCCL has no %s", weft_collective_name(c->operation));
   }
   return WEFT_OK;
 }

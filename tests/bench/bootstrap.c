@@ -41,10 +41,6 @@ static void add_usage(double *figures, int sign) {
   figures[HEAP] += sign * (double)(heap.uordblks + heap.hblkhd) / 1024;
 }
 
-static int ascending(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static void report(weft_bootstrap *bootstrap, const double *figures) {
   int ranks = weft_bootstrap_ranks(bootstrap);
   bool speaks = weft_bootstrap_rank(bootstrap) == 0;
@@ -52,7 +48,7 @@ static void report(weft_bootstrap *bootstrap, const double *figures) {
   if (speaks) printf("%5s  %-14s%10s%10s\n", "ranks", "for each", "median", "most");
   for (int i = 0; i < FIGURES; i++) {
     check(weft_bootstrap_allgather(bootstrap, &figures[i], all, sizeof *all));
-    qsort(all, ranks, sizeof *all, ascending);
+    weft_sort(all, ranks);
     if (speaks)
       printf("%5d  %-14s%10.*f%10.*f\n", ranks, labels[i], i < JOIN ? 0 : 2, all[ranks / 2], i < JOIN ? 0 : 2,
              all[ranks - 1]);
