@@ -95,17 +95,20 @@ static size_t boundary(const weft_tune_options *o, int i) {
   return round < o->sizes[i] ? round : MIN(middle, o->sizes[i]);
 }
 
+static bool same_choice(const tuning_entry *a, const tuning_entry *b) {
+  return a->collective == b->collective && !strcmp(a->algorithm, b->algorithm) && a->blocks == b->blocks &&
+         a->threads == b->threads;
+}
+
 static void add_news(run *r, weft_collective collective, size_t from, size_t to, const weft_call_options *kept) {
   tuning_entry entry = {from, to, collective, kept->blocks, kept->threads};
   if (kept->algorithm) {
     snprintf(entry.algorithm, sizeof entry.algorithm, "%s", kept->algorithm);
     entry.users = !weft_built_in_name(weft_table_find(r->coll, collective, kept->algorithm)->id);
   }
-  tuning_entry *last = r->news.count ? &r->news.entries[r->news.count - 1] : NULL;
-  if (last && last->collective == collective && !strcmp(last->algorithm, entry.algorithm) &&
-      last->blocks == entry.blocks && last->threads == entry.threads)
-    last->to = to;
-  else r->news.entries[r->news.count++] = entry;
+  tuning_entry *next = &r->news.entries[r->news.count];
+  if (r->news.count && same_choice(&next[-1], &entry)) next[-1].to = to;
+  else *next = entry, r->news.count++;
 }
 
 static int cells_of(const weft_tune_options *o, weft_collective collective) {
