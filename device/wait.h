@@ -91,35 +91,56 @@ WEFT_INLINE bool weft_reached(weft_wait_kind kind, uint64_t seen, uint64_t wante
 /* A departed peer's last writes get this long to arrive. */
 enum { WEFT_GRACE_MS = 1000 };
 
+/* What a slow wait keeps between its looks. A wait for any of several words makes its own looks, and keeps one too. */
+typedef struct weft_vigil {
+  weft_fault fault;
+  uint32_t waited_ms, departed_ms, mark;
+} weft_vigil;
+
+WEFT_INLINE weft_vigil weft_vigil_begin(void) {
+  weft_vigil vigil = {WEFT_FAULT_NONE, 0, 0, (uint32_t)weft_ticks()};
+  return vigil;
+}
+
+/* Follows each look that was in vain. Returns false if the comm has failed. */
+WEFT_INLINE bool weft_vigil_keep(weft_vigil *vigil, weft_watch *watch, weft_wait_kind kind, int peer, uint64_t wanted,
+                                 uint64_t seen) {
+  /* A fault counts only after one more look: this thread may have been suspended for long. The caller's loop is left
+   * by the stop that it sets, since on AMD what follows a loop waits for every lane of the wave. */
+  if (vigil->fault != WEFT_FAULT_NONE) weft_fail(watch, vigil->fault, peer, kind, wanted, seen, 0);
+  if (!weft_sound(watch, weft_load_relaxed(&watch->stop))) return false;
+  weft_nap();
+
+  /* The record is across the bus, so it is consulted only once a millisecond. */
+  uint32_t elapsed_ms = ((uint32_t)weft_ticks() - vigil->mark) / watch->ticks_per_ms;
+  if (!elapsed_ms) return true;
+  vigil->mark += elapsed_ms * watch->ticks_per_ms;
+  vigil->waited_ms += elapsed_ms;
+
+  weft_peer_record *about = (weft_peer_record *)(watch->record + 1) + peer;
+  weft_store_relaxed(&about->waits[kind].wanted, wanted);
+  weft_store_relaxed(&about->waits[kind].seen, kind <= WEFT_WAIT_PACKET ? seen >> 32 : seen);
+  weft_store_relaxed(&about->waits[kind].waiting, 1);
+  if (weft_load_relaxed(&about->departed)) vigil->departed_ms += elapsed_ms;
+  if (watch->timeout_ms && vigil->waited_ms >= watch->timeout_ms) vigil->fault = WEFT_FAULT_DEADLINE;
+  if (vigil->departed_ms >= WEFT_GRACE_MS) vigil->fault = WEFT_FAULT_DEPARTED;
+  if (weft_load_relaxed(&watch->record->halted)) vigil->fault = WEFT_FAULT_STOPPED;
+  return true;
+}
+
+/* Follows the look that was not. */
+WEFT_INLINE void weft_vigil_end(const weft_vigil *vigil, weft_watch *watch, weft_wait_kind kind, int peer) {
+  if (vigil->waited_ms) weft_store_relaxed(&((weft_peer_record *)(watch->record + 1))[peer].waits[kind].waiting, 0);
+}
+
 WEFT_OUTLINE bool weft_wait_slowly(weft_watch *watch, const uint64_t *word, uint64_t wanted, weft_wait_kind kind,
                                    int peer) {
-  weft_fault fault = WEFT_FAULT_NONE;
+  weft_vigil vigil = weft_vigil_begin();
   uint64_t seen;
-  uint32_t waited_ms = 0, departed_ms = 0, mark = (uint32_t)weft_ticks();
   WEFT_ROLLED
-  while (!weft_reached(kind, seen = weft_load_acquire(word), wanted)) {
-    /* A fault counts only after one more look at the word: this thread may have been suspended for long. The loop is
-     * left by the stop that it sets, since on AMD what follows a loop waits for every lane of the wave. */
-    if (fault != WEFT_FAULT_NONE) weft_fail(watch, fault, peer, kind, wanted, seen, 0);
-    if (!weft_sound(watch, weft_load_relaxed(&watch->stop))) return false;
-    weft_nap();
-
-    /* The record is across the bus, so it is consulted only once a millisecond. */
-    uint32_t elapsed_ms = ((uint32_t)weft_ticks() - mark) / watch->ticks_per_ms;
-    if (!elapsed_ms) continue;
-    mark += elapsed_ms * watch->ticks_per_ms;
-    waited_ms += elapsed_ms;
-
-    weft_peer_record *about = (weft_peer_record *)(watch->record + 1) + peer;
-    weft_store_relaxed(&about->waits[kind].wanted, wanted);
-    weft_store_relaxed(&about->waits[kind].seen, kind <= WEFT_WAIT_PACKET ? seen >> 32 : seen);
-    weft_store_relaxed(&about->waits[kind].waiting, 1);
-    if (weft_load_relaxed(&about->departed)) departed_ms += elapsed_ms;
-    if (watch->timeout_ms && waited_ms >= watch->timeout_ms) fault = WEFT_FAULT_DEADLINE;
-    if (departed_ms >= WEFT_GRACE_MS) fault = WEFT_FAULT_DEPARTED;
-    if (weft_load_relaxed(&watch->record->halted)) fault = WEFT_FAULT_STOPPED;
-  }
-  if (waited_ms) weft_store_relaxed(&((weft_peer_record *)(watch->record + 1))[peer].waits[kind].waiting, 0);
+  while (!weft_reached(kind, seen = weft_load_acquire(word), wanted))
+    if (!weft_vigil_keep(&vigil, watch, kind, peer, wanted, seen)) return false;
+  weft_vigil_end(&vigil, watch, kind, peer);
   return true;
 }
 

@@ -16,7 +16,9 @@ static const char *const awaited_names[WEFT_WAIT_KINDS] = {"to start the same co
                                                            "to come to a barrier",
                                                            "to raise a flag",
                                                            "to take what was flushed",
-                                                           "to have its proxy take a request"};
+                                                           "to have its proxy take a request",
+                                                           "to send a message",
+                                                           "to receive a message"};
 
 static uint64_t load(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 static void set(uint64_t *word) { __atomic_store_n(word, 1, __ATOMIC_RELEASE); }
@@ -52,7 +54,8 @@ static weft_status explain_deadline(const weft_comm *comm, int peer, const uint6
   if (any) weft_list_ranks(absent, comm->ranks, who, sizeof who);
   else snprintf(who, sizeof who, "rank %d", peer);
   if (kind == WEFT_WAIT_PACKET) snprintf(counts, sizeof counts, " (flag %lu, found %lu)", detail[1], detail[2] >> 32);
-  if (kind > WEFT_WAIT_PACKET) snprintf(counts, sizeof counts, " (%lu of %lu so far)", detail[2], detail[1]);
+  if (kind > WEFT_WAIT_PACKET && kind < WEFT_WAIT_SEND)
+    snprintf(counts, sizeof counts, " (%lu of %lu so far)", detail[2], detail[1]);
   return WEFT_ERROR(WEFT_TIMEOUT,
                     "a kernel of rank %d waited %ld ms for %s %s%s; make the same calls on every rank, "
                     "or raise WEFT_TIMEOUT_MS if it is only slow",

@@ -10,6 +10,7 @@
 
 #include "algorithms/collectives/descriptor.h"
 #include "algorithms/collectives/kernels/kernels.h"
+#include "algorithms/collectives/messages.h"
 
 enum { DEFAULT_SCRATCH = 48 << 20, LEAST_SCRATCH = 1 << 20, MOST_SCRATCH = 1 << 30 };
 
@@ -141,9 +142,14 @@ static weft_status equip(weft_coll *coll, void *given, size_t bytes, weft_stream
                  : weft_window_alloc(comm, bytes, &coll->scratch));
   weft_status status = start_scratch(coll, given ? bytes : 0, stream);
   WEFT_TRY(weft_bootstrap_agree(bootstrap, status == WEFT_OK ? weft_table_fill(coll) : status));
-  if (!coll->site.network_bytes) return WEFT_OK;
-  WEFT_TRY(weft_window_alloc_network(comm, bytes, &coll->network));
-  return weft_bootstrap_agree(bootstrap, weft_rails_create(coll, stream));
+  if (coll->site.network_bytes) {
+    WEFT_TRY(weft_window_alloc_network(comm, bytes, &coll->network));
+    WEFT_TRY(weft_bootstrap_agree(bootstrap, weft_rails_create(coll, stream)));
+  }
+  const weft_site *site = &coll->site;
+  window_range near = {coll->scratch, coll->constants.staging + site->staging_bytes, 2 * site->packet_area_bytes};
+  window_range far = {coll->network, site->network_bytes, site->network_bytes};
+  return weft_messenger_create(comm, site, near, far, &coll->messenger);
 }
 
 /* `prepared` is how this rank has fared so far. */
@@ -191,6 +197,7 @@ void weft_coll_destroy(weft_coll *coll) {
     for (int i = 0; i < OPEN_CAPTURES; i++) weft_event_destroy(coll->captured[i].event);
     weft_device_leave(&scope);
   }
+  weft_messenger_destroy(coll->messenger);
   weft_rails_destroy(coll);
   weft_table_destroy(coll);
   free(coll->tuning.choices);

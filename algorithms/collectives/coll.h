@@ -54,6 +54,7 @@ struct weft_coll {
   weft_window *scratch, *network;
   weft_task constants; /* the arguments that every launch shares */
   rail_map rails;      /* its tables are one allocation, which starts with the channels */
+  struct messenger *messenger;
   bool can_start_early;
 
   row *rows[WEFT_COLLECTIVES];

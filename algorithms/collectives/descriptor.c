@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "algorithms/collectives/messages.h"
+
 typedef union form {
   struct {
     uint64_t collective : 4, uneven : 1, op : 3, type : 5, accumulator : 5, f32_wire : 1, algorithm : 8;
@@ -62,6 +64,7 @@ static void describe_arguments(FILE *text, uint64_t count, form f) {
 }
 
 void weft_describe_call(const uint64_t call[2], char *words, size_t capacity) {
+  if (weft_describe_message(call, words, capacity)) return;
   form f = {.word = call[1]};
   *words = '\0';
   FILE *text = fmemopen(words, capacity, "w");

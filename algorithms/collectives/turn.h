@@ -186,7 +186,7 @@ WEFT_INLINE void weft_turn_leave_agreed(weft_turn t, bool ok) {
   if (WEFT_RARELY(!ok)) {
     weft_clean_up_failure(a, t.parts, t.scratch, t.epoch);
   } else if (WEFT_RARELY(scrub) && weft_block_index() == 0) {
-    weft_await_own_blocks(a->head, t.epoch);
+    weft_await_own_blocks(&a->head->epoch, t.epoch);
     weft_fill((char *)a->head + t.packets, a->packet_area_bytes, 0);
   }
 }

@@ -6,9 +6,9 @@
 #include <weft/task.h>
 
 /* Waits until the grid's other blocks have left. That needs no deadline of its own: each of them has one. */
-WEFT_OUTLINE void weft_await_own_blocks(const weft_scratch_head *head, uint64_t epoch) {
+WEFT_OUTLINE void weft_await_own_blocks(const uint64_t *word, uint64_t epoch) {
   if (weft_thread_index() == 0)
-    while (weft_load_acquire(&head->epoch) != weft_epoch_end(epoch)) weft_nap();
+    while (weft_load_acquire(word) != weft_epoch_end(epoch)) weft_nap();
   weft_block_sync();
 }
 
@@ -44,7 +44,7 @@ WEFT_INLINE void weft_clean_up_failure(const weft_task *a, const weft_part *part
   uint64_t mark = weft_epoch_end(epoch) | 1;
   uint64_t before = weft_thread_index() == 0 ? weft_exchange(&a->head->cleaner, mark) : mark;
   if (weft_block_all(before == mark)) return;
-  weft_await_own_blocks(a->head, epoch);
+  weft_await_own_blocks(&a->head->epoch, epoch);
   bool first_failure = !weft_block_all(before != 0); /* later calls invite nobody */
   if (first_failure && a->call.out > WEFT_NOT_NEEDED)
     weft_await_peers(scratch, a->ranks, epoch, (uint64_t)WEFT_GRACE_MS * a->watch->ticks_per_ms);

@@ -13,6 +13,8 @@ typedef enum weft_wait_kind {
   WEFT_WAIT_FLAG,    /* for one of an array of flags */
   WEFT_WAIT_FLUSH,   /* for a port channel's transfers to be complete */
   WEFT_WAIT_PROXY,   /* for this rank's proxy to take a request */
+  WEFT_WAIT_SEND,    /* for the next piece of a message */
+  WEFT_WAIT_RECEIVE, /* for the peer to take a piece, and so make room for another */
   WEFT_WAIT_KINDS,
 } weft_wait_kind;
 

@@ -1,0 +1,539 @@
+/* Messages arrive whole and in order however each side groups them, and a failure never looks like one. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <weft/messages.h>
+
+#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/messages.h"
+#include "tests/harness/traffic.h"
+
+enum { GUARD = 0xa5, GAP = 32, LEAST_SCRATCH = 1 << 20, ARENA = 6 << 20, MOST_LETTERS = 700 };
+
+/* A rank's messages, each in a place of its own in one arena. The host keeps what the arena should come to hold. */
+typedef struct post {
+  rank *r;
+  weft_coll *coll;
+  char *arena, *wanted;
+  size_t used;
+  int count;
+  weft_message messages[MOST_LETTERS];
+} post;
+
+static post *open_post(rank *r, size_t scratch_bytes, int max_blocks) {
+  post *p = calloc(1, sizeof *p);
+  p->r = r;
+  p->wanted = malloc(ARENA);
+  OK(weft_coll_create(r->comm, &(weft_coll_options){sizeof(weft_coll_options), scratch_bytes, max_blocks}, &p->coll));
+  OK(weft_alloc(ARENA, (void **)&p->arena));
+  meet(r);
+  return p;
+}
+
+static void close_post(post *p) {
+  OK(weft_stream_synchronize(p->r->stream));
+  meet(p->r);
+  weft_coll_destroy(p->coll);
+  OK(weft_free(p->arena));
+  free(p->wanted);
+  free(p);
+}
+
+static void start_afresh(post *p) { p->used = p->count = 0; }
+
+static char *wanted_in(const post *p, const weft_message *m) { return p->wanted + ((char *)m->buffer - p->arena); }
+
+/* Adds a message whose bytes follow from `seed`, `skew` bytes past a multiple of 16. */
+static void add(post *p, weft_direction direction, int peer, size_t bytes, uint64_t seed, size_t skew) {
+  size_t start = p->used + GAP + skew, end = roundup(start + bytes + GAP, 16);
+  EXPECT(end <= ARENA && p->count < MOST_LETTERS);
+  memset(p->wanted + p->used, GUARD, end - p->used);
+  for (size_t at = 0; at < bytes; at += 8)
+    memcpy(p->wanted + start + at, &(uint64_t){mix(mix(seed) + at)}, MIN(8, bytes - at));
+  p->messages[p->count++] = (weft_message){peer, p->arena + start, bytes, direction};
+  p->used = end;
+}
+
+/* Adds this rank's ends, if any, of a message that every rank knows. */
+static void add_ends(post *p, int from, int to, size_t bytes, uint64_t seed, bool skewed) {
+  if (p->r->index == from) add(p, WEFT_SEND, to, bytes, seed, skewed ? mix(seed + 1) % 16 : 0);
+  if (p->r->index == to) add(p, WEFT_RECEIVE, from, bytes, seed, skewed ? mix(seed + 2) % 16 : 0);
+}
+
+static void add_ring(post *p, size_t bytes, uint64_t seed) {
+  for (int from = 0; from < p->r->count; from++) add_ends(p, from, (from + 1) % p->r->count, bytes, seed + from, false);
+}
+
+static void set_receives(const post *p, char *image, int byte) {
+  for (const weft_message *m = p->messages; m < p->messages + p->count; m++)
+    if (m->direction != WEFT_SEND) memset(image + (wanted_in(p, m) - p->wanted), byte, m->bytes);
+}
+
+static void prepare(const post *p) {
+  char *image = memcpy(malloc(p->used + 1), p->wanted, p->used);
+  set_receives(p, image, GUARD);
+  upload(p->r, p->arena, image, p->used);
+  free(image);
+}
+
+/* Compares the whole arena: what was received, what was sent, and the guards between. */
+static void compare(const post *p) {
+  char *image = malloc(p->used + 1);
+  download(p->r, image, p->arena, p->used);
+  size_t at = memcmp(image, p->wanted, p->used) ? 0 : p->used;
+  while (at < p->used && image[at] == p->wanted[at]) at++;
+  const weft_message *m = p->messages;
+  while (m < p->messages + p->count - 1 && wanted_in(p, m) + m->bytes + GAP <= p->wanted + at) m++;
+  EXPECT_THAT(at == p->used, "byte %td of message %td (direction %d, rank %d, %zu bytes) is %#x, not %#x (%s)",
+              p->wanted + at - wanted_in(p, m), m - p->messages, m->direction, m->peer, m->bytes, (uint8_t)image[at],
+              (uint8_t)p->wanted[at], weft_comm_status(p->r->comm) == WEFT_OK ? "no failure" : weft_last_error());
+  free(image);
+}
+
+static void verify(const post *p) {
+  compare(p);
+  OK(weft_comm_status(p->r->comm));
+}
+
+static weft_status send_group(const post *p, int first, int count) {
+  return weft_sendrecv(p->coll, p->messages + first, count, p->r->stream, NULL);
+}
+
+static void check_group(post *p) {
+  prepare(p);
+  OK(send_group(p, 0, p->count));
+  verify(p);
+  start_afresh(p);
+}
+
+static void connect_all(const post *p) {
+  int peers[MOST_TEST_RANKS];
+  for (int i = 0; i < p->r->count; i++) peers[i] = i;
+  OK(weft_connect(p->coll, p->r->count, peers));
+  meet(p->r);
+}
+
+static ring_shape near_ring(const post *p) { return p->coll->messenger->constants.near; }
+static size_t ring_bytes(const post *p) { return ring_offset(near_ring(p), 1); }
+
+/* Every rank draws the same list of messages, and groups its own as it likes. That cannot deadlock, since the first
+ * message of the list that has not arrived is in the current group of both its ranks. */
+static void random_traffic(rank *r) {
+  uint64_t shared = (uint64_t)r->argument << 32, own = shared + ((uint64_t)(r->index + 1) << 24);
+  post *p = open_post(r, LEAST_SCRATCH << 2 * (r->argument % 2), r->argument % 3 == 0);
+  connect_all(p);
+  weft_device_info device;
+  OK(weft_device_describe(weft_comm_device(r->comm), &device));
+  for (int round = 0; round < 6; round++) {
+    for (int left = 1 + (int)draw(&shared, 8 * r->count); left--;) {
+      int from = (int)draw(&shared, r->count), to = (int)draw(&shared, r->count);
+      size_t bytes = draw(&shared, (size_t)1 << draw(&shared, 19));
+      add_ends(p, from, to, bytes, mix(++shared), draw(&shared, 3) == 0);
+    }
+    prepare(p);
+    for (int first = 0, count; first < p->count; first += count) {
+      count = 1 + (int)draw(&own, draw(&own, 2) ? p->count - first : MIN(2, p->count - first));
+      const weft_message *last = &p->messages[first + count - 1];
+      count += last->peer == r->index && last->direction == WEFT_SEND;
+      weft_call_options options = {sizeof options, .blocks = r->argument % 3 ? (int)draw(&own, 5) : 0};
+      if (draw(&own, 2)) options.threads = device.warp_size * (2 + (int)draw(&own, 3));
+      OK(weft_sendrecv(p->coll, p->messages + first, count, r->stream, &options));
+    }
+    verify(p);
+    start_afresh(p);
+  }
+  close_post(p);
+}
+
+Test(random_traffic, in_one_domain) {
+  for (int ranks = 1; ranks <= 9; ranks++) RUN(random_traffic, ranks, ranks, .settings = {"WEFT_CPU_JITTER_US=200"});
+  RUN(random_traffic, 2, 12);
+  RUN(random_traffic, 3, 13, .processes = true);
+  RUN(random_traffic, 3, 14, .settings = {"WEFT_PEER_ACCESS=0", "WEFT_CPU_WARP_SIZE=32"});
+}
+
+Test(random_traffic, across_domains) {
+  RUN(random_traffic, 4, 20, .domains = "0011");
+  RUN(random_traffic, 4, 21, .domains = "0001", .settings = {"WEFT_STAGE=1"});
+  RUN(random_traffic, 6, 22, .domains = "012012");
+  RUN(random_traffic, 2, 24, .domains = "01", .processes = true, .settings = {"WEFT_STAGE=1"});
+}
+
+static void every_edge(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, 0);
+  for (size_t bytes = 0; bytes <= 257; bytes++) add_ends(p, bytes % 3 == 0, bytes % 3 == 1, bytes, bytes, true);
+  prepare(p);
+  for (int first = 0, count = 0; first < p->count; first += count) {
+    count = MIN(100, p->count - first);
+    count += p->messages[first + count - 1].peer == r->index && p->messages[first + count - 1].direction == WEFT_SEND;
+    OK(send_group(p, first, count));
+  }
+  verify(p);
+  start_afresh(p);
+  ring_shape shape = r->argument ? p->coll->messenger->constants.far : near_ring(p);
+  size_t packets = (shape.slot_bytes - sizeof(slot_head) - shape.raw_bytes) / 2;
+  size_t edges[] = {2048, MAX(1, packets), MAX(1, 4 * packets), shape.raw_bytes, shape.raw_bytes << shape.slot_bits};
+  for (size_t i = 0; i < 3 * sizeof edges / sizeof *edges; i++) {
+    add_ring(p, edges[i / 3] + i % 3 - 1, i);
+    check_group(p);
+  }
+  close_post(p);
+}
+
+Test(lengths, every_tail_and_each_threshold) {
+  RUN(every_edge, 2);
+  RUN(every_edge, 2, true, .domains = "01");
+}
+
+/* Rank 0 receives from two ranks in one group. The first of them sends only once the second has finished, with more
+ * than a ring holds. A block that waited for its peers in any fixed order would hang in one of the two rounds. */
+static void held_up_by_a_third(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, 1);
+  for (int early = 1; early <= 2; early++) {
+    add_ends(p, early, 0, 600000, 1, false);
+    add_ends(p, early, 3 - early, 10, 2, false);
+    add_ends(p, 3 - early, 0, 600000, 3, false);
+    prepare(p);
+    if (r->index == 0) OK(send_group(p, 0, 2));
+    for (int i = 0; i < 2 && r->index; i++) OK(send_group(p, i, 1));
+    verify(p);
+    start_afresh(p);
+  }
+  close_post(p);
+}
+
+Test(one_block, serves_whichever_peer_is_ready) {
+  RUN(held_up_by_a_third, 3);
+  RUN(held_up_by_a_third, 3, .domains = "001");
+}
+
+static void largest_group(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, 0);
+  for (int i = 0; i < 128; i++) add_ring(p, 37 * i, 10 * i);
+  check_group(p);
+  for (int i = 0; i < 257; i++) add(p, WEFT_SEND, !r->index, 1, 0, 0);
+  FAILS(send_group(p, 0, p->count), WEFT_EXHAUSTED, "up to 256 messages, not 257");
+  close_post(p);
+}
+
+Test(groups, are_served_up_to_the_limit) { RUN(largest_group, 2); }
+
+static void metered(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, 0);
+  for (size_t bytes = 1024; bytes <= 1 << 20; bytes <<= 10) {
+    meter *m = start_meter(r);
+    add_ring(p, bytes, bytes);
+    check_group(p);
+    flow all = stop_meter(m).all;
+    size_t heads = howmany(bytes, p->coll->messenger->constants.far.raw_bytes ?: 1) * sizeof(slot_head);
+    EXPECT(!all.loaded && !all.got);
+    if (r->argument) EXPECT(all.put == bytes + heads && !all.stored);
+    else EXPECT(all.stored == (bytes == 1024 ? 2 * bytes : bytes) && !all.put);
+  }
+  close_post(p);
+}
+
+Test(traffic, is_each_byte_once_or_a_short_message_as_packets) {
+  if (!on_cpu()) cr_skip_test("only the CPU target counts bytes");
+  RUN(metered, 3);
+  RUN(metered, 2, true, .domains = "01");
+}
+
+static size_t uneven_count(int from, int to, int round, int most) {
+  uint64_t bits = mix(1000000 * round + 1000 * from + to);
+  return bits % 4 ? bits / 4 % most : 0;
+}
+
+static void uneven_exchange(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, r->count > 9);
+  connect_all(p);
+  int ranks = r->count, me = r->index;
+  size_t counts[2][WEFT_MAX_DOMAIN], offsets[2][WEFT_MAX_DOMAIN];
+  for (int round = 0; round < (ranks > 9 ? 1 : 3); round++) {
+    for (int side = 0; side < 2; side++) {
+      for (int peer = ranks - 1; peer >= 0; peer--) {
+        int from = side ? peer : me, to = side ? me : peer;
+        counts[side][peer] = uneven_count(from, to, round, (int)r->argument);
+        add(p, side, peer, 4 * counts[side][peer], 1000 * from + to, 4 * (peer % 4));
+        offsets[side][peer] = ((char *)p->messages[p->count - 1].buffer - p->arena) / 4;
+      }
+    }
+    prepare(p);
+    OK(weft_alltoallv(p->coll, p->arena, (weft_parts){counts[0], offsets[0]}, p->arena,
+                      (weft_parts){counts[1], offsets[1]}, WEFT_F32, r->stream, NULL));
+    verify(p);
+    start_afresh(p);
+  }
+  close_post(p);
+}
+
+Test(alltoallv, delivers_every_part) {
+  RUN(uneven_exchange, 1, 9000);
+  RUN(uneven_exchange, 5, 30000);
+  RUN(uneven_exchange, 6, 9000, .domains = "000111");
+}
+
+Test(alltoallv, serves_a_full_domain_on_one_block_and_the_least_scratch) {
+  if (!on_cpu()) cr_skip_test("72 ranks are too many for one GPU");
+  RUN(uneven_exchange, WEFT_MAX_DOMAIN, 150);
+}
+
+static void packed_parts(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, 0);
+  size_t sent[2][2] = {{1, 3}, {2, 0}}, received[2][2] = {{1, 2}, {3, 0}};
+  uint16_t data[2][8] = {{1, 2, 3, 4}, {5, 6}}, wanted[2][8] = {{1, 2, 3, 4, 1, 5, 6}, {5, 6, 0, 0, 2, 3, 4}}, got[8];
+  upload(r, p->arena, data[r->index], sizeof got);
+  OK(weft_alltoallv(p->coll, p->arena, (weft_parts){sent[r->index]}, p->arena + 8, (weft_parts){received[r->index]},
+                    WEFT_F16, r->stream, NULL));
+  download(r, got, p->arena, sizeof got);
+  EXPECT(!memcmp(got, wanted[r->index], sizeof got));
+  close_post(p);
+}
+
+Test(alltoallv, parts_without_offsets_follow_each_other) { RUN(packed_parts, 2); }
+
+static void add_mixture(post *p, uint64_t seed) {
+  start_afresh(p);
+  add_ring(p, 100, seed);
+  add_ring(p, 200000, seed + 10);
+  for (int i = 0; i < 25; i++) add_ring(p, 50 + i, seed + 20 + 10 * i); /* more than one launch's arguments hold */
+}
+
+static void replayed(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, 0);
+  weft_graph *graph;
+  weft_stream other;
+  int32_t *sum = (int32_t *)(p->arena + ARENA) - 4, value;
+  OK(weft_stream_create(&other));
+  add_mixture(p, 0);
+  OK(weft_graph_begin(r->stream));
+  OK(send_group(p, 0, 4));
+  OK(weft_allreduce(p->coll, sum, sum, 1, WEFT_I32, WEFT_SUM, r->stream, NULL));
+  OK(send_group(p, 4, p->count - 4));
+  OK(weft_graph_end(r->stream, &graph));
+  meet(r);
+  for (int replay = 1; replay <= 8; replay++) {
+    add_mixture(p, 1000 * replay);
+    prepare(p);
+    upload(r, sum, &replay, sizeof replay);
+    OK(weft_graph_launch(graph, r->stream));
+    verify(p);
+    download(r, &value, sum, sizeof value);
+    EXPECT(value == replay * r->count);
+
+    /* Between replays two of the ranks go on alone, on two streams. */
+    start_afresh(p);
+    add_ends(p, 0, 1, 40000 * replay, replay, false);
+    add_ends(p, 0, 1, 40000 * replay, replay + 1, false);
+    prepare(p);
+    if (p->count) OK(weft_sendrecv(p->coll, p->messages, 1, other, NULL));
+    if (p->count) OK(send_group(p, 1, 1));
+    verify(p);
+  }
+  weft_graph_destroy(graph);
+  weft_stream_destroy(other);
+  close_post(p);
+}
+
+Test(graphs, replay_among_collectives_and_eager_groups) {
+  RUN(replayed, 3);
+  RUN(replayed, 3, .domains = "011");
+}
+
+/* Puts an idle pair where it would be after `laps` laps of both its rings. Its packets stay as they are. */
+static void skip_to_lap(const post *p, uint64_t laps) {
+  const group_launch *at = &p->coll->messenger->constants;
+  uint64_t pieces = laps << at->near.slot_bits << 32, stamp = laps << STAMP_SHIFT;
+  OK(weft_stream_synchronize(p->r->stream));
+  meet(p->r);
+  for (int direction = 0; direction < 2; direction++)
+    upload(p->r, &at->head->tallies[0][direction].word, &pieces, sizeof pieces);
+  for (size_t slot = 0; slot < ring_bytes(p); slot += at->near.slot_bytes)
+    upload(p->r, at->near_rings + slot, &(slot_head){.header = stamp, .credit = stamp}, sizeof(slot_head));
+  meet(p->r);
+}
+
+static void wrapping(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, 0);
+  const group_launch *at = &p->coll->messenger->constants;
+  uint32_t bits = at->near.slot_bits;
+  upload(r, &at->head->epoch, &(uint64_t){UINT64_MAX << WEFT_EPOCH_SHIFT << 1}, sizeof(uint64_t));
+  uint64_t edges[] = {1 << 15, 1 << 16, 1ULL << 31 >> bits, 1ULL << 32 >> bits};
+  for (size_t i = 0; i < sizeof edges / sizeof *edges; i++) {
+    skip_to_lap(p, edges[i] - 1);
+    for (int k = 0; k < 1 << bits; k++) add_ring(p, 1000, 100 * i + 2 * k);
+    add_ring(p, 2 * ring_bytes(p), i);
+    check_group(p);
+  }
+
+  /* Packets of the first lap bear the flags of the lap 2^31 pieces on, so the empty messages between must clear them.
+   */
+  for (int round = 0; round < 2; round++) {
+    skip_to_lap(p, round ? (1ULL << 31 >> bits) - 1 : 0);
+    for (int k = 0; k < 1 << bits; k++) add_ring(p, round ? 0 : 1000, k);
+    check_group(p);
+    meet(r);
+    for (size_t slot = 0; slot < ring_bytes(p); slot += at->near.slot_bytes)
+      EXPECT((word_at(r, at->near_rings + slot + sizeof(slot_head) + at->near.raw_bytes) == 0) == round);
+  }
+  close_post(p);
+}
+
+Test(counters, wrap_and_stale_packets_are_cleared) { RUN(wrapping, 2); }
+
+/* The failure may be known by the time a launch returns, or only later, so the group is captured first. */
+static void run_doomed(post *p, bool filled) {
+  weft_graph *graph;
+  OK(weft_graph_begin(p->r->stream));
+  OK(send_group(p, 0, p->count));
+  OK(weft_graph_end(p->r->stream, &graph));
+  meet(p->r);
+  set_receives(p, p->wanted, 0xff);
+  for (int replay = 0; replay < 2; replay++) { /* the second shows that the failure is final */
+    prepare(p);
+    OK(weft_graph_launch(graph, p->r->stream));
+    if (filled) compare(p);
+  }
+  OK(weft_stream_synchronize(p->r->stream));
+  weft_graph_destroy(graph);
+}
+
+static const size_t mismatches[][2] = {{100, 101}, {0, 1}, {8, 0}, {300000, 64}, {64, 300000}, {300000, 300016}};
+
+static void mismatch(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, 0);
+  const size_t *lengths = mismatches[r->argument];
+  add_ends(p, 2, 1, 70000, 1, false);
+  add_ends(p, 1, 1, 500, 2, true);
+  add_ends(p, 0, 1, 300, 3, false);
+  add_ends(p, 0, 1, lengths[r->index == 1], 4, false);
+  run_doomed(p, r->index == 1);
+  char words[128];
+  snprintf(words, sizeof words, "rank 1 called receive(%zu bytes), but rank 0 called send(%zu bytes)", lengths[1],
+           lengths[0]);
+  FAILS(await_failure(r->comm), WEFT_MISMATCH, words);
+  FAILS(send_group(p, 0, p->count), WEFT_MISMATCH, words);
+  close_post(p);
+}
+
+Test(failures, a_mismatch_names_both_ranks_and_lengths) {
+  for (size_t i = 0; i < sizeof mismatches / sizeof *mismatches; i++) RUN(mismatch, 3, (long)i);
+  RUN(mismatch, 3, 0, .domains = "011");
+  RUN(mismatch, 3, 3, .domains = "011");
+}
+
+/* Rank 0 deals with both others, but rank 2 comes late, and the next time not at all. */
+static void late_then_absent(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, 0);
+  bool to_it = r->argument;
+  for (int round = 0; round < 2; round++) {
+    start_afresh(p);
+    add_ends(p, 1, 0, 5000, 1, false);
+    add_ends(p, to_it ? 0 : 2, to_it ? 2 : 0, 600000, 2, false);
+    if (round) break;
+    prepare(p);
+    if (r->index == 2) await_flag(r, 1);
+    OK(send_group(p, 0, p->count));
+    weft_slow_wait waits[4];
+    for (bool published = r->index != 0; !published; sleep_ms(1))
+      for (int i = 0, count = weft_comm_slow_waits(r->comm, waits, 4); i < count; i++)
+        published |= waits[i].peer == 2 && waits[i].kind == (to_it ? WEFT_WAIT_RECEIVE : WEFT_WAIT_SEND);
+    if (r->index == 0) r->board->flag = 1;
+    verify(p);
+    EXPECT(weft_comm_slow_waits(r->comm, waits, 4) == 0);
+  }
+  if (r->index == 2) start_afresh(p), meet(r);
+  else run_doomed(p, r->index == 0);
+  FAILS(await_failure(r->comm), WEFT_TIMEOUT,
+        to_it ? "for rank 2 to receive a message;" : "for rank 2 to send a message;");
+  close_post(p);
+}
+
+Test(failures, a_late_peer_is_awaited_and_an_absent_one_named) {
+  RUN(late_then_absent, 3, false, .settings = {"WEFT_TIMEOUT_MS=2000"});
+  RUN(late_then_absent, 3, true, .domains = "001", .settings = {"WEFT_TIMEOUT_MS=2000"});
+}
+
+static void connecting(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, 0);
+  for (int peer = -1; peer <= 8; peer++) {
+    int apart = (peer - r->index + 8) % 8;
+    bool at_first = peer / 4 == r->index / 4 || apart == 1 || apart == 4 || apart == 7;
+    EXPECT(weft_connected(p->coll, peer) == (peer >= 0 && peer < 8 && at_first));
+  }
+  /* Rank 0 has ranks 4 and 7, and room for one more. */
+  add_ends(p, 0, 5, 100000, 1, false);
+  add_ends(p, 5, 0, 3, 2, false);
+  if (r->index == 0) {
+    FAILS(send_group(p, 0, 2), WEFT_INVALID, "ranks 0 and 5 are not connected; call weft_connect");
+    FAILS(weft_connect(p->coll, 2, (int[]){5, 8}), WEFT_INVALID, "no rank 8");
+    OK(weft_connect(p->coll, 5, (int[]){5, 0, 1, 4, 5}));
+    OK(weft_connect(p->coll, 1, (int[]){5}));
+    FAILS(weft_connect(p->coll, 1, (int[]){6}), WEFT_EXHAUSTED, "room for 3 ranks of other domains, is connected to 3");
+  }
+  if (r->index == 5) OK(weft_connect(p->coll, 1, (int[]){0}));
+  if (r->index == 3) OK(weft_connect(p->coll, 1, (int[]){6}));
+  if (r->index == 6) FAILS(weft_connect(p->coll, 2, (int[]){0, 3}), WEFT_EXHAUSTED, "rank 0 has no room");
+  EXPECT(weft_connected(p->coll, 6) == (r->index >= 2));
+  meet(r);
+  add_ends(p, 6, 3, 5000, 3, false);
+  check_group(p);
+  close_post(p);
+}
+
+Test(connections, are_made_by_pairs_up_to_the_limit) {
+  RUN(connecting, 8, .domains = "00001111", .settings = {"WEFT_NETWORK_PEERS=3"});
+}
+
+static void bad_arguments(rank *r) {
+  post *p = open_post(r, LEAST_SCRATCH, 2);
+  char *data = p->arena;
+  int me = r->index, peer = !me;
+#define GROUP(...)                                                                                                    \
+  weft_sendrecv(p->coll, (weft_message[]){__VA_ARGS__}, sizeof((weft_message[]){__VA_ARGS__}) / sizeof(weft_message), \
+                r->stream, NULL)
+  FAILS(GROUP({peer, data, 1}, {2, data, 1}), WEFT_INVALID, "message 1 names rank 2, but there are 2");
+  FAILS(GROUP({-1, data, 1}), WEFT_INVALID, "names rank -1");
+  FAILS(GROUP({peer, data, 1, (weft_direction)3}), WEFT_INVALID, "3 is not a weft_direction");
+  FAILS(GROUP({peer, NULL, 1}), WEFT_INVALID, "is NULL");
+  FAILS(GROUP({peer, data, SIZE_MAX}), WEFT_INVALID, "at most 256 GiB");
+  FAILS(GROUP({me, data, 1}), WEFT_INVALID, "sends 1 messages to itself and receives 0");
+  FAILS(GROUP({me, data, 1, WEFT_RECEIVE}), WEFT_INVALID, "sends 0 messages to itself and receives 1");
+  FAILS(GROUP({me, data, 1}, {me, data + 8, 2, WEFT_RECEIVE}), WEFT_MISMATCH, "sends 1 bytes to itself and receives 2");
+  FAILS(GROUP({peer, data, 100}, {peer, data + 1, 1}, {peer, data + 99, 9, WEFT_RECEIVE}), WEFT_INVALID,
+        "messages 0 and 2 overlap");
+  FAILS(GROUP({peer, data + 8, 1}, {peer, data, 9, WEFT_RECEIVE}), WEFT_INVALID, "messages 0 and 1 overlap");
+  FAILS(weft_sendrecv(p->coll, NULL, 1, r->stream, NULL), WEFT_INVALID, "that many messages");
+  FAILS(weft_sendrecv(NULL, NULL, 0, r->stream, NULL), WEFT_INVALID, "needs a coll");
+  OK(weft_sendrecv(p->coll, NULL, 0, r->stream, NULL));
+  OK(GROUP({me, data, 8}, {me, data, 8, WEFT_RECEIVE}, {peer, data, 8}, {peer, data + 8, 8, WEFT_RECEIVE}));
+  OK(GROUP({peer, data, 0}, {peer, NULL, 0, WEFT_RECEIVE}));
+  OK(GROUP({peer, data, 8}, {peer, data, 8}, {peer, data + 8, 8, WEFT_RECEIVE},
+           {peer, data + 8, 8, WEFT_RECEIVE_UNCHECKED}));
+#undef GROUP
+
+  weft_message one = {peer, data, 1};
+#define WITH(...) \
+  weft_sendrecv(p->coll, &one, 1, r->stream, &(weft_call_options){sizeof(weft_call_options), __VA_ARGS__})
+  FAILS(WITH("ring"), WEFT_INVALID, "no algorithm \"ring\"");
+  FAILS(WITH(.blocks = 3), WEFT_INVALID, "from 1 to 2 blocks");
+  FAILS(WITH(.blocks = -1), WEFT_INVALID, "blocks is -1");
+  FAILS(WITH(.threads = 33), WEFT_INVALID, "threads is 33");
+#undef WITH
+
+  weft_parts ones = {(size_t[]){1, 1}}, huge = {ones.counts, (size_t[]){0, SIZE_MAX / 2}};
+#define EXCHANGE(in, in_parts, out, type) weft_alltoallv(p->coll, in, in_parts, out, ones, type, r->stream, NULL)
+  FAILS(EXCHANGE(data, (weft_parts){0}, data + 64, WEFT_F32), WEFT_INVALID, "a count for each rank");
+  FAILS(EXCHANGE(data, huge, data + 64, WEFT_F32), WEFT_INVALID, "more than any memory");
+  FAILS(EXCHANGE(data, ones, NULL, WEFT_F32), WEFT_INVALID, "a buffer is NULL");
+  FAILS(EXCHANGE(data + 2, ones, data + 64, WEFT_F32), WEFT_INVALID, "aligned");
+  FAILS(EXCHANGE(data, ones, data, WEFT_F32), WEFT_INVALID, "overlap");
+  FAILS(EXCHANGE(data, ones, data + 64, (weft_type)99), WEFT_INVALID, "99 is not a weft_type");
+#undef EXCHANGE
+  add_ring(p, 1000, 1);
+  check_group(p);
+  close_post(p);
+}
+
+Test(arguments, bad_ones_are_refused_and_harm_nothing) { RUN(bad_arguments, 2); }
