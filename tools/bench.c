@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <weft/measure.h>
-#include <weft/support.h>
+#include <weft/messages.h>
 #include <weft/tune.h>
 
 #include "examples/join.h"
@@ -39,9 +39,15 @@ static weft_call call_of(const cell *c, buffers at) {
   return (weft_call){c->operation, at.in, at.out, c->count, c->type, c->op, c->root};
 }
 
+static weft_status pass_round_ring(const bench *b, const cell *c, buffers at) {
+  weft_message messages[] = {{(c->rank + 1) % c->ranks, at.in, c->bytes, WEFT_SEND},
+                             {(c->rank + c->ranks - 1) % c->ranks, at.out, c->bytes, WEFT_RECEIVE}};
+  return weft_sendrecv(b->coll, messages, 2, b->stream, &c->options);
+}
+
 static weft_status queue_call(const bench *b, const cell *c, buffers at) {
   if (b->library) return nccl_call(b->library, c, at.in, at.out, b->stream);
-  if (c->operation == SENDRECV) return WEFT_ERROR(WEFT_UNSUPPORTED, "weft has no sendrecv yet");
+  if (c->operation == SENDRECV) return pass_round_ring(b, c, at);
   weft_call call = call_of(c, at);
   return weft_coll_call(b->coll, &call, b->stream, &c->options);
 }
@@ -171,6 +177,7 @@ int bench_command(int argc, char **argv) {
     warnx(b.any_wrong ? "some results are wrong" : "every cell was skipped");
 
   check(weft_bootstrap_barrier(weft_comm_bootstrap(b.comm)));
+  if (b.library) check(nccl_leave(b.library, b.buffers, 2));
   checker_destroy(b.checker);
   weft_coll_destroy(b.coll);
   weft_comm_destroy(b.comm);

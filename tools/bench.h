@@ -76,6 +76,7 @@ uint64_t count_wrong(checker *k, const cell *c, const char *out);
 typedef struct nccl nccl;
 
 nccl *nccl_join(const char *path, weft_bootstrap *ranks);
+weft_status nccl_leave(nccl *library, char **buffers, int count); /* frees those too */
 weft_status nccl_alloc(nccl *library, size_t bytes, void **buffer);
 weft_status nccl_register(nccl *library, void *buffer, size_t bytes);
 weft_status nccl_call(nccl *library, const cell *c, const void *in, void *out, weft_stream stream);

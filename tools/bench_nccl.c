@@ -1,4 +1,4 @@
-/* Calls a library that has NCCL's interface. It is left to the end of the process to close. */
+/* Calls a library that has NCCL's interface. */
 #include <dlfcn.h>
 #include <err.h>
 #include <weft/support.h>
@@ -34,6 +34,12 @@ nccl *nccl_join(const char *path, weft_bootstrap *ranks) {
   if (!(library.handle = dlopen(path, RTLD_NOW))) errx(1, "%s", dlerror());
   check(open_comm(&library, ranks));
   return &library;
+}
+
+weft_status nccl_leave(nccl *library, char **buffers, int count) {
+  CALL(ncclCommDestroy, library->comm);
+  for (int i = 0; i < count; i++) CALL(ncclMemFree, buffers[i]);
+  return WEFT_OK;
 }
 
 weft_status nccl_alloc(nccl *library, size_t bytes, void **buffer) {

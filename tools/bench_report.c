@@ -18,6 +18,9 @@ static const char *op_of(const cell *c) { return weft_reduces(c->operation) ? we
 
 static int root_of(const cell *c) { return weft_from_root(c->operation) || weft_to_root(c->operation) ? c->root : -1; }
 
+/* A sendrecv has no algorithm, and a grid only where one was asked for. */
+static bool has_choice(const cell *c) { return c->options.algorithm || c->options.blocks || c->options.threads; }
+
 static void print_json_text(const char *key, const char *text) {
   printf(", \"%s\": \"", key);
   for (const unsigned char *c = (const unsigned char *)text; *c; c++)
@@ -31,8 +34,8 @@ static void start_json(const report *r, const cell *c) {
   printf("\"type\": \"%s\", \"op\": \"%s\", \"root\": %d", weft_type_name(c->type), op_of(c), root_of(c));
   print_json_text("library", r->library);
   print_json_text("device", r->device);
-  if (!c->options.algorithm) return;
-  print_json_text("algorithm", c->options.algorithm);
+  if (!has_choice(c)) return;
+  if (c->options.algorithm) print_json_text("algorithm", c->options.algorithm);
   printf(", \"blocks\": %d, \"threads\": %d", c->options.blocks, c->options.threads);
 }
 
@@ -54,7 +57,7 @@ static void print_row(const cell *c) {
     if (!o->measured) printf("  %8s %7s %7s %7s", "N/A", "N/A", "N/A", "N/A");
     else printf("  %8.2f %7.2f %7.2f %7" PRIu64, o->microseconds, algorithm_rate(c, o), bus_rate(c, o), o->wrong);
   }
-  if (c->options.algorithm) printf("  %s:%d:%d", c->options.algorithm, c->options.blocks, c->options.threads);
+  if (has_choice(c)) printf("  %s:%d:%d", c->options.algorithm ?: "", c->options.blocks, c->options.threads);
   putchar('\n');
 }
 

@@ -33,7 +33,8 @@ Test(bench, sizes_and_rates_mean_what_they_do_in_nccl_tests) {
                 {"\"reduce\"", 1000, 500, 1},
                 {"\"gather\"", 960, 160, 2.0 / 3},
                 {"\"scatter\"", 960, 160, 2.0 / 3},
-                {"\"alltoall\"", 960, 160, 2.0 / 3}};
+                {"\"alltoall\"", 960, 160, 2.0 / 3},
+                {"\"sendrecv\"", 1000, 500, 1}};
   for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++) {
     const char *name = wanted[i].name;
     cr_expect(number_in(name, "bytes") == wanted[i].bytes && number_in(name, "count") == wanted[i].count, "%s", output);
@@ -68,6 +69,8 @@ Test(bench, runs_the_cells_given_and_skips_those_refused) {
   SAYS("threads is 129");
   SAYS("  bulk:2:");
   SAYS("  one_shot:3:");
+  BENCH(0, 2, "sendrecv 1K::2");
+  SAYS("N/A  :2:0\n");
   BENCH(1, 2, "allreduce --json 1K:ring");
   SAYS("\\u0022ring\\u0022");
   SAYS("every cell was skipped");

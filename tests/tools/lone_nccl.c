@@ -20,6 +20,9 @@ ncclResult_t ncclMemAlloc(void **pointer, size_t bytes) {
   return (*pointer = malloc(bytes)) ? ncclSuccess : ncclSystemError;
 }
 
+ncclResult_t ncclMemFree(void *pointer) { return free(pointer), ncclSuccess; }
+ncclResult_t ncclCommDestroy(ncclComm_t comm) { return (void)comm, ncclSuccess; }
+
 static size_t bytes_of(size_t count, ncclDataType_t type) { return count * weft_type_bytes(weft_type_of_nccl[type]); }
 
 /* Of 4,000 elements it drops the last three. Of 5,000 it serves only the first call. */
