@@ -13,7 +13,8 @@
 enum {
   LEAST_SLOT_BITS = 2, /* a slot each for filling, announcing, emptying and crediting */
   LEAST_SLOT = 4 * WEFT_LINE,
-  NEAR_SLOT = 40 << 10, /* about what a block copies while its steward takes a step; up to twice this */
+  NEAR_SLOT = 40 << 10,   /* about what a block copies during a fence; up to twice this */
+  MOST_PACKETS = 8 << 10, /* bytes of a slot */
   FAR_SLOT = 128 << 10,
   FAR_SLOT_BITS = 4,
   SCRATCH_A_MESSAGE = 2048,
@@ -42,7 +43,7 @@ static weft_status lay_out_domain(messenger *m, const window_range *scratch) {
   if (shape.slot_bytes < LEAST_SLOT)
     return WEFT_ERROR(WEFT_EXHAUSTED, "%zu bytes are too few for the messages of %d ranks; raise WEFT_SCRATCH_BYTES",
                       scratch->bytes, peers + 1);
-  shape.raw_bytes -= shape.slot_bytes / 4 / WEFT_LINE * WEFT_LINE;
+  shape.raw_bytes -= MIN(shape.slot_bytes / 4 / WEFT_LINE * WEFT_LINE, MOST_PACKETS);
 
   char *start = (char *)weft_window_local(scratch->window) + scratch->offset;
   m->constants = (group_launch){(messages_head *)start, weft_comm_watch(m->comm), start + rings, .near = shape};

@@ -10,7 +10,6 @@
 enum {
   PACKET_PIECES = 4,       /* a message that needs more is faster raw, fence and all */
   LEAST_PACKETS = 2 << 10, /* bytes of a piece, below which more pieces only add steps */
-  LONG_GROUP = 4,          /* pieces for each block */
   COPIED_PIECE = 60 << 10,
   LONGEST_BITS = 38, /* keeps a message's count of pieces within 31 bits */
 };
@@ -55,8 +54,7 @@ static parcel cut(const weft_message *message, size_t most, bool packets) {
 static parcel cut_for(const messenger *m, const route *to, const weft_message *message) {
   ring_shape shape = to->far ? m->constants.far : m->constants.near;
   size_t as_packets = (shape.slot_bytes - sizeof(slot_head) - shape.raw_bytes) / 2;
-  if (to->far) return cut(message, shape.raw_bytes, false);
-  if (message->bytes > PACKET_PIECES * as_packets) return cut(message, shape.raw_bytes, false);
+  if (to->far || message->bytes > PACKET_PIECES * as_packets) return cut(message, shape.raw_bytes, false);
   return cut(message, MIN(as_packets, MAX(LEAST_PACKETS, roundup(howmany(message->bytes, PACKET_PIECES), WEFT_LINE))),
              true);
 }
@@ -159,12 +157,11 @@ static void share_out(messenger *m, int blocks) {
   m->shape.blocks = MIN(blocks, m->group.seats);
 }
 
-/* A long group gains more from twice the threads than from the next kernel's early start. */
-static int usual_threads(const messenger *m) {
-  size_t pieces = 0, blocks = m->usual_blocks;
+/* Once blocks must take several steps, twice as many gain more than the next kernel's early start. */
+static int usual_blocks(const messenger *m) {
+  size_t pieces = 0;
   for (int i = 0; i < m->group.queues; i++) pieces += m->plan[i].queue.pieces;
-  bool doubled = pieces > LONG_GROUP * blocks && 2 * blocks <= (size_t)m->site.places;
-  return m->place_threads * (doubled ? 2 : 1);
+  return m->usual_blocks * (pieces > (size_t)m->usual_blocks ? 2 : 1);
 }
 
 static weft_status choose_shape(messenger *m, weft_call_options options) {
@@ -175,13 +172,13 @@ static weft_status choose_shape(messenger *m, weft_call_options options) {
   WEFT_REQUIRE(
       !options.threads || (options.threads % warp == 0 && options.threads > warp && options.threads <= most_threads),
       "threads is %d; messages take a multiple of %d from %d to %d", options.threads, warp, 2 * warp, most_threads);
-  m->shape.threads = options.threads ?: usual_threads(m);
+  m->shape.threads = options.threads ?: place;
   int places_each = howmany(m->shape.threads, place);
   int limit = MIN(site->max_blocks, site->places / places_each);
   WEFT_REQUIRE(options.blocks >= 0 && options.blocks <= limit,
                "blocks is %d; this coll may keep from 1 to %d blocks of %d threads on the device", options.blocks,
                limit, m->shape.threads);
-  share_out(m, options.blocks ?: MIN(limit, m->usual_blocks));
+  share_out(m, options.blocks ?: MIN(limit, usual_blocks(m)));
   if (m->group.seats > m->shape.blocks * MOST_SEATS)
     return WEFT_ERROR(WEFT_EXHAUSTED, "%d blocks can serve %d peers and directions, not %d; allow more blocks",
                       m->shape.blocks, m->shape.blocks * MOST_SEATS, m->group.seats);

@@ -1,5 +1,5 @@
-/* A group of messages. In each step a block's movers copy one piece, into a slot or out of one. Meanwhile its steward
- * tells the peer of the piece before, and chooses the one after. */
+/* A group of messages. In each step a block's movers copy one piece, into a slot or out of one. Meanwhile its herald,
+ * one thread, tells the peer of the piece before, and its steward chooses the one after. */
 #include <weft/collectives/steps.h>
 
 #include "algorithms/collectives/kernels/messages_seats.h"
@@ -69,12 +69,11 @@ WEFT_INLINE void leave_failed(messages_head *head, const plan_entry *plan, uint3
   }
 }
 
-/* Movers and steward meet after each step. The last is one in which nothing has moved and nothing is left to. */
-WEFT_INLINE bool run_movers(shift s, weft_group block, const piece *pieces) {
-  weft_watch *watch = s.args->watch;
+/* All warps meet after each step. The last is one in which nothing has moved and nothing is left to. */
+WEFT_INLINE bool run_movers(weft_watch *watch, weft_group block, weft_group movers, const piece *pieces) {
   WEFT_ROLLED
   for (uint32_t step = 0, moving = false;; step++) {
-    bool ok = moving ? move(weft_block_movers(), watch, &pieces[step % STEPS])
+    bool ok = moving ? move(movers, watch, &pieces[step % STEPS])
                      : block.index != 0 || weft_sound(watch, weft_load_relaxed(&watch->stop));
     if (!weft_all(block, ok)) return false;
     bool more = pieces[(step + 1) % STEPS].way != RESTING;
@@ -83,27 +82,33 @@ WEFT_INLINE bool run_movers(shift s, weft_group block, const piece *pieces) {
   }
 }
 
-WEFT_INLINE bool run_steward(shift s, weft_group block, piece *pieces) {
-  const group_launch *a = s.args;
-  uint64_t stop = weft_load_cached(&a->watch->stop), epoch = weft_epoch_read(&a->head->epoch);
-  bool speaker = weft_warp().index == 0, moving = false, moved = false, unfenced = false;
+WEFT_INLINE bool take_seats(shift s) {
+  weft_group warp = weft_warp();
+  weft_watch *watch = s.args->watch;
+  uint64_t stop = weft_load_cached(&watch->stop), epoch = weft_epoch_read(&s.args->head->epoch);
   WEFT_ROLLED
-  for (uint32_t i = weft_warp().index; i < s.count; i += weft_warp_size()) {
+  for (uint32_t i = warp.index; i < s.count; i += warp.size) {
     seat at = find_seat(s, weft_block_index() + i * weft_grid_blocks());
     sit_down(s, &at);
     s.seats[i] = at;
   }
-  bool ok = weft_all(weft_warp(), !speaker || weft_sound(a->watch, weft_heed_host(a->watch, stop, epoch + 1)));
+  return weft_all(warp, warp.index != 0 || weft_sound(watch, weft_heed_host(watch, stop, epoch + 1)));
+}
+
+/* A fence takes as long as a choice, so the herald has a warp of its own if the block can spare one. */
+WEFT_INLINE bool run_staff(shift s, weft_group block, bool herald, piece *pieces) {
+  bool steward = weft_is_steward(), ok = !steward || take_seats(s), moving = false, moved = false, unfenced = false;
   WEFT_ROLLED
   for (uint32_t step = 0, last = 0; !step || moving || moved; step++) {
     const piece *before = &pieces[(step - 1) % STEPS];
     piece *next = &pieces[(step + 1) % STEPS];
-    if (speaker && moved) unfenced = !finish(s, before) && (unfenced || before->way != SENDING);
-    if (!(ok = weft_all(block, ok && choose(s, &last, !moving, next)))) return false;
+    if (herald && moved) unfenced = !finish(s, before) && (unfenced || before->way != SENDING);
+    if (steward) ok = ok && choose(s, &last, !moving, next);
+    if (!weft_all(block, ok)) return false;
     moved = moving;
     moving = next->way != RESTING;
   }
-  if (speaker) leave_group(a, unfenced);
+  if (herald) leave_group(s.args, unfenced);
   return true;
 }
 
@@ -114,7 +119,10 @@ WEFT_INLINE void run_group(const group_launch *a, const plan_entry *plan, seat *
   shift s = {a, plan, seats, a->seats == blocks ? 1 : (a->seats - weft_block_index() + blocks - 1) / blocks, true};
   weft_await_predecessor();
   if (a->early) weft_release_successor();
-  bool ok = weft_is_steward() ? run_steward(s, block, pieces) : run_movers(s, block, pieces);
+  weft_group movers = weft_block_movers();
+  if (movers.size > weft_warp_size()) movers.size -= weft_warp_size();
+  bool ok = weft_is_member(movers) ? run_movers(a->watch, block, movers, pieces)
+                                   : run_staff(s, block, movers.index == movers.size, pieces);
   if (WEFT_RARELY(!ok)) leave_failed(a->head, plan, a->queues);
 }
 
