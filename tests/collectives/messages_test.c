@@ -70,7 +70,9 @@ static void set_receives(const post *p, char *image, int byte) {
     if (m->direction != WEFT_SEND) memset(image + (wanted_in(p, m) - p->wanted), byte, m->bytes);
 }
 
+/* A copy from pageable memory that had to wait for a kernel could hold up the process's other ranks meanwhile. */
 static void prepare(const post *p) {
+  OK(weft_stream_synchronize(p->r->stream));
   char *image = memcpy(malloc(p->used + 1), p->wanted, p->used);
   set_receives(p, image, GUARD);
   upload(p->r, p->arena, image, p->used);
