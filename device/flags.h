@@ -36,7 +36,8 @@ WEFT_INLINE bool weft_flag_wait(weft_group group, const weft_flags *flags, uint3
   bool reached = true;
   if (group.index == 0) {
     const uint64_t *word = (const uint64_t *)(flags->window.local + flags->offset) + index;
-    uint64_t stop = weft_load_relaxed(&watch->stop);
+    /* Nothing counts these waits, and `least` may never change, so the clock stands in for their number. */
+    uint64_t stop = weft_heed_host(watch, weft_load_relaxed(&watch->stop), weft_ticks() / 1024);
     reached = weft_within(watch, flags->window.rank, (size_t)peer, 1, flags->window.ranks) &&
               weft_within(watch, peer, index, 1, flags->count) &&
               weft_wait_for(watch, word, least, WEFT_WAIT_FLAG, peer, true) && weft_sound(watch, stop);

@@ -122,7 +122,10 @@ WEFT_INLINE bool weft_vigil_keep(weft_vigil *vigil, weft_watch *watch, weft_wait
   weft_store_relaxed(&about->waits[kind].seen, kind <= WEFT_WAIT_PACKET ? seen >> 32 : seen);
   weft_store_relaxed(&about->waits[kind].waiting, 1);
   if (weft_load_relaxed(&about->departed)) vigil->departed_ms += elapsed_ms;
-  if (watch->timeout_ms && vigil->waited_ms >= watch->timeout_ms) vigil->fault = WEFT_FAULT_DEADLINE;
+  /* The peer may itself be waiting, at an earlier stage of a collective, and is given time to say so first. */
+  uint32_t sixteenths = kind == WEFT_WAIT_SIGNAL ? 1 : kind == WEFT_WAIT_BARRIER ? 2 : 0;
+  if (watch->timeout_ms && vigil->waited_ms >= watch->timeout_ms + watch->timeout_ms / 16 * sixteenths)
+    vigil->fault = WEFT_FAULT_DEADLINE;
   if (vigil->departed_ms >= WEFT_GRACE_MS) vigil->fault = WEFT_FAULT_DEPARTED;
   if (weft_load_relaxed(&watch->record->halted)) vigil->fault = WEFT_FAULT_STOPPED;
   return true;
@@ -148,16 +151,20 @@ WEFT_INLINE uint64_t weft_look(const uint64_t *word, bool acquire) {
   return acquire ? weft_load_acquire(word) : weft_load_relaxed(word);
 }
 
-/* weft_wait_for, after a first look that has `seen` this. Success leaves the loop without taking a branch. */
+/* weft_wait_for, after a first look that has `seen` this. Looks are counted in fours, since every instruction between
+ * two of them delays the one that succeeds. */
 WEFT_INLINE bool weft_wait_on(uint64_t seen, weft_watch *watch, const uint64_t *word, uint64_t wanted,
                               weft_wait_kind kind, int peer, bool acquire) {
+  if (weft_reached(kind, seen, wanted)) return true;
   WEFT_ROLLED
-  for (int spins = 0; !weft_reached(kind, seen, wanted); spins++) {
-    if (spins < WEFT_SPINS) weft_pause();
-    else if (!weft_wait_slowly(watch, word, wanted, kind, peer)) return false;
-    seen = weft_look(word, acquire);
+  for (int spins = 0; spins < WEFT_SPINS; spins += 4) {
+    WEFT_UNROLL
+    for (int i = 0; i < 4; i++) {
+      weft_pause();
+      if (weft_reached(kind, weft_look(word, acquire), wanted)) return true;
+    }
   }
-  return true;
+  return weft_wait_slowly(watch, word, wanted, kind, peer);
 }
 
 /* Waits until `word`, which `peer` writes, has reached `wanted`. With `acquire`, this thread then sees what the

@@ -111,3 +111,15 @@ static void on_the_host(rank *r) {
 }
 
 Test(flags, in_host_memory_take_adds_only_from_one_device) { RUN(on_the_host, 2); }
+
+static void abort_a_busy_kernel(rank *r) {
+  weft_flags flags;
+  char *memory = set_up(r, 1, &flags);
+  call(r, memory, flags, SET, 0, 0, 1);
+  OK(weft_launch(&call_flag, (weft_shape){1, 8}, &(flag_call){flags, 0, 0, 1, WAIT_UNTIL_FAILURE}, r->stream));
+  sleep_ms(50);
+  weft_comm_abort(r->comm);
+  EXPECT(!call(r, memory, flags, WAIT, 0, 0, 1));
+}
+
+Test(abort_hangs, not_for_a_kernel_whose_flags_are_always_up) { RUN(abort_a_busy_kernel, 1); }

@@ -83,6 +83,7 @@ WEFT_BOUNDED_KERNEL(call_flag, 256, flag_call, a) {
   if (a.what == SET) weft_flag_set(block, &a.flags, a.rank, a.index, (uint64_t)a.value);
   if (a.what == ADD) weft_flag_add(block, &a.flags, a.rank, a.index, a.value);
   if (a.what == WAIT) count_if(!weft_flag_wait(block, &a.flags, a.index, (uint64_t)a.value, a.rank), a.failed);
+  while (a.what == WAIT_UNTIL_FAILURE && weft_flag_wait(block, &a.flags, a.index, (uint64_t)a.value, a.rank)) continue;
 }
 
 WEFT_INLINE void copy_bytes(weft_group group, char *to, const char *from, size_t bytes) {

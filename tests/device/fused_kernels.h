@@ -33,7 +33,7 @@ typedef struct flag_args {
 
 WEFT_API const weft_kernel flag_round;
 
-typedef enum flag_deed { SET, ADD, WAIT } flag_deed;
+typedef enum flag_deed { SET, ADD, WAIT, WAIT_UNTIL_FAILURE } flag_deed;
 
 typedef struct flag_call {
   weft_flags flags;
