@@ -12,12 +12,12 @@ typedef struct weft_operands {
   WEFT_FIELD(int) count;
   WEFT_FIELD(int) own;  /* the operand that is plain memory at `own_data`, or is left out */
   WEFT_FIELD(int) peer; /* who writes the first operand; the next rank writes the next */
-  WEFT_FIELD(bool) single, unrolled, listed, packets, multicast, has_own, skips_own;
+  WEFT_FIELD(bool) single, unrolled, listed, packets, multicast, has_own, skips_own, streamed;
 } weft_operands;
 
 /* `count` buffers, `stride` bytes apart. */
 WEFT_INLINE weft_operands weft_strided(const void *first, size_t stride, int count) {
-  weft_operands list = {first, stride, NULL, 0, count, 0, 0, false, false, false, false, false, false, false};
+  weft_operands list = {first, stride, NULL, 0, count, 0, 0, false, false, false, false, false, false, false, false};
   return list;
 }
 
@@ -72,6 +72,13 @@ WEFT_INLINE weft_operands weft_without_own(weft_operands list, int own) {
   list.own = own;
   list.skips_own = true;
   list.single = false;
+  return list;
+}
+
+/* The same destinations, with a hint that the cache should let go of their lines first, and so keep those that are
+ * about to be read. If one of them is the rank's own, the hint is for that alone. */
+WEFT_INLINE weft_operands weft_streamed(weft_operands list) {
+  list.streamed = true;
   return list;
 }
 

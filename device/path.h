@@ -25,15 +25,18 @@ WEFT_INLINE bool weft_finish(weft_group group, weft_transfer move, size_t at) {
                              move.to.packets * WEFT_TO_PACKETS | move.from.packets * WEFT_FROM_PACKETS |
                                  move.to.multicast * WEFT_TO_MULTICAST,
                              move.to.flag, move.from.flag, move.from.peer, move.watch);
-  weft_transfer copy = move; /* so that only this branch puts it in memory */
-  return move.common && !move.from.multicast ? weft_move_common(&copy, at, step) : weft_move_general(&copy, at, step);
+  weft_rest rest = {move, at, step, -1}; /* so that only this branch puts it in memory */
+  WEFT_ROLLED
+  while (weft_unit(move) == 16 || weft_await_rest(&rest))
+    if (move.common && !move.from.multicast ? weft_move_common(&rest) : weft_move_general(&rest)) return true;
+  return false;
 }
 
 /* Copies one source to every destination. */
 WEFT_INLINE bool weft_copy(weft_group group, weft_operands to, weft_operands from, size_t bytes, weft_watch *watch) {
   from.count = 1;
   from.unrolled = true;
-  weft_transfer move = {to, from, bytes, bytes, watch, weft_sum_of(WEFT_U8), false, true};
+  weft_transfer move = {to, from, bytes, bytes, watch, weft_sum_of(WEFT_U8), false, true, {NULL, 0}};
   return weft_finish(group, move, weft_move_fast(group, move, weft_fast_end(move, bytes)));
 }
 
@@ -41,7 +44,7 @@ WEFT_INLINE bool weft_copy(weft_group group, weft_operands to, weft_operands fro
  * may be short or empty. */
 WEFT_INLINE bool weft_copy_each(weft_group group, weft_operands to, weft_operands from, size_t slice, size_t total,
                                 weft_watch *watch) {
-  weft_transfer move = {to, from, slice, total, watch, weft_sum_of(WEFT_U8), true, true};
+  weft_transfer move = {to, from, slice, total, watch, weft_sum_of(WEFT_U8), true, true, {NULL, 0}};
   size_t last = weft_slice_bytes(slice, total, from.count - 1);
   size_t end = weft_fast_end(move, last && last % weft_unit(move) == 0 ? slice : last);
   return weft_finish(group, move, weft_move_fast(group, move, end));

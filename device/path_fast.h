@@ -12,7 +12,9 @@ enum { WEFT_IN_FLIGHT = 8 };
 
 WEFT_INLINE bool weft_is_fast(weft_transfer move) {
   weft_reduction how = move.how;
-  if (weft_is_weighted(move)) return weft_is_common(how) && move.from.count > 1;
+  /* An unrolled loop divides only by a power of two, for which it can multiply by the reciprocal. */
+  bool divisible = !move.from.unrolled || !(move.weights.divisor & 0x7fffff);
+  if (weft_is_weighted(move)) return weft_is_common(how) && move.from.count > 1 && divisible;
   bool usual_fp8 = how.type == WEFT_USUAL_E4M3 || how.type == WEFT_E4M3B15;
   return move.from.count == 1 || weft_is_common(how) ||
          (usual_fp8 && how.op == WEFT_SUM && weft_accumulator(how) == WEFT_F32);
@@ -75,6 +77,12 @@ WEFT_INLINE void weft_store_operand(weft_transfer move, int i, size_t at, weft_p
     return;
   }
   bool plain = !to.packets || weft_operand_is_own(to, i);
+  if (to.streamed && weft_unit(move) == 16) {
+    bool streams = !to.has_own || i == to.own;
+    weft_stream_if(when && streams, destination, data);
+    if (to.has_own) weft_store_plain_if(when && !streams, destination, data, 16);
+    return;
+  }
   if (to.packets) weft_store_pair_if(when && !plain, (weft_pair *)destination, weft_pack16(data.low, to.flag));
   if (!to.packets || to.has_own) weft_store_plain_if(when && plain, destination, data, weft_unit(move));
 }
@@ -84,23 +92,28 @@ WEFT_INLINE void weft_store_everywhere(weft_transfer move, size_t at, weft_pair 
   for (int i = 0; i < move.to.count; i++) weft_store_operand(move, i, at, data, when);
 }
 
-/* Adds each of `depth` rows of `width` sources to its sum, and leaves that sum so far, rounded, first in the row. */
+/* Adds a row of `width` sources to a sum, and returns the sum so far, rounded. `high` picks the units' halves. */
+WEFT_INLINE uint64_t weft_sum_row(weft_transfer move, weft_wide *sum, const weft_pair *row, bool high, int first,
+                                  int width, weft_type type) {
+  const uint64_t *factors = weft_is_fp8(type) ? NULL : move.weights.factors;
+  uint32_t divisor = weft_is_fp8(type) || first + width < move.from.count ? 0 : (uint32_t)move.weights.divisor;
+  WEFT_UNROLL
+  for (int j = 0; j < width; j++) {
+    if (first + j >= move.from.count) continue;
+    weft_wide next = weft_widen(high ? row[j].high : row[j].low, type);
+    *sum = weft_add_wide(*sum, factors ? weft_weigh(next, factors[first + j], false, type) : next, !(first + j));
+  }
+  if (divisor) *sum = weft_weigh(*sum, move.from.unrolled ? 0x7f000000 - divisor : divisor, !move.from.unrolled, type);
+  return weft_narrow(*sum, type);
+}
+
+/* The same for `depth` rows, each of which is left with its sum first. */
 WEFT_INLINE void weft_sum_rows(weft_transfer move, weft_wide sum[2], weft_pair *units, int first, int width, int depth,
                                weft_type type) {
-  const uint64_t *factors = weft_is_fp8(type) ? NULL : move.weights.factors;
-  bool divides = !weft_is_fp8(type) && move.weights.divisor && first + width >= move.from.count;
   WEFT_UNROLL
-  for (int k = 0; k < 2 * depth; k++) {
-    weft_pair *row = units + k / 2 * width;
-    WEFT_UNROLL
-    for (int j = 0; j < width; j++) {
-      if (first + j >= move.from.count) continue;
-      weft_wide next = weft_widen(k % 2 ? row[j].high : row[j].low, type);
-      if (factors) next = weft_weigh(next, factors[first + j], false, type);
-      sum[k % 2] = weft_add_wide(sum[k % 2], next, !(first + j));
-    }
-    if (divides) sum[k % 2] = weft_weigh(sum[k % 2], move.weights.divisor, true, type);
-    *(k % 2 ? &row->high : &row->low) = weft_narrow(sum[k % 2], type);
+  for (int row = 0; row < depth * width; row += width) {
+    units[row].low = weft_sum_row(move, &sum[0], &units[row], false, first, width, type);
+    if (weft_unit(move) == 16) units[row].high = weft_sum_row(move, &sum[1], &units[row], true, first, width, type);
   }
 }
 

@@ -127,34 +127,38 @@ WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at, bool common)
 
 #undef WEFT_BY_COMMON_TYPE
 
-/* Moves the units at `at`, `at` + `step`, ... to the end. No partial result is kept across a wait. */
-WEFT_INLINE bool weft_move_rest(const weft_transfer *move, size_t at, size_t step, bool common) {
-  if (move->to.packets && !weft_sound(move->watch, weft_load_cached(&move->watch->stop))) return false;
+/* What is left of a transfer for one thread: the units at `at`, `at` + `step`, and so on to the end. */
+typedef struct weft_rest {
+  weft_transfer move;
+  size_t at, step;
+  int late; /* the source that is to be waited for, or -1 */
+} weft_rest;
+
+/* Returns whether it has reached the end. No partial result is kept across a wait. */
+WEFT_INLINE bool weft_move_on(weft_rest *rest, bool common) {
   WEFT_ROLLED
-  while (at < move->bytes) {
-    int late = weft_try_unit(move, at, common);
-    uint64_t unused;
-    if (late < 0) at += step;
-    else if (!weft_packet16_read(move->watch, move->from.peer + late,
-                                 (const weft_packet16 *)weft_operand_at(move->from, late, at), move->from.flag,
-                                 &unused))
-      return false;
-  }
-  return true;
+  while (rest->at < rest->move.bytes && (rest->late = weft_try_unit(&rest->move, rest->at, common)) < 0)
+    rest->at += rest->step;
+  return rest->late < 0;
 }
 
-/* Every register that this routine takes is one that its callers cannot keep anything in, so the transfer stays in
- * memory. */
-WEFT_OUTLINE bool weft_move_general(const weft_transfer *move, size_t at, size_t step) {
-  return weft_move_rest(move, at, step, false);
+/* Returns false if the comm has failed, and so no packet is to be written or waited for. */
+WEFT_INLINE bool weft_may_move_on(const weft_rest *rest) {
+  const weft_transfer *move = &rest->move;
+  uint64_t unused;
+  if (rest->late < 0) return !move->to.packets || weft_sound(move->watch, weft_load_cached(&move->watch->stop));
+  const weft_packet16 *packet = (const weft_packet16 *)weft_operand_at(move->from, rest->late, rest->at);
+  return weft_packet16_read(move->watch, move->from.peer + rest->late, packet, move->from.flag, &unused);
 }
 
-/* The same for copies and common sums. A kernel's launch takes longer the more code it has, even if that never runs. */
-WEFT_OUTLINE bool weft_move_common(const weft_transfer *move, size_t at, size_t step) {
-  return weft_move_rest(move, at, step, true);
-}
+/* Every register that a routine takes, with those it calls, is one that its callers cannot keep anything in. So moving
+ * and waiting are called in turns, and the transfer stays in memory. Copies and common sums have a routine of their
+ * own, since a kernel's launch takes longer the more code it has, even if that never runs. */
+WEFT_OUTLINE bool weft_move_general(weft_rest *rest) { return weft_move_on(rest, false); }
+WEFT_OUTLINE bool weft_move_common(weft_rest *rest) { return weft_move_on(rest, true); }
+WEFT_OUTLINE bool weft_await_rest(const weft_rest *rest) { return weft_may_move_on(rest); }
 
-/* The same for a copy from one buffer to one other, which fits in registers and brings no arithmetic along. */
+/* Both for a copy from one buffer to one other, which fits in registers and brings no arithmetic along. */
 enum { WEFT_TO_PACKETS = 1, WEFT_FROM_PACKETS = 2, WEFT_TO_MULTICAST = 4 };
 
 WEFT_OUTLINE bool weft_copy_general(const void *to, const void *from, size_t bytes, size_t at, size_t step, int forms,
@@ -166,9 +170,14 @@ WEFT_OUTLINE bool weft_copy_general(const void *to, const void *from, size_t byt
                         watch,
                         weft_sum_of(WEFT_U8),
                         false,
-                        true};
+                        true,
+                        {NULL, 0}};
   move.to.packets = forms & WEFT_TO_PACKETS;
   move.from.packets = forms & WEFT_FROM_PACKETS;
   move.to.multicast = forms & WEFT_TO_MULTICAST;
-  return weft_move_rest(&move, at, step, true);
+  weft_rest rest = {move, at, step, -1};
+  WEFT_ROLLED
+  while (weft_may_move_on(&rest))
+    if (weft_move_on(&rest, true)) return true;
+  return false;
 }

@@ -107,10 +107,12 @@ WEFT_ANYWHERE weft_wide weft_weigh(weft_wide wide, uint64_t by, bool divides, we
     word = divides ? weft_divide_f64(word, by) : weft_multiply_f64(word, by);
     return weft_widen(weft_fold_f64(word, word, WEFT_MIN), WEFT_U64); /* for the one NaN */
   }
+  uint32_t x = (uint32_t)by;
   WEFT_UNROLL
-  for (int i = 0; i < 8; i++) {
-    uint32_t *x = i < 4 ? &wide.low.lanes[i] : &wide.high.lanes[i - 4];
-    *x = divides ? weft_divide_f32(*x, (uint32_t)by) : weft_multiply_f32(*x, (uint32_t)by);
+  for (int i = 0; i < 4; i++) {
+    wide.low.lanes[i] = divides ? weft_divide_f32(wide.low.lanes[i], x) : weft_multiply_f32(wide.low.lanes[i], x);
+    if (weft_is_fp8(type))
+      wide.high.lanes[i] = divides ? weft_divide_f32(wide.high.lanes[i], x) : weft_multiply_f32(wide.high.lanes[i], x);
   }
   return wide;
 }

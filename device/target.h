@@ -23,6 +23,7 @@
  *   weft_load_cached                        sure to see only what earlier kernels and this block wrote
  *   weft_load_pair_if, weft_store_pair_if   two relaxed words in one access; only each word is indivisible
  *   weft_load_plain_if, weft_store_plain_if 8 or 16 aligned bytes of device memory; what is not loaded is zero
+ *   weft_stream_if                          a plain store of 16 bytes, whose line the cache should evict first
  *   weft_prefetch                           starts to bring 32 bytes of this device's memory into its cache
  *   weft_fence_release                      makes this thread's later relaxed writes release
  *   weft_fence                              the same, and its earlier relaxed loads acquire

@@ -117,6 +117,15 @@ WEFT_INLINE void weft_store_plain_if(bool when, void *to, weft_pair data, size_t
                  : "memory");
 }
 
+WEFT_INLINE void weft_stream_if(bool when, void *to, weft_pair data) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile(WEFT_PTX_IF("%3", "st.global.L2::cache_hint.v2.u64 [%0], {%1, %2}, %4")
+               :
+               : "l"(to), "l"(data.low), "l"(data.high), "r"((uint32_t)when), "l"(policy)
+               : "memory");
+}
+
 #undef WEFT_PTX_IF
 
 WEFT_INLINE void weft_prefetch(const void *data) { asm volatile("prefetch.global.L2 [%0];" : : "l"(data)); }

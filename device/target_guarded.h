@@ -29,6 +29,8 @@ WEFT_INLINE void weft_store_plain_if(bool when, void *to, weft_pair data, size_t
   if (when && bytes == 8) *(weft_alias64 *)to = data.low;
 }
 
+WEFT_INLINE void weft_stream_if(bool when, void *to, weft_pair data) { weft_store_plain_if(when, to, data, 16); }
+
 WEFT_INLINE void weft_prefetch(const void *data) { (void)data; }
 
 WEFT_INLINE void weft_add_unless(uint32_t unless, uint64_t *word, uint64_t value) {
