@@ -16,7 +16,7 @@ static double bus_rate(const cell *c, const outcome *o) {
 
 static const char *op_of(const cell *c) { return weft_reduces(c->operation) ? weft_op_name(c->op) : "none"; }
 
-static int root_of(const cell *c) { return weft_from_root(c->operation) || weft_to_root(c->operation) ? c->root : -1; }
+static int root_of(const cell *c) { return weft_has_root(c->operation) ? c->root : -1; }
 
 /* A sendrecv has no algorithm, and a grid only where one was asked for. */
 static bool has_choice(const cell *c) { return c->options.algorithm || c->options.blocks || c->options.threads; }

@@ -18,7 +18,7 @@ weft_status weft_request_read(const weft_coll *coll, const weft_call *call, cons
   weft_collective c = call->collective;
   int rank = weft_comm_rank(coll->comm), ranks = coll->site.ranks;
   if (c == WEFT_BARRIER) *kept = (weft_call){c, .type = WEFT_U8};
-  if (!weft_from_root(c) && !weft_to_root(c)) kept->root = 0;
+  if (!weft_has_root(c)) kept->root = 0;
   WEFT_REQUIRE(kept->root >= 0 && kept->root < ranks, "the root is %d, but ranks are from 0 to %d", kept->root,
                ranks - 1);
   if (weft_from_root(c) && rank != kept->root) kept->in = NULL;

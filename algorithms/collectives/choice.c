@@ -1,5 +1,6 @@
 /* Choosing a call's algorithm and grid, from what all ranks know alike. The first of these to name an algorithm wins:
  * the call's options, WEFT_ALGORITHM, the user's selector, the tuning table, the cost model. */
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,8 +27,11 @@ static bool read_wish(weft_coll *coll, char *text) {
   if (*w->algorithm || !length || length >= NAME_BYTES) return false;
   memcpy(w->algorithm, algorithm, length);
   end = algorithm + length;
-  if (*end == ':') w->blocks = (int)MIN(strtoul(end + 1, &end, 10), 1 << 20);
-  if (*end == ':') w->threads = (int)MIN(strtoul(end + 1, &end, 10), 1 << 20);
+  int *numbers[] = {&w->blocks, &w->threads};
+  for (int i = 0; i < 2 && *end == ':' && isdigit(end[1]); i++) {
+    unsigned long number = strtoul(end + 1, &end, 10);
+    *numbers[i] = (int)MIN(number, INT_MAX);
+  }
   return !*end;
 }
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <weft/support.h>
 
 #include "algorithms/collectives/messages.h"
 
@@ -17,10 +18,10 @@ typedef union form {
 enum { SUM_BITS = 40 };
 
 static uint64_t uneven_count(const request *asked) {
-  uint64_t sum = 0, hash = 0;
+  uint64_t sum = 0, hash = WEFT_HASH_START;
   for (int r = 0; r < asked->query.site->ranks; r++) {
     sum += asked->parts[r].bytes / weft_type_bytes(asked->call.type);
-    hash = (hash ^ hash >> 32 ^ asked->parts[r].bytes) * 0x9e3779b97f4a7c15 + 1;
+    hash = weft_hash(hash, &asked->parts[r].bytes, sizeof(size_t));
   }
   return hash >> SUM_BITS << SUM_BITS | sum % (UINT64_C(1) << SUM_BITS);
 }
@@ -46,7 +47,7 @@ static const char *or_unknown(const char *name) { return name ? name : "?"; }
 
 static void describe_arguments(FILE *text, uint64_t count, form f) {
   const char *name = or_unknown(weft_collective_name(f.collective)), *type = or_unknown(weft_type_name(f.type));
-  bool rooted = weft_from_root(f.collective) || weft_to_root(f.collective);
+  bool rooted = weft_has_root(f.collective);
   if (f.uneven && rooted)
     fprintf(text, "%sv(%" PRIu64 " x %s for rank %u", weft_reduces(f.collective) ? "reduce_scatter" : "allgather",
             count, type, (unsigned)f.root);

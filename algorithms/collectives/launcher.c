@@ -84,7 +84,7 @@ static weft_status launch_in_stretches(void *context, weft_stream stream) {
     task->out = j->asked->call.out ? (char *)j->asked->call.out + task->done : NULL;
     task->bytes = MIN(query->bytes - task->done, capacity);
     publish_buffers(j);
-    if (algorithm->divide) algorithm->divide(algorithm, query, j->chosen.shape, task);
+    algorithm->divide(algorithm, query, j->chosen.shape, task);
     WEFT_TRY(weft_launch(j->kernel, j->chosen.shape, task, stream));
   } while ((task->done += task->bytes) < query->bytes);
   return WEFT_OK;
@@ -133,8 +133,8 @@ weft_status weft_request_launch(weft_coll *coll, const request *asked, weft_stre
   const weft_algorithm *algorithm = &j.chosen.row->algorithm;
   size_t extra_bytes = query->uneven ? query->site->ranks * sizeof *asked->parts : algorithm->extra_bytes;
   const void *extra = query->uneven ? asked->parts : asked->options.extra;
-  WEFT_REQUIRE(extra || !extra_bytes || algorithm->divide,
-               "%s takes %zu bytes of extra arguments; give them in the options", algorithm->name, extra_bytes);
+  WEFT_REQUIRE(extra || !extra_bytes, "%s takes %zu bytes of extra arguments; give them in the options",
+               algorithm->name, extra_bytes);
   weft_log(WEFT_LOG_DEBUG, "rank %d: %s of %zu bytes by %s on %d x %d threads, as %s says", weft_comm_rank(coll->comm),
            weft_collective_name(query->collective), query->bytes, algorithm->name, j.chosen.shape.blocks,
            j.chosen.shape.threads, j.chosen.reason);

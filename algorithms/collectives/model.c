@@ -6,10 +6,10 @@
 
 /* The first row is fitted to an H100. The others are estimates from the links' rated speeds. */
 static const link_model links[] = {
-    [WEFT_LINK_LOCAL] = {0.4, 0.13, 5, 1.5e6, 1.9e6, true, 1024, 1},
-    [WEFT_LINK_FABRIC] = {1.2, 0.05, 3, 3.0e5, 3.5e5, false, 32, 2},
-    [WEFT_LINK_PEER] = {2.5, 0.1, 3, 2.0e4, 2.2e4, false, 16, 2},
-    [WEFT_LINK_HOST] = {4.0, 0.2, 3, 1.0e4, 1.2e4, false, 16, 2},
+    [WEFT_LINK_LOCAL] = {0.4, 0.13, 6, 1.15e6, 1.9e6, true, 1024, 8, 1},
+    [WEFT_LINK_FABRIC] = {1.2, 0.05, 3, 3.0e5, 3.5e5, false, 32, 1, 2},
+    [WEFT_LINK_PEER] = {2.5, 0.1, 3, 2.0e4, 2.2e4, false, 16, 1, 2},
+    [WEFT_LINK_HOST] = {4.0, 0.2, 3, 1.0e4, 1.2e4, false, 16, 1, 2},
 };
 
 const link_model *weft_link_model(const weft_site *site) { return &links[site->topology.link]; }
@@ -18,8 +18,8 @@ double weft_hop_time(const weft_site *site) {
   return weft_link_model(site)->hop + weft_link_model(site)->hop_a_rank * site->topology.domain_ranks;
 }
 
-double weft_transfer_time(const weft_site *site, double bytes, double rate) {
-  return bytes * (weft_link_model(site)->shared ? site->topology.domain_ranks : 1) / rate;
+double weft_transfer_time(const weft_site *site, double bytes, double rate, bool rooted) {
+  return bytes * (weft_link_model(site)->shared && !rooted ? site->topology.domain_ranks : 1) / rate;
 }
 
 int weft_place_threads(int most_threads, int block_threads) {

@@ -10,13 +10,16 @@ typedef struct link_model {
   double packet_rate, bulk_rate;
   bool shared; /* the ranks divide those rates among them */
   int blocks;  /* that fill the link; more would only take processors from other kernels */
+  int spread;  /* a small packet call has this many blocks for each that works, which measures up to a tenth faster */
   int passes;  /* of a block over its registers in a staged step: enough to outlast the barrier beside them */
 } link_model;
 
 const link_model *weft_link_model(const weft_site *site);
 
 double weft_hop_time(const weft_site *site);
-double weft_transfer_time(const weft_site *site, double bytes, double rate);
+
+/* For `bytes` on each rank's link; or, if `rooted`, on the root's alone. */
+double weft_transfer_time(const weft_site *site, double bytes, double rate, bool rooted);
 
 /* The largest block that takes only one place. */
 int weft_place_threads(int most_threads, int block_threads);

@@ -20,12 +20,15 @@ static size_t cuts_of(const weft_algorithm *self, const weft_site *site) {
   return has_parts(self->collective) ? 1 : site->ranks;
 }
 
-/* The host cannot know whether every rank's buffers are in windows, so this lies between direct and staged. */
+/* The host cannot know whether every rank's buffers are in windows, so this lies between direct and staged. A staged
+ * reduction takes a little longer than a copy, and a second barrier if its result must travel on. */
 static double bulk_time(const weft_query *query, double buffers_sent) {
   const link_model *link = weft_link_model(query->site);
-  double barriers = weft_reduces(query->collective) && !has_parts(query->collective) ? 1.5 : 1;
+  weft_collective c = query->collective;
+  double barriers = !weft_reduces(c) ? 1 : has_parts(c) ? 1.15 : 1.75;
   return (1 + barriers * link->barrier_hops) * weft_hop_time(query->site) +
-         weft_transfer_time(query->site, buffers_sent * (double)query->bytes, link->bulk_rate);
+         weft_transfer_time(query->site, buffers_sent * (double)query->bytes, link->bulk_rate,
+                            weft_has_root(c) && has_parts(c));
 }
 
 static double bulk_cost(const weft_algorithm *self, const weft_query *query) {
@@ -50,7 +53,7 @@ static void bulk_shape(const weft_algorithm *self, const weft_query *query, weft
   size_t units = weft_slice_of(query->bytes, cuts_of(self, site)) / 16;
   size_t blocks = shape->blocks ? (size_t)shape->blocks : weft_usual_blocks(site);
   /* A long call gains more from twice the threads than from the next one's early start. */
-  bool doubled = units * site->ranks > (size_t)4 * UNITS_IN_FLIGHT * blocks * small &&
+  bool doubled = units * site->ranks >= (size_t)4 * UNITS_IN_FLIGHT * blocks * small &&
                  (int)blocks <= weft_algorithm_block_limit(self, site, 2 * (int)small);
   if (doubled && blocks * small >= PLENTY_OF_THREADS && !shape->blocks) blocks *= 2;
   else if (doubled) small *= 2;
@@ -68,6 +71,8 @@ static void bulk_divide(const weft_algorithm *self, const weft_query *query, wef
   task->direct_slice = weft_slice_of(task->bytes, cuts);
   task->share = roundup(howmany(task->bytes, blocks), cuts * WEFT_LINE);
   size_t least = 16 * movers * MAX(1, UNITS_IN_FLIGHT / ranks) * weft_link_model(site)->passes;
+  /* These stage a part once, and not once for each rank. */
+  if (!weft_reduces(self->collective) && self->collective != WEFT_ALLTOALL) least *= 2;
   size_t most_pieces = howmany(task->share / cuts, least);
   size_t wanted = least * (most_pieces <= 3 ? 3 : most_pieces <= 6 ? 2 : 1);
   /* The staging area has as much for results as for each rank's inboxes. */

@@ -66,7 +66,9 @@ static weft_status draft(const weft_coll *coll, const weft_algorithm *given, row
   WEFT_TRY(weft_options_read(given, &algorithm, sizeof algorithm));
   if (!algorithm.most_threads) algorithm.most_threads = PACKET_THREADS;
   if (!algorithm.max_blocks) algorithm.max_blocks = MOST_BLOCKS;
+  if (!algorithm.capacity) algorithm.capacity = weft_one_shot_rules.capacity;
   if (!algorithm.shape) algorithm.shape = weft_one_shot_rules.shape;
+  if (!algorithm.divide) algorithm.divide = weft_one_shot_rules.divide;
   WEFT_TRY(check(coll, &algorithm));
   WEFT_TRY(load(coll, &algorithm));
   return weft_row_draft(coll, &algorithm, 0, FIRST_OWN_ID + coll->own_algorithms, added);

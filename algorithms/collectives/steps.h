@@ -26,7 +26,7 @@ WEFT_INLINE weft_operands weft_on_ranks(weft_turn t, char *const *pointers, size
 
 /* The packet area holds rows of inboxes, one for each sender, which take the task's `slice` of data. */
 WEFT_INLINE size_t weft_inbox(weft_turn t, int row, int sender) {
-  return t.packets + (size_t)(row * t.ranks + sender) * 2 * t.task->slice;
+  return weft_turn_packets(t) + (size_t)(row * t.ranks + sender) * 2 * t.task->slice;
 }
 
 /* Where this rank sends: its own inbox on each peer. */
@@ -77,7 +77,7 @@ typedef enum weft_reach {
  * a coll of one domain. It tells WEFT_REACH_ALIKE only if asked to `compare`. */
 WEFT_INLINE weft_reach weft_turn_shake_hands(weft_turn t, weft_buffers *all, bool compare) {
   const weft_task *a = t.task;
-  bool ok = !t.stop, reachable = true, alike = true;
+  bool ok = t.flag, reachable = true, alike = true;
   WEFT_ROLLED
   for (int peer = (int)weft_thread_index(); peer < t.ranks && ok; peer += (int)weft_block_threads()) {
     weft_descriptor theirs = a->call;

@@ -64,9 +64,9 @@ static const built_in built_ins[] = {
     {WEFT_BROADCAST, RAILS},
     {WEFT_BROADCAST, TWO_HOPS},
 
-    {WEFT_REDUCE, ONE_SHOT, ANY(weft_reduce_one_shot)},
-    {WEFT_REDUCE, BULK(READS_INPUTS | WRITES_OUTPUTS), ANY(weft_reduce_bulk)},
-    {WEFT_REDUCE, STAGED, ANY(weft_reduce_bulk)},
+    {WEFT_REDUCE, ONE_SHOT, ANY(weft_reduce_one_shot), ALL(weft_reduce_one_shot_common)},
+    {WEFT_REDUCE, BULK(READS_INPUTS | WRITES_OUTPUTS), ANY(weft_reduce_bulk), ALL(weft_reduce_bulk_common)},
+    {WEFT_REDUCE, STAGED, ANY(weft_reduce_bulk), ALL(weft_reduce_bulk_common)},
     {WEFT_REDUCE, RAILS},
     {WEFT_REDUCE, TWO_HOPS},
 

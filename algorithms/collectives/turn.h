@@ -20,11 +20,13 @@ typedef struct weft_turn {
   bool common;             /* the kernel is made for copies and the common sums */
   char *const *scratch;    /* every rank's, listed in shared memory */
   const uint64_t *factors; /* of a pre-multiplied sum, likewise; or NULL */
-  uint64_t epoch;
-  uint32_t stop, flag;
-  size_t packets;         /* the offset of this turn's packet area */
-  const weft_part *parts; /* of an uneven call, or NULL */
+  const weft_part *parts;  /* of an uneven call, or NULL */
+  uint32_t
+      flag; /* of this turn's packets: the epoch's low bits under a one; 0 in a thread that found the comm failed */
 } weft_turn;
+
+/* The offset of this turn's packet area. */
+WEFT_INLINE size_t weft_turn_packets(weft_turn t) { return t.task->packets + t.flag % 2 * t.task->packet_area_bytes; }
 
 /* A block's last warp is its steward. It deals with descriptors and barriers while the others, the movers, deal
  * with data, so that neither's latency is added to the other's. */
@@ -32,13 +34,13 @@ WEFT_INLINE uint32_t weft_movers(void) { return weft_block_threads() - weft_warp
 WEFT_INLINE bool weft_is_steward(void) { return weft_thread_index() >= weft_movers(); }
 
 WEFT_INLINE weft_mailbox *weft_turn_mailbox(weft_turn t, void *head, int sender) {
-  return &((weft_scratch_head *)head)->mailboxes[t.epoch % 2][sender];
+  return &((weft_scratch_head *)head)->mailboxes[t.flag % 2][sender];
 }
 
 WEFT_INLINE void weft_turn_post(weft_turn t) {
   const weft_task *a = t.task;
   weft_group warp = weft_warp();
-  if (t.stop) return;
+  if (!t.flag) return;
   weft_fence_earlier_kernels(); /* the descriptor invites peers to read what those left in the input */
   WEFT_ROLLED
   for (int peer = (int)warp.index; peer < t.ranks; peer += (int)warp.size) {
@@ -86,7 +88,7 @@ WEFT_INLINE bool weft_turn_hear(weft_turn t, int peer, weft_descriptor *theirs) 
 WEFT_INLINE bool weft_turn_agree(weft_turn t) {
   weft_group warp = weft_warp();
   weft_descriptor theirs;
-  bool agreed = true;
+  bool agreed = t.flag;
   WEFT_ROLLED
   for (int peer = (int)warp.index; peer < t.ranks && agreed; peer += (int)warp.size)
     if (peer != t.task->rank) agreed = weft_turn_hear(t, peer, &theirs);
@@ -102,7 +104,7 @@ WEFT_OUTLINE uint64_t weft_own_factor(const char *at, uint64_t given, weft_type 
 /* Each rank has a factor of its own, and whoever reduces needs them all. */
 WEFT_INLINE bool weft_turn_share_factors(weft_turn t, uint64_t *factors) {
   const weft_task *a = t.task;
-  bool ok = !t.stop;
+  bool ok = t.flag;
   if (weft_is_steward() && ok) {
     weft_group warp = weft_warp();
     uint64_t own = weft_own_factor((const char *)a->factor_at, a->factor, a->how.type);
@@ -135,15 +137,12 @@ WEFT_INLINE weft_turn weft_turn_enter_as(const weft_task *a, int ranks, bool unr
   weft_await_predecessor();
   if (a->early) weft_release_successor(); /* only now, so that at most two kernels of a rank are resident */
 
-  uint64_t epoch = weft_epoch_read(&a->head->epoch);
-  uint32_t flag = (uint32_t)epoch | 0x80000000; /* never 0, which cleared memory holds */
-  uint32_t stop = (uint32_t)weft_load_cached(&a->watch->stop);
-  size_t packets = a->packets + epoch % 2 * a->packet_area_bytes;
-  weft_turn t = {a, ranks, unrolled, common, scratch, NULL, epoch, stop, flag, packets, NULL};
+  uint32_t epoch = (uint32_t)weft_epoch_read(&a->head->epoch), stop = (uint32_t)weft_load_cached(&a->watch->stop);
+  weft_turn t = {a, ranks, unrolled, common, scratch, NULL, NULL, stop ? 0 : epoch | 0x80000000};
   if (weft_block_index() == 0 && weft_is_steward()) weft_turn_post(t);
   if (common || !a->premultiplied) return t;
   t.factors = factors;
-  if (!weft_turn_share_factors(t, factors) && !stop) t.stop = 1 + (uint32_t)a->watch->rank;
+  if (!weft_turn_share_factors(t, factors)) t.flag = 0;
   return t;
 }
 
@@ -161,14 +160,14 @@ WEFT_INLINE weft_turn weft_turn_enter_uneven(const weft_uneven_task *uneven, boo
 /* Makes the next turn wait for every peer to have left this one, before it writes to the staging area. */
 WEFT_INLINE void weft_turn_mark_staging(weft_turn t) {
   if (weft_block_index() == 0 && weft_thread_index() == 0)
-    weft_store_relaxed(&t.task->head->staging_taken, weft_epoch_end(t.epoch));
+    weft_store_relaxed(&t.task->head->staging_taken, weft_epoch_end(weft_epoch_read(&t.task->head->epoch)));
 }
 
 /* The whole block waits until every peer has begun the same call. It may then use the staging area of every rank,
  * and peers' buffers. Returns false, in the whole block, if the comm has failed. */
 WEFT_INLINE bool weft_turn_take_staging(weft_turn t) {
   weft_turn_mark_staging(t);
-  bool ok = !t.stop && (!weft_is_steward() || weft_turn_agree(t));
+  bool ok = !weft_is_steward() || weft_turn_agree(t);
   WEFT_ROLLED
   for (int peer = (int)weft_warp().index; peer < t.ranks && weft_is_steward(); peer += (int)weft_warp_size())
     weft_load_acquire(weft_turn_mailbox(t, t.task->head, peer)->descriptor); /* the peer's last turn came before it */
@@ -178,17 +177,10 @@ WEFT_INLINE bool weft_turn_take_staging(weft_turn t) {
 /* weft_turn_leave, for a block that has heard every peer's descriptor. */
 WEFT_INLINE void weft_turn_leave_agreed(weft_turn t, bool ok) {
   const weft_task *a = t.task;
-  bool first = weft_thread_index() == 0, scrub = (t.epoch + 2) % WEFT_SCRUB_PERIOD < 2;
-  ok = weft_block_all(weft_sound(a->watch, t.stop) && ok);
-  if (first && (scrub || !ok)) weft_fence(); /* this block's accesses come before any fill */
-  if (first) weft_epoch_advance(&a->head->epoch);
-
-  if (WEFT_RARELY(!ok)) {
-    weft_clean_up_failure(a, t.parts, t.scratch, t.epoch);
-  } else if (WEFT_RARELY(scrub) && weft_block_index() == 0) {
-    weft_await_own_blocks(&a->head->epoch, t.epoch);
-    weft_fill((char *)a->head + t.packets, a->packet_area_bytes, 0);
-  }
+  ok = weft_block_all(ok && t.flag);
+  if (WEFT_RARELY(!ok || (t.flag + 2) % WEFT_SCRUB_PERIOD < 2))
+    weft_leave_and_clean(a, t.parts, t.scratch, ok ? (char *)a->head + weft_turn_packets(t) : NULL);
+  else if (weft_thread_index() == 0) weft_epoch_advance(&a->head->epoch);
 }
 
 /* The whole grid calls this last. `ok` is false in a thread whose step has returned false. The steward must get here

@@ -1,4 +1,5 @@
-/* How a turn that has failed leaves an output that nobody can take for a result. */
+/* The rare ends of a turn: one that has failed leaves an output that nobody can take for a result, and now and then
+ * one clears its packet area. */
 #pragma once
 
 #include <weft/device/epoch.h>
@@ -14,7 +15,7 @@ WEFT_OUTLINE void weft_await_own_blocks(const uint64_t *word, uint64_t epoch) {
 
 /* Peers that were invited to write to the output may be at it still. One that has not left this turn after a while
  * is taken to be dead, or not to have begun it, and then it will find the comm stopped and write nothing. */
-WEFT_OUTLINE void weft_await_peers(char *const *scratch, int ranks, uint64_t epoch, uint64_t patience) {
+WEFT_INLINE void weft_await_peers(char *const *scratch, int ranks, uint64_t epoch, uint64_t patience) {
   uint64_t start = weft_ticks();
   WEFT_ROLLED
   for (int peer = (int)weft_thread_index(); peer < ranks; peer += (int)weft_block_threads()) {
@@ -53,4 +54,21 @@ WEFT_INLINE void weft_clean_up_failure(const weft_task *a, const weft_part *part
   WEFT_ROLLED
   for (int r = 0; r < a->ranks && parts && weft_out_has_parts(a->collective); r++)
     weft_fill(a->whole_out + parts[r].offset, parts[r].bytes, nan);
+}
+
+/* For a block that has failed, or else has a packet area to `scrub`. */
+WEFT_OUTLINE void weft_leave_and_clean(const weft_task *a, const weft_part *parts, char *const *scratch, char *scrub) {
+  if (!scrub) weft_sound(a->watch, weft_load_relaxed(&a->watch->stop)); /* the host may not know yet */
+  uint64_t epoch = weft_epoch_read(&a->head->epoch);
+  weft_block_sync();
+  if (weft_thread_index() == 0) {
+    weft_fence(); /* this block's accesses come before any fill */
+    weft_epoch_advance(&a->head->epoch);
+  }
+  if (!scrub) {
+    weft_clean_up_failure(a, parts, scratch, epoch);
+  } else if (weft_block_index() == 0) {
+    weft_await_own_blocks(&a->head->epoch, epoch);
+    weft_fill(scrub, a->packet_area_bytes, 0);
+  }
 }

@@ -31,7 +31,8 @@ typedef struct weft_query {
 
 typedef struct weft_algorithm weft_algorithm;
 
-/* Only the fields up to `kernel` are required. */
+/* Only the fields up to `kernel` are required. By default a launch is shaped and divided as for one_shot, so that it
+ * fits one row of inboxes. */
 struct weft_algorithm {
   size_t size;      /* sizeof(weft_algorithm) */
   const char *name; /* up to 31 letters, digits and underscores */

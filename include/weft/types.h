@@ -63,6 +63,7 @@ WEFT_ANYWHERE bool weft_out_has_parts(weft_collective c) {
 /* Whether only the root has an input, or an output. */
 WEFT_ANYWHERE bool weft_from_root(weft_collective c) { return c == WEFT_BROADCAST || c == WEFT_SCATTER; }
 WEFT_ANYWHERE bool weft_to_root(weft_collective c) { return c == WEFT_REDUCE || c == WEFT_GATHER; }
+WEFT_ANYWHERE bool weft_has_root(weft_collective c) { return weft_from_root(c) || weft_to_root(c); }
 
 /* The type that a partial result is rounded to after each operand. The last is then rounded to the elements' type. */
 typedef enum weft_accumulation {

@@ -12,6 +12,12 @@ Test(examples, packets) { expect("examples/packets", 4, "rank 2 heard 500 from t
 Test(examples, own_allreduce) { expect("examples/own_allreduce", 3, "rank 2 has 0 wrong sums of 100003"); }
 Test(examples, fp8_reduce) { expect("examples/fp8_reduce", 2, "rank 1 has 8192 of 8192 sums within a sixteenth"); }
 
+Test(examples, own_algorithm) {
+  SHELL(0, "WEFT_LOG=debug tools/weft run -n 3 examples/own_algorithm");
+  SAYS("rank 1: allgather of 4000 bytes by ring on");
+  SAYS("as the selector says");
+}
+
 Test(examples, gemm_reduce_scatter) {
   expect("examples/gemm_reduce_scatter", SANITIZED ? 2 : 3, "rank 1 has 0 wrong elements of 1536");
 }

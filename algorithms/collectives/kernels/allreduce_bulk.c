@@ -8,7 +8,8 @@ WEFT_INLINE course open_eagerly(weft_turn t, weft_buffers *peers) {
   const weft_task *a = t.task;
   bool hopeful = a->call.in && a->call.out;
   if (hopeful) warm_input(t, t.ranks, a->direct_slice, a->bytes);
-  bool must_wait = hopeful || weft_load_cached(&a->head->staging_taken) == t.epoch << WEFT_EPOCH_SHIFT;
+  bool must_wait =
+      hopeful || weft_load_cached(&a->head->staging_taken) >> WEFT_EPOCH_SHIFT == weft_epoch_read(&a->head->epoch);
   return course_for(must_wait ? weft_turn_shake_hands(t, peers, false) : WEFT_REACH_NOT_ALL, WEFT_REACH_ALL, 3,
                     t.ranks);
 }
@@ -32,13 +33,13 @@ WEFT_INLINE void reduce_slices(weft_turn t, bool for_all) {
     if (due(t, c, 1, &p)) {
       size_t mine = p.start + a->rank * p.slice;
       weft_operands result = weft_strided((char *)a->head + a->results + p.stage, 0, wanted ? 2 : 1);
-      weft_turn_combine(t, block, weft_with_own(result, 1, wanted ? a->out + mine : NULL),
+      weft_turn_combine(t, block, weft_streamed(weft_with_own(result, 1, wanted ? a->out + mine : NULL)),
                         weft_with_own(staged_here(t, p), a->rank, a->in + mine),
                         weft_slice_bytes(p.slice, p.bytes, a->rank));
     }
     if (wanted && due(t, c, 2, &p))
-      weft_copy_each(block, weft_without_own(weft_by_rank(t, a->out + p.start, p.slice), a->rank),
-                     weft_on_ranks(t, t.scratch, a->results + p.stage), p.slice, p.bytes, NULL);
+      weft_copy_each(block, peers_outputs_at(t, p.start, p.slice), weft_on_ranks(t, t.scratch, a->results + p.stage),
+                     p.slice, p.bytes, NULL);
   }
   close_course(t, c);
 }
@@ -47,4 +48,4 @@ WEFT_INLINE void allreduce(weft_turn t) { reduce_slices(t, true); }
 WEFT_INLINE void reduce(weft_turn t) { reduce_slices(t, false); }
 
 REDUCING(BY_RANKS, weft_allreduce_bulk, BULK_THREADS, allreduce)
-ANY_RANKS(weft_reduce_bulk, BULK_THREADS, reduce, false)
+SELDOM_REDUCING(weft_reduce_bulk, BULK_THREADS, reduce)

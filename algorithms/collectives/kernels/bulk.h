@@ -102,6 +102,16 @@ WEFT_INLINE weft_operands staged_here(weft_turn t, piece p) {
   return weft_by_rank(t, (char *)t.task->head + inbox_of(t, p, 0), t.task->slice);
 }
 
+/* Where a staged piece ends up: at `start` in the output, or in each of its parts but this rank's. The output is
+ * streamed, or it would push the staging area out of the cache. */
+WEFT_INLINE weft_operands output_at(weft_turn t, size_t start) {
+  return weft_streamed(weft_buffer(t.task->out + start));
+}
+
+WEFT_INLINE weft_operands peers_outputs_at(weft_turn t, size_t start, size_t stride) {
+  return weft_streamed(weft_without_own(weft_by_rank(t, t.task->out + start, stride), t.task->rank));
+}
+
 /* Copies the piece of each rank's part. */
 WEFT_INLINE void copy_pieces(weft_turn t, piece p, weft_operands to, weft_operands from) {
   weft_copy_each(weft_block_movers(), to, from, p.bytes, t.ranks * p.bytes, NULL);

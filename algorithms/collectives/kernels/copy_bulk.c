@@ -15,8 +15,7 @@ WEFT_INLINE void allgather(weft_turn t) {
                  weft_with_own(weft_strided((char *)a->head + a->staging + p.stage, 0, 2), 1, a->out + mine + p.start),
                  a->in + p.start);
     if (due(t, c, 1, &p))
-      copy_pieces(t, p, weft_without_own(weft_by_rank(t, a->out + p.start, a->stride), a->rank),
-                  weft_on_ranks(t, t.scratch, a->staging + p.stage));
+      copy_pieces(t, p, peers_outputs_at(t, p.start, a->stride), weft_on_ranks(t, t.scratch, a->staging + p.stage));
   }
   close_course(t, c);
 }
@@ -32,10 +31,9 @@ WEFT_INLINE void alltoall(weft_turn t) {
                    t.ranks * a->bytes, NULL);
   for (piece p; next_step(t, &c);) {
     if (due(t, c, 0, &p))
-      copy_pieces(t, p, weft_with_own(staged_on_peers(t, p), a->rank, a->out + mine + p.start),
+      copy_pieces(t, p, weft_streamed(weft_with_own(staged_on_peers(t, p), a->rank, a->out + mine + p.start)),
                   weft_by_rank(t, a->in + p.start, a->stride));
-    if (due(t, c, 1, &p))
-      copy_pieces(t, p, weft_without_own(weft_by_rank(t, a->out + p.start, a->stride), a->rank), staged_here(t, p));
+    if (due(t, c, 1, &p)) copy_pieces(t, p, peers_outputs_at(t, p.start, a->stride), staged_here(t, p));
   }
   close_course(t, c);
 }
@@ -63,8 +61,8 @@ WEFT_INLINE void broadcast(weft_turn t) {
     weft_operands slices =
         weft_unrolled(weft_strided((is_root ? a->in : a->out) + p.start, p.slice, count), t.unrolled);
     if (is_root) weft_copy_each(weft_block_movers(), staged, slices, p.slice, p.bytes, NULL);
-    else weft_copy_each(weft_block_movers(), slices, staged, p.slice, p.bytes, NULL);
-    if (is_root && a->in != a->out) copy_piece(p, weft_buffer(a->out + p.start), a->in + p.start);
+    else weft_copy_each(weft_block_movers(), weft_streamed(slices), staged, p.slice, p.bytes, NULL);
+    if (is_root && a->in != a->out) copy_piece(p, output_at(t, p.start), a->in + p.start);
   }
   close_course(t, c);
 }
@@ -96,7 +94,7 @@ WEFT_INLINE void scatter(weft_turn t) {
       copy_pieces(t, p, weft_with_own(weft_on_ranks(t, t.scratch, a->staging + p.stage), a->rank, a->out + p.start),
                   weft_by_rank(t, a->in + p.start, a->stride));
     if (a->rank != a->root && due(t, c, 1, &p))
-      copy_piece(p, weft_buffer(a->out + p.start), (char *)a->head + a->staging + p.stage);
+      copy_piece(p, output_at(t, p.start), (char *)a->head + a->staging + p.stage);
   }
   close_course(t, c);
 }

@@ -28,6 +28,10 @@ enum {
 #define REDUCING(kernels, name, threads, body) \
   kernels(name##_common, threads, body, true) kernels(name, threads, body, false)
 
+/* The same, where only the common sums are hot. */
+#define SELDOM_REDUCING(name, threads, body) \
+  BY_RANKS(name##_common, threads, body, true) ANY_RANKS(name, threads, body, false)
+
 #define DECLARE_BY_RANKS(name) WEFT_API const weft_kernel name##_2, name##_4, name##_8, name##_any
 
 DECLARE_BY_RANKS(weft_allreduce_one_shot);
@@ -40,6 +44,8 @@ DECLARE_BY_RANKS(weft_reduce_scatter_one_shot);
 DECLARE_BY_RANKS(weft_reduce_scatter_one_shot_common);
 DECLARE_BY_RANKS(weft_reduce_scatter_bulk);
 DECLARE_BY_RANKS(weft_reduce_scatter_bulk_common);
+DECLARE_BY_RANKS(weft_reduce_one_shot_common);
+DECLARE_BY_RANKS(weft_reduce_bulk_common);
 DECLARE_BY_RANKS(weft_allgather_one_shot);
 DECLARE_BY_RANKS(weft_allgather_bulk);
 DECLARE_BY_RANKS(weft_alltoall_one_shot);

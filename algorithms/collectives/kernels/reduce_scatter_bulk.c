@@ -12,7 +12,7 @@ WEFT_INLINE void reduce_scatter(weft_turn t) {
     if (due(t, c, 0, &p))
       copy_pieces(t, p, weft_without_own(staged_on_peers(t, p), a->rank), weft_by_rank(t, a->in + p.start, a->stride));
     if (due(t, c, 1, &p))
-      weft_turn_combine(t, weft_block_movers(), weft_buffer(a->out + p.start),
+      weft_turn_combine(t, weft_block_movers(), output_at(t, p.start),
                         weft_with_own(staged_here(t, p), a->rank, a->in + mine + p.start), p.bytes);
   }
   close_course(t, c);
