@@ -5,22 +5,6 @@
 
 static const weft_coll_options usual = {0};
 
-/* The failure may be known by the time the launch returns, or only later. */
-static void run_doomed(const fixture *f, const trial *t) {
-  weft_graph *graph;
-  prepare(f, t);
-  OK(weft_graph_begin(f->r->stream));
-  OK(start(f, t, f->r->stream));
-  OK(weft_graph_end(f->r->stream, &graph));
-  meet(f->r);
-  for (int replay = 0; replay < 2; replay++) { /* the second shows that the failure is final */
-    prepare(f, t);
-    OK(weft_graph_launch(graph, f->r->stream));
-    verify_failed(f, t);
-  }
-  weft_graph_destroy(graph);
-}
-
 static const struct {
   trial usual, odd;
   const char *usual_words, *odd_words;
@@ -37,6 +21,22 @@ static const struct {
      {8000, WEFT_F32, WEFT_SUM, "bulk", .in = WINDOW, .out = WINDOW},
      "(9000 x",
      "(8000 x"},
+    {{1024, WEFT_F32}, {1024, WEFT_F32, .collective = WEFT_ALLGATHER}, "allreduce(1024 x", "allgather(1024 x f32) by"},
+    {{.collective = WEFT_BARRIER}, {0, WEFT_U8, .collective = WEFT_ALLTOALL}, "barrier()", "alltoall(0 x u8)"},
+    {{99, .collective = WEFT_BROADCAST}, {99, .collective = WEFT_BROADCAST, .root = 2}, "root 0)", "root 2)"},
+    {{99, .collective = WEFT_GATHER}, {99, .collective = WEFT_SCATTER}, "gather(99 x f32, root 0)", "scatter(99"},
+    {{99, .op = WEFT_AVERAGE, .collective = WEFT_REDUCE},
+     {99, .op = WEFT_PREMULTIPLIED_SUM, .collective = WEFT_REDUCE},
+     "reduce(99 x f32, average, root 0)",
+     "premultiplied_sum"},
+    {{99, .collective = WEFT_ALLGATHER, .uneven = true, .seed = 2},
+     {99, .collective = WEFT_ALLGATHER, .uneven = true, .seed = 4},
+     "allgatherv(",
+     "allgatherv("},
+    {{99, .collective = WEFT_REDUCE_SCATTER, .uneven = true},
+     {99, .collective = WEFT_REDUCE_SCATTER},
+     "reduce_scatterv(",
+     "reduce_scatter(99"},
 };
 
 static void mismatch(rank *r) {
@@ -52,6 +52,44 @@ static void mismatch(rank *r) {
 
 Test(mismatched_calls, name_the_ranks_and_both_calls) {
   for (size_t i = 0; i < sizeof mismatches / sizeof *mismatches; i++) RUN(mismatch, 3, (long)i);
+}
+
+/* The odd rank is alone in its domain, or is on no rail. */
+static void mismatch_across(rank *r) {
+  fixture f = set_up(r, 40000, usual);
+  trial t = {1024, WEFT_F16}, odd = t;
+  if (r->argument == 0) odd.count++;
+  if (r->argument == 1) odd.collective = WEFT_ALLGATHER;
+  if (r->argument == 2) odd.f32_wire = true;
+  if (r->argument == 3) odd.algorithm = "rails_two_hops";
+  static const char *const words[] = {"(1025 x", "allgather(", "f32 on the wire", "by rails_two_hops"};
+  run_doomed(&f, r->index == 2 ? &odd : &t);
+  FAILS(weft_comm_status(r->comm), WEFT_MISMATCH, words[r->argument]);
+  FAILS(weft_comm_status(r->comm), WEFT_MISMATCH, "rank 2 called");
+  tear_down(&f);
+}
+
+Test(mismatched_calls, are_found_across_domains) {
+  for (long way = 0; way < 4; way++) RUN(mismatch_across, 3, way, .domains = way % 2 ? "011" : "001");
+  RUN(mismatch_across, 4, 0, .domains = "0011");
+}
+
+static void absent_across(rank *r) {
+  fixture f = set_up(r, 40000, usual);
+  trial t = {1000, WEFT_F32, .collective = WEFT_ALLTOALL};
+  prepare(&f, &t);
+  meet(r);
+  if (r->index != 3) {
+    OK(start(&f, &t, r->stream));
+    verify_failed(&f, &t);
+  }
+  FAILS(await_failure(r->comm), WEFT_TIMEOUT, "for rank 3 to");
+  tear_down(&f);
+}
+
+Test(a_slow_rank, an_absent_one_is_named_across_domains) {
+  RUN(absent_across, 4, .domains = "0001", .settings = {"WEFT_TIMEOUT_MS=3000"});
+  RUN(absent_across, 4, .domains = "0101", .settings = {"WEFT_TIMEOUT_MS=3000"});
 }
 
 static void late_then_absent(rank *r) {
@@ -166,6 +204,24 @@ static void bad_arguments(rank *r) {
   FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, "bulk", .threads = 1024), WEFT_INVALID, "to 512");
   OK(CALL(NULL, NULL, 0, WEFT_F32, WEFT_SUM, "ONE_SHOT"));
 #undef CALL
+  FAILS(weft_broadcast(f.coll, data, data, 1, WEFT_F32, 2, r->stream, NULL), WEFT_INVALID, "the root is 2");
+  FAILS(weft_gather(f.coll, data, data, 1, WEFT_F32, -1, r->stream, NULL), WEFT_INVALID, "the root is -1");
+  FAILS(weft_gather(f.coll, data, NULL, 1, WEFT_F32, r->index, r->stream, NULL), WEFT_INVALID, "NULL");
+  FAILS(weft_allgather(f.coll, data + (r->index ? 0 : 8), data, 2, WEFT_F32, r->stream, NULL), WEFT_INVALID, "overlap");
+  FAILS(weft_alltoall(f.coll, data + 8, data, 2, WEFT_F32, r->stream, NULL), WEFT_INVALID, "overlap");
+  FAILS(weft_coll_call(f.coll, &(weft_call){WEFT_COLLECTIVES}, r->stream, NULL), WEFT_INVALID, "not a weft_collective");
+  FAILS(weft_allreduce(f.coll, data, data, 1, WEFT_F32, WEFT_PREMULTIPLIED_SUM, r->stream, NULL), WEFT_INVALID,
+        "a factor");
+  size_t twos[] = {2, 2}, close[] = {1, 0}, huge[] = {0, SIZE_MAX / 2};
+#define GATHER(in, counts, offsets) \
+  weft_allgatherv(f.coll, in, data, (weft_parts){counts, offsets}, WEFT_F32, r->stream, NULL)
+  FAILS(GATHER(data + 64, NULL, NULL), WEFT_INVALID, "a count for each rank");
+  FAILS(GATHER(data + 64, twos, close), WEFT_INVALID, "parts for ranks 0 and 1 overlap");
+  FAILS(GATHER(data + 64, huge, NULL), WEFT_INVALID, "more than any memory");
+  FAILS(GATHER(data + 64, twos, huge), WEFT_INVALID, "more than any memory");
+  FAILS(GATHER(data + 4, twos, NULL), WEFT_INVALID, "overlaps rank 0's part");
+#undef GATHER
+  OK(weft_broadcast(f.coll, r->index ? NULL : data, data, 1, WEFT_F32, 0, r->stream, NULL));
   OK(weft_stream_synchronize(r->stream));
   weft_coll_options options = {sizeof options, .scratch_bytes = r->index ? 100 : 1 << 20};
   FAILS(weft_coll_create(r->comm, &options, &coll), WEFT_INVALID, "rank 1: scratch_bytes is 100");
@@ -177,16 +233,3 @@ static void bad_arguments(rank *r) {
 }
 
 Test(arguments, bad_ones_are_refused_and_harm_nothing) { RUN(bad_arguments, 2); }
-
-static void obey_settings(rank *r) {
-  fixture f = set_up(r, 1 << 16, usual);
-  weft_call_options choice = {sizeof choice};
-  OK(weft_coll_choice(f.coll, &(weft_call){.count = 1 << 28}, NULL, &choice));
-  EXPECT(!strcmp(choice.algorithm, "two_shot") && choice.blocks == 3);
-  check_trial(&f, (trial){1 << 14, WEFT_F32});
-  tear_down(&f);
-}
-
-Test(arguments, settings_pick_the_algorithm_and_cap_the_blocks) {
-  RUN(obey_settings, 2, .settings = {"WEFT_ALGORITHM=two_shot", "WEFT_MAX_BLOCKS=3"});
-}

@@ -195,3 +195,19 @@ void check_trial(const fixture *f, trial t) {
   OK(start(f, &t, f->r->stream));
   verify(f, &t);
 }
+
+/* The failure may be known by the time the launch returns, or only later. */
+void run_doomed(const fixture *f, const trial *t) {
+  weft_graph *graph;
+  prepare(f, t);
+  OK(weft_graph_begin(f->r->stream));
+  OK(start(f, t, f->r->stream));
+  OK(weft_graph_end(f->r->stream, &graph));
+  meet(f->r);
+  for (int replay = 0; replay < 2; replay++) { /* the second shows that the failure is final */
+    prepare(f, t);
+    OK(weft_graph_launch(graph, f->r->stream));
+    verify_failed(f, t);
+  }
+  weft_graph_destroy(graph);
+}

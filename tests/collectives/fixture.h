@@ -55,6 +55,9 @@ void check_trial(const fixture *f, trial t);
 /* The whole output must be NaN, or all ones. */
 void verify_failed(const fixture *f, const trial *t);
 
+/* Runs a call that is to fail, and verifies that it has. */
+void run_doomed(const fixture *f, const trial *t);
+
 /* Goes round the coll's algorithms. */
 const char *nth_algorithm(const fixture *f, weft_collective collective, uint64_t n);
 

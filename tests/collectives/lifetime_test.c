@@ -139,6 +139,34 @@ static void reduce_every_way(rank *r) {
   tear_down(&f);
 }
 
+/* A coll is made on the child and runs there, whatever has become of the parent. */
+static void run_everything_on(const rank *r, weft_comm *child) {
+  rank member = *r;
+  member.comm = child, member.index = weft_comm_rank(child), member.count = weft_comm_ranks(child);
+  fixture f = set_up(&member, 1 << 16, (weft_coll_options){.max_blocks = 2});
+  FOR_EACH_COLLECTIVE()
+  check_trial(&f, (trial){1001, WEFT_BF16, .seed = collective, .collective = collective, .root = 1});
+  tear_down(&f);
+  weft_comm_destroy(child);
+}
+
+static void split_then_shrink(rank *r) {
+  weft_comm *child;
+  OK(weft_comm_split(r->comm, r->index % 2, -r->index, NULL, &child));
+  run_everything_on(r, child);
+  meet(r);
+  if (r->index == 0) weft_comm_abort(r->comm);
+  EXPECT(await_failure(r->comm) != WEFT_OK);
+  if (r->index == 0) return;
+  OK(weft_comm_shrink(r->comm, (int[]){0}, 1, NULL, &child));
+  run_everything_on(r, child);
+}
+
+Test(children, run_every_collective_after_a_split_and_after_a_shrink) {
+  RUN(split_then_shrink, 4, .processes = true);
+  RUN(split_then_shrink, 6, .processes = true, .domains = "000111");
+}
+
 static void needs_namespaces(void) {
   char output[256];
   if (shell(output, sizeof output, "unshare --map-root-user --pid --fork --mount-proc --ipc true") != 0)

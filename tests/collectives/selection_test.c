@@ -1,0 +1,237 @@
+/* Who chooses the algorithm, and algorithms of the user's own. */
+#include <stdio.h>
+#include <string.h>
+#include <weft/algorithm.h>
+
+#include "tests/collectives/fixture.h"
+#include "tests/collectives/own_kernels.h"
+
+static const weft_coll_options usual = {0};
+
+static void expect_names(const fixture *f, weft_collective collective, const char *wanted) {
+  char names[256] = "";
+  FOR_EACH_ALGORITHM_OF(*f, collective) snprintf(names + strlen(names), sizeof names - strlen(names), " %s", algorithm);
+  EXPECT_THAT(!strcmp(names + 1, wanted), "%s has%s", weft_collective_name(collective), names);
+}
+
+static weft_status choose(const fixture *f, weft_call call, const char *algorithm, weft_call_options *choice) {
+  *choice = (weft_call_options){sizeof *choice, algorithm};
+  return weft_coll_choice(f->coll, &call, choice, choice);
+}
+
+/* A grid of 0 stands for any. */
+static void expect_choice(const fixture *f, weft_call call, const char *algorithm, int blocks, int threads) {
+  weft_call_options c;
+  OK(choose(f, call, NULL, &c));
+  EXPECT_THAT(!strcmp(c.algorithm, algorithm) && (!blocks || c.blocks == blocks) && (!threads || c.threads == threads),
+              "%s would run by %s on %d x %d", weft_collective_name(call.collective), c.algorithm, c.blocks, c.threads);
+}
+
+static void without_a_switch(rank *r) {
+  fixture f = set_up(r, 64, usual);
+  weft_call_options choice;
+  expect_names(&f, WEFT_ALLREDUCE, "one_shot two_shot bulk staged");
+  expect_names(&f, WEFT_BARRIER, "one_shot");
+  EXPECT(!weft_algorithm_name(f.coll, WEFT_COLLECTIVES, 0) && !weft_algorithm_name(f.coll, WEFT_ALLREDUCE, -1));
+  FAILS(choose(&f, (weft_call){WEFT_ALLGATHER}, "switch", &choice), WEFT_UNSUPPORTED, "no multicast address");
+  FAILS(choose(&f, (weft_call){WEFT_ALLGATHER}, "rails", &choice), WEFT_UNSUPPORTED, "several domains");
+  FAILS(choose(&f, (weft_call){WEFT_ALLGATHER}, "two_shot", &choice), WEFT_INVALID, "one of: one_shot bulk staged");
+  tear_down(&f);
+}
+
+Test(listing, has_what_the_coll_can_run) { RUN(without_a_switch, 2, .settings = {"WEFT_MULTICAST=0"}); }
+
+static void across(rank *r) {
+  fixture f = set_up(r, 64, usual);
+  weft_call_options choice;
+  expect_names(&f, WEFT_ALLREDUCE, "rails rails_two_hops");
+  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 256}, "rails", 1, 0);
+  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 1 << 24}, "rails_two_hops", 0, 0);
+  FAILS(choose(&f, (weft_call){WEFT_ALLREDUCE}, "bulk", &choice), WEFT_UNSUPPORTED, "of one domain");
+  tear_down(&f);
+}
+
+Test(listing, small_calls_across_domains_take_one_hop) {
+  RUN(across, 4, .domains = "0123", .settings = {"WEFT_ALGORITHM=bulk"});
+}
+
+static void with_a_switch(rank *r) {
+  fixture f = set_up(r, 64, (weft_coll_options){.any_order = r->argument});
+  weft_call large = {WEFT_ALLREDUCE, .count = 1 << 24}, average = large;
+  weft_call_options choice;
+  average.op = WEFT_AVERAGE;
+  expect_names(&f, WEFT_REDUCE_SCATTER, r->argument ? "one_shot bulk staged switch" : "one_shot bulk staged");
+  expect_choice(&f, large, r->argument ? "switch" : "bulk", 0, 0);
+  expect_choice(&f, average, "bulk", 0, 0);
+  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 16}, "switch_packets", 0, 0);
+  FAILS(choose(&f, average, "switch", &choice), WEFT_UNSUPPORTED,
+        r->argument ? "lacks that reduction" : "WEFT_ORDER=any");
+  tear_down(&f);
+}
+
+Test(listing, a_switch_reduces_only_if_any_order_will_do) {
+  if (!on_cpu()) cr_skip_test("this needs the CPU target's switch");
+  for (long any_order = 0; any_order < 2; any_order++) RUN(with_a_switch, 4, any_order);
+}
+
+static void by_setting(rank *r) {
+  fixture f = set_up(r, 1 << 16, usual);
+  weft_call_options choice;
+  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 1 << 28}, "two_shot", 3, 0);
+  expect_choice(&f, (weft_call){WEFT_ALLGATHER, .count = 1}, "staged", 3, on_cpu() ? 16 : 128);
+  expect_choice(&f, (weft_call){WEFT_ALLTOALL, .count = 1 << 24}, "bulk", 0, 0);
+  OK(choose(&f, (weft_call){WEFT_ALLGATHER}, "one_shot", &choice));
+  EXPECT(!strcmp(choice.algorithm, "one_shot") && choice.blocks < 3); /* its own grid, not the setting's */
+  FAILS(choose(&f, (weft_call){WEFT_GATHER}, NULL, &choice), WEFT_INVALID,
+        "WEFT_ALGORITHM names the algorithm \"rign\"");
+  check_trial(&f, (trial){1 << 14, WEFT_F32});
+  check_trial(&f, (trial){1 << 12, WEFT_F32, .collective = WEFT_ALLGATHER});
+  tear_down(&f);
+}
+
+Test(settings, pick_the_algorithm_and_its_grid_and_cap_the_blocks) {
+  char setting[128];
+  snprintf(setting, sizeof setting, "WEFT_ALGORITHM=Two_Shot,ALLGATHER=staged:3:%d,gather=rign", on_cpu() ? 16 : 128);
+  RUN(by_setting, 2, .settings = {setting, "WEFT_MAX_BLOCKS=3"});
+}
+
+static void bad_settings(rank *r) {
+  static const char *const wrong[] = {"bulk,",       "a=bulk",  "bulk:x", "bulk:1:2:3",
+                                      "bulk,staged", "gather=", ":2",     "bulk:"};
+  weft_coll *coll = NULL;
+  for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++) {
+    setenv("WEFT_ALGORITHM", wrong[i], 1);
+    FAILS(weft_coll_create(r->comm, NULL, &coll), WEFT_INVALID, wrong[i]);
+  }
+  setenv("WEFT_ORDER", "some", 1);
+  FAILS(weft_coll_create(r->comm, NULL, &coll), WEFT_INVALID, "WEFT_ORDER is \"some\"");
+  EXPECT(!coll);
+}
+
+Test(settings, wrong_ones_are_refused) { RUN(bad_settings, 1); }
+
+static void select_by_size(void *context, const weft_query *query, weft_call_options *choice) {
+  *(weft_query *)context = *query;
+  if (query->bytes == 400) *choice = (weft_call_options){sizeof *choice, "staged", 2};
+  if (query->bytes == 404) choice->algorithm = "nonesuch";
+}
+
+static void by_selector(rank *r) {
+  fixture f = set_up(r, 4096, usual);
+  weft_query seen;
+  weft_device_info device;
+  OK(weft_device_describe(weft_comm_device(r->comm), &device));
+  weft_coll_select(f.coll, select_by_size, &seen);
+  expect_choice(&f, (weft_call){WEFT_REDUCE, .count = 200, .type = WEFT_BF16, .op = WEFT_MAX}, "staged", 2, 0);
+  EXPECT(seen.collective == WEFT_REDUCE && seen.how.type == WEFT_BF16 && seen.how.op == WEFT_MAX);
+  EXPECT(seen.site->ranks == 2 && seen.site->topology.domains == 1 &&
+         !strcmp(seen.site->architecture, device.architecture));
+  expect_choice(&f, (weft_call){WEFT_REDUCE, .count = 1}, "one_shot", 0, 0);
+  check_trial(&f, (trial){100, WEFT_F32});
+  FAILS(start(&f, &(trial){101, WEFT_F32}, r->stream), WEFT_INVALID, "the selector names the algorithm \"nonesuch\"");
+  check_trial(&f, (trial){101, WEFT_F32, .algorithm = "bulk"});
+  weft_coll_select(f.coll, NULL, NULL);
+  check_trial(&f, (trial){101, WEFT_F32});
+  tear_down(&f);
+}
+
+Test(selector, sees_the_call_and_may_choose) { RUN(by_selector, 2); }
+
+static void in_own_scratch(rank *r) {
+  enum { BYTES = 2 << 20 };
+  char *scratch;
+  weft_coll *refused = NULL;
+  OK(weft_alloc(BYTES + 256, (void **)&scratch));
+  OK(weft_memset(scratch, 0x80, BYTES + 256, r->stream));
+  OK(weft_stream_synchronize(r->stream));
+  weft_coll_options options = {sizeof options, BYTES, .scratch = scratch + 8};
+  FAILS(weft_coll_create(r->comm, &options, &refused), WEFT_INVALID, "a multiple of 128");
+  options.scratch = r->index ? scratch : NULL;
+  FAILS(weft_coll_create(r->comm, &options, &refused), WEFT_MISMATCH, "2097152 of its own");
+  fixture f = set_up(r, 1 << 20, (weft_coll_options){.scratch_bytes = BYTES, .scratch = scratch + 128});
+  FOR_EACH_ALGORITHM(f) check_trial(&f, (trial){1 << 18, WEFT_F32, .algorithm = algorithm});
+  EXPECT(word_at(r, scratch + 120) == 0x8080808080808080 && word_at(r, scratch + 128 + BYTES) == 0x8080808080808080);
+  EXPECT_THAT(word_at(r, scratch + 128), "no call has advanced the epoch in that scratch");
+  tear_down(&f);
+  meet(r);
+  OK(weft_free(scratch));
+}
+
+Test(scratch, may_be_the_users) { RUN(in_own_scratch, 3); }
+
+static const char *not_for_bytes(const weft_algorithm *self, const weft_query *query) {
+  return weft_type_bytes(query->how.type) == 1 ? self->context : NULL;
+}
+
+static size_t small_capacity(const weft_algorithm *self, const weft_query *query) {
+  return (void)self, (void)query, 4096;
+}
+
+static double free_at_8_bytes(const weft_algorithm *self, const weft_query *query) {
+  return (void)self, query->bytes == 8 ? 0 : 1e9;
+}
+
+static const weft_algorithm reading = {sizeof reading,
+                                       "reading",
+                                       WEFT_ALLREDUCE,
+                                       &reduce_by_reading,
+                                       sizeof(uint64_t *),
+                                       .context = "it dislikes bytes",
+                                       .obstacle = not_for_bytes,
+                                       small_capacity,
+                                       free_at_8_bytes};
+
+static void own_algorithm(rank *r) {
+  fixture f = set_up(r, 40000, usual);
+  uint64_t *launches = (uint64_t *)f.memories[OTHER_WINDOW];
+  OK(weft_algorithm_register(f.coll, &reading));
+  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 2}, "reading", 0, 0);
+  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 8, .type = WEFT_U8}, "one_shot", 0, 0);
+  expect_names(&f, WEFT_ALLREDUCE, "one_shot two_shot bulk staged reading");
+  trial t = {2500, WEFT_F32, .algorithm = "Reading"};
+  FAILS(start(&f, &t, r->stream), WEFT_INVALID, "takes 8 bytes of extra arguments");
+  t.extra = (void *)&launches;
+  FAILS(start(&f, &(trial){1, WEFT_I8, .algorithm = "reading"}, r->stream), WEFT_UNSUPPORTED, "it dislikes bytes");
+  for (t.op = 0; t.op < (weft_op)COLLECTIVE_OPS; t.op++, t.seed++) {
+    check_trial(&f, t);
+    check_trial(&f, (trial){9000, WEFT_F32, .algorithm = nth_algorithm(&f, WEFT_ALLREDUCE, t.op % 4)});
+  }
+  EXPECT(word_at(r, launches) == (uint64_t)3 * COLLECTIVE_OPS);
+
+  t = (trial){1000, WEFT_F32, .algorithm = r->index ? "bulk" : "reading", .extra = t.extra};
+  run_doomed(&f, &t);
+  FAILS(weft_comm_status(r->comm), WEFT_MISMATCH, "by registered algorithm 0");
+  tear_down(&f);
+}
+
+Test(own_algorithms, are_chosen_split_and_checked_like_the_others) {
+  RUN(own_algorithm, 3, .settings = {"WEFT_MULTICAST=0"});
+}
+
+static void bad_rows(rank *r) {
+  fixture f = set_up(r, 64, usual);
+#define REFUSED(change, status, words)                           \
+  do {                                                           \
+    weft_algorithm row = reading;                                \
+    if (r->index == 1) row.change;                               \
+    FAILS(weft_algorithm_register(f.coll, &row), status, words); \
+  } while (0)
+  REFUSED(name = "two words", WEFT_INVALID, "rank 1: an algorithm needs a name");
+  REFUSED(name = "BULK", WEFT_INVALID, "already");
+  REFUSED(collective = WEFT_COLLECTIVES, WEFT_INVALID, "not a weft_collective");
+  REFUSED(kernel = NULL, WEFT_INVALID, "needs a kernel");
+  REFUSED(extra_bytes = 24, WEFT_INVALID, "a weft_task and then the 24 extra");
+  REFUSED(uneven_kernel = &reduce_by_reading, WEFT_INVALID, "the argument of kernel");
+  REFUSED(most_threads = 2048, WEFT_INVALID, "most_threads is 2048");
+  REFUSED(max_blocks = -1, WEFT_INVALID, "max_blocks is -1");
+  REFUSED(name = "other", WEFT_MISMATCH, "rank 1 other for allreduce");
+#undef REFUSED
+  weft_algorithm row = reading;
+  char name[8];
+  row.name = name;
+  for (int i = 0; snprintf(name, sizeof name, "a%d", i), i < 64; i++) OK(weft_algorithm_register(f.coll, &row));
+  FAILS(weft_algorithm_register(f.coll, &row), WEFT_EXHAUSTED, "up to 64");
+  tear_down(&f);
+}
+
+Test(own_algorithms, bad_ones_are_refused_on_every_rank) { RUN(bad_rows, 2); }
