@@ -103,15 +103,22 @@ static weft_status follow_selector(const weft_coll *coll, const weft_query *quer
   return selected.algorithm ? insist(coll, query, &selected, "the selector", made) : WEFT_OK;
 }
 
+/* A call that exceeds the capacity is full launches and then one for the rest. */
+static double cost_of_launches(const row *r, const weft_query *query) {
+  weft_query full = *query, rest = *query;
+  full.bytes = weft_row_capacity(r, query);
+  size_t full_launches = query->bytes ? (query->bytes - 1) / full.bytes : 0;
+  rest.bytes -= full_launches * full.bytes;
+  double cost = r->algorithm.cost(&r->algorithm, &rest);
+  return full_launches ? cost + (double)full_launches * r->algorithm.cost(&r->algorithm, &full) : cost;
+}
+
 static weft_status follow_model(const weft_coll *coll, const weft_query *query, choice *made) {
   double least = 0;
   const char *why = NULL;
   for (const row *r = coll->rows[query->collective]; r; r = r->next) {
     if (r->lacking || !r->algorithm.cost || (why = obstacle(r, query))) continue;
-    size_t capacity = weft_row_capacity(r, query), launches = MAX(1, howmany(query->bytes, capacity));
-    weft_query each = *query;
-    each.bytes = MIN(query->bytes, capacity);
-    double cost = (double)launches * r->algorithm.cost(&r->algorithm, &each);
+    double cost = cost_of_launches(r, query);
     if (!made->row || cost < least) *made = (choice){r, .reason = "the cost model"}, least = cost;
   }
   if (made->row) return WEFT_OK;

@@ -52,8 +52,10 @@ static void bulk_shape(const weft_algorithm *self, const weft_query *query, weft
   size_t small = weft_place_threads(self->most_threads, site->block_threads);
   size_t units = weft_slice_of(query->bytes, cuts_of(self, site)) / 16;
   size_t blocks = shape->blocks ? (size_t)shape->blocks : weft_usual_blocks(site);
-  /* A long call gains more from twice the threads than from the next one's early start. */
-  bool doubled = units * site->ranks >= (size_t)4 * UNITS_IN_FLIGHT * blocks * small &&
+  /* A long call gains more from twice the threads than from the next one's early start. Gather and scatter have
+   * fewer loads under way, so they are long sooner. */
+  size_t long_passes = weft_has_root(self->collective) && has_parts(self->collective) ? 2 : 4;
+  bool doubled = units * site->ranks >= long_passes * UNITS_IN_FLIGHT * blocks * small &&
                  (int)blocks <= weft_algorithm_block_limit(self, site, 2 * (int)small);
   if (doubled && blocks * small >= PLENTY_OF_THREADS && !shape->blocks) blocks *= 2;
   else if (doubled) small *= 2;
