@@ -67,6 +67,14 @@ static void watch(void *context, const weft_tuned *cell) {
   else print_progress(cell);
 }
 
+/* Collectives or a size, where the file has been forgotten. */
+static bool looks_like_a_later_argument(const char *word) {
+  char first[64];
+  snprintf(first, sizeof first, "%.*s", (int)strcspn(word, ","), word);
+  return find_name(first, collective_name) >= 0 || !strcmp(first, "all") ||
+         weft_size_read(word, &(size_t){0}) == WEFT_OK;
+}
+
 static void read_tune_arguments(int argc, char **argv, weft_tune_options *options, size_t sizes[MOST_SIZES],
                                 watcher *w) {
   static const struct option flags[] = {SWEEP_OPTIONS,
@@ -85,7 +93,7 @@ static void read_tune_arguments(int argc, char **argv, weft_tune_options *option
     else if (!sweep_argument(&range, flag, optarg)) exit_with_usage(usage, flag == 'h');
   }
   if (!(options->path = argv[optind])) exit_with_usage(usage, false);
-  if (find_name(options->path, collective_name) >= 0 || !strcmp(options->path, "all"))
+  if (looks_like_a_later_argument(options->path))
     errx(USAGE_ERROR, "the first argument is the file to save to; for one of that name, write ./%s", options->path);
   for (char **word = argv + optind + 1; *word; word++) {
     if (!isdigit((unsigned char)**word)) options->collectives |= names_argument("collective", *word, collective_name);

@@ -3,9 +3,11 @@
 
 #include "algorithms/collectives/coll.h"
 
-static weft_type wire_of(weft_type type, bool f32_wire) {
-  if (!weft_is_fp8(type) && !weft_is_16_bit_float(type)) return type;
-  return f32_wire ? WEFT_F32 : weft_is_fp8(type) ? WEFT_BF16 : type;
+/* A domain's sum crosses undivided, and in f16 it could overflow where the average does not. */
+static weft_type wire_of(weft_reduction how, bool f32_wire) {
+  if (!weft_is_fp8(how.type) && !weft_is_16_bit_float(how.type)) return how.type;
+  if (f32_wire || (how.type == WEFT_F16 && how.op == WEFT_AVERAGE)) return WEFT_F32;
+  return weft_is_fp8(how.type) ? WEFT_BF16 : how.type;
 }
 
 weft_status weft_request_read(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
@@ -14,6 +16,7 @@ weft_status weft_request_read(const weft_coll *coll, const weft_call *call, cons
   WEFT_REQUIRE(weft_collective_name(call->collective), "%d is not a weft_collective", call->collective);
   *asked = (request){*call};
   WEFT_TRY(weft_options_read(options, &asked->options, sizeof asked->options));
+  asked->options.size = sizeof asked->options; /* so that they can be passed on */
   weft_call *kept = &asked->call;
   weft_collective c = call->collective;
   int rank = weft_comm_rank(coll->comm), ranks = coll->site.ranks;
@@ -31,7 +34,7 @@ weft_status weft_request_read(const weft_coll *coll, const weft_call *call, cons
   WEFT_REQUIRE(kept->count <= (SIZE_MAX >> 16) / element, "a count of %zu is more than any memory holds", kept->count);
   bool crosses = weft_reduces(c) && coll->site.topology.domains > 1;
   asked->query = (weft_query){&coll->site, c, kept->count * element, how,
-                              .wire = crosses ? wire_of(how.type, asked->options.f32_wire) : how.type};
+                              .wire = crosses ? wire_of(how, asked->options.f32_wire) : how.type};
   return WEFT_OK;
 }
 

@@ -60,6 +60,12 @@ static const char *obstacle(const row *r, const weft_query *query) {
   return why ?: weft_row_capacity(r, query) ? NULL : "the scratch is too small for it";
 }
 
+/* For an algorithm that the caller has not named, and so need not have brought arguments for. */
+static const char *obstacle_to_unasked(const row *r, const weft_query *query, const weft_call_options *options) {
+  bool lacks_extra = r->algorithm.extra_bytes && !query->uneven && !options->extra;
+  return lacks_extra ? "the call has no extra arguments for it" : obstacle(r, query);
+}
+
 static weft_status no_such_algorithm(const weft_coll *coll, weft_collective collective, const char *name,
                                      const char *asker) {
   char names[512] = "";
@@ -82,21 +88,6 @@ static weft_status insist(const weft_coll *coll, const weft_query *query, const 
   return WEFT_OK;
 }
 
-/* The setting is for every coll and call of a process, so it gives way where it cannot serve. */
-static weft_status follow_setting(const weft_coll *coll, const weft_query *query, choice *made) {
-  bool for_all = !*coll->wishes[query->collective].algorithm;
-  const wish *w = for_all ? &coll->wish_for_all : &coll->wishes[query->collective];
-  if (!*w->algorithm) return WEFT_OK;
-  const row *r = weft_table_find(coll, query->collective, w->algorithm);
-  for (weft_collective other = 0; !r && for_all && other < WEFT_COLLECTIVES; other++)
-    if (weft_table_find(coll, other, w->algorithm)) return WEFT_OK;
-  if (!r) return no_such_algorithm(coll, query->collective, w->algorithm, "WEFT_ALGORITHM");
-  const char *why = obstacle(r, query);
-  if (why) weft_log(WEFT_LOG_DEBUG, "WEFT_ALGORITHM names %s, which is passed over: %s", r->name, why);
-  else *made = (choice){r, {w->blocks, w->threads}, "WEFT_ALGORITHM"};
-  return WEFT_OK;
-}
-
 static weft_status follow_selector(const weft_coll *coll, const weft_query *query, choice *made) {
   weft_call_options selected = {sizeof selected};
   if (coll->selector) coll->selector(coll->selector_context, query, &selected);
@@ -113,11 +104,12 @@ static double cost_of_launches(const row *r, const weft_query *query) {
   return full_launches ? cost + (double)full_launches * r->algorithm.cost(&r->algorithm, &full) : cost;
 }
 
-static weft_status follow_model(const weft_coll *coll, const weft_query *query, choice *made) {
+static weft_status follow_model(const weft_coll *coll, const weft_query *query, const weft_call_options *options,
+                                choice *made) {
   double least = 0;
   const char *why = NULL;
   for (const row *r = coll->rows[query->collective]; r; r = r->next) {
-    if (r->lacking || !r->algorithm.cost || (why = obstacle(r, query))) continue;
+    if (r->lacking || !r->algorithm.cost || (why = obstacle_to_unasked(r, query, options))) continue;
     double cost = cost_of_launches(r, query);
     if (!made->row || cost < least) *made = (choice){r, .reason = "the cost model"}, least = cost;
   }
@@ -156,30 +148,48 @@ static weft_status complete_grid(const weft_coll *coll, const weft_query *query,
   return WEFT_OK;
 }
 
-/* Returns whether the table has made the whole choice. It serves many types and colls, so it gives way where it cannot.
- */
-static bool follow_table(const weft_coll *coll, const weft_query *query, const weft_call_options *options,
+/* The setting and the table serve many calls and colls, so they give way where they cannot serve. */
+static void suggest(const weft_coll *coll, const weft_query *query, const weft_call_options *options, choice suggested,
+                    choice *made) {
+  if (options->blocks || options->threads) suggested.shape = (weft_shape){options->blocks, options->threads};
+  const char *why = obstacle_to_unasked(suggested.row, query, options);
+  if (!why && complete_grid(coll, query, &suggested) == WEFT_OK) *made = suggested;
+  else
+    weft_log(WEFT_LOG_DEBUG, "%s names %s, which is passed over: %s", suggested.reason, suggested.row->name,
+             why ?: weft_last_error());
+}
+
+static weft_status follow_setting(const weft_coll *coll, const weft_query *query, const weft_call_options *options,
+                                  choice *made) {
+  bool for_all = !*coll->wishes[query->collective].algorithm;
+  const wish *w = for_all ? &coll->wish_for_all : &coll->wishes[query->collective];
+  if (!*w->algorithm) return WEFT_OK;
+  const row *r = weft_table_find(coll, query->collective, w->algorithm);
+  for (weft_collective other = 0; !r && for_all && other < WEFT_COLLECTIVES; other++)
+    if (weft_table_find(coll, other, w->algorithm)) return WEFT_OK;
+  if (!r) return no_such_algorithm(coll, query->collective, w->algorithm, "WEFT_ALGORITHM");
+  suggest(coll, query, options, (choice){r, {w->blocks, w->threads}, "WEFT_ALGORITHM"}, made);
+  return WEFT_OK;
+}
+
+static void follow_table(const weft_coll *coll, const weft_query *query, const weft_call_options *options,
                          choice *made) {
   size_t size = weft_size_of_count(query->collective, WEFT_U8, coll->site.ranks, query->bytes);
   const tuned_choice *found = weft_tuning_find(&coll->tuning, query->collective, size);
-  if (!found) return false;
-  choice tuned = {found->row, {found->entry.blocks, found->entry.threads}, "the tuning table"};
-  if (options->blocks || options->threads) tuned.shape = (weft_shape){options->blocks, options->threads};
-  const char *why = obstacle(tuned.row, query);
-  if (!why && complete_grid(coll, query, &tuned) == WEFT_OK) return *made = tuned, true;
-  weft_log(WEFT_LOG_DEBUG, "the tuning table names %s, which is passed over: %s", tuned.row->name,
-           why ?: weft_last_error());
-  return false;
+  if (!found) return;
+  suggest(coll, query, options, (choice){found->row, {found->entry.blocks, found->entry.threads}, "the tuning table"},
+          made);
 }
 
 weft_status weft_choose(const weft_coll *coll, const weft_query *query, const weft_call_options *options,
                         choice *made) {
-  *made = (choice){0};
+  choice suggested = *made = (choice){0};
   if (options->algorithm) WEFT_TRY(insist(coll, query, options, "the call", made));
-  if (!made->row) WEFT_TRY(follow_setting(coll, query, made));
-  if (!made->row) WEFT_TRY(follow_selector(coll, query, made));
-  if (!made->row && follow_table(coll, query, options, made)) return WEFT_OK;
-  if (!made->row) WEFT_TRY(follow_model(coll, query, made));
+  else WEFT_TRY(follow_setting(coll, query, options, &suggested));
+  if (!made->row && !suggested.row) WEFT_TRY(follow_selector(coll, query, made));
+  if (!made->row && !suggested.row) follow_table(coll, query, options, &suggested);
+  if (suggested.row) return *made = suggested, WEFT_OK;
+  if (!made->row) WEFT_TRY(follow_model(coll, query, options, made));
   if (options->blocks || options->threads) made->shape = (weft_shape){options->blocks, options->threads};
   return complete_grid(coll, query, made);
 }

@@ -89,18 +89,28 @@ static weft_status check_grid(const weft_coll *coll, const tuning_entry *e) {
   return named ? weft_check_grid(&named->algorithm, &coll->site, (weft_shape){e->blocks, e->threads}, false) : WEFT_OK;
 }
 
+weft_status weft_tuning_check(const weft_coll *coll, const tuning_table *table) {
+  tuning_topology ours = weft_tuning_topology(coll);
+  for (const tuning_line *line = table->lines; line < table->lines + table->count; line++) {
+    if (!line->has_entry) continue;
+    WEFT_TRY(weft_tuning_blame(table, line->number, check_name(coll, &line->entry)));
+    if (weft_same_topology(&line->topology, &ours))
+      WEFT_TRY(weft_tuning_blame(table, line->number, check_grid(coll, &line->entry)));
+  }
+  return WEFT_OK;
+}
+
 /* The digest is of what the lines mean, in any order. */
 static weft_status take_section(const weft_coll *coll, const tuning_table *table, tuning *made, uint64_t *digest) {
   tuning_topology ours = weft_tuning_topology(coll);
   bool found = false;
+  WEFT_TRY(weft_tuning_check(coll, table));
   WEFT_TRY(make_room(made, table->count));
   *digest = WEFT_HASH_START;
   for (const tuning_line *line = table->lines; line < table->lines + table->count; line++) {
     bool fits = weft_same_topology(&line->topology, &ours);
     found |= fits;
     if (!line->has_entry) continue;
-    WEFT_TRY(weft_tuning_blame(table, line->number, check_name(coll, &line->entry)));
-    if (fits) WEFT_TRY(weft_tuning_blame(table, line->number, check_grid(coll, &line->entry)));
     if (fits) append(made, &line->entry);
     tuning_text section = weft_topology_text(&line->topology), entry = weft_entry_text(&line->entry);
     *digest +=

@@ -49,8 +49,7 @@ static weft_status read_tune_options(run *r, const weft_tune_options *given) {
 
 static weft_status save(const run *r) {
   if (!r->options.path || weft_comm_rank(r->comm) != 0) return WEFT_OK;
-  tuning_topology topology = weft_tuning_topology(r->coll);
-  return weft_tuning_save(r->options.path, &topology, r->news);
+  return weft_tuning_save(r->coll, r->options.path, r->news);
 }
 
 static weft_status prepare_rank(run *r, const weft_tune_options *given) {

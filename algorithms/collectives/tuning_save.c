@@ -12,7 +12,7 @@
 #include <unistd.h>
 #include <weft/support.h>
 
-#include "algorithms/collectives/tuning_table.h"
+#include "algorithms/collectives/tuning.h"
 
 bool weft_entry_displace(const tuning_entry *old, tuning_news news, tuning_entry left[2]) {
   size_t from = SIZE_MAX, to = 0;
@@ -99,7 +99,8 @@ static weft_status replace_file(const char *path, const struct stat *like, const
   return status;
 }
 
-static weft_status save_locked(const char *path, const tuning_topology *topology, tuning_news news) {
+static weft_status save_locked(const weft_coll *coll, const char *path, tuning_news news) {
+  tuning_topology topology = weft_tuning_topology(coll);
   struct stat file;
   bool exists = !lstat(path, &file);
   if (!exists && errno != ENOENT) return cannot_save(path);
@@ -107,13 +108,14 @@ static weft_status save_locked(const char *path, const tuning_topology *topology
   if (exists && access(path, W_OK)) return cannot_save(path);
   tuning_table old = {0};
   weft_status status = exists && file.st_size ? weft_tuning_read(path, &old) : WEFT_OK;
-  if (status == WEFT_OK) status = replace_file(path, exists ? &file : NULL, &old, topology, news);
+  if (status == WEFT_OK) status = weft_tuning_check(coll, &old);
+  if (status == WEFT_OK) status = replace_file(path, exists ? &file : NULL, &old, &topology, news);
   else weft_set_last_error("%s. The file is left as it is: mend it, or save elsewhere", weft_last_error());
   weft_tuning_free(&old);
   return status;
 }
 
-weft_status weft_tuning_save(const char *given, const tuning_topology *topology, tuning_news news) {
+weft_status weft_tuning_save(const weft_coll *coll, const char *given, tuning_news news) {
   WEFT_REQUIRE(*given && strlen(given) < PATH_MAX, "the tuning table's path is empty or too long");
   char target[PATH_MAX], copy[PATH_MAX];
   const char *path = realpath(given, target) ? target : given; /* a symbolic link stays one */
@@ -121,7 +123,7 @@ weft_status weft_tuning_save(const char *given, const tuning_topology *topology,
   int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0) return cannot_save(given);
   flock(folder, LOCK_EX); /* jobs that save at once take turns, if the file system has locks */
-  weft_status status = save_locked(path, topology, news);
+  weft_status status = save_locked(coll, path, news);
   close(folder);
   return status;
 }

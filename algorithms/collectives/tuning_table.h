@@ -1,4 +1,4 @@
-/* Tuning tables as text: reading one, and adding to one. Nothing here knows a coll. */
+/* Tuning tables as text: reading one, and writing its lines. Nothing here knows a coll. */
 #pragma once
 
 #include <stdio.h>
@@ -66,7 +66,3 @@ typedef struct tuning_news {
 /* What the news leave of an older entry: the sizes below theirs, and those above. Either may be empty. Returns whether
  * they take anything from it; if not, it is all in `left[0]`. */
 bool weft_entry_displace(const tuning_entry *old, tuning_news news, tuning_entry left[2]);
-
-/* Replaces the file at once by one that has the news, and every line of the old that they do not displace. With no
- * news, it only finds out whether that would work. */
-weft_status weft_tuning_save(const char *path, const tuning_topology *topology, tuning_news news);

@@ -140,27 +140,31 @@ void prepare(const fixture *f, const trial *t) {
 
 weft_status start(const fixture *f, const trial *t, weft_stream stream) {
   uint64_t factor = factor_of(t, f->r->index);
-  weft_call_options o = {sizeof o,        t->algorithm, t->blocks,           t->threads,
-                         t->accumulation, t->f32_wire,  t->factor_on_device, t->factor_on_device ? f->factor : &factor,
-                         t->extra};
+  weft_call_options options = {
+      sizeof options,  t->algorithm, t->blocks,           t->threads,
+      t->accumulation, t->f32_wire,  t->factor_on_device, t->factor_on_device ? f->factor : &factor,
+      t->extra};
+  bool needed = t->algorithm || t->blocks || t->threads || t->accumulation || t->f32_wire || t->extra ||
+                t->op == WEFT_PREMULTIPLIED_SUM;
+  const weft_call_options *o = needed ? &options : NULL;
   side larger;
   lay_out(f, t, weft_out_has_parts(t->collective), &larger);
   weft_parts parts = {larger.counts, packed(t) ? NULL : larger.offsets};
   char *in = input_of(f, t), *out = output_of(f, t);
   switch (t->collective) {
-    case WEFT_ALLREDUCE: return weft_allreduce(f->coll, in, out, t->count, t->type, t->op, stream, &o);
-    case WEFT_REDUCE: return weft_reduce(f->coll, in, out, t->count, t->type, t->op, t->root, stream, &o);
-    case WEFT_BROADCAST: return weft_broadcast(f->coll, in, out, t->count, t->type, t->root, stream, &o);
-    case WEFT_GATHER: return weft_gather(f->coll, in, out, t->count, t->type, t->root, stream, &o);
-    case WEFT_SCATTER: return weft_scatter(f->coll, in, out, t->count, t->type, t->root, stream, &o);
-    case WEFT_ALLTOALL: return weft_alltoall(f->coll, in, out, t->count, t->type, stream, &o);
+    case WEFT_ALLREDUCE: return weft_allreduce(f->coll, in, out, t->count, t->type, t->op, stream, o);
+    case WEFT_REDUCE: return weft_reduce(f->coll, in, out, t->count, t->type, t->op, t->root, stream, o);
+    case WEFT_BROADCAST: return weft_broadcast(f->coll, in, out, t->count, t->type, t->root, stream, o);
+    case WEFT_GATHER: return weft_gather(f->coll, in, out, t->count, t->type, t->root, stream, o);
+    case WEFT_SCATTER: return weft_scatter(f->coll, in, out, t->count, t->type, t->root, stream, o);
+    case WEFT_ALLTOALL: return weft_alltoall(f->coll, in, out, t->count, t->type, stream, o);
     case WEFT_ALLGATHER:
-      return t->uneven ? weft_allgatherv(f->coll, in, out, parts, t->type, stream, &o)
-                       : weft_allgather(f->coll, in, out, t->count, t->type, stream, &o);
+      return t->uneven ? weft_allgatherv(f->coll, in, out, parts, t->type, stream, o)
+                       : weft_allgather(f->coll, in, out, t->count, t->type, stream, o);
     case WEFT_REDUCE_SCATTER:
-      return t->uneven ? weft_reduce_scatterv(f->coll, in, parts, out, t->type, t->op, stream, &o)
-                       : weft_reduce_scatter(f->coll, in, out, t->count, t->type, t->op, stream, &o);
-    default: return weft_coll_barrier(f->coll, stream, &o);
+      return t->uneven ? weft_reduce_scatterv(f->coll, in, parts, out, t->type, t->op, stream, o)
+                       : weft_reduce_scatter(f->coll, in, out, t->count, t->type, t->op, stream, o);
+    default: return weft_coll_barrier(f->coll, stream, o);
   }
 }
 

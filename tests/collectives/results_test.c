@@ -165,3 +165,35 @@ static void rounded_once(rank *r) {
 }
 
 Test(rounding_at_each_hop, bf16_is_rounded_once) { RUN(rounded_once, 8); }
+
+static uint64_t near_the_largest(const trial *t, int owner, size_t index) {
+  return (void)owner, (void)index, encode(40000, t->type);
+}
+
+static void large_average(rank *r) {
+  fixture f = set_up(r, 2048, usual);
+  FOR_EACH_ALGORITHM(f) {
+    trial t = {1024, WEFT_F16, WEFT_AVERAGE, algorithm, .value = near_the_largest};
+    check_trial(&f, t);
+    EXPECT((uint16_t)word_at(r, output_of(&f, &t)) == encode(40000, WEFT_F16));
+  }
+  tear_down(&f);
+}
+
+Test(averages, do_not_overflow_on_the_way) {
+  RUN(large_average, 4);
+  RUN(large_average, 4, .domains = "0011");
+}
+
+static void without_options(rank *r) {
+  fixture f = set_up(r, 4096, usual);
+  FOR_EACH_COLLECTIVE() check_trial(&f, (trial){100, .collective = collective});
+  check_trial(&f, (trial){100, .collective = WEFT_ALLGATHER, .uneven = true});
+  check_trial(&f, (trial){100, .collective = WEFT_REDUCE_SCATTER, .uneven = true});
+  tear_down(&f);
+}
+
+Test(options, may_be_null) {
+  RUN(without_options, 3);
+  RUN(without_options, 3, .domains = "001");
+}

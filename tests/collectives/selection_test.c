@@ -84,6 +84,7 @@ static void by_setting(rank *r) {
   EXPECT(!strcmp(choice.algorithm, "one_shot") && choice.blocks < 3); /* its own grid, not the setting's */
   FAILS(choose(&f, (weft_call){WEFT_GATHER}, NULL, &choice), WEFT_INVALID,
         "WEFT_ALGORITHM names the algorithm \"rign\"");
+  expect_choice(&f, (weft_call){WEFT_SCATTER, .count = 1}, "one_shot", 0, 0); /* its setting exceeds the cap */
   check_trial(&f, (trial){1 << 14, WEFT_F32});
   check_trial(&f, (trial){1 << 12, WEFT_F32, .collective = WEFT_ALLGATHER});
   tear_down(&f);
@@ -91,7 +92,8 @@ static void by_setting(rank *r) {
 
 Test(settings, pick_the_algorithm_and_its_grid_and_cap_the_blocks) {
   char setting[128];
-  snprintf(setting, sizeof setting, "WEFT_ALGORITHM=Two_Shot,ALLGATHER=staged:3:%d,gather=rign", on_cpu() ? 16 : 128);
+  snprintf(setting, sizeof setting, "WEFT_ALGORITHM=Two_Shot,ALLGATHER=staged:3:%d,gather=rign,scatter=bulk:4",
+           on_cpu() ? 16 : 128);
   RUN(by_setting, 2, .settings = {setting, "WEFT_MAX_BLOCKS=3"});
 }
 
@@ -185,8 +187,12 @@ static void own_algorithm(rank *r) {
   fixture f = set_up(r, 40000, usual);
   uint64_t *launches = (uint64_t *)f.memories[OTHER_WINDOW];
   OK(weft_algorithm_register(f.coll, &reading));
-  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 2}, "reading", 0, 0);
-  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 8, .type = WEFT_U8}, "one_shot", 0, 0);
+  weft_call_options with_extra = {sizeof with_extra, .extra = (void *)&launches}, choice = with_extra;
+  OK(weft_coll_choice(f.coll, &(weft_call){WEFT_ALLREDUCE, .count = 2}, &with_extra, &choice));
+  EXPECT(!strcmp(choice.algorithm, "reading"));
+  OK(weft_coll_choice(f.coll, &(weft_call){WEFT_ALLREDUCE, .count = 8, .type = WEFT_U8}, &with_extra, &choice));
+  EXPECT(!strcmp(choice.algorithm, "one_shot"));
+  check_trial(&f, (trial){2, WEFT_F32}); /* a call without the extra arguments goes another way */
   expect_names(&f, WEFT_ALLREDUCE, "one_shot two_shot bulk staged reading");
   trial t = {2500, WEFT_F32, .algorithm = "Reading"};
   FAILS(start(&f, &t, r->stream), WEFT_INVALID, "takes 8 bytes of extra arguments");

@@ -250,6 +250,8 @@ static void refuse_early(rank *r) {
   write_table(&t, "Dear diary\n");
   refuse(&t, (weft_tune_options){SIZES(8), .path = t.path}, WEFT_INVALID, "line 1: this is no tuning table");
   EXPECT(!strcmp(table_text(&t), "Dear diary\n"));
+  write_table(&t, "weft tuning 1\n%s\nallgather 0 max bulkk - -\n", t.topology);
+  refuse(&t, (weft_tune_options){SIZES(8), .path = t.path}, WEFT_INVALID, "line 3: weft has no algorithm");
   refuse(&t, (weft_tune_options){SIZES(8), .path = t.folder}, WEFT_INVALID, "no ordinary file");
   refuse(&t, (weft_tune_options){SIZES(8), .path = missing}, WEFT_SYSTEM, "No such file");
   refuse(&t, (weft_tune_options){SIZES(8), .path = ""}, WEFT_INVALID, "path is empty");

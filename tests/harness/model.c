@@ -136,6 +136,7 @@ uint64_t reduce_over_ranks(const uint64_t *operands, const uint64_t *factors, co
   if (weft_is_integer(how.type)) return sum_of_integers(operands, factors, ranks, how);
 
   how.op = op > WEFT_MAX ? WEFT_SUM : op;
+  f32_wire |= op == WEFT_AVERAGE && how.type == WEFT_F16;
   weft_type wire = f32_wire && how.type != WEFT_F64 ? WEFT_F32 : weft_is_fp8(how.type) ? WEFT_BF16 : how.type;
   double total = 0;
   for (int domain = 0; domain <= last; domain++) {

@@ -56,6 +56,9 @@ Test(tune, explains_its_use) {
   IN_FOLDER(2, "tools/weft tune");
   IN_FOLDER(2, "tools/weft tune allreduce");
   SAYS("the first argument is the file");
+  IN_FOLDER(2, "tools/weft tune gather,barrier");
+  IN_FOLDER(2, "tools/weft tune 1M barrier");
+  SAYS("the first argument is the file");
   IN_FOLDER(2, "tools/weft tune $d/t sendrecv");
   SAYS("no collective \"sendrecv\"");
   IN_FOLDER(1, "WEFT_ALGORITHM=bulk tools/weft tune $d/t");
