@@ -46,8 +46,9 @@ WEFT_INLINE bool weft_packet8_read(weft_watch *watch, int peer, const weft_packe
   }
 }
 
-WEFT_INLINE bool weft_packet16_read(weft_watch *watch, int peer, const weft_packet16 *from, uint32_t flag,
-                                    uint64_t *data) {
+/* The `kind` of wait is what a report of a hang calls it. */
+WEFT_INLINE bool weft_packet16_read_as(weft_wait_kind kind, weft_watch *watch, int peer, const weft_packet16 *from,
+                                       uint32_t flag, uint64_t *data) {
   WEFT_ROLLED
   for (int spins = 0;; spins++) {
     weft_packet16 packet = weft_load_pair_if(true, from);
@@ -55,6 +56,11 @@ WEFT_INLINE bool weft_packet16_read(weft_watch *watch, int peer, const weft_pack
     if (!weft_packet16_strays(packet, flag)) return true;
     const uint64_t *missing = packet.low >> 32 == flag ? &from->high : &from->low;
     if (spins < WEFT_SPINS) weft_pause();
-    else if (!weft_wait_slowly(watch, missing, flag, WEFT_WAIT_PACKET, peer)) return false;
+    else if (!weft_wait_slowly(watch, missing, flag, kind, peer)) return false;
   }
+}
+
+WEFT_INLINE bool weft_packet16_read(weft_watch *watch, int peer, const weft_packet16 *from, uint32_t flag,
+                                    uint64_t *data) {
+  return weft_packet16_read_as(WEFT_WAIT_PACKET, watch, peer, from, flag, data);
 }

@@ -123,7 +123,7 @@ WEFT_INLINE bool weft_vigil_keep(weft_vigil *vigil, weft_watch *watch, weft_wait
   weft_store_relaxed(&about->waits[kind].waiting, 1);
   if (weft_load_relaxed(&about->departed)) vigil->departed_ms += elapsed_ms;
   /* The peer may itself be waiting, at an earlier stage of a collective, and is given time to say so first. */
-  uint32_t sixteenths = kind == WEFT_WAIT_SIGNAL ? 1 : kind == WEFT_WAIT_BARRIER ? 2 : 0;
+  uint32_t sixteenths = kind == WEFT_WAIT_SIGNAL ? 1 : kind == WEFT_WAIT_BARRIER || kind == WEFT_WAIT_RELAYED ? 2 : 0;
   if (watch->timeout_ms && vigil->waited_ms >= watch->timeout_ms + watch->timeout_ms / 16 * sixteenths)
     vigil->fault = WEFT_FAULT_DEADLINE;
   if (vigil->departed_ms >= WEFT_GRACE_MS) vigil->fault = WEFT_FAULT_DEPARTED;

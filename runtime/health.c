@@ -11,6 +11,7 @@
 enum { REASON_MS = 2000 };
 
 static const char *const awaited_names[WEFT_WAIT_KINDS] = {"to start the same collective",
+                                                           "to pass on data from another domain",
                                                            "to send a packet",
                                                            "to signal",
                                                            "to come to a barrier",

@@ -27,7 +27,15 @@ enum {
 };
 
 /* What sets a built-in algorithm apart. */
-enum { BY_SWITCH = 1, IN_ANY_ORDER = 2, ACROSS_DOMAINS = 4, IN_TWO_HOPS = 8, READS_INPUTS = 16, WRITES_OUTPUTS = 32 };
+enum {
+  BY_SWITCH = 1,
+  IN_ANY_ORDER = 2,
+  ACROSS_DOMAINS = 4,
+  IN_TWO_HOPS = 8,
+  READS_INPUTS = 16,
+  WRITES_OUTPUTS = 32,
+  BY_PACKETS = 64
+};
 
 typedef struct row {
   weft_algorithm algorithm; /* the context of a built-in one is the coll */
@@ -149,6 +157,6 @@ weft_status weft_parts_read(weft_parts given, int ranks, weft_type type, bool ap
 /* The blocks that have channels and slots. */
 int weft_rail_blocks(const weft_site *site);
 
-/* Lays slots over the first `network_bytes` of the network window, and connects this rank's rail, with its peers. */
+/* Lays slots over the first `network_bytes` of the network window, and connects this rank's rails, with its peers. */
 weft_status weft_rails_create(weft_coll *coll, weft_stream stream);
 void weft_rails_destroy(weft_coll *coll);

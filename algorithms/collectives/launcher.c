@@ -144,5 +144,7 @@ weft_status weft_request_launch(weft_coll *coll, const request *asked, weft_stre
   write_task(&j, &j.args.task);
   memset(j.args.bytes + sizeof(weft_task), 0, j.kernel->args_bytes - sizeof(weft_task));
   if (extra) memcpy(j.args.bytes + sizeof(weft_task), extra, extra_bytes);
-  return weft_coll_enqueue(coll, stream, launch_in_stretches, &j);
+  /* The parts of a call have been enqueued as one. */
+  return asked->part_of_uneven ? launch_in_stretches(&j, stream)
+                               : weft_coll_enqueue(coll, stream, launch_in_stretches, &j);
 }

@@ -32,4 +32,4 @@ size_t weft_slice_of(size_t bytes, size_t cuts);
 
 /* Each has only the functions and the threads of its rows. */
 extern const weft_algorithm weft_one_shot_rules, weft_two_shot_rules, weft_switch_packets_rules, weft_bulk_rules,
-    weft_staged_rules, weft_switch_rules, weft_rails_rules;
+    weft_staged_rules, weft_switch_rules, weft_rails_rules, weft_rails_packets_rules;

@@ -8,7 +8,10 @@
 /* Estimates for a proxy and a 200 Gb/s port, in the units of link_model. */
 static const double network_hop = 10, network_rate = 2.4e4;
 
-enum { LEAST_CELL = 8 << 10 }; /* that is worth a block or a piece of its own */
+enum {
+  LEAST_CELL = 8 << 10, /* that is worth a block or a piece of its own */
+  PACKET_BLOCKS = 4,    /* each block sends its own slots, and more of them would keep the proxy busy for longer */
+};
 
 /* How many cells a piece has where. They are counted for the largest domain. */
 typedef struct layout {
@@ -28,6 +31,7 @@ static layout layout_of(const weft_algorithm *self, const weft_query *query) {
   l.inbox = sources * l.in_rows;
   l.slot =
       (weft_reduces(c) ? weft_type_bytes(query->wire) / weft_type_bytes(query->how.type) : sources) * rows_a_domain;
+  if (has_trait(self, BY_PACKETS)) l.inbox = MAX(l.inbox, l.out_rows * l.cuts); /* it takes the output's cells too */
   l.results = l.out_rows * rows_a_domain;
   return l;
 }
@@ -43,19 +47,26 @@ static const char *rails_obstacle(const weft_algorithm *self, const weft_query *
   return fits ? NULL : "the scratch is too small for so many ranks; raise WEFT_SCRATCH_BYTES";
 }
 
-static double rails_cost(const weft_algorithm *self, const weft_query *query) {
-  layout l = layout_of(self, query);
+static double network_time(layout l, const weft_query *query) {
   double cells = (double)(l.slot + l.two_hops) * (query->site->topology.domains - 1);
   return (1 + l.two_hops) * network_hop + cells * (double)query->bytes / (double)l.cuts / network_rate;
 }
 
+/* Within the domain, a handshake and two barriers. The data's time there is hidden behind the network's. */
+static double rails_cost(const weft_algorithm *self, const weft_query *query) {
+  double hops = 1 + 2 * weft_link_model(query->site)->barrier_hops;
+  return hops * weft_hop_time(query->site) + network_time(layout_of(self, query), query);
+}
+
+static void complete_shape(const weft_algorithm *self, const weft_site *site, size_t blocks, weft_shape *shape) {
+  if (!shape->threads) shape->threads = weft_place_threads(self->most_threads, site->block_threads);
+  int limit = weft_algorithm_block_limit(self, site, shape->threads);
+  if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(blocks, (size_t)limit));
+}
+
 static void rails_shape(const weft_algorithm *self, const weft_query *query, weft_shape *shape) {
   layout l = layout_of(self, query);
-  int small = weft_place_threads(self->most_threads, query->site->block_threads);
-  size_t wanted = howmany(query->bytes * l.slot, l.cuts * LEAST_CELL);
-  if (!shape->threads) shape->threads = small;
-  int limit = weft_algorithm_block_limit(self, query->site, shape->threads);
-  if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(wanted, (size_t)limit));
+  complete_shape(self, query->site, howmany(query->bytes * l.slot, l.cuts * LEAST_CELL), shape);
 }
 
 static void rails_divide(const weft_algorithm *self, const weft_query *query, weft_shape shape, weft_task *task) {
@@ -64,7 +75,9 @@ static void rails_divide(const weft_algorithm *self, const weft_query *query, we
   task->share = roundup(howmany(task->bytes, (size_t)shape.blocks), l.cuts * CELL_GRAIN);
   /* Enough pieces to keep the phases side by side, unless they would be too small. */
   size_t wanted = MAX(task->share / l.cuts / STAGES, LEAST_CELL / l.slot);
-  task->slice = MIN(roundup(wanted + 1, (size_t)CELL_GRAIN), largest_cell(self, l, shape.blocks));
+  task->slice = has_trait(self, BY_PACKETS)
+                    ? MAX(CELL_GRAIN, task->share / l.cuts)
+                    : MIN(roundup(wanted + 1, (size_t)CELL_GRAIN), largest_cell(self, l, shape.blocks));
   task->pieces = (int)MAX(1, howmany(task->share, l.cuts * task->slice));
   task->results = task->staging + task->slice * STAGES * shape.blocks * l.inbox;
   rails_task *args = (rails_task *)task;
@@ -76,8 +89,37 @@ static void rails_divide(const weft_algorithm *self, const weft_query *query, we
   args->wire = query->wire;
 }
 
+/* What one block could take, less what rounding adds when the most blocks share it. */
+static size_t packets_capacity(const weft_algorithm *self, const weft_query *query) {
+  layout l = layout_of(self, query);
+  size_t cell = MIN(largest_cell(self, l, 1), query->site->packet_area_bytes / 2 / (2 * l.inbox + 1));
+  return l.cuts * (cell - MIN(cell, (size_t)CELL_GRAIN * self->max_blocks));
+}
+
+/* Of one block's movers over an inbox of packets. */
+static size_t packet_passes(const weft_algorithm *self, const weft_query *query) {
+  layout l = layout_of(self, query);
+  size_t threads = weft_place_threads(self->most_threads, query->site->block_threads);
+  return howmany(l.inbox * howmany(query->bytes, 8 * l.cuts), MAX(1, threads - query->site->warp_size));
+}
+
+static double packets_cost(const weft_algorithm *self, const weft_query *query) {
+  size_t passes = howmany(packet_passes(self, query), (size_t)MIN(PACKET_BLOCKS, self->max_blocks));
+  return 2 * (double)MAX(1, passes) * weft_hop_time(query->site) + network_time(layout_of(self, query), query);
+}
+
+static void packets_shape(const weft_algorithm *self, const weft_query *query, weft_shape *shape) {
+  complete_shape(self, query->site, MIN(PACKET_BLOCKS, howmany(packet_passes(self, query), 2)), shape);
+}
+
 const weft_algorithm weft_rails_rules = {.most_threads = BULK_THREADS,
                                          .obstacle = rails_obstacle,
                                          .cost = rails_cost,
                                          .shape = rails_shape,
                                          .divide = rails_divide};
+
+const weft_algorithm weft_rails_packets_rules = {.most_threads = BULK_THREADS,
+                                                 .capacity = packets_capacity,
+                                                 .cost = packets_cost,
+                                                 .shape = packets_shape,
+                                                 .divide = rails_divide};

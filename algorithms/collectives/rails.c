@@ -1,13 +1,21 @@
-/* Setting up a rank's rail: its channels to the other domains, and the tables by which kernels find their way. */
+/* Setting up a rank's rails: its channels to the other domains, and the tables by which kernels find their way. */
 #include <stdlib.h>
 #include <sys/param.h>
 #include <weft/memory.h>
 #include <weft/support.h>
 
 #include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/kernels/kernels.h"
 
-/* More domains make smaller slots, which fewer blocks make up for. */
-int weft_rail_blocks(const weft_site *site) { return MIN(site->max_blocks, MAX(2, 32 / site->topology.domains)); }
+/* More domains make smaller slots, which fewer blocks make up for. Wide domains need fewer still, if an all-to-all is
+ * to have a cell for each pair of ranks. */
+int weft_rail_blocks(const weft_site *site) {
+  size_t width = site->topology.domain_ranks, domains = site->topology.domains;
+  size_t slot = SLOT_HEADER + CELL_GRAIN * width * width, stage = CELL_GRAIN * width * site->ranks * 2;
+  size_t fitting =
+      MIN(site->network_bytes / RING_SLOTS / SLOT_KINDS / domains / slot, site->staging_bytes / STAGES / stage);
+  return (int)MIN(MIN((size_t)site->max_blocks, MAX(2, 32 / domains)), fitting ?: SIZE_MAX);
+}
 
 static void sort_by_domain(const weft_comm *comm, int domains, int *order, int *starts) {
   int ranks = weft_comm_ranks(comm);
@@ -16,16 +24,26 @@ static void sort_by_domain(const weft_comm *comm, int domains, int *order, int *
   for (int r = ranks; r--;) order[--starts[weft_comm_domain(comm, r)]] = r;
 }
 
-/* Leaves a gap among `channels` wherever this rank's own domain would be. */
-static weft_status connect_rail(const weft_coll *coll, const int *order, const int *starts, int sets,
-                                weft_channel *channels) {
+/* The rank that entry `i` of the table of channels leads to; or -1 if it stays empty. */
+static int peer_along_rail(const weft_coll *coll, const int *order, const int *starts, int i) {
   const rail_map *map = &coll->rails;
-  int others = map->domains - 1, count = sets * others, *peers = calloc(count, sizeof *peers);
+  int domain = i % map->domains, block = i / map->domains / HOPS;
+  int rail = rail_of_rank(coll->constants.rank, block, map->rails, coll->constants.ranks);
+  if (rail >= map->rails || domain == map->domain) return -1;
+  return order[starts[domain] + rank_on_rail(rail, block, map->rails, starts[domain + 1] - starts[domain])];
+}
+
+static weft_status connect_rails(const weft_coll *coll, const int *order, const int *starts, int entries,
+                                 weft_channel *channels) {
+  int count = 0, *peers = calloc(entries, sizeof *peers);
   if (!peers) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a rail");
-  for (int i = 0; i < count; i++)
-    peers[i] = order[starts[i % others + (i % others >= map->domain)] + coll->constants.rank];
-  weft_status status = weft_channels_create(coll->network, count, peers, channels);
-  for (int i = count; i--;) channels[i + i / others + (i % others >= map->domain)] = channels[i];
+  for (int i = 0; i < entries; i++) {
+    int peer = peer_along_rail(coll, order, starts, i);
+    if (peer >= 0) peers[count++] = peer;
+  }
+  weft_status status = count ? weft_channels_create(coll->network, count, peers, channels) : WEFT_OK;
+  for (int i = entries; i--;)
+    if (peer_along_rail(coll, order, starts, i) >= 0) channels[i] = channels[--count];
   free(peers);
   return status;
 }
@@ -45,9 +63,8 @@ static weft_status make_tables(weft_coll *coll, weft_stream stream) {
   char *host = calloc(bytes, 1);
   if (!host) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a rail");
   sort_by_domain(coll->comm, map->domains, (int *)(host + order), (int *)(host + starts));
-  weft_status status = WEFT_OK;
-  if (coll->constants.rank < map->rails)
-    status = connect_rail(coll, (int *)(host + order), (int *)(host + starts), (int)sets, (weft_channel *)host);
+  weft_status status = connect_rails(coll, (int *)(host + order), (int *)(host + starts), (int)sets * map->domains,
+                                     (weft_channel *)host);
   if (status == WEFT_OK) status = weft_memcpy(device, host, bytes, stream);
   if (status == WEFT_OK) status = weft_stream_synchronize(stream);
   free(host);
@@ -66,6 +83,7 @@ weft_status weft_rails_create(weft_coll *coll, weft_stream stream) {
   if (coll->rails.slot_bytes <= SLOT_HEADER)
     return WEFT_ERROR(WEFT_EXHAUSTED, "the scratch is too small for %d domains; raise WEFT_SCRATCH_BYTES",
                       site->topology.domains);
+  WEFT_TRY(weft_kernel_load(&weft_spoil_if_failed, site->block_threads, NULL));
   return make_tables(coll, stream);
 }
 

@@ -30,6 +30,8 @@ typedef struct built_in {
 #define SWITCH(traits) "switch", &weft_switch_rules, BY_SWITCH | (traits)
 #define RAILS \
   "rails", &weft_rails_rules, ACROSS_DOMAINS, { &weft_rails }
+#define RAILS_PACKETS \
+  "rails_packets", &weft_rails_packets_rules, ACROSS_DOMAINS | BY_PACKETS, { &weft_rails_packets }
 #define TWO_HOPS \
   "rails_two_hops", &weft_rails_rules, ACROSS_DOMAINS | IN_TWO_HOPS, { &weft_rails }
 
@@ -40,6 +42,7 @@ static const built_in built_ins[] = {
     {WEFT_ALLREDUCE, STAGED, BOTH(ALL, weft_allreduce_bulk)},
     {WEFT_ALLREDUCE, SWITCH_PACKETS, BOTH(ANY, weft_allreduce_switch_packets)},
     {WEFT_ALLREDUCE, SWITCH(IN_ANY_ORDER | READS_INPUTS | WRITES_OUTPUTS), ANY(weft_allreduce_switch)},
+    {WEFT_ALLREDUCE, RAILS_PACKETS},
     {WEFT_ALLREDUCE, RAILS},
     {WEFT_ALLREDUCE, TWO_HOPS},
 
@@ -48,12 +51,14 @@ static const built_in built_ins[] = {
     {WEFT_ALLGATHER, STAGED, ALL(weft_allgather_bulk), .uneven_kernel = &weft_allgatherv_staged},
     {WEFT_ALLGATHER, SWITCH_PACKETS, ANY(weft_allgather_switch_packets)},
     {WEFT_ALLGATHER, SWITCH(WRITES_OUTPUTS), ANY(weft_allgather_switch)},
+    {WEFT_ALLGATHER, RAILS_PACKETS},
     {WEFT_ALLGATHER, RAILS},
 
     {WEFT_REDUCE_SCATTER, ONE_SHOT, BOTH(ALL, weft_reduce_scatter_one_shot), &weft_reduce_scatterv_one_shot},
     {WEFT_REDUCE_SCATTER, BULK(READS_INPUTS), BOTH(ALL, weft_reduce_scatter_bulk), &weft_reduce_scatterv_staged},
     {WEFT_REDUCE_SCATTER, STAGED, BOTH(ALL, weft_reduce_scatter_bulk), &weft_reduce_scatterv_staged},
     {WEFT_REDUCE_SCATTER, SWITCH(IN_ANY_ORDER | READS_INPUTS), ANY(weft_reduce_scatter_switch)},
+    {WEFT_REDUCE_SCATTER, RAILS_PACKETS},
     {WEFT_REDUCE_SCATTER, RAILS},
 
     {WEFT_BROADCAST, ONE_SHOT, ALL(weft_broadcast_one_shot)},
@@ -61,31 +66,37 @@ static const built_in built_ins[] = {
     {WEFT_BROADCAST, STAGED, ALL(weft_broadcast_bulk)},
     {WEFT_BROADCAST, SWITCH_PACKETS, ANY(weft_broadcast_switch_packets)},
     {WEFT_BROADCAST, SWITCH(WRITES_OUTPUTS), ANY(weft_broadcast_switch)},
+    {WEFT_BROADCAST, RAILS_PACKETS},
     {WEFT_BROADCAST, RAILS},
     {WEFT_BROADCAST, TWO_HOPS},
 
     {WEFT_REDUCE, ONE_SHOT, ANY(weft_reduce_one_shot), ALL(weft_reduce_one_shot_common)},
     {WEFT_REDUCE, BULK(READS_INPUTS | WRITES_OUTPUTS), ANY(weft_reduce_bulk), ALL(weft_reduce_bulk_common)},
     {WEFT_REDUCE, STAGED, ANY(weft_reduce_bulk), ALL(weft_reduce_bulk_common)},
+    {WEFT_REDUCE, RAILS_PACKETS},
     {WEFT_REDUCE, RAILS},
     {WEFT_REDUCE, TWO_HOPS},
 
     {WEFT_GATHER, ONE_SHOT, ANY(weft_gather_one_shot)},
     {WEFT_GATHER, BULK(WRITES_OUTPUTS), ANY(weft_gather_bulk)},
     {WEFT_GATHER, STAGED, ANY(weft_gather_bulk)},
+    {WEFT_GATHER, RAILS_PACKETS},
     {WEFT_GATHER, RAILS},
 
     {WEFT_SCATTER, ONE_SHOT, ANY(weft_scatter_one_shot)},
     {WEFT_SCATTER, BULK(READS_INPUTS), ANY(weft_scatter_bulk)},
     {WEFT_SCATTER, STAGED, ANY(weft_scatter_bulk)},
+    {WEFT_SCATTER, RAILS_PACKETS},
     {WEFT_SCATTER, RAILS},
 
     {WEFT_ALLTOALL, ONE_SHOT, ALL(weft_alltoall_one_shot)},
     {WEFT_ALLTOALL, BULK(WRITES_OUTPUTS), ALL(weft_alltoall_bulk)},
     {WEFT_ALLTOALL, STAGED, ALL(weft_alltoall_bulk)},
+    {WEFT_ALLTOALL, RAILS_PACKETS},
     {WEFT_ALLTOALL, RAILS},
 
     {WEFT_BARRIER, ONE_SHOT, ANY(weft_barrier_one_shot)},
+    {WEFT_BARRIER, RAILS_PACKETS},
     {WEFT_BARRIER, RAILS},
 };
 

@@ -39,7 +39,16 @@ WEFT_OUTLINE void weft_fill(char *to, size_t bytes, uint64_t word) {
   }
 }
 
-/* One block makes the whole output NaN, or all ones. If all waited to, a late block might never start. */
+/* A block makes the whole output NaN, or all ones. */
+WEFT_INLINE void weft_spoil_output(const weft_task *a, const weft_part *parts) {
+  uint64_t nan = weft_is_fnuz(a->how.type) ? 0x8080808080808080 : ~(uint64_t)0;
+  weft_fill(a->whole_out, a->whole_bytes, nan);
+  WEFT_ROLLED
+  for (int r = 0; r < a->ranks && parts && weft_out_has_parts(a->collective); r++)
+    weft_fill(a->whole_out + parts[r].offset, parts[r].bytes, nan);
+}
+
+/* One block spoils the output. If all waited to, a late block might never start. */
 WEFT_INLINE void weft_clean_up_failure(const weft_task *a, const weft_part *parts, char *const *scratch,
                                        uint64_t epoch) {
   uint64_t mark = weft_epoch_end(epoch) | 1;
@@ -49,11 +58,7 @@ WEFT_INLINE void weft_clean_up_failure(const weft_task *a, const weft_part *part
   bool first_failure = !weft_block_all(before != 0); /* later calls invite nobody */
   if (first_failure && a->call.out > WEFT_NOT_NEEDED)
     weft_await_peers(scratch, a->ranks, epoch, (uint64_t)WEFT_GRACE_MS * a->watch->ticks_per_ms);
-  uint64_t nan = weft_is_fnuz(a->how.type) ? 0x8080808080808080 : ~(uint64_t)0;
-  weft_fill(a->whole_out, a->whole_bytes, nan);
-  WEFT_ROLLED
-  for (int r = 0; r < a->ranks && parts && weft_out_has_parts(a->collective); r++)
-    weft_fill(a->whole_out + parts[r].offset, parts[r].bytes, nan);
+  weft_spoil_output(a, parts);
 }
 
 /* For a block that has failed, or else has a packet area to `scrub`. */

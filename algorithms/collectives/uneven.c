@@ -1,9 +1,11 @@
 /* Allgather and reduce-scatter of parts that differ in length. */
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <weft/support.h>
 
 #include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/kernels/kernels.h"
 
 weft_status weft_parts_read(weft_parts given, int ranks, weft_type type, bool apart, weft_part *parts) {
   WEFT_REQUIRE(given.counts, "an uneven call needs a count for each rank");
@@ -37,8 +39,30 @@ static weft_status check_buffers(const request *asked, int rank) {
   return WEFT_OK;
 }
 
+static weft_status spoil_if_failed(const weft_coll *coll, const request *whole, weft_stream stream) {
+  bool gathers = whole->call.collective == WEFT_ALLGATHER;
+  weft_uneven_task args = {coll->constants};
+  args.task.collective = whole->call.collective;
+  args.task.how = whole->query.how;
+  args.task.whole_out = whole->call.out;
+  args.task.whole_bytes = gathers ? 0 : whole->parts[weft_comm_rank(coll->comm)].bytes;
+  for (int first = 0; first < (gathers ? coll->site.ranks : 1); first += WEFT_MAX_DOMAIN) {
+    args.task.ranks = MIN(coll->site.ranks - first, WEFT_MAX_DOMAIN);
+    memcpy(args.parts, whole->parts + first, args.task.ranks * sizeof *args.parts);
+    WEFT_TRY(weft_launch(&weft_spoil_if_failed, (weft_shape){1, coll->site.block_threads}, &args, stream));
+  }
+  return WEFT_OK;
+}
+
+typedef struct split_call {
+  weft_coll *coll;
+  const request *whole;
+} split_call;
+
 /* Across domains no launch has room for every rank's part, so each is broadcast or reduced by itself. */
-static weft_status launch_each_part(weft_coll *coll, const request *whole, weft_stream stream) {
+static weft_status launch_each_part(void *context, weft_stream stream) {
+  weft_coll *coll = ((split_call *)context)->coll;
+  const request *whole = ((split_call *)context)->whole;
   const weft_call *call = &whole->call;
   for (int r = 0; r < coll->site.ranks; r++) {
     weft_part part = whole->parts[r];
@@ -52,7 +76,7 @@ static weft_status launch_each_part(weft_coll *coll, const request *whole, weft_
     asked.part_of_uneven = true;
     WEFT_TRY(weft_request_launch(coll, &asked, stream));
   }
-  return WEFT_OK;
+  return spoil_if_failed(coll, whole, stream);
 }
 
 static weft_status launch_parts(weft_coll *coll, request *asked, weft_parts given, weft_part *parts,
@@ -63,7 +87,7 @@ static weft_status launch_parts(weft_coll *coll, request *asked, weft_parts give
   asked->query.uneven = true;
   for (int r = 0; r < ranks; r++) asked->query.bytes = MAX(asked->query.bytes, parts[r].bytes);
   WEFT_TRY(check_buffers(asked, weft_comm_rank(coll->comm)));
-  return coll->site.topology.domains > 1 ? launch_each_part(coll, asked, stream)
+  return coll->site.topology.domains > 1 ? weft_coll_enqueue(coll, stream, launch_each_part, &(split_call){coll, asked})
                                          : weft_request_launch(coll, asked, stream);
 }
 

@@ -7,7 +7,8 @@ enum { WEFT_MAX_DOMAIN = 72 };
 
 typedef enum weft_wait_kind {
   WEFT_WAIT_CALL,    /* for a rank to start the same collective */
-  WEFT_WAIT_PACKET,  /* for a word whose upper half is a flag */
+  WEFT_WAIT_RELAYED, /* for a packet that the peer must first have from another domain */
+  WEFT_WAIT_PACKET,  /* for any other word whose upper half is a flag */
   WEFT_WAIT_SIGNAL,  /* for a channel's count */
   WEFT_WAIT_BARRIER, /* for a barrier's count */
   WEFT_WAIT_FLAG,    /* for one of an array of flags */

@@ -74,9 +74,25 @@ Test(mismatched_calls, are_found_across_domains) {
   RUN(mismatch_across, 4, 0, .domains = "0011");
 }
 
+/* Each part is a launch of its own there, and the first has succeeded by the time the ranks differ. */
+static void mismatch_in_a_later_part(rank *r) {
+  fixture f = set_up(r, 40000, usual);
+  trial t = {99, .collective = (weft_collective)r->argument, .uneven = true}, odd = t;
+  while (count_of(&t, 0) != t.count) t.seed++;
+  while (count_of(&odd, 0) != t.count || count_of(&odd, 1) == count_of(&t, 1)) odd.seed++;
+  run_doomed(&f, r->index == 2 ? &odd : &t);
+  FAILS(weft_comm_status(r->comm), WEFT_MISMATCH, "for rank 1");
+  tear_down(&f);
+}
+
+Test(mismatched_calls, leave_no_part_of_an_uneven_output_across_domains) {
+  RUN(mismatch_in_a_later_part, 3, WEFT_ALLGATHER, .domains = "001");
+  RUN(mismatch_in_a_later_part, 3, WEFT_REDUCE_SCATTER, .domains = "001");
+}
+
 static void absent_across(rank *r) {
   fixture f = set_up(r, 40000, usual);
-  trial t = {1000, WEFT_F32, .collective = WEFT_ALLTOALL};
+  trial t = {1000, WEFT_F32, .algorithm = nth_algorithm(&f, WEFT_ALLTOALL, r->argument), .collective = WEFT_ALLTOALL};
   prepare(&f, &t);
   meet(r);
   if (r->index != 3) {
@@ -88,8 +104,10 @@ static void absent_across(rank *r) {
 }
 
 Test(a_slow_rank, an_absent_one_is_named_across_domains) {
-  RUN(absent_across, 4, .domains = "0001", .settings = {"WEFT_TIMEOUT_MS=3000"});
-  RUN(absent_across, 4, .domains = "0101", .settings = {"WEFT_TIMEOUT_MS=3000"});
+  for (long algorithm = 0; algorithm < 2; algorithm++) {
+    RUN(absent_across, 4, algorithm, .domains = "0001", .settings = {"WEFT_TIMEOUT_MS=3000"});
+    RUN(absent_across, 4, algorithm, .domains = "0101", .settings = {"WEFT_TIMEOUT_MS=3000"});
+  }
 }
 
 static void late_then_absent(rank *r) {

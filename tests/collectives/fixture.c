@@ -41,7 +41,7 @@ typedef struct side {
   size_t length, counts[MOST_TEST_RANKS], offsets[MOST_TEST_RANKS];
 } side;
 
-static size_t count_of(const trial *t, int owner) {
+size_t count_of(const trial *t, int owner) {
   uint64_t random = mix(t->seed * MOST_TEST_RANKS + owner);
   return !t->uneven || random % 4 == 0 ? t->count : random % 4 == 1 ? 0 : random / 4 % (t->count + 1);
 }

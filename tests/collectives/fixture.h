@@ -42,6 +42,9 @@ typedef struct trial {
 fixture set_up(rank *r, size_t bytes, weft_coll_options options);
 void tear_down(fixture *f);
 
+/* The elements of that rank's part. */
+size_t count_of(const trial *t, int owner);
+
 char *input_of(const fixture *f, const trial *t);
 char *output_of(const fixture *f, const trial *t);
 

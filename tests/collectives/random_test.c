@@ -52,15 +52,17 @@ static void draw_placement(trial *t, uint64_t *shared, uint64_t *own) {
 static void random_calls(rank *r) {
   const weft_topology *topology = weft_comm_topology(r->comm);
   fixture f = set_up(r, LARGEST, (weft_coll_options){.max_blocks = r->count > 16 ? 2 : 0});
-  uint64_t shared = ((uint64_t)r->count << 32) + ((uint64_t)topology->domains << 48);
+  int64_t seed = 0;
+  OK(weft_setting_number("WEFT_TEST_SEED", 0, INT32_MAX, &seed));
+  uint64_t shared = mix(mix(mix(seed) + r->argument) + (uint64_t)r->count * MOST_TEST_RANKS + topology->domains);
   uint64_t own = shared + ((uint64_t)(r->index + 1) << 22);
   for (long i = 0; i < (SANITIZED ? (r->argument + 3) / 4 : r->argument); i++) {
     /* Each collective comes round, and in between the reducing ones, which have more to go wrong. */
     static const weft_collective reducing[] = {WEFT_ALLREDUCE, WEFT_ALLREDUCE, WEFT_REDUCE_SCATTER};
     trial t = {.collective = i % 3 == 2 ? reducing[draw(&shared, 3)] : (i - i / 3) % WEFT_COLLECTIVES, .seed = i};
     t.root = (int)draw(&shared, r->count);
-    t.uneven =
-        (t.collective == WEFT_ALLGATHER || t.collective == WEFT_REDUCE_SCATTER) && r->count <= 16 && !draw(&shared, 3);
+    t.uneven = (t.collective == WEFT_ALLGATHER || t.collective == WEFT_REDUCE_SCATTER) &&
+               (r->count <= 16 || topology->domains == 1) && !draw(&shared, 3);
     draw_reduction(&t, &shared);
     size_t parts = weft_in_has_parts(t.collective) || weft_out_has_parts(t.collective) ? r->count : 1;
     size_t element = weft_type_bytes(t.type),
@@ -110,6 +112,16 @@ Test(across_domains, of_processes_with_slots_in_host_memory) {
 
 Test(across_domains, with_the_least_scratch) {
   RUN(random_calls, 4, 100, .domains = "0011", .settings = {"WEFT_SCRATCH_BYTES=1048576"});
+}
+
+static void wide_alltoall(rank *r) {
+  fixture f = set_up(r, LARGEST, (weft_coll_options){.scratch_bytes = 1 << 20});
+  check_trial(&f, (trial){100, .collective = WEFT_ALLTOALL});
+  tear_down(&f);
+}
+
+Test(across_domains, so_wide_that_slots_must_be_fewer_and_larger) {
+  RUN(wide_alltoall, 13, .domains = "0000000000001");
 }
 
 Test(across_domains, of_8_by_8) {

@@ -44,14 +44,14 @@ Test(listing, has_what_the_coll_can_run) { RUN(without_a_switch, 2, .settings = 
 static void across(rank *r) {
   fixture f = set_up(r, 64, usual);
   weft_call_options choice;
-  expect_names(&f, WEFT_ALLREDUCE, "rails rails_two_hops");
-  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 256}, "rails", 1, 0);
+  expect_names(&f, WEFT_ALLREDUCE, "rails_packets rails rails_two_hops");
+  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 16}, "rails_packets", 0, 0);
   expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 1 << 24}, "rails_two_hops", 0, 0);
   FAILS(choose(&f, (weft_call){WEFT_ALLREDUCE}, "bulk", &choice), WEFT_UNSUPPORTED, "of one domain");
   tear_down(&f);
 }
 
-Test(listing, small_calls_across_domains_take_one_hop) {
+Test(listing, small_calls_across_domains_go_by_packets) {
   RUN(across, 4, .domains = "0123", .settings = {"WEFT_ALGORITHM=bulk"});
 }
 

@@ -53,11 +53,14 @@ Test(changing_algorithm, across_domains) {
 
 static void each_comes_late(rank *r) {
   fixture f = set_up(r, 64, (weft_coll_options){0});
-  for (int late = 0; late < r->count; late++) {
-    if (r->index == late) sleep_ms(50), r->board->flag = late + 1;
-    OK(weft_coll_barrier(f.coll, r->stream, NULL));
-    OK(weft_stream_synchronize(r->stream));
-    EXPECT_THAT(r->board->flag > late, "this rank did not wait for rank %d", late);
+  FOR_EACH_ALGORITHM_OF(f, WEFT_BARRIER) {
+    for (int late = 0; late < r->count; late++) {
+      int turn = algorithm_index * r->count + late;
+      if (r->index == late) sleep_ms(50), r->board->flag = turn + 1;
+      OK(weft_coll_barrier(f.coll, r->stream, &(weft_call_options){sizeof(weft_call_options), algorithm}));
+      OK(weft_stream_synchronize(r->stream));
+      EXPECT_THAT(r->board->flag > turn, "by %s, this rank did not wait for rank %d", algorithm, late);
+    }
   }
   tear_down(&f);
 }

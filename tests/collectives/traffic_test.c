@@ -1,6 +1,8 @@
 /* Each schedule moves between ranks exactly the bytes that it cannot do without. */
+#include <stdlib.h>
 #include <string.h>
 
+#include "algorithms/collectives/coll.h"
 #include "tests/collectives/fixture.h"
 #include "tests/harness/traffic.h"
 
@@ -32,7 +34,7 @@ static uint64_t one(const trial *t, int owner, size_t index) { return (void)owne
 /* Over all ranks, and less the descriptors, which a call of nothing has too. Barriers through a switch and the headers
  * of network slots are counted, so those two may be up to a hundredth more. */
 static void expect_bytes(const fixture *f, trial t, double mapped, double multicast, double network) {
-  t.root = 1, t.value = one, t.blocks = 2, t.threads = 8 * warp_size(f->r);
+  t.root = 1, t.value = one, t.blocks = 2, t.threads = 128;
   totals idle = measure_once(f, t);
   t.count = BYTES / weft_type_bytes(t.type);
   totals busy = measure_once(f, t);
@@ -88,10 +90,25 @@ Test(remote_bytes, within_a_domain) {
   for (int ranks = 2; ranks <= (SANITIZED ? 3 : 5); ranks++) RUN(within_a_domain, ranks);
 }
 
+static void uneven_parts(rank *r) {
+  fixture f = set_up(r, (size_t)BYTES * r->count, (weft_coll_options){0});
+  for (int way = 0; way < 4; way++) {
+    trial t = {0, WEFT_F64, .algorithm = way % 2 ? "staged" : "one_shot", .uneven = true,
+               .collective = way / 2 ? WEFT_ALLGATHER : WEFT_REDUCE_SCATTER};
+    uint64_t idle = measure_once(&f, t).mapped, bytes = 0;
+    t.count = 1000;
+    for (int owner = 0; owner < r->count; owner++) bytes += count_of(&t, owner) * sizeof(double);
+    EXPECT(bytes && measure_once(&f, t).mapped - idle == (way % 2 ? 1 : 2) * bytes * (r->count - 1));
+  }
+  tear_down(&f);
+}
+
+Test(remote_bytes, of_uneven_parts) { RUN(uneven_parts, 4); }
+
 /* d domains of l ranks. A part crosses the network once for each domain that needs it, or needs its sum. Within a
  * domain, all of an input and an output but a rank's own cells go to and come from the rails. */
 static void across_domains(rank *r) {
-  fixture f = set_up(r, (size_t)BYTES * r->count, (weft_coll_options){.scratch_bytes = 32 << 20});
+  fixture f = set_up(r, (size_t)BYTES * r->count, (weft_coll_options){.scratch_bytes = 64 << 20, .max_blocks = 2});
   double n = r->count, d = weft_comm_topology(r->comm)->domains, l = n / d, away = (l - 1) / l;
   const struct {
     weft_collective collective;
@@ -110,9 +127,13 @@ static void across_domains(rank *r) {
       {WEFT_SCATTER, "rails", 2 * n, n - l},
       {WEFT_ALLTOALL, "rails", 2 * n * n, n * (n - l)},
   };
-  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-    expect_bytes(&f, (trial){.collective = cases[i].collective, .algorithm = cases[i].algorithm},
-                 away * cases[i].inputs_and_outputs, 0, cases[i].network);
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    trial t = {.collective = cases[i].collective, .algorithm = cases[i].algorithm};
+    expect_bytes(&f, t, away * cases[i].inputs_and_outputs, 0, cases[i].network);
+    if (strcmp(t.algorithm, "rails") != 0) continue;
+    t.algorithm = "rails_packets";
+    expect_bytes(&f, t, 2 * away * cases[i].inputs_and_outputs, 0, cases[i].network);
+  }
   expect_bytes(&f, (trial){.type = WEFT_E4M3, .algorithm = "rails"}, away * 2 * n, 0, 2 * d * (d - 1));
   expect_bytes(&f, (trial){.type = WEFT_E4M3, .algorithm = "rails", .f32_wire = true}, away * 2 * n, 0,
                4 * d * (d - 1));
@@ -123,3 +144,51 @@ Test(remote_bytes, across_domains) {
   RUN(across_domains, 6, .domains = "001122");
   if (!SANITIZED) RUN(across_domains, 6, .domains = "000111");
 }
+
+/* A domain of l ranks has l (n - l) parts to send away, so n - l for each of its links. */
+static void every_link_alike(rank *r) {
+  fixture f = set_up(r, (size_t)BYTES * r->count, (weft_coll_options){.scratch_bytes = 32 << 20});
+  trial t = {BYTES, WEFT_U8, .algorithm = "rails", .blocks = 6, .collective = WEFT_ALLTOALL};
+  prepare(&f, &t);
+  meter *m = start_meter(r);
+  OK(start(&f, &t, r->stream));
+  double sent = (double)stop_meter(m).all.put / BYTES, share = r->count - weft_comm_topology(r->comm)->domain_ranks;
+  verify(&f, &t);
+  EXPECT_THAT(sent >= share && sent <= share * 1.01, "this rank sent %g parts, not %g", sent, share);
+  tear_down(&f);
+}
+
+Test(remote_bytes, of_unequal_domains_are_shared_by_all_their_ranks) { RUN(every_link_alike, 6, .domains = "000112"); }
+
+/* Whether the call wrote to the staging area of any rank. */
+static bool stages(const fixture *f, trial t) {
+  rank *r = f->r;
+  size_t bytes = f->coll->site.staging_bytes;
+  char *area = (char *)f->coll->constants.head + f->coll->constants.staging, *seen = calloc(2, bytes);
+  upload(r, area, seen, bytes);
+  meet(r);
+  check_trial(f, t);
+  meet(r);
+  download(r, seen, area, bytes);
+  bool written = memcmp(seen, seen + bytes, bytes) != 0, all[MOST_TEST_RANKS];
+  free(seen);
+  OK(weft_bootstrap_allgather(weft_comm_bootstrap(r->comm), &written, all, sizeof written));
+  return memchr(all, true, r->count);
+}
+
+static void direct_on_windows(rank *r) {
+  fixture f = set_up(r, (size_t)4096 * r->count, (weft_coll_options){.any_order = true, .scratch_bytes = 1 << 20});
+  FOR_EACH_COLLECTIVE() {
+    FOR_EACH_ALGORITHM_OF(f, collective) {
+      if (strcmp(algorithm, "bulk") != 0 && strcmp(algorithm, "switch") != 0) continue;
+      for (memory m = PLAIN; m <= WINDOW; m++) {
+        trial t = {1024, .algorithm = algorithm, .in = m, .out = m, .value = one, .collective = collective};
+        EXPECT_THAT(stages(&f, t) == (m == PLAIN), "%s by %s takes the wrong way on memory %d",
+                    weft_collective_name(collective), algorithm, m);
+      }
+    }
+  }
+  tear_down(&f);
+}
+
+Test(local_bytes, only_plain_memory_is_staged) { RUN(direct_on_windows, 3); }

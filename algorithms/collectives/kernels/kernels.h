@@ -57,7 +57,7 @@ WEFT_API const weft_kernel weft_reduce_one_shot_any, weft_reduce_bulk_any, weft_
     weft_gather_bulk_any, weft_scatter_one_shot_any, weft_scatter_bulk_any, weft_barrier_one_shot_any;
 
 WEFT_API const weft_kernel weft_allgatherv_one_shot, weft_allgatherv_staged, weft_reduce_scatterv_one_shot,
-    weft_reduce_scatterv_staged;
+    weft_reduce_scatterv_staged, weft_spoil_if_failed;
 
 WEFT_API const weft_kernel weft_allreduce_switch_packets_any, weft_allreduce_switch_packets_common_any,
     weft_allgather_switch_packets_any, weft_broadcast_switch_packets_any, weft_allreduce_switch_any,

@@ -1,242 +1,137 @@
-/* Every collective across domains, as one pipeline: within the domain, along the rail, within the domain.
- * A piece goes through these phases, and the steward's work lies between them:
- *
- *   spread    each rank sends the cells of its input to the domain's rank on their rail
- *   depart    that rank reduces or packs what each other domain needs, in a slot, which the steward sends
- *   relay     with two hops only: it finishes its domain's row, which the steward sends to all
- *   arrive    it reduces or unpacks what has come, into its results
- *   fetch     each rank collects the cells of its output
- *
- * For each piece and hop, every rank of a rail sends every other a slot, if only its header. That is how calls are
- * compared across domains, and it is the credit too: whoever sends slot n has emptied slot n - 3, and slot n is sent
- * after slot n - 2 has come. So five slots go round, and no flush is needed. */
-#include "algorithms/collectives/kernels/rails.h"
+/* The two schedules of the phases across domains. They share a file, and so one copy of the reductions. */
+#include "algorithms/collectives/kernels/rails_phases.h"
 
-#include <weft/device/channel.h>
-
-#include "algorithms/collectives/kernels/bulk.h"
-
-/* In steps: a barrier takes one between two phases, and a hop one to send and one to wait. */
-enum { BARRIER_LAG = 2, HOP_LAG = 3, DEPARTURES = HOPS };
-
-WEFT_INLINE int ranks_in(const rails_task *a, int domain) { return a->map.starts[domain + 1] - a->map.starts[domain]; }
-
-WEFT_INLINE int sources_in(const rails_task *a, int domain) {
-  return weft_from_root(a->task.collective) ? domain == a->root_domain : ranks_in(a, domain);
-}
-
-WEFT_INLINE bool has_sinks(const rails_task *a, int domain) {
-  return !weft_to_root(a->task.collective) || domain == a->root_domain;
-}
-
-/* The rows of an input that `domain` is sent in the first hop. */
-WEFT_INLINE int rows_for(const rails_task *a, int domain) {
-  return weft_in_has_parts(a->task.collective) ? ranks_in(a, domain) : a->two_hops || has_sinks(a, domain);
-}
-
-WEFT_INLINE int first_row_for(const rails_task *a, int domain) {
-  return weft_in_has_parts(a->task.collective) ? a->map.starts[domain] : a->two_hops ? domain : 0;
-}
-
-/* A block's place in its rings of slots, and so the offset of a piece's slot in the network window. */
-typedef struct rings {
-  uint32_t first, second;
-} rings;
-
-WEFT_INLINE size_t slot_at(const rails_task *a, rings next, int index, int kind, int domain) {
-  uint32_t slot = ((kind == 1 ? next.second : next.first) + index) % RING_SLOTS;
-  return ((size_t)((weft_block_index() * RING_SLOTS + slot) * SLOT_KINDS + kind) * a->map.domains + domain) *
-         a->map.slot_bytes;
-}
-
-WEFT_INLINE char *cargo_at(const rails_task *a, rings next, int index, int kind, int domain) {
-  return a->map.slots + slot_at(a, next, index, kind, domain) + SLOT_HEADER;
-}
-
-/* What all domains are sent alike is made only once, where this domain's own arrives. */
-WEFT_INLINE bool departs_apart(const rails_task *a, int hop, int domain) {
-  return hop == 0 && a->in_rows > 1 && domain != a->map.domain;
-}
-
-/* Reduces `bytes` of the call's type, which may be read or written as the wire's. */
-WEFT_OUTLINE void reduce_cells(const weft_task *a, char *to, weft_type to_type, const char *from, weft_type from_type,
-                               size_t stride, int count, size_t bytes, const uint64_t *factors, uint64_t divisor) {
-  weft_group block = weft_block_movers();
-  weft_weights weights = {factors, divisor};
-  if (to_type == from_type) {
-    weft_combine_as(block, weft_buffer(to), weft_strided(from, stride, count), bytes, a->how, weights, false, NULL);
-    return;
-  }
-  uint32_t from_bytes = 4 * (uint32_t)weft_type_bytes(from_type), to_bytes = 4 * (uint32_t)weft_type_bytes(to_type);
-  WEFT_ROLLED
-  for (size_t i = block.index; i < bytes / weft_type_bytes(a->how.type) / 4; i += block.size) {
-    weft_wide sum = weft_widen(0, WEFT_F32), next = sum;
-    WEFT_ROLLED
-    for (int s = 0; s < count; s++) {
-      weft_pair data = weft_load_part(from + s * stride + i * from_bytes, from_bytes);
-      next.low = weft_pair_to_quad(weft_convert4(data, WEFT_F32, from_type));
-      if (factors) next = weft_weigh(next, factors[s], false, WEFT_F32);
-      sum.low = s ? weft_fold_quad(sum.low, next.low, a->how) : next.low;
-    }
-    if (divisor) sum = weft_weigh(sum, divisor, true, WEFT_F32);
-    weft_store_part(to + i * to_bytes, weft_convert4(weft_quad_to_pair(sum.low), to_type, WEFT_F32), to_bytes);
-  }
-}
-
-/* Copies `count` runs of `bytes` to one after the other. */
-WEFT_OUTLINE void pack_cells(char *to, const char *from, size_t stride, int count, size_t bytes) {
-  WEFT_ROLLED
-  for (int i = 0; i < count; i++)
-    weft_copy(weft_block_movers(), weft_buffer(to + i * bytes), weft_buffer(from + i * stride), bytes, NULL);
-}
-
-/* Moves the rows of a buffer to or from their cells, the first of which is at `offset` in each rail's scratch.
- * Many rows are short, and then each warp takes its own. */
-WEFT_INLINE void move_rows(weft_turn t, piece p, char *buffer, int rows, bool has_parts, size_t offset, size_t stride,
-                           bool outwards) {
-  const rails_task *a = (const rails_task *)t.task;
-  int warps = (int)(weft_movers() / weft_warp_size()), at_once = rows >= warps ? warps : 1;
-  weft_group group = at_once > 1 ? weft_warp() : weft_block_movers();
-  size_t whole = a->map.rails * p.slice;
-  WEFT_ROLLED
-  for (int row = (int)(weft_thread_index() / group.size); row < rows; row += at_once) {
-    char *start = buffer + p.start + (has_parts ? a->map.order[row] * a->task.stride : row * whole);
-    weft_operands here = weft_strided(start, p.slice, a->map.rails);
-    weft_operands there = weft_listed(t.scratch, offset + row * stride, a->map.rails);
-    weft_copy_each(group, outwards ? there : here, outwards ? here : there, p.slice,
-                   has_parts ? p.bytes : weft_slice_bytes(whole, p.bytes, row), NULL);
-  }
-}
-
-WEFT_INLINE size_t inboxes_of(const rails_task *a, piece p) { return a->task.staging + p.stage * a->inbox_cells; }
-WEFT_INLINE size_t results_of(const rails_task *a, piece p) { return a->task.results + p.stage * a->result_cells; }
-
-WEFT_INLINE void spread(weft_turn t, const rails_task *a, piece p) {
-  size_t source = weft_from_root(a->task.collective) ? 0 : a->task.rank;
-  move_rows(t, p, (char *)a->task.in, a->in_rows, weft_in_has_parts(a->task.collective),
-            inboxes_of(a, p) + source * a->in_rows * p.slice, p.slice, true);
-}
-
-WEFT_INLINE void depart(weft_turn t, const rails_task *a, piece p, rings next, int index) {
-  int own = a->map.domain;
-  WEFT_ROLLED
-  for (int domain = 0; domain < a->map.domains; domain++) {
-    if (a->in_rows == 1 && domain != own) continue;
-    char *to = cargo_at(a, next, index, departs_apart(a, 0, domain) ? DEPARTURES : 0, domain);
-    const char *from = (char *)a->task.head + inboxes_of(a, p) + first_row_for(a, domain) * p.slice;
-    size_t bytes = (a->in_rows == 1 ? 1 : rows_for(a, domain)) * p.slice, stride = a->in_rows * p.slice;
-    if (weft_reduces(a->task.collective))
-      reduce_cells(t.task, to, a->wire, from, a->task.how.type, stride, t.ranks, bytes, t.factors, 0);
-    else pack_cells(to, from, stride, sources_in(a, own), bytes);
-  }
-}
-
-/* Makes of the first hop's slots what this domain needs. */
-WEFT_INLINE void unload(const rails_task *a, piece p, rings next, int index, char *to) {
-  size_t bytes = rows_for(a, a->map.domain) * p.slice;
-  if (weft_reduces(a->task.collective)) {
-    reduce_cells(&a->task, to, a->task.how.type, cargo_at(a, next, index, 0, 0), a->wire, a->map.slot_bytes,
-                 a->map.domains, bytes, NULL, a->task.divisor);
-    return;
-  }
-  WEFT_ROLLED
-  for (int domain = 0; domain < a->map.domains; to += sources_in(a, domain++) * bytes)
-    pack_cells(to, cargo_at(a, next, index, 0, domain), 0, 1, sources_in(a, domain) * bytes);
-}
-
-WEFT_INLINE void arrive(const rails_task *a, piece p, rings next, int index) {
-  char *results = (char *)a->task.head + results_of(a, p);
-  if (a->two_hops) pack_cells(results, cargo_at(a, next, index, 1, 0), a->map.slot_bytes, a->map.domains, p.slice);
-  else unload(a, p, next, index, results);
-}
-
-WEFT_INLINE void fetch(weft_turn t, const rails_task *a, piece p) {
-  bool own_row = weft_in_has_parts(a->task.collective);
-  move_rows(t, p, a->task.out, a->out_rows, weft_out_has_parts(a->task.collective),
-            results_of(a, p) + (own_row ? a->task.rank * p.slice : 0), (own_row ? t.ranks : 1) * p.slice, false);
-}
-
-WEFT_INLINE const weft_channel *channel_to(const rails_task *a, int hop, int domain) {
-  return &a->map.channels[(weft_block_index() * HOPS + hop) * a->map.domains + domain];
-}
-
-WEFT_INLINE size_t cargo_bytes(const rails_task *a, piece p, int hop, int domain) {
-  if (hop) return has_sinks(a, domain) * p.slice;
-  int widening = (int)(weft_type_bytes(a->wire) / weft_type_bytes(a->task.how.type));
-  return p.slice * rows_for(a, domain) * (weft_reduces(a->task.collective) ? widening : sources_in(a, a->map.domain));
-}
-
-/* Each of the steward's lanes deals with some of the domains. */
-#define FOR_OTHER_DOMAINS(a, other)                                                                  \
-  for (int other = (int)weft_warp().index; other < (a)->map.domains; other += (int)weft_warp_size()) \
-    if (other != (a)->map.domain)
-
-WEFT_INLINE void send(const rails_task *a, piece p, rings next, int index, int hop) {
-  size_t own = slot_at(a, next, index, hop, a->map.domain);
-  weft_pair header = {a->task.call.count, a->task.call.form};
-  if (weft_warp().index == 0) *(weft_pair *)(a->map.slots + own) = header;
-  weft_sync(weft_warp());
-  FOR_OTHER_DOMAINS(a, domain) {
-    size_t from = departs_apart(a, hop, domain) ? slot_at(a, next, index, DEPARTURES, domain) : own;
-    if (from != own) *(weft_pair *)(a->map.slots + from) = header;
-    weft_put_signal(weft_thread(), channel_to(a, hop, domain), own, from, SLOT_HEADER + cargo_bytes(a, p, hop, domain));
-  }
-}
-
-WEFT_INLINE bool receive(const rails_task *a, rings next, int index, int hop) {
-  FOR_OTHER_DOMAINS(a, domain) {
-    const weft_channel *channel = channel_to(a, hop, domain);
-    if (!weft_wait(weft_thread(), channel)) return false;
-    weft_pair header = *(const weft_pair *)(a->map.slots + slot_at(a, next, index, hop, domain));
-    if (!weft_same_call(&a->task, &channel->peer, header.low, header.high)) return false;
-  }
-  return true;
-}
-
-WEFT_INLINE bool has_piece(const rails_task *a, int index, piece *p) {
-  return piece_at(&a->task, index, a->map.rails * (a->two_hops ? a->map.domains : 1), CELL_GRAIN, p);
-}
+/* A pipeline, in steps: a barrier takes one between two phases, and a hop one to send and one to wait. */
+enum { BARRIER_LAG = 2, HOP_LAG = 3 };
 
 WEFT_INLINE int arrival_lag(const rails_task *a) { return BARRIER_LAG + HOP_LAG * (1 + a->two_hops); }
 
-WEFT_INLINE void move(weft_turn t, const rails_task *a, rings next, int step) {
-  bool on_rail = a->task.rank < a->map.rails;
-  int departing = step - BARRIER_LAG, relayed = departing - HOP_LAG, arriving = step - arrival_lag(a);
+WEFT_INLINE void move(weft_turn t, const rails_task *a, route way, int step) {
+  int rails = a->map.rails, departing = step - BARRIER_LAG, relayed = departing - HOP_LAG;
+  int arriving = step - arrival_lag(a);
+  bool on_rail = way.rail < rails;
   piece p;
-  if (a->task.in && has_piece(a, step, &p)) spread(t, a, p);
-  if (on_rail && has_piece(a, departing, &p)) depart(t, a, p, next, departing);
+  if (a->task.in && has_piece(a, step, &p))
+    move_rows(a, p, weft_listed(way.scratch, inboxes_of(a, p) + own_cells(a, p), rails), p.slice, true);
+  if (on_rail && has_piece(a, departing, &p)) depart(t, a, p, way.next, departing);
   if (on_rail && a->two_hops && has_piece(a, relayed, &p))
-    unload(a, p, next, relayed, cargo_at(a, next, relayed, 1, a->map.domain));
-  if (on_rail && has_sinks(a, a->map.domain) && has_piece(a, arriving, &p)) arrive(a, p, next, arriving);
-  if (a->task.out && has_piece(a, arriving - BARRIER_LAG, &p)) fetch(t, a, p);
+    unload(a, p, way.next, relayed, cargo_at(a, way.next, relayed, 1, a->map.domain));
+  if (on_rail && has_sinks(a, a->map.domain) && has_piece(a, arriving, &p)) arrive(a, p, way.next, arriving);
+  if (a->task.out && has_piece(a, arriving - BARRIER_LAG, &p))
+    move_rows(a, p, weft_listed(way.scratch, results_for(a, p, a->task.rank), rails), results_stride(a, p), false);
 }
 
-WEFT_INLINE bool oversee(const rails_task *a, rings next, int step) {
-  int hops = a->task.rank < a->map.rails ? 1 + a->two_hops : 0, sent = step - BARRIER_LAG - 1;
+WEFT_INLINE bool oversee(const rails_task *a, route way, int step) {
+  int hops = way.rail < a->map.rails ? 1 + a->two_hops : 0, sent = step - BARRIER_LAG - 1;
   piece p;
   WEFT_ROLLED
   for (int hop = 0; hop < hops; hop++)
-    if (has_piece(a, sent - hop * HOP_LAG, &p)) send(a, p, next, sent - hop * HOP_LAG, hop);
+    if (has_piece(a, sent - hop * HOP_LAG, &p)) send(a, p, way.next, sent - hop * HOP_LAG, hop);
   bool ok = !(has_piece(a, step - 1, &p) || has_piece(a, step - 1 - arrival_lag(a), &p)) ||
             weft_barrier_sync(weft_warp(), &a->task.barrier, weft_block_index());
   WEFT_ROLLED
   for (int hop = 0; hop < hops && ok; hop++)
-    if (has_piece(a, sent - 1 - hop * HOP_LAG, &p)) ok = receive(a, next, sent - 1 - hop * HOP_LAG, hop);
+    if (has_piece(a, sent - 1 - hop * HOP_LAG, &p)) ok = receive(a, way.next, sent - 1 - hop * HOP_LAG, hop);
   return ok;
 }
 
 WEFT_BOUNDED_KERNEL(weft_rails, BULK_THREADS, rails_task, args) {
   const rails_task *a = &args;
   weft_turn t = weft_turn_enter(&a->task);
-  uint32_t *kept = a->map.next_slots + (size_t)weft_block_index() * HOPS;
-  rings next = {kept[0], kept[1]};
+  route way = open_route(t, a);
   bool ok = weft_turn_take_staging(t);
   WEFT_ROLLED
   for (int step = 0; ok && step < a->task.pieces + arrival_lag(a) + BARRIER_LAG; step++) {
-    if (!weft_is_steward()) move(t, a, next, step);
-    ok = weft_block_all(!weft_is_steward() || oversee(a, next, step));
+    if (!weft_is_steward()) move(t, a, way, step);
+    ok = weft_block_all(!weft_is_steward() || oversee(a, way, step));
   }
-  if (weft_thread_index() <= a->two_hops)
-    kept[weft_thread_index()] = (kept[weft_thread_index()] + a->task.pieces) % RING_SLOTS;
-  weft_turn_leave_agreed(t, ok);
+  close_route(t, a, ok);
+}
+
+/* For small calls: one piece a block, whose cells travel within the domain as packets, so that no barrier is needed.
+ * A block's packets are an inbox from the sources, another from the rails, and the news that the network hop is over.
+ */
+typedef enum packets_from { FROM_SOURCES, FROM_RAILS, FROM_FIRST_RAIL } packets_from;
+
+WEFT_INLINE size_t packets_of(weft_turn t, const rails_task *a, packets_from kind) {
+  size_t cell = (size_t)weft_block_index() * (2 * a->inbox_cells + 1) + (size_t)kind * a->inbox_cells;
+  return weft_turn_packets(t) + 2 * cell * a->task.slice;
+}
+
+WEFT_INLINE int member_on(const rails_task *a, int rail) {
+  return a->task.head->members[rank_on_rail(rail, (int)weft_block_index(), a->map.rails, a->task.ranks)];
+}
+
+/* Turns an inbox of packets into plain cells. They are short, so the movers take all of them side by side. */
+WEFT_INLINE bool unpack_cells(weft_turn t, const rails_task *a, piece p, route way, packets_from kind) {
+  const weft_packet16 *from = (const weft_packet16 *)((char *)a->task.head + packets_of(t, a, kind));
+  uint64_t *to = (uint64_t *)((char *)a->task.head + inboxes_of(a, p));
+  int units = (int)(p.slice / 8), rails = a->map.rails;
+  int cells = kind == FROM_RAILS ? a->out_rows * rails : sources_in(a, a->map.domain) * a->in_rows;
+  WEFT_ROLLED
+  for (int i = (int)weft_thread_index(); i < cells * units; i += (int)weft_movers()) {
+    int cell = i / units, rail = kind == FROM_RAILS ? cell % rails : way.rail;
+    int sender = kind == FROM_RAILS                   ? member_on(a, rail)
+                 : weft_from_root(a->task.collective) ? a->task.root
+                                                      : a->task.head->members[cell / a->in_rows];
+    if ((size_t)(i % units) * 8 < weft_slice_bytes(p.slice, p.bytes, rail) &&
+        !weft_packet16_read_as(kind == FROM_RAILS ? WEFT_WAIT_RELAYED : WEFT_WAIT_PACKET, a->task.watch, sender,
+                               &from[i], t.flag, &to[i]))
+      return false;
+  }
+  return true;
+}
+
+WEFT_INLINE void deal_results(weft_turn t, const rails_task *a, piece p, route way) {
+  int units = (int)((weft_slice_bytes(p.slice, p.bytes, way.rail) + 7) / 8);
+  WEFT_ROLLED
+  for (int i = (int)weft_thread_index(); i < t.ranks * a->out_rows * units; i += (int)weft_movers()) {
+    int unit = i % units, row = i / units % a->out_rows, sink = i / units / a->out_rows;
+    if (weft_to_root(a->task.collective) && a->task.head->members[sink] != a->task.root) continue;
+    const char *from = (char *)a->task.head + results_for(a, p, sink) + row * results_stride(a, p);
+    char *to = t.scratch[sink] + packets_of(t, a, FROM_RAILS) + 2 * p.slice * (row * a->map.rails + way.rail);
+    weft_packet16_write((weft_packet16 *)to + unit, ((const uint64_t *)from)[unit], t.flag);
+  }
+}
+
+/* A rank that awaits no data must hear of the other domains too: for a barrier, and to report a mismatch. */
+WEFT_INLINE bool pass_on_arrival(weft_turn t, const rails_task *a, route way) {
+  size_t news = packets_of(t, a, FROM_FIRST_RAIL);
+  uint64_t unused;
+  WEFT_ROLLED
+  for (int peer = (int)weft_warp().index; peer < t.ranks && way.rail == 0; peer += (int)weft_warp_size())
+    if (peer != a->task.rank) weft_packet16_write((weft_packet16 *)(t.scratch[peer] + news), 0, t.flag);
+  return way.rail == 0 || weft_packet16_read_as(WEFT_WAIT_RELAYED, a->task.watch, member_on(a, 0),
+                                                (const weft_packet16 *)((char *)a->task.head + news), t.flag, &unused);
+}
+
+WEFT_INLINE bool ride_rail(weft_turn t, const rails_task *a, piece p, route way) {
+  bool steward = weft_is_steward(), delivers = !steward && has_sinks(a, a->map.domain);
+  if (!weft_block_all(steward || unpack_cells(t, a, p, way, FROM_SOURCES))) return false;
+  if (!steward) depart(t, a, p, way.next, 0);
+  weft_block_sync();
+  if (steward) send(a, p, way.next, 0, 0);
+  if (!weft_block_all(!steward || receive(a, way.next, 0, 0))) return false;
+  if (delivers) arrive(a, p, way.next, 0);
+  weft_block_sync();
+  if (delivers) deal_results(t, a, p, way);
+  return true;
+}
+
+WEFT_BOUNDED_KERNEL(weft_rails_packets, BULK_THREADS, rails_task, args) {
+  const rails_task *a = &args;
+  weft_turn t = weft_turn_enter(&a->task);
+  route way = open_route(t, a);
+  int rails = a->map.rails;
+  bool steward = weft_is_steward();
+  piece p = {0, 0, 0, 0};
+  has_piece(a, 0, &p);
+  weft_operands on_rails = weft_listed(way.scratch, packets_of(t, a, FROM_SOURCES) + 2 * own_cells(a, p), rails);
+  if (!steward && a->task.in) move_rows(a, p, weft_as_packets(on_rails, t.flag, 0), 2 * p.slice, true);
+  bool ok =
+      weft_turn_take_staging(t) && (way.rail >= rails || ride_rail(t, a, p, way)) &&
+      weft_block_all(steward ? pass_on_arrival(t, a, way) : !a->task.out || unpack_cells(t, a, p, way, FROM_RAILS));
+  if (ok && !steward && a->task.out)
+    move_rows(a, p, weft_strided((char *)a->task.head + inboxes_of(a, p), p.slice, rails), rails * p.slice, false);
+  close_route(t, a, ok);
 }

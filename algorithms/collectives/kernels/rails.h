@@ -1,6 +1,6 @@
-/* The argument of the kernel that runs collectives across domains.
+/* The argument of the kernels that run collectives across domains.
  *
- * Rail k is the k-th rank of each domain, and there are as many rails as the smallest domain has ranks. A piece of a
+ * A rail is one rank of each domain, and there are as many rails as the smallest domain has ranks. A piece of a
  * buffer has rows: one for each rank if the buffer has parts, one for each domain if the call takes two hops, or else
  * just one. Each row is cut into a cell for each rail, and only rail k carries the cells k across the network. */
 #pragma once
@@ -16,11 +16,19 @@ enum {
   CELL_GRAIN = 16,
 };
 
+/* In a domain of more `ranks` than there are `rails`, each block takes the next ranks, so that all their links work. */
+WEFT_ANYWHERE int rank_on_rail(int rail, int block, int rails, int ranks) { return (block * rails + rail) % ranks; }
+
+/* At least `rails` if the rank is on none in that block. */
+WEFT_ANYWHERE int rail_of_rank(int rank, int block, int rails, int ranks) {
+  return (rank + ranks - block * rails % ranks) % ranks;
+}
+
 /* These pointers are into device memory. */
 typedef struct rail_map {
   const int *order;             /* the comm's ranks, domain by domain */
   const int *starts;            /* where each domain's are in that order, and their number */
-  const weft_channel *channels; /* along this rank's rail, by block, hop and domain */
+  const weft_channel *channels; /* along this rank's rails, by block, hop and domain */
   uint32_t *next_slots;         /* by block and hop */
   char *slots;                  /* the start of the network window */
   size_t slot_bytes;
@@ -37,4 +45,4 @@ typedef struct rails_task {
   weft_type wire;
 } rails_task;
 
-WEFT_API const weft_kernel weft_rails;
+WEFT_API const weft_kernel weft_rails, weft_rails_packets;

@@ -95,3 +95,8 @@ UNEVEN(weft_allgatherv_one_shot, PACKET_THREADS, allgatherv_by_packets, true)
 UNEVEN(weft_allgatherv_staged, BULK_THREADS, allgatherv_staged, true)
 UNEVEN(weft_reduce_scatterv_one_shot, PACKET_THREADS, reduce_scatterv_by_packets, false)
 UNEVEN(weft_reduce_scatterv_staged, BULK_THREADS, reduce_scatterv_staged, false)
+
+/* Follows the launches that an uneven call across domains is made of, each of which knows only its own part. */
+WEFT_KERNEL(weft_spoil_if_failed, weft_uneven_task, a) {
+  if (!weft_block_all(!weft_load_relaxed(&a.task.watch->stop))) weft_spoil_output(&a.task, a.parts);
+}
