@@ -13,12 +13,24 @@ typedef struct totals {
   uint64_t mapped, multicast, network;
 } totals;
 
+/* That this rank has been through, in all blocks. */
+static uint64_t barriers_passed(const fixture *f) {
+  const weft_barrier *b = &f->coll->constants.barrier;
+  uint64_t passed = 0;
+  for (size_t slot = 0; slot < b->slots; slot++)
+    passed += word_at(f->r, b->window.local + b->offset + slot * b->slot_bytes + b->window.ranks * sizeof(uint64_t));
+  return passed;
+}
+
 static totals measure_once(const fixture *f, trial t) {
   rank *r = f->r;
   prepare(f, &t);
+  uint64_t passed = barriers_passed(f);
   meter *m = start_meter(r);
   OK(start(f, &t, r->stream));
   traffic own = stop_meter(m);
+  /* A barrier through a switch is the store of a word, which the meter takes for data. */
+  if (!strcmp(t.algorithm, "switch")) own.multicast_stored -= (barriers_passed(f) - passed) * sizeof(uint64_t);
   verify(f, &t);
   totals all[MOST_TEST_RANKS], sum = {0};
   totals mine = {own.all.stored + own.all.loaded, own.multicast_stored + own.multicast_loaded,
@@ -31,17 +43,17 @@ static totals measure_once(const fixture *f, trial t) {
 
 static uint64_t one(const trial *t, int owner, size_t index) { return (void)owner, (void)index, encode(1, t->type); }
 
-/* Over all ranks, and less the descriptors, which a call of nothing has too. Barriers through a switch and the headers
- * of network slots are counted, so those two may be up to a hundredth more. */
+/* Over all ranks, and less the descriptors, which a call of nothing has too. The headers of network slots are counted,
+ * so that figure may be up to a hundredth more. */
 static void expect_bytes(const fixture *f, trial t, double mapped, double multicast, double network) {
-  t.root = 1, t.value = one, t.blocks = 2, t.threads = 128;
+  t.root = 1, t.value = one, t.blocks = 2, t.threads = 8 * warp_size(f->r);
   totals idle = measure_once(f, t);
   t.count = BYTES / weft_type_bytes(t.type);
   totals busy = measure_once(f, t);
   double got[] = {(double)(busy.mapped - idle.mapped) / BYTES, (double)busy.multicast / BYTES,
                   (double)busy.network / BYTES};
-  EXPECT_THAT(busy.mapped - idle.mapped == (uint64_t)(mapped * BYTES + 0.5) && got[1] >= multicast &&
-                  got[1] <= multicast * 1.01 && got[2] >= network && got[2] <= network * 1.01,
+  EXPECT_THAT(busy.mapped - idle.mapped == (uint64_t)(mapped * BYTES + 0.5) && got[1] == multicast &&
+                  got[2] >= network && got[2] <= network * 1.01,
               "%s by %s moved %g parts by memory, %g by multicast and %g by network, not %g, %g and %g",
               weft_collective_name(t.collective), t.algorithm, got[0], got[1], got[2], mapped, multicast, network);
 }
