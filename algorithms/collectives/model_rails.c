@@ -36,14 +36,20 @@ static layout layout_of(const weft_algorithm *self, const weft_query *query) {
   return l;
 }
 
-static size_t largest_cell(const weft_algorithm *self, layout l, int blocks) {
+/* The bytes of a cell in each stage that all blocks together have room for. */
+static size_t staging_room(const weft_site *site, layout l) {
+  return site->staging_bytes / STAGES / (l.inbox + l.results);
+}
+
+/* That fits both a slot and the given `room`. */
+static size_t largest_cell(const weft_algorithm *self, layout l, size_t room) {
   const weft_coll *coll = self->context;
-  size_t staged = coll->site.staging_bytes / STAGES / blocks / (l.inbox + l.results);
-  return MIN(staged, (coll->rails.slot_bytes - SLOT_HEADER) / l.slot) / CELL_GRAIN * CELL_GRAIN;
+  return MIN(room, (coll->rails.slot_bytes - SLOT_HEADER) / l.slot) / CELL_GRAIN * CELL_GRAIN;
 }
 
 static const char *rails_obstacle(const weft_algorithm *self, const weft_query *query) {
-  bool fits = largest_cell(self, layout_of(self, query), self->max_blocks);
+  layout l = layout_of(self, query);
+  bool fits = largest_cell(self, l, staging_room(query->site, l) / self->max_blocks);
   return fits ? NULL : "the scratch is too small for so many ranks; raise WEFT_SCRATCH_BYTES";
 }
 
@@ -75,9 +81,9 @@ static void rails_divide(const weft_algorithm *self, const weft_query *query, we
   task->share = roundup(howmany(task->bytes, (size_t)shape.blocks), l.cuts * CELL_GRAIN);
   /* Enough pieces to keep the phases side by side, unless they would be too small. */
   size_t wanted = MAX(task->share / l.cuts / STAGES, LEAST_CELL / l.slot);
-  task->slice = has_trait(self, BY_PACKETS)
-                    ? MAX(CELL_GRAIN, task->share / l.cuts)
-                    : MIN(roundup(wanted + 1, (size_t)CELL_GRAIN), largest_cell(self, l, shape.blocks));
+  task->slice = has_trait(self, BY_PACKETS) ? MAX(CELL_GRAIN, task->share / l.cuts)
+                                            : MIN(roundup(wanted + 1, (size_t)CELL_GRAIN),
+                                                  largest_cell(self, l, staging_room(query->site, l) / shape.blocks));
   task->pieces = (int)MAX(1, howmany(task->share, l.cuts * task->slice));
   task->results = task->staging + task->slice * STAGES * shape.blocks * l.inbox;
   rails_task *args = (rails_task *)task;
@@ -92,8 +98,8 @@ static void rails_divide(const weft_algorithm *self, const weft_query *query, we
 /* What one block could take, less what rounding adds when the most blocks share it. */
 static size_t packets_capacity(const weft_algorithm *self, const weft_query *query) {
   layout l = layout_of(self, query);
-  size_t cell = MIN(largest_cell(self, l, 1), query->site->packet_area_bytes / 2 / (2 * l.inbox + 1));
-  return l.cuts * (cell - MIN(cell, (size_t)CELL_GRAIN * self->max_blocks));
+  size_t room = MIN(staging_room(query->site, l), query->site->packet_area_bytes / 2 / (2 * l.inbox + 1));
+  return l.cuts * largest_cell(self, l, room - MIN(room, (size_t)CELL_GRAIN * self->max_blocks));
 }
 
 /* Of one block's movers over an inbox of packets. */
