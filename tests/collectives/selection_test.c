@@ -233,7 +233,7 @@ static void bad_rows(rank *r) {
   REFUSED(name = "other", WEFT_MISMATCH, "rank 1 other for allreduce");
 #undef REFUSED
   weft_algorithm row = reading;
-  char name[8];
+  char name[16];
   row.name = name;
   for (int i = 0; snprintf(name, sizeof name, "a%d", i), i < 64; i++) OK(weft_algorithm_register(f.coll, &row));
   FAILS(weft_algorithm_register(f.coll, &row), WEFT_EXHAUSTED, "up to 64");
