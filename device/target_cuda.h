@@ -144,6 +144,9 @@ WEFT_INLINE void weft_fence_release(void) {
 /* A kernel ends only when its writes have reached the L2 cache of the memory's owner, where peers read too. */
 WEFT_INLINE void weft_fence_earlier_kernels(void) {}
 
+/* Their loads had returned before they ended, and no write overtakes that. */
+WEFT_INLINE void weft_follow_earlier_kernels(const uint64_t *) {}
+
 WEFT_INLINE uint64_t weft_ticks(void) {
   uint64_t nanoseconds;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));

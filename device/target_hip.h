@@ -93,6 +93,9 @@ WEFT_INLINE void weft_fence_release(void) { __builtin_amdgcn_fence(__ATOMIC_RELE
 /* Between two kernels of a stream the runtime may release only to this device. */
 WEFT_INLINE void weft_fence_earlier_kernels(void) { weft_fence(); }
 
+/* Their loads had returned before they ended, and no write overtakes that. */
+WEFT_INLINE void weft_follow_earlier_kernels(const uint64_t *) {}
+
 WEFT_INLINE uint64_t weft_ticks(void) { return __builtin_amdgcn_s_memrealtime(); }
 WEFT_INLINE void weft_pause(void) {}
 WEFT_INLINE void weft_nap(void) { __builtin_amdgcn_s_sleep(16); }

@@ -24,8 +24,9 @@ WEFT_KERNEL(ring, ring_args, args) {
   for (int hop = 0, part = rank; hop < ranks && ok && !weft_is_steward(); hop++) {
     weft_operands from = hop ? weft_inbox_between(turn, part, rank) : weft_buffer(task->in);
     weft_operands onwards = weft_inbox_between(turn, part, next);
+    char *out = task->out + part * task->stride; /* in place, this rank's part is there already */
     ok = (hop == ranks - 1 || weft_copy(movers, onwards, from, task->bytes, task->watch)) &&
-         weft_copy(movers, weft_buffer(task->out + part * task->stride), from, task->bytes, task->watch);
+         (out == task->in || weft_copy(movers, weft_buffer(out), from, task->bytes, task->watch));
     part = (part + ranks - args.direction) % ranks;
   }
   weft_turn_leave(turn, ok);

@@ -12,9 +12,9 @@
 
 typedef struct built_in {
   weft_collective collective;
+  int traits;
   const char *name;
   const weft_algorithm *rules;
-  int traits;
   const weft_kernel *kernels[4], *common_kernels[4]; /* for any number of ranks, and then for 2, 4 and 8 */
   const weft_kernel *uneven_kernel;
 } built_in;
@@ -23,21 +23,21 @@ typedef struct built_in {
 #define ALL(name) {&name##_any, &name##_2, &name##_4, &name##_8}
 #define BOTH(kernels, name) kernels(name), kernels(name##_common)
 
-#define ONE_SHOT "one_shot", &weft_one_shot_rules, 0
-#define BULK(traits) "bulk", &weft_bulk_rules, traits
-#define STAGED "staged", &weft_staged_rules, 0
-#define SWITCH_PACKETS "switch_packets", &weft_switch_packets_rules, BY_SWITCH
-#define SWITCH(traits) "switch", &weft_switch_rules, BY_SWITCH | (traits)
+#define ONE_SHOT 0, "one_shot", &weft_one_shot_rules
+#define BULK(traits) (traits), "bulk", &weft_bulk_rules
+#define STAGED 0, "staged", &weft_staged_rules
+#define SWITCH_PACKETS BY_SWITCH, "switch_packets", &weft_switch_packets_rules
+#define SWITCH(traits) BY_SWITCH | (traits), "switch", &weft_switch_rules
 #define RAILS \
-  "rails", &weft_rails_rules, ACROSS_DOMAINS, { &weft_rails }
+  ACROSS_DOMAINS, "rails", &weft_rails_rules, { &weft_rails }
 #define RAILS_PACKETS \
-  "rails_packets", &weft_rails_packets_rules, ACROSS_DOMAINS | BY_PACKETS, { &weft_rails_packets }
+  ACROSS_DOMAINS | BY_PACKETS, "rails_packets", &weft_rails_packets_rules, { &weft_rails_packets }
 #define TWO_HOPS \
-  "rails_two_hops", &weft_rails_rules, ACROSS_DOMAINS | IN_TWO_HOPS, { &weft_rails }
+  ACROSS_DOMAINS | IN_TWO_HOPS, "rails_two_hops", &weft_rails_rules, { &weft_rails }
 
 static const built_in built_ins[] = {
     {WEFT_ALLREDUCE, ONE_SHOT, BOTH(ALL, weft_allreduce_one_shot)},
-    {WEFT_ALLREDUCE, "two_shot", &weft_two_shot_rules, 0, BOTH(ALL, weft_allreduce_two_shot)},
+    {WEFT_ALLREDUCE, 0, "two_shot", &weft_two_shot_rules, BOTH(ALL, weft_allreduce_two_shot)},
     {WEFT_ALLREDUCE, BULK(READS_INPUTS | WRITES_OUTPUTS), BOTH(ALL, weft_allreduce_bulk)},
     {WEFT_ALLREDUCE, STAGED, BOTH(ALL, weft_allreduce_bulk)},
     {WEFT_ALLREDUCE, SWITCH_PACKETS, BOTH(ANY, weft_allreduce_switch_packets)},
@@ -101,7 +101,7 @@ static const built_in built_ins[] = {
 };
 
 enum { BUILT_INS = sizeof built_ins / sizeof *built_ins };
-_Static_assert((int)BUILT_INS <= FIRST_OWN_ID, "ids would collide");
+_Static_assert(sizeof built_ins / sizeof *built_ins <= FIRST_OWN_ID, "ids would collide");
 
 static const weft_kernel *kernel_for(const weft_kernel *const kernels[4], int ranks) {
   return kernels[ranks == 2 ? 1 : ranks == 4 ? 2 : ranks == 8 ? 3 : 0] ?: kernels[0];

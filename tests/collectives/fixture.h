@@ -27,12 +27,12 @@ typedef struct trial {
   int blocks, threads;
   memory in, out;
   size_t in_offset, out_offset; /* up to GUARD_BYTES */
-  bool in_place;
   uint64_t seed;
-  weft_accumulation accumulation;
   uint64_t (*value)(const struct trial *t, int owner, size_t index); /* NULL for random ones */
   weft_collective collective;
   int root;
+  weft_accumulation accumulation;
+  bool in_place;
   bool uneven; /* then `count` is the most that a part has */
   bool f32_wire, factor_on_device;
   const void *extra;

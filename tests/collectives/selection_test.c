@@ -23,7 +23,8 @@ static weft_status choose(const fixture *f, weft_call call, const char *algorith
 static void expect_choice(const fixture *f, weft_call call, const char *algorithm, int blocks, int threads) {
   weft_call_options c;
   OK(choose(f, call, NULL, &c));
-  EXPECT_THAT(!strcmp(c.algorithm, algorithm) && (!blocks || c.blocks == blocks) && (!threads || c.threads == threads),
+  EXPECT_THAT(c.algorithm && !strcmp(c.algorithm, algorithm) && (!blocks || c.blocks == blocks) &&
+                  (!threads || c.threads == threads),
               "%s would run by %s on %d x %d", weft_collective_name(call.collective), c.algorithm, c.blocks, c.threads);
 }
 

@@ -10,6 +10,9 @@ WEFT_INLINE course open_eagerly(weft_turn t, weft_buffers *peers) {
   if (hopeful) warm_input(t, t.ranks, a->direct_slice, a->bytes);
   bool must_wait =
       hopeful || weft_load_cached(&a->head->staging_taken) >> WEFT_EPOCH_SHIFT == weft_epoch_read(&a->head->epoch);
+  /* The last turn heard from every peer, so none still reads what a turn before that one staged. */
+  for (int peer = 0; peer < t.ranks && !must_wait; peer++)
+    weft_follow_earlier_kernels(a->head->mailboxes[(t.flag + 1) % 2][peer].descriptor);
   return course_for(must_wait ? weft_turn_shake_hands(t, peers, false) : WEFT_REACH_NOT_ALL, WEFT_REACH_ALL, 3,
                     t.ranks);
 }

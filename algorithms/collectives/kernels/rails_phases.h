@@ -171,17 +171,17 @@ WEFT_INLINE size_t cargo_bytes(const rails_task *a, piece p, int hop, int domain
   return p.slice * rows_for(a, domain) * (weft_reduces(a->task.collective) ? widening : sources_in(a, a->map.domain));
 }
 
-/* Each of the steward's lanes deals with some of the domains. */
-#define FOR_OTHER_DOMAINS(a, other)                                                                  \
-  for (int other = (int)weft_warp().index; other < (a)->map.domains; other += (int)weft_warp_size()) \
-    if (other != (a)->map.domain)
+/* Each of the steward's lanes deals with some of the domains, which the statement that follows sees as `domain`. */
+#define FOR_OTHER_DOMAINS(a)                                                                            \
+  for (int domain = (int)weft_warp().index; domain < (a)->map.domains; domain += (int)weft_warp_size()) \
+    if (domain != (a)->map.domain)
 
 WEFT_INLINE void send(const rails_task *a, piece p, rings next, int index, int hop) {
   size_t own = slot_at(a, next, index, hop, a->map.domain);
   weft_pair header = {a->task.call.count, a->task.call.form};
   if (weft_warp().index == 0) *(weft_pair *)(a->map.slots + own) = header;
   weft_sync(weft_warp());
-  FOR_OTHER_DOMAINS(a, domain) {
+  FOR_OTHER_DOMAINS(a) {
     size_t from = departs_apart(a, hop, domain) ? slot_at(a, next, index, DEPARTURES, domain) : own;
     if (from != own) *(weft_pair *)(a->map.slots + from) = header;
     weft_put_signal(weft_thread(), channel_to(a, hop, domain), own, from, SLOT_HEADER + cargo_bytes(a, p, hop, domain));
@@ -189,7 +189,7 @@ WEFT_INLINE void send(const rails_task *a, piece p, rings next, int index, int h
 }
 
 WEFT_INLINE bool receive(const rails_task *a, rings next, int index, int hop) {
-  FOR_OTHER_DOMAINS(a, domain) {
+  FOR_OTHER_DOMAINS(a) {
     const weft_channel *channel = channel_to(a, hop, domain);
     if (!weft_wait(weft_thread(), channel)) return false;
     weft_pair header = *(const weft_pair *)(a->map.slots + slot_at(a, next, index, hop, domain));

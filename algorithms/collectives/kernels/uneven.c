@@ -11,8 +11,9 @@ WEFT_INLINE weft_part part_of(weft_turn t, int r, size_t start, size_t bytes) {
   return part;
 }
 
-/* Ranks take their peers in different orders, so that no link is everybody's at once. */
-#define FOR_EACH_PEER(t, peer) \
+/* The statement that follows sees each as `peer`. Ranks take them in different orders, so that no link is everybody's
+ * at once. */
+#define FOR_EACH_PEER(t) \
   for (int peer = ((t).task->rank + 1) % (t).ranks; peer != (t).task->rank; peer = (peer + 1) % (t).ranks)
 
 WEFT_INLINE bool allgatherv_in_one_shot(weft_turn t) {
@@ -20,7 +21,7 @@ WEFT_INLINE bool allgatherv_in_one_shot(weft_turn t) {
   weft_group grid = weft_grid_movers();
   weft_part part = part_of(t, a->rank, 0, a->bytes);
   bool ok = weft_copy(grid, to_peers_and(t, 0, a->out + part.offset), weft_buffer(a->in), part.bytes, a->watch);
-  FOR_EACH_PEER(t, peer) {
+  FOR_EACH_PEER(t) {
     part = part_of(t, peer, 0, a->bytes);
     ok = ok &&
          weft_copy(grid, weft_buffer(a->out + part.offset), weft_inbox_between(t, peer, a->rank), part.bytes, a->watch);
@@ -30,7 +31,7 @@ WEFT_INLINE bool allgatherv_in_one_shot(weft_turn t) {
 
 WEFT_INLINE bool reduce_scatterv_in_one_shot(weft_turn t) {
   const weft_task *a = t.task;
-  FOR_EACH_PEER(t, peer) {
+  FOR_EACH_PEER(t) {
     weft_part part = part_of(t, peer, 0, a->bytes);
     if (!weft_copy(weft_grid_movers(), weft_inbox_between(t, a->rank, peer), weft_buffer(a->in + part.offset),
                    part.bytes, a->watch))
@@ -59,7 +60,7 @@ WEFT_INLINE void allgatherv_staged(weft_turn t) {
                 weft_buffer(a->in + p.start), own.bytes, NULL);
     }
     if (!due(t, c, 1, &p)) continue;
-    FOR_EACH_PEER(t, peer) {
+    FOR_EACH_PEER(t) {
       weft_part part = part_of(t, peer, p.start, p.bytes);
       weft_copy(block, weft_buffer(a->out + part.offset), weft_buffer(t.scratch[peer] + a->staging + p.stage),
                 part.bytes, NULL);
@@ -79,7 +80,7 @@ WEFT_INLINE void reduce_scatterv_staged(weft_turn t) {
                         weft_with_own(staged_here(t, p), a->rank, a->in + own.offset), own.bytes);
     }
     if (!due(t, c, 0, &p)) continue;
-    FOR_EACH_PEER(t, peer) {
+    FOR_EACH_PEER(t) {
       weft_part part = part_of(t, peer, p.start, p.bytes);
       weft_copy(block, weft_buffer(t.scratch[peer] + inbox_of(t, p, a->rank)), weft_buffer(a->in + part.offset),
                 part.bytes, NULL);
