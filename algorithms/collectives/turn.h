@@ -140,9 +140,10 @@ WEFT_INLINE weft_turn weft_turn_enter_as(const weft_task *a, int ranks, bool unr
   uint32_t epoch = (uint32_t)weft_epoch_read(&a->head->epoch), stop = (uint32_t)weft_load_cached(&a->watch->stop);
   weft_turn t = {a, ranks, unrolled, common, scratch, NULL, NULL, stop ? 0 : epoch | 0x80000000};
   if (weft_block_index() == 0 && weft_is_steward()) weft_turn_post(t);
-  if (common || !a->premultiplied) return t;
-  t.factors = factors;
-  if (!weft_turn_share_factors(t, factors)) t.flag = 0;
+  /* Were a turn returned on each side of a branch, the compiler would merge them whole and lose the constants. */
+  bool weighs = !common && a->premultiplied;
+  if (weighs && !weft_turn_share_factors(t, factors)) t.flag = 0;
+  t.factors = weighs ? factors : NULL;
   return t;
 }
 

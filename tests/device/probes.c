@@ -1,4 +1,5 @@
 /* Ordinary kernels of one device call each, whose assembly the tests read. They name no macro of weft's. */
+#include <weft/collectives/turn.h>
 #include <weft/device/bulk.h>
 #include <weft/device/flags.h>
 #include <weft/device/switch.h>
@@ -33,6 +34,13 @@ PROBE(barrier) { weft_barrier_sync(weft_block(), &barrier, 0); }
 PROBE(flag_add) { weft_flag_add(weft_block(), &flags, 1, 0, -1); }
 PROBE(flag_wait) { weft_flag_wait(weft_block(), &flags, 0, bytes, 1); }
 PROBE(warps) { *word = weft_all(weft_warps(1, 2, 5), *word); }
+
+/* A kernel that is made for a number of ranks unrolls its loops only if these stay constants. */
+PROBE(turn) {
+  weft_turn t = weft_turn_enter_as((const weft_task *)word, 8, true, false);
+  weft_demand(t.ranks == 8 && t.unrolled && !t.common);
+  *word = t.flag + (uint64_t)t.factors;
+}
 
 PROBE(sum) { *word = weft_reduce_words(word[0], word[1], weft_sum_of(WEFT_F16)); }
 PROBE(sum_e4m3) { *word = weft_reduce_words(word[0], word[1], weft_sum_of(WEFT_USUAL_E4M3)); }
