@@ -60,6 +60,8 @@ struct weft_comm {
   _Atomic(struct weft_ports *) ports; /* from the first port channel on */
   weft_mapping *record;
   _Atomic(weft_describe_fn *) describe;
+  _Atomic(weft_failure_fn *) notice; /* stored after its context, and NULL again once it has been called */
+  void *notice_context;
 
   pthread_mutex_t lock; /* for the windows, which any thread may destroy or look up */
   weft_window *windows[WEFT_MAX_WINDOWS];

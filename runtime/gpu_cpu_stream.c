@@ -6,12 +6,14 @@
 #include "runtime/gpu_cpu.h"
 #include "runtime/process.h"
 
-/* One recording of an event. */
+/* One recording of an event, or a hold on a graph. */
 typedef struct marker {
   pthread_mutex_t lock;
   pthread_cond_t changed;
   bool passed;
   atomic_int holds;
+  void (*release)(void *context); /* when the last hold goes, unless NULL */
+  void *context;
 } marker;
 
 struct weft_event {
@@ -19,7 +21,7 @@ struct weft_event {
 };
 
 typedef struct task {
-  enum { LAUNCH, COPY, FILL, RECORD, WAIT } kind;
+  enum { LAUNCH, COPY, FILL, RECORD, WAIT, HOLD } kind;
   struct task *next;
   const weft_kernel *kernel;
   weft_shape shape;
@@ -51,7 +53,9 @@ typedef struct queue {
 } queue;
 
 static void release_marker(marker *m) {
-  if (m && --m->holds == 0) free(m);
+  if (!m || --m->holds) return;
+  if (m->release) m->release(m->context);
+  free(m);
 }
 
 static void pass_marker(marker *m, bool record) {
@@ -66,7 +70,7 @@ static weft_status run_task(const task *t, const void *args, weft_crew **crew) {
   if (t->kind == LAUNCH) return weft_crew_run(crew, t->kernel, t->shape, args, t->settings);
   if (t->kind == COPY && t->bytes) memmove(t->to, t->from, t->bytes);
   if (t->kind == FILL && t->bytes) memset(t->to, t->byte, t->bytes);
-  if (t->marker) pass_marker(t->marker, t->kind == RECORD);
+  if (t->kind == RECORD || t->kind == WAIT) pass_marker(t->marker, t->kind == RECORD);
   return WEFT_OK;
 }
 
@@ -253,14 +257,28 @@ weft_status weft_stream_capture(weft_stream stream, uint64_t *capture) {
   return WEFT_OK;
 }
 
+weft_status weft_capture_hold(weft_stream stream, void (*release)(void *context), void *context) {
+  WEFT_REQUIRE(is_capturing(stream), "the stream is not being captured");
+  marker *m = malloc(sizeof *m);
+  WEFT_ENSURE(m, "follow a graph");
+  *m = (marker){.release = release, .context = context};
+  weft_status status = submit(stream, &(task){HOLD, .marker = m}, NULL);
+  if (status != WEFT_OK) free(m);
+  return status;
+}
+
+/* The holds go last, so that they outlast the launch. */
 weft_status weft_graph_launch(weft_graph *graph, weft_stream stream) {
-  for (const task *t = graph->first; t; t = t->next) WEFT_TRY(submit(stream, t, t->args));
+  for (int holds = 0; holds < 2; holds++)
+    for (const task *t = graph->first; t; t = t->next)
+      if ((t->kind == HOLD) == holds) WEFT_TRY(submit(stream, t, t->args));
   return WEFT_OK;
 }
 
 void weft_graph_destroy(weft_graph *graph) {
   for (task *t = graph ? graph->first : NULL, *next; t; t = next) {
     next = t->next;
+    release_marker(t->marker);
     free(t);
   }
   free(graph);

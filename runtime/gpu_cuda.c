@@ -72,16 +72,24 @@ uint32_t weft_gpu_ticks_per_ms(int device) {
   return 1000000;
 }
 
-weft_status weft_stream_capture(weft_stream stream, uint64_t *capture) {
+/* `graph` may be NULL. */
+static weft_status examine(weft_stream stream, uint64_t *capture, cudaGraph_t *graph) {
   enum cudaStreamCaptureStatus state;
   unsigned long long id = 0;
 #if CUDART_VERSION >= 13000
-  GPU_TRY(cudaStreamGetCaptureInfo(stream, &state, &id, NULL, NULL, NULL, NULL), "examine a stream");
+  GPU_TRY(cudaStreamGetCaptureInfo(stream, &state, &id, graph, NULL, NULL, NULL), "examine a stream");
 #else
-  GPU_TRY(cudaStreamGetCaptureInfo(stream, &state, &id, NULL, NULL, NULL), "examine a stream");
+  GPU_TRY(cudaStreamGetCaptureInfo(stream, &state, &id, graph, NULL, NULL), "examine a stream");
 #endif
   *capture = state == cudaStreamCaptureStatusNone ? 0 : id + 1;
   return WEFT_OK;
+}
+
+weft_status weft_stream_capture(weft_stream stream, uint64_t *capture) { return examine(stream, capture, NULL); }
+
+weft_status weft_capture_graph(weft_stream stream, cudaGraph_t *graph) {
+  uint64_t capture;
+  return examine(stream, &capture, graph);
 }
 
 weft_status weft_kernel_load(const weft_kernel *kernel, int threads, weft_kernel_info *info) {

@@ -72,6 +72,11 @@ weft_status weft_stream_capture(weft_stream stream, uint64_t *capture) {
   return WEFT_OK;
 }
 
+weft_status weft_capture_graph(weft_stream stream, hipGraph_t *graph) {
+  hipStreamCaptureStatus state;
+  return weft_gpu_check(hipStreamGetCaptureInfo_v2(stream, &state, NULL, graph, NULL, NULL), "examine a stream");
+}
+
 weft_status weft_kernel_load(const weft_kernel *kernel, int threads, weft_kernel_info *info) {
   hipFuncAttributes attributes;
   int device, processors, each;

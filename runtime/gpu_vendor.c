@@ -125,6 +125,23 @@ void weft_graph_destroy(weft_graph *graph) {
   if (graph) weft_gpu_ignore(GPU(GraphExecDestroy)((GPU(GraphExec_t))graph));
 }
 
+#if defined(__HIP_PLATFORM_AMD__) && HIP_VERSION_MAJOR < 6
+weft_status weft_capture_hold(weft_stream stream, void (*release)(void *context), void *context) {
+  (void)stream, (void)release, (void)context;
+  return WEFT_ERROR(WEFT_UNSUPPORTED, "this HIP does not tell when a graph has ended; build with ROCm 6 or later");
+}
+#else
+/* An object that no graph takes is left as it is, since to drop it would call `release`. */
+weft_status weft_capture_hold(weft_stream stream, void (*release)(void *context), void *context) {
+  GPU(Graph_t) graph = NULL;
+  GPU(UserObject_t) object;
+  WEFT_TRY(weft_capture_graph(stream, &graph));
+  WEFT_REQUIRE(graph, "the stream is not being captured");
+  GPU_TRY(GPU(UserObjectCreate)(&object, context, release, 1, GPU(UserObjectNoDestructorSync)), "follow a graph");
+  return weft_gpu_check(GPU(GraphRetainUserObject)(graph, object, 1, GPU(GraphUserObjectMove)), "follow a graph");
+}
+#endif
+
 weft_status weft_gpu_pin(void *host, size_t bytes, char **base) {
   GPU_TRY(GPU(HostRegister)(host, bytes, GPU(HostRegisterPortable) | GPU(HostRegisterMapped)), "pin host memory");
   weft_status status = weft_gpu_check(GPU(HostGetDevicePointer)((void **)base, host, 0), "map host memory");

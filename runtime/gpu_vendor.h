@@ -27,6 +27,9 @@ static inline void weft_gpu_ignore(GPU(Error_t) error) {
   if (error != GPU(Success)) (void)GPU(GetLastError)();
 }
 
+/* The graph that `stream` is capturing. If there is none, `graph` stays NULL. */
+weft_status weft_capture_graph(weft_stream stream, GPU(Graph_t) * graph);
+
 /* Legacy IPC, which both vendors have. */
 void weft_legacy_export(const weft_region *region, weft_ticket *ticket);
 weft_status weft_legacy_open(const weft_ticket *ticket, size_t bytes, weft_region *region);

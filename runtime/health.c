@@ -76,9 +76,17 @@ static weft_status explain_mismatch(const weft_comm *comm, int peer, const uint6
                     comm->rank, calls[0], peer, calls[1]);
 }
 
+/* A rank sends any reason ahead of its goodbye, so after that there is none to wait for. */
+static bool stopped_by_departed(const weft_comm *comm) {
+  if (load(&record_of(comm)->fault) != WEFT_FAULT_STOPPED) return false;
+  uint64_t peer = load(&record_of(comm)->peer);
+  return peer < (uint64_t)comm->ranks && weft_mesh_departed(comm->bootstrap->mesh, (int)peer);
+}
+
 static weft_status explain(const weft_comm *comm, uint64_t fault) {
   const weft_record *record = record_of(comm);
   int rank = comm->rank, peer = (int)load(&record->peer);
+  bool left = stopped_by_departed(comm);
   uint64_t detail[4];
   for (int i = 0; i < 4; i++) detail[i] = load(&record->detail[i]);
   switch (fault) {
@@ -125,7 +133,9 @@ static weft_status explain(const weft_comm *comm, uint64_t fault) {
                         "a kernel of rank %d gave a reduction an offset or a length of %lu; make it a multiple of the "
                         "element's %lu bytes",
                         rank, detail[0], detail[1]);
-    default: return WEFT_ERROR(WEFT_PEER_LOST, "a kernel of rank %d has failed; look at that rank's output", peer);
+    default:
+      return WEFT_ERROR(WEFT_PEER_LOST, "%s %d has %s; look at that rank's output", left ? "rank" : "a kernel of rank",
+                        peer, left ? "left the job in the middle of a call" : "failed");
   }
 }
 
@@ -143,16 +153,27 @@ weft_status weft_comm_status(weft_comm *comm) {
   return weft_mesh_fail(mesh, explain(comm, fault));
 }
 
-void weft_comm_abort(weft_comm *comm) {
-  if (!comm || weft_mesh_inherited(comm->bootstrap->mesh)) return;
+/* Tells all ranks of a fault that began in this rank's kernels. It never waits for another rank's reason. */
+static void spread_own_fault(weft_comm *comm) {
   uint64_t fault = load(&record_of(comm)->fault);
-  /* An abort is often the answer to a failure, whose cause is the better message. */
-  weft_status cause = fault != WEFT_FAULT_NONE && fault != WEFT_FAULT_STOPPED
-                          ? explain(comm, fault)
-                          : WEFT_ERROR(WEFT_ABORTED, "rank %d aborted the comm; make a new one to go on", comm->rank);
-  weft_mesh_fail(comm->bootstrap->mesh, cause);
+  if (fault != WEFT_FAULT_NONE && fault != WEFT_FAULT_STOPPED) weft_comm_status(comm);
+}
+
+static void give_up(weft_comm *comm, weft_status (*tell)(weft_mesh *mesh, weft_status status)) {
+  if (!comm || weft_mesh_inherited(comm->bootstrap->mesh)) return;
+  spread_own_fault(comm); /* giving up is often the answer to a failure, whose cause is the better message */
+  tell(comm->bootstrap->mesh,
+       WEFT_ERROR(WEFT_ABORTED, "rank %d aborted the comm; make a new one to go on", comm->rank));
   set(&record_of(comm)->halted);
   set(&record_of(comm)->aborted);
+}
+
+void weft_comm_abort(weft_comm *comm) { give_up(comm, weft_mesh_fail); }
+void weft_comm_leave(weft_comm *comm) { give_up(comm, weft_mesh_leave); }
+
+void weft_comm_on_failure(weft_comm *comm, weft_failure_fn *notice, void *context) {
+  comm->notice_context = context;
+  comm->notice = notice;
 }
 
 void weft_comm_describe_calls(weft_comm *comm, weft_describe_fn *describe) { comm->describe = describe; }
@@ -160,12 +181,15 @@ void weft_comm_describe_calls(weft_comm *comm, weft_describe_fn *describe) { com
 static void carry_news(void *context) {
   weft_comm *comm = context;
   weft_mesh *mesh = comm->bootstrap->mesh;
-  /* Waiting for a peer's reason is not for this thread, which is the one to receive it. */
-  uint64_t fault = load(&record_of(comm)->fault);
-  if (fault != WEFT_FAULT_NONE && fault != WEFT_FAULT_STOPPED) weft_comm_status(comm);
-  if (weft_mesh_status(mesh) != WEFT_OK) set(&record_of(comm)->halted);
+  spread_own_fault(comm);
+  if (stopped_by_departed(comm)) weft_mesh_fail(mesh, explain(comm, WEFT_FAULT_STOPPED));
   for (int r = 0; r < comm->ranks; r++)
     if (weft_mesh_departed(mesh, r)) set(&about(comm, r)->departed);
+  weft_status status = weft_mesh_status(mesh);
+  if (status == WEFT_OK) return;
+  set(&record_of(comm)->halted);
+  weft_failure_fn *notice = atomic_exchange(&comm->notice, NULL);
+  if (notice) notice(comm->notice_context, status);
 }
 
 weft_status weft_health_start(weft_comm *comm) {

@@ -133,6 +133,7 @@ static weft_status read_terms(const weft_options *options, weft_job *job) {
   WEFT_REQUIRE(options->timeout_ms >= WEFT_NO_DEADLINE && options->timeout_ms <= INT32_MAX,
                "timeout_ms is %" PRId64 "; give up to %d, or WEFT_NO_DEADLINE", options->timeout_ms, INT32_MAX);
   if (options->timeout_ms) job->timeout_ms = options->timeout_ms == WEFT_NO_DEADLINE ? 0 : options->timeout_ms;
+  job->no_multicast = options->no_multicast;
   if (options->hold) job->hold = options->hold != WEFT_NO_HOLD;
   if (options->interface) WEFT_TRY(weft_interface_read(options->interface, job->interface));
   if (!options->host_id) return WEFT_OK;
@@ -173,7 +174,8 @@ weft_status weft_job_inherit(const weft_job *parent, const weft_options *given, 
   WEFT_TRY(weft_options_read(given, &options, sizeof options));
   WEFT_REQUIRE(
       !options.rank && !options.ranks && !options.id && !options.address && !options.secret && !options.allgather,
-      "a child's ranks meet by way of its parent; give only the options interface, timeout_ms, hold and host_id");
+      "a child's ranks meet by way of its parent; give only the options interface, timeout_ms, hold, "
+      "host_id and no_multicast");
   *job = (weft_job){
       .timeout_ms = parent->timeout_ms, .heartbeat_ms = parent->heartbeat_ms, .hold = parent->hold, .is_child = true};
   memcpy(job->host_id, parent->host_id, sizeof job->host_id);

@@ -25,7 +25,7 @@ typedef struct weft_job {
   char interface[WEFT_INTERFACE_BYTES], host_id[WEFT_HOST_ID_BYTES];
   int64_t timeout_ms, heartbeat_ms; /* 0 for none */
   bool hold;
-  bool is_child;
+  bool is_child, no_multicast;
 } weft_job;
 
 weft_status weft_job_read(const weft_options *options, weft_job *job);

@@ -103,6 +103,16 @@ weft_status weft_mesh_fail(weft_mesh *mesh, weft_status status) {
   return weft_mesh_status(mesh);
 }
 
+weft_status weft_mesh_leave(weft_mesh *mesh, weft_status status) {
+  pthread_mutex_lock(&mesh->lock);
+  mesh->leaving = true;
+  mesh->fails_alone |= mesh->status == WEFT_OK;
+  weft_mesh_fail_locked(mesh, status);
+  pthread_mutex_unlock(&mesh->lock);
+  eventfd_write(mesh->board.waker, 1);
+  return weft_mesh_status(mesh);
+}
+
 /* Returns false at the deadline. */
 static bool await_change(weft_mesh *mesh, int64_t deadline) {
   struct timespec until = {deadline / 1000, deadline % 1000 * 1000000};

@@ -45,6 +45,9 @@ void weft_mesh_roll_call(weft_mesh *mesh, char *missing, size_t capacity);
 weft_status weft_mesh_fail(weft_mesh *mesh, weft_status status);
 weft_status weft_mesh_status(weft_mesh *mesh);
 
+/* weft_mesh_fail for this rank alone: the others hear a goodbye instead. It does not wait for that to go out. */
+weft_status weft_mesh_leave(weft_mesh *mesh, weft_status status);
+
 /* weft_mesh_status, after waiting until `deadline` for news of a failure. */
 weft_status weft_mesh_await_failure(weft_mesh *mesh, int64_t deadline);
 

@@ -26,6 +26,7 @@ struct weft_mesh {
   weft_peer *peers;
   uint64_t steps;
   bool leaving;
+  bool fails_alone; /* the status is no news for the others */
   const weft_address *referral;
   void (*tick)(void *context);
   void *context;

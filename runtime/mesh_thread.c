@@ -8,13 +8,17 @@
 
 enum { TICK_MS = 50, GOODBYE_MS = 2000 };
 
+static void send_failure(const weft_mesh *mesh, weft_wire *wire) {
+  if (!mesh->fails_alone) weft_wire_send_failure(wire, mesh->status, mesh->message);
+}
+
 void weft_mesh_fail_locked(weft_mesh *mesh, weft_status status) {
   if (mesh->status != WEFT_OK) return;
   memcpy(mesh->message, weft_last_error(), sizeof mesh->message);
   mesh->status = status;
-  weft_log(WEFT_LOG_WARN, "rank %d: %s", mesh->rank, mesh->message);
+  weft_log(mesh->fails_alone ? WEFT_LOG_INFO : WEFT_LOG_WARN, "rank %d: %s", mesh->rank, mesh->message);
   for (weft_wire *wire = mesh->board.wires; wire; wire = wire->next)
-    if (wire->peer >= 0) weft_wire_send_failure(wire, status, mesh->message);
+    if (wire->peer >= 0) send_failure(mesh, wire);
   pthread_cond_broadcast(&mesh->changed);
   eventfd_write(mesh->board.waker, 1);
 }
@@ -51,7 +55,7 @@ static void greet(weft_mesh *mesh, weft_wire *wire, const weft_frame *frame) {
   }
   wire->peer = (int)header.tag;
   if (!mesh->peers[wire->peer].wire) mesh->peers[wire->peer].wire = wire;
-  if (mesh->status != WEFT_OK) weft_wire_send_failure(wire, mesh->status, mesh->message);
+  if (mesh->status != WEFT_OK) send_failure(mesh, wire);
   if (mesh->leaving) send_goodbye(mesh, wire);
 }
 

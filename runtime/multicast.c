@@ -66,6 +66,7 @@ static weft_status confer(const weft_comm *comm, weft_log_level level, const cha
 static weft_status check_domain(const weft_comm *comm, bool wanted) {
   const weft_topology *topology = &comm->topology;
   if (!wanted) return WEFT_ERROR(WEFT_UNSUPPORTED, "WEFT_MULTICAST is 0");
+  if (comm->bootstrap->job.no_multicast) return WEFT_ERROR(WEFT_UNSUPPORTED, "the comm's options say no_multicast");
   if (topology->link != WEFT_LINK_FABRIC || topology->ranks_per_device > 1)
     return WEFT_ERROR(WEFT_UNSUPPORTED, "the domain is not several devices on a switch, with one rank each");
   if (comm->bootstrap->job.is_child && comm->ranks == 2) /* a job may make one for each pair of its ranks */

@@ -14,9 +14,6 @@ weft_status weft_random(void *bytes, size_t count);
 /* Compares in constant time. */
 bool weft_same_secret(const void *a, const void *b, size_t bytes);
 
-/* The thread takes no signals, which are the program's. */
-weft_status weft_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
-
 /* Non-blocking sockets that a forked child closes at once: kept open, they would hide this process's death.
  * Both return -1 and set errno on failure. */
 int weft_socket_open(int family, int type);

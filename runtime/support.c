@@ -90,9 +90,13 @@ void weft_log(weft_log_level level, const char *format, ...) {
   fprintf(stderr, "weft %s [%d] %s\n", level_names[level], getpid(), message);
 }
 
+static const char *(*default_of)(const char *name);
+
+void weft_setting_defaults(const char *(*lookup)(const char *name)) { default_of = lookup; }
+
 const char *weft_setting(const char *name) {
   const char *text = getenv(name);
-  return text && *text ? text : NULL;
+  return text && *text ? text : default_of ? default_of(name) : NULL;
 }
 
 weft_status weft_setting_number(const char *name, int64_t least, int64_t most, int64_t *value) {

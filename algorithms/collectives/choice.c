@@ -194,6 +194,19 @@ weft_status weft_choose(const weft_coll *coll, const weft_query *query, const we
   return complete_grid(coll, query, made);
 }
 
+weft_status weft_coll_estimate(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
+                               double *microseconds) {
+  WEFT_REQUIRE(microseconds, "weft_coll_estimate needs a place for the time");
+  request asked;
+  choice made;
+  WEFT_TRY(weft_request_read(coll, call, options, &asked));
+  WEFT_TRY(weft_choose(coll, &asked.query, &asked.options, &made));
+  if (!made.row->algorithm.cost)
+    return WEFT_ERROR(WEFT_UNSUPPORTED, "%s states no cost; give it one, or measure the call", made.row->name);
+  *microseconds = cost_of_launches(made.row, &asked.query);
+  return WEFT_OK;
+}
+
 void weft_coll_select(weft_coll *coll, weft_selector_fn *selector, void *context) {
   coll->selector = selector;
   coll->selector_context = context;

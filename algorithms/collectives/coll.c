@@ -187,6 +187,15 @@ weft_status weft_coll_create(weft_comm *comm, const weft_coll_options *options, 
   return status;
 }
 
+weft_status weft_coll_synchronize(weft_coll *coll) {
+  WEFT_REQUIRE(coll, "weft_coll_synchronize needs a coll");
+  weft_device_scope scope;
+  WEFT_TRY(weft_device_enter(weft_comm_device(coll->comm), &scope));
+  weft_status status = coll->eager.call ? weft_event_synchronize(coll->eager.event) : WEFT_OK;
+  weft_device_leave(&scope);
+  return status == WEFT_OK ? weft_comm_status(coll->comm) : status;
+}
+
 void weft_coll_destroy(weft_coll *coll) {
   if (!coll) return;
   weft_comm_untrack(coll->comm, coll->eager.event);

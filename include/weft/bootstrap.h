@@ -34,6 +34,7 @@ typedef struct weft_options {
   int64_t timeout_ms;    /* for each wait, on host and device; default WEFT_TIMEOUT_MS */
   int hold;              /* if 1, after a failure kernels stay until weft_comm_abort instead of ending */
   const char *host_id;   /* ranks whose values differ are in different domains; default WEFT_HOST_ID */
+  bool no_multicast;     /* leaves the switch's few objects to other comms; a child does not inherit it */
 } weft_options;
 
 /* Where the launcher has put this process. With no launcher it is rank 0 of 1. */

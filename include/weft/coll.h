@@ -27,6 +27,9 @@ WEFT_API weft_status weft_coll_create(weft_comm *comm, const weft_coll_options *
 /* Local, and before the comm. Waits for this rank's eager calls; its graphs must have ended. */
 WEFT_API void weft_coll_destroy(weft_coll *coll);
 
+/* Local. Waits for this rank's eager calls, on whichever streams, and then returns the comm's status. */
+WEFT_API weft_status weft_coll_synchronize(weft_coll *coll);
+
 WEFT_API weft_comm *weft_coll_comm(const weft_coll *coll);
 
 /* The same on every rank, but for the factor and the extra arguments. Zero leaves the choice to weft. Algorithm,
@@ -102,6 +105,10 @@ WEFT_API const char *weft_algorithm_name(const weft_coll *coll, weft_collective 
  * WEFT_UNSUPPORTED if the algorithm named cannot serve it, WEFT_INVALID if it cannot have that grid. */
 WEFT_API weft_status weft_coll_choice(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
                                       weft_call_options *choice);
+
+/* What the cost model expects the call to take. WEFT_UNSUPPORTED if its algorithm states no cost. */
+WEFT_API weft_status weft_coll_estimate(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
+                                        double *microseconds);
 
 /* The uneven forms. Each rank's part has a length and a place of its own, both in elements. With NULL `offsets` the
  * parts follow each other. The arrays are read before the call returns. */

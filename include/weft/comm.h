@@ -10,8 +10,8 @@ typedef struct weft_comm weft_comm;
 WEFT_API weft_status weft_comm_create(const weft_options *options, weft_comm **comm);
 
 /* A child is a comm of some of its parent's ranks, on the same devices, and does not need the parent to live on.
- * Its options, which may be NULL, give only `interface`, `timeout_ms`, `hold` and `host_id`; these default to the
- * parent's. */
+ * Its options, which may be NULL, give only `interface`, `timeout_ms`, `hold`, `host_id` and `no_multicast`; the first
+ * four default to the parent's. */
 
 #define WEFT_NO_COLOUR (-1)
 
@@ -34,6 +34,15 @@ WEFT_API weft_status weft_comm_status(weft_comm *comm);
 
 /* Fails the comm on every rank and lets this rank's kernels end. Waits for nothing; any thread may call it. */
 WEFT_API void weft_comm_abort(weft_comm *comm);
+
+/* The same for this rank alone. Peers hear a goodbye, and so fail only if they still need it. */
+WEFT_API void weft_comm_leave(weft_comm *comm);
+
+/* Has the comm's own thread call `notice` once, when the comm has failed; weft_last_error then says why. It must not
+ * wait, and may call weft_comm_abort. A comm has one such function, which is set once. */
+typedef void weft_failure_fn(void *context, weft_status status);
+
+WEFT_API void weft_comm_on_failure(weft_comm *comm, weft_failure_fn *notice, void *context);
 
 WEFT_API int weft_comm_rank(const weft_comm *comm);
 WEFT_API int weft_comm_ranks(const weft_comm *comm);

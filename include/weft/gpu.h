@@ -64,6 +64,10 @@ WEFT_API void weft_graph_destroy(weft_graph *graph);
 /* A number that identifies the capture that `stream` is in, or 0. */
 WEFT_API weft_status weft_stream_capture(weft_stream stream, uint64_t *capture);
 
+/* Has `release` called once the graph that `stream` is capturing has been destroyed and all its launches have ended.
+ * That is on any thread, and it must neither wait nor make a GPU call. After an error it is never called. */
+WEFT_API weft_status weft_capture_hold(weft_stream stream, void (*release)(void *context), void *context);
+
 /* What WEFT_KERNEL of <weft/device/target.h> defines. Host files declare it as `WEFT_API const weft_kernel name;`. */
 typedef struct weft_kernel {
   const char *name;

@@ -1,6 +1,7 @@
-/* For libraries that stand on weft: report errors, log and read settings as weft itself does. */
+/* For libraries that stand on weft: report errors, log, read settings and start threads as weft itself does. */
 #pragma once
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <weft/status.h>
@@ -22,8 +23,12 @@ typedef enum weft_log_level { WEFT_LOG_WARN = 1, WEFT_LOG_INFO, WEFT_LOG_DEBUG }
 /* Writes one line to standard error, if the setting WEFT_LOG asks for `level`. */
 WEFT_API void weft_log(weft_log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* An environment variable, or NULL if it is unset or empty. */
+/* An environment variable. If it is unset or empty, the default that has been given, or NULL. */
 WEFT_API const char *weft_setting(const char *name);
+
+/* For a binding whose users have settings of their own. `lookup` gives a setting's default, or NULL for weft's.
+ * Call it before any other function, while there is one thread. */
+WEFT_API void weft_setting_defaults(const char *(*lookup)(const char *name));
 
 /* Overwrites `value` if the variable is set. Anything but a whole number in [least, most] is an error. */
 WEFT_API weft_status weft_setting_number(const char *name, int64_t least, int64_t most, int64_t *value);
@@ -31,6 +36,9 @@ WEFT_API weft_status weft_setting_number(const char *name, int64_t least, int64_
 /* Copies an option struct that starts with its size, or NULL, into one of this version; the rest becomes zero.
  * Fields from a later version are refused unless they are zero. */
 WEFT_API weft_status weft_options_read(const void *given, void *options, size_t size);
+
+/* The thread takes no signals, which are the program's. */
+WEFT_API weft_status weft_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 
 /* FNV-1a, continued from `hash`. */
 #define WEFT_HASH_START UINT64_C(0xcbf29ce484222325)
