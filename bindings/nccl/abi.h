@@ -1,8 +1,16 @@
-/* The part of NCCL's binary interface that the drop-in serves, or that `weft bench --library` calls. */
+/* The binary interface of NCCL 2.28.9, as far as the drop-in has it. */
 #pragma once
 
+#include <limits.h>
 #include <stddef.h>
 #include <weft/types.h>
+
+enum {
+  NCCL_VERSION_CODE = 22809,
+  NCCL_CONFIG_UNDEF_INT = INT_MIN,
+  NCCL_SPLIT_NOCOLOR = -1,
+  NCCL_SHRINK_ABORT = 1,
+};
 
 typedef struct ncclComm *ncclComm_t;
 typedef struct ncclWindow *ncclWindow_t;
@@ -19,6 +27,7 @@ typedef enum {
   ncclInvalidArgument,
   ncclInvalidUsage,
   ncclRemoteError,
+  ncclInProgress,
 } ncclResult_t;
 
 typedef enum {
@@ -34,6 +43,7 @@ typedef enum {
   ncclBfloat16,
   ncclFloat8e4m3,
   ncclFloat8e5m2,
+  ncclNumTypes,
 } ncclDataType_t;
 
 static const weft_type weft_type_of_nccl[] = {
@@ -42,45 +52,47 @@ static const weft_type weft_type_of_nccl[] = {
     [ncclFloat64] = WEFT_F64, [ncclBfloat16] = WEFT_BF16, [ncclFloat8e4m3] = WEFT_E4M3, [ncclFloat8e5m2] = WEFT_E5M2};
 
 /* Operators that are made at run time have further numbers. */
-typedef enum { ncclSum, ncclProd, ncclMax, ncclMin, ncclAvg } ncclRedOp_t;
+typedef enum { ncclSum, ncclProd, ncclMax, ncclMin, ncclAvg, ncclNumOps } ncclRedOp_t;
 
 typedef enum { ncclScalarDevice, ncclScalarHostImmediate } ncclScalarResidence_t;
 
-ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
-ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank);
-ncclResult_t ncclCommDestroy(ncclComm_t comm);
-ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error);
-const char *ncclGetLastError(ncclComm_t comm);
+/* Programs built against other versions pass shorter or longer ones, as `size` tells. */
+typedef struct {
+  size_t size;
+  unsigned magic, version;
+  int blocking, cgaClusterSize, minCTAs, maxCTAs;
+  const char *netName;
+  int splitShare, trafficClass;
+  const char *commName;
+  int collnetEnable, CTAPolicy, shrinkShare, nvlsCTAs, nChannelsPerNetPeer, nvlinkCentricSched;
+} ncclConfig_t;
 
-ncclResult_t ncclMemAlloc(void **pointer, size_t bytes);
-ncclResult_t ncclMemFree(void *pointer);
-ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes, ncclWindow_t *window, int flags);
-ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window);
+static const ncclConfig_t weft_nccl_unset_config = {sizeof(ncclConfig_t),
+                                                    0xcafebeef,
+                                                    NCCL_VERSION_CODE,
+                                                    INT_MIN,
+                                                    INT_MIN,
+                                                    INT_MIN,
+                                                    INT_MIN,
+                                                    NULL,
+                                                    INT_MIN,
+                                                    INT_MIN,
+                                                    NULL,
+                                                    INT_MIN,
+                                                    INT_MIN,
+                                                    INT_MIN,
+                                                    INT_MIN,
+                                                    INT_MIN,
+                                                    INT_MIN};
 
-ncclResult_t ncclAllReduce(const void *in, void *out, size_t count, ncclDataType_t type, ncclRedOp_t op,
-                           ncclComm_t comm, void *stream);
+typedef struct {
+  size_t size;
+  unsigned magic, version;
+  float estimatedTime; /* in microseconds */
+} ncclSimInfo_t;
 
-/* The drop-in does not have the rest. */
-ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *factor, ncclDataType_t type,
-                                      ncclScalarResidence_t residence, ncclComm_t comm);
-ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
+static const ncclSimInfo_t weft_nccl_unset_estimate = {sizeof(ncclSimInfo_t), 0x74685283, NCCL_VERSION_CODE, -1};
 
-ncclResult_t ncclReduce(const void *in, void *out, size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
-                        ncclComm_t comm, void *stream);
-ncclResult_t ncclReduceScatter(const void *in, void *out, size_t count, ncclDataType_t type, ncclRedOp_t op,
-                               ncclComm_t comm, void *stream);
-ncclResult_t ncclBroadcast(const void *in, void *out, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
-                           void *stream);
-ncclResult_t ncclAllGather(const void *in, void *out, size_t count, ncclDataType_t type, ncclComm_t comm, void *stream);
+typedef void *weft_nccl_stream;
 
-/* These three are in NCCL from 2.28. */
-ncclResult_t ncclAlltoAll(const void *in, void *out, size_t count, ncclDataType_t type, ncclComm_t comm, void *stream);
-ncclResult_t ncclGather(const void *in, void *out, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
-                        void *stream);
-ncclResult_t ncclScatter(const void *in, void *out, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
-                         void *stream);
-
-ncclResult_t ncclGroupStart(void);
-ncclResult_t ncclGroupEnd(void);
-ncclResult_t ncclSend(const void *in, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, void *stream);
-ncclResult_t ncclRecv(void *out, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, void *stream);
+#include "bindings/nccl/abi_calls.h"

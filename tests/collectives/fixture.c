@@ -89,7 +89,7 @@ static uint64_t value_of(const trial *t, int owner, int part, size_t element) {
                   : random_element(mix((t->seed << 44) + ((uint64_t)owner << 33) + index), t->type);
 }
 
-static uint64_t factor_of(const trial *t, int owner) { return random_element(mix(~t->seed * 1024 + owner), t->type); }
+uint64_t factor_of(const trial *t, int owner) { return random_element(mix(~t->seed * 1024 + owner), t->type); }
 
 typedef enum state { BEFORE, AFTER, FAILED } state;
 

@@ -45,6 +45,9 @@ void tear_down(fixture *f);
 /* The elements of that rank's part. */
 size_t count_of(const trial *t, int owner);
 
+/* That rank's, for a pre-multiplied sum. */
+uint64_t factor_of(const trial *t, int owner);
+
 char *input_of(const fixture *f, const trial *t);
 char *output_of(const fixture *f, const trial *t);
 

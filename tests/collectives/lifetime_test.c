@@ -11,11 +11,6 @@
 
 static const weft_coll_options usual = {0};
 
-/* Under MPS one client's death takes the others' contexts with it. */
-static void needs_to_kill(void) {
-  if (weft_setting("CUDA_MPS_PIPE_DIRECTORY")) cr_skip_test("this kills a rank, so it must run without MPS");
-}
-
 static void abort_two_comms(rank *r) {
   enum { GRAPHS = 50 };
   rank second = *r;

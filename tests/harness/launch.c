@@ -22,6 +22,10 @@ void lacks_tool(const char *what) {
   cr_skip_test("this needs %s", what);
 }
 
+void needs_to_kill(void) {
+  if (weft_setting("CUDA_MPS_PIPE_DIRECTORY")) cr_skip_test("this kills a rank, so it must run without MPS");
+}
+
 int shell(char *output, size_t capacity, const char *format, ...) {
   char *command, *joined;
   va_list args;

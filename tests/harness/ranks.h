@@ -53,6 +53,9 @@ int try_job(job j);
 /* Skips the test, unless WEFT_TEST_NO_SKIPS says that what it lacks should have been installed. */
 void lacks_tool(const char *what);
 
+/* Skips the test under MPS, where one client's death takes the others' contexts with it. */
+void needs_to_kill(void);
+
 /* Runs a shell command, and returns its exit status. `output` gets the start of both of its outputs. */
 int shell(char *output, size_t capacity, const char *format, ...) __attribute__((format(printf, 3, 4)));
 

@@ -148,7 +148,7 @@ static void after_a_loss(rank *r) {
 
 Test(shrink, goes_on_without_ranks_that_are_dead_stopped_or_gone) {
   RUN(after_a_loss, 6, .processes = true);
-  if (weft_setting("CUDA_MPS_PIPE_DIRECTORY")) cr_skip_test("this kills a rank, so it must run without MPS");
+  needs_to_kill();
   RUN(after_a_loss, 6, SIGKILL, .processes = true, .killed = 1 | 1 << 3, .domains = "000111");
   RUN(after_a_loss, 6, SIGSTOP, .processes = true, .killed = 1 | 1 << 3);
 }

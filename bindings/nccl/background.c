@@ -1,0 +1,50 @@
+/* Work that outlasts the call that asked for it. */
+#include "bindings/nccl/background.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { LAST_CHANCE_MS = 2000 };
+
+typedef struct chore {
+  void (*work)(void *argument);
+  void *argument;
+} chore;
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static atomic_int running;
+
+static void await_chores(void) {
+  for (int waited_ms = 0; running && waited_ms < LAST_CHANCE_MS; waited_ms++) usleep(1000);
+}
+
+static void forget_in_child(void) { running = 0; }
+
+/* This comes after the GPU runtime has started, so the handler runs before that shuts down under a chore. */
+static void watch_exit(void) {
+  atexit(await_chores);
+  pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+static void *run(void *argument) {
+  chore *c = argument;
+  c->work(c->argument);
+  free(c);
+  running--;
+  return NULL;
+}
+
+ncclResult_t weft_nccl_in_background(void (*work)(void *argument), void *argument) {
+  chore *c = malloc(sizeof *c);
+  if (!c) return OUT_OF_MEMORY;
+  *c = (chore){work, argument};
+  pthread_once(&once, watch_exit);
+  pthread_t thread;
+  running++;
+  weft_status status = weft_thread_start(&thread, run, c);
+  if (status == WEFT_OK) return pthread_detach(thread), ncclSuccess;
+  running--;
+  free(c);
+  return weft_nccl_result(status);
+}

@@ -1,0 +1,142 @@
+/* Running a batch. It may have several ranks of one job, so whatever can wait gets a thread for each comm. */
+#include "bindings/nccl/batch.h"
+
+#include <stdlib.h>
+
+static bool needs_connection(const operation *op) {
+  return op->phase == MESSAGE && !op->forwarded && !weft_connected(op->comm->coll, op->call.root);
+}
+
+static bool sets_up(const operation *op) { return op->phase == SET_UP || needs_connection(op); }
+static bool launches(const operation *op) { return op->phase == COLLECTIVE || op->phase == MESSAGE; }
+static bool tears_down(const operation *op) { return op->phase == TEAR_DOWN; }
+
+bool weft_nccl_may_wait(const operation *op) { return sets_up(op) || tears_down(op); }
+
+static void number(batch b, operation *op, int *lanes) {
+  op->index = (int)(op - b.begin);
+  for (const operation *before = op; before-- > b.begin;) {
+    if (before->comm != op->comm) continue;
+    op->lane = before->lane;
+    op->clique = before->clique;
+    op->collectives_before = before->collectives_before + (before->phase == COLLECTIVE);
+    return;
+  }
+  op->lane = op->clique = (*lanes)++;
+  for (const operation *before = b.begin; before < op; before++)
+    if (before->comm->clique == op->comm->clique) op->clique = before->clique;
+}
+
+/* As in NCCL, jobs go one after the other, each with its collectives ahead of its messages. The ranks of a job take
+ * turns, or one rank's launches could fill the device's queue while its first kernel waits for another's. */
+static int by_launch_order(const void *left, const void *right) {
+  const operation *a = left, *b = right;
+  int turn = a->phase == COLLECTIVE ? a->collectives_before - b->collectives_before : 0;
+  return a->clique - b->clique ?: (int)a->phase - (int)b->phase ?: turn ?: a->lane - b->lane ?: a->index - b->index;
+}
+
+static ncclResult_t run_phase(batch b, int lane, phase which) {
+  for (const operation *op = b.begin; op < b.end; op++)
+    if (op->lane == lane && op->phase == which) TRY(op->run(op));
+  return ncclSuccess;
+}
+
+static ncclResult_t connect_peers(batch b, int lane, ncclComm_t comm) {
+  int *peers = malloc((b.end - b.begin) * sizeof *peers), count = 0;
+  if (!peers) return OUT_OF_MEMORY;
+  for (const operation *op = b.begin; op < b.end; op++)
+    if (op->lane == lane && needs_connection(op)) peers[count++] = op->call.root;
+  weft_status status = count ? weft_connect(comm->coll, count, peers) : WEFT_OK;
+  free(peers);
+  return weft_nccl_result(status);
+}
+
+typedef struct worker {
+  batch operations;
+  int lane;
+  ncclComm_t comm; /* NULL if the lane has nothing to do */
+  ncclResult_t (*work)(const struct worker *w);
+  pthread_mutex_t *gate;
+  bool called_off;
+  pthread_t thread;
+  outcome ended;
+} worker;
+
+static ncclResult_t set_up(const worker *w) {
+  TRY(run_phase(w->operations, w->lane, SET_UP));
+  return connect_peers(w->operations, w->lane, w->comm);
+}
+
+static ncclResult_t launch(const worker *w) { return weft_nccl_launch(w->operations, w->lane); }
+static ncclResult_t tear_down(const worker *w) { return run_phase(w->operations, w->lane, TEAR_DOWN); }
+
+static ncclResult_t work_on_device(const worker *w) {
+  weft_device_scope scope;
+  TRY_WEFT(weft_device_enter(w->comm->device, &scope));
+  pthread_mutex_lock(&w->comm->at_work);
+  ncclResult_t result = w->work(w);
+  pthread_mutex_unlock(&w->comm->at_work);
+  weft_device_leave(&scope);
+  return result;
+}
+
+static void *serve(void *argument) {
+  worker *w = argument;
+  pthread_mutex_lock(w->gate);
+  pthread_mutex_unlock(w->gate);
+  if (!w->called_off) weft_nccl_keep(&w->ended, work_on_device(w));
+  return NULL;
+}
+
+/* None begins unless all have a thread, since it would wait for ever for those that have not. */
+static ncclResult_t work_at_once(worker *workers, int count) {
+  pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+  outcome ended = {ncclSuccess};
+  int started = 0;
+  pthread_mutex_lock(&gate);
+  for (; started < count; started++) {
+    workers[started].gate = &gate;
+    weft_nccl_keep(&ended, weft_nccl_result(weft_thread_start(&workers[started].thread, serve, &workers[started])));
+    if (ended.result != ncclSuccess) break;
+  }
+  for (int i = 0; i < started; i++) workers[i].called_off = started < count;
+  pthread_mutex_unlock(&gate);
+  for (int i = 0; i < started; i++) {
+    pthread_join(workers[i].thread, NULL);
+    weft_nccl_keep(&ended, weft_nccl_recall(&workers[i].ended));
+  }
+  return weft_nccl_recall(&ended);
+}
+
+static bool any(batch b, bool (*is_wanted)(const operation *op)) {
+  for (const operation *op = b.begin; op < b.end; op++)
+    if (is_wanted(op)) return true;
+  return false;
+}
+
+static ncclResult_t for_each_lane(batch b, int lanes, bool (*is_wanted)(const operation *op),
+                                  ncclResult_t (*work)(const worker *w)) {
+  if (!any(b, is_wanted)) return ncclSuccess;
+  worker *workers = calloc(lanes, sizeof *workers);
+  if (!workers) return OUT_OF_MEMORY;
+  for (const operation *op = b.begin; op < b.end; op++)
+    if (is_wanted(op) && !workers[op->lane].comm) workers[op->lane] = (worker){b, op->lane, op->comm, work};
+  int count = 0;
+  for (int lane = 0; lane < lanes; lane++)
+    if (workers[lane].comm) workers[count++] = workers[lane];
+  ncclResult_t result = count == 1 ? work_on_device(workers) : work_at_once(workers, count);
+  free(workers);
+  return result;
+}
+
+ncclResult_t weft_nccl_run(batch b) {
+  int lanes = 0;
+  for (operation *op = b.begin; op < b.end; op++) number(b, op, &lanes);
+  if (!lanes) return ncclSuccess;
+  qsort(b.begin, b.end - b.begin, sizeof *b.begin, by_launch_order);
+  TRY(for_each_lane(b, lanes, sets_up, set_up));
+  /* Other launches stay on the caller's thread, which the per-thread default stream needs. */
+  TRY(lanes > 1 && any(b, weft_nccl_is_synchronous) ? for_each_lane(b, lanes, launches, launch)
+                                                    : weft_nccl_launch(b, EVERY_LANE));
+  return for_each_lane(b, lanes, tears_down, tear_down);
+}

@@ -1,0 +1,68 @@
+/* Every call that may be grouped becomes an operation. A group's operations run as one batch, as does a lone one. */
+#pragma once
+
+#include <weft/messages.h>
+
+#include "bindings/nccl/comm.h"
+
+/* In the order in which a batch runs them. */
+typedef enum phase { SET_UP, COLLECTIVE, MESSAGE, TEAR_DOWN } phase;
+
+typedef struct operation {
+  phase phase;
+  ncclComm_t comm;
+
+  /* To set up and tear down. */
+  ncclResult_t (*run)(const struct operation *op);
+  const void *arguments; /* a batch keeps a copy */
+  size_t argument_bytes;
+  bool blocks;                    /* even on a non-blocking comm */
+  ncclComm_t child, *child_place; /* the comm that it makes, and where the program has it */
+
+  /* To launch. A message has its buffer in `call.out`, and its peer in `call.root`. */
+  weft_call call;
+  ncclDataType_t type;
+  ncclRedOp_t op;
+  bool premultiplied, factor_on_device; /* the operator may be gone by the time of the launch */
+  uint64_t factor;                      /* or its address */
+  bool receives, forwarded;
+  weft_stream stream;
+
+  /* Its place in the batch. Comms and cliques are numbered as they first appear. */
+  int index, lane, clique, collectives_before;
+} operation;
+
+typedef struct batch {
+  operation *begin, *end;
+} batch;
+
+/* group.c */
+
+/* Runs the operation, or adds it to this thread's group. From here on the child, if any, is the batch's to release. */
+ncclResult_t weft_nccl_submit(operation *op);
+
+/* weft_nccl_report, for calls that may be grouped: a group in which one has failed does nothing. */
+ncclResult_t weft_nccl_answer(ncclResult_t result);
+
+/* If this thread is in a group, makes sure that it is in one of the fall-back's too. */
+ncclResult_t weft_nccl_share_group(void);
+
+/* batch.c */
+
+/* Whether running it can wait for other ranks' hosts, or for the device. */
+bool weft_nccl_may_wait(const operation *op);
+
+/* Reorders the operations, and runs them. */
+ncclResult_t weft_nccl_run(batch b);
+
+/* launch.c */
+
+enum { EVERY_LANE = -1 };
+
+/* Whether the launch returns only when its kernel has ended, as on the CPU target's NULL stream. */
+bool weft_nccl_is_synchronous(const operation *op);
+
+/* Launches the collectives and messages of an ordered batch. */
+ncclResult_t weft_nccl_launch(batch b, int lane);
+
+ncclResult_t weft_nccl_estimate(batch b, ncclSimInfo_t *estimate);

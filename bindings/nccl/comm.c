@@ -1,0 +1,134 @@
+/* The list of comms, the holds on them, and what a program may ask about one. */
+#include "bindings/nccl/comm.h"
+
+#include <stdlib.h>
+
+#include "bindings/nccl/background.h"
+
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static ncclComm_t list;
+
+ncclResult_t weft_nccl_comm_draft(const ncclConfig_t *config, int device, ncclComm_t *made) {
+  ncclComm_t comm = malloc(sizeof *comm);
+  if (!comm) return OUT_OF_MEMORY;
+  *comm = (struct ncclComm){
+      *config,   device, .in_progress = true, .at_work = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER,
+      .holds = 2};
+  pthread_mutex_lock(&list_lock);
+  comm->next = list;
+  *made = list = comm;
+  pthread_mutex_unlock(&list_lock);
+  return ncclSuccess;
+}
+
+/* Needs the list's lock. */
+static ncclComm_t *link_to(ncclComm_t handle) {
+  ncclComm_t *link = &list;
+  while (*link && *link != handle) link = &(*link)->next;
+  return link;
+}
+
+void weft_nccl_comm_unlist(ncclComm_t comm, bool destroyed) {
+  pthread_mutex_lock(&list_lock);
+  ncclComm_t *link = link_to(comm);
+  if (*link) {
+    *link = comm->next;
+    comm->holds--;
+    comm->destroyed = destroyed;
+    comm->destroyer = pthread_self();
+  }
+  pthread_mutex_unlock(&list_lock);
+}
+
+ncclResult_t weft_nccl_comm_find(ncclComm_t handle, ncclComm_t *comm) {
+  pthread_mutex_lock(&list_lock);
+  ncclComm_t found = *link_to(handle);
+  if (found) found->holds++;
+  pthread_mutex_unlock(&list_lock);
+  REQUIRE(found, "%p is not a comm, or it has been destroyed or aborted", (void *)handle);
+  *comm = found;
+  return ncclSuccess;
+}
+
+/* In the order of their addresses, since the list may change during a visit. */
+void weft_nccl_comm_each(void (*visit)(ncclComm_t comm)) {
+  for (uintptr_t last = 0;;) {
+    ncclComm_t next = NULL;
+    pthread_mutex_lock(&list_lock);
+    for (ncclComm_t comm = list; comm; comm = comm->next)
+      if ((uintptr_t)comm > last && (!next || (uintptr_t)comm < (uintptr_t)next)) next = comm;
+    if (next) next->holds++;
+    pthread_mutex_unlock(&list_lock);
+    if (!next) return;
+    last = (uintptr_t)next;
+    visit(next);
+    weft_nccl_comm_release(next);
+  }
+}
+
+ncclComm_t weft_nccl_comm_hold(ncclComm_t comm) {
+  pthread_mutex_lock(&list_lock);
+  comm->holds++;
+  pthread_mutex_unlock(&list_lock);
+  return comm;
+}
+
+static bool drop_hold(ncclComm_t comm) {
+  pthread_mutex_lock(&list_lock);
+  bool last = --comm->holds == 0;
+  pthread_mutex_unlock(&list_lock);
+  return last;
+}
+
+static void dismantle(void *comm) { weft_nccl_comm_dismantle(comm); }
+
+/* Without a thread the comm's memory is lost, which is better than a wait here. */
+static void dismantle_elsewhere(ncclComm_t comm) { weft_nccl_report(weft_nccl_in_background(dismantle, comm)); }
+
+void weft_nccl_comm_release(ncclComm_t comm) {
+  if (!comm || !drop_hold(comm)) return;
+  if (comm->destroyed && pthread_equal(comm->destroyer, pthread_self())) weft_nccl_comm_dismantle(comm);
+  else dismantle_elsewhere(comm);
+}
+
+static void graph_has_ended(void *comm) {
+  if (drop_hold(comm)) dismantle_elsewhere(comm);
+}
+
+weft_status weft_nccl_comm_hold_for_graph(ncclComm_t comm, weft_stream stream) {
+  uint64_t capture;
+  WEFT_TRY(weft_stream_capture(stream, &capture));
+  if (!capture || capture == comm->held_capture) return WEFT_OK;
+  weft_status status = weft_capture_hold(stream, graph_has_ended, weft_nccl_comm_hold(comm));
+  if (status == WEFT_OK) comm->held_capture = capture;
+  else weft_nccl_comm_release(comm);
+  return status;
+}
+
+ncclResult_t weft_nccl_comm_ready(ncclComm_t comm) {
+  REQUIRE(!comm->in_progress,
+          "the comm is still in an earlier call; end its group, and wait until ncclCommGetAsyncError no longer gives "
+          "ncclInProgress");
+  return comm->made ? ncclSuccess : FAILURE(ncclInvalidUsage, "the comm could not be made: %s", comm->deferred.reason);
+}
+
+ncclResult_t weft_nccl_comm_open(ncclComm_t comm) {
+  TRY(weft_nccl_comm_ready(comm));
+  if (!comm->finalized && !comm->revoked) return ncclSuccess;
+  return FAILURE(ncclInvalidUsage, "the comm has been %s; make a new one", comm->revoked ? "revoked" : "finalized");
+}
+
+static ncclResult_t tell(ncclComm_t handle, int (*fact)(const weft_comm *comm), int *answer) {
+  REQUIRE(answer, "a question about a comm needs a place for its answer");
+  HOLD(comm, handle);
+  TRY(weft_nccl_comm_ready(comm));
+  *answer = fact(comm->comm);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *ranks) { return weft_nccl_report(tell(comm, weft_comm_ranks, ranks)); }
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) { return weft_nccl_report(tell(comm, weft_comm_rank, rank)); }
+
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device) {
+  return weft_nccl_report(tell(comm, weft_comm_device, device));
+}

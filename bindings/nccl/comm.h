@@ -1,0 +1,122 @@
+/* What an ncclComm_t stands for. Any thread may abort it while others are inside its calls, so whoever uses it has a
+ * hold on it, and it is dismantled when the last hold goes. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <weft/coll.h>
+
+#include "bindings/nccl/errors.h"
+
+/* What a comm has handed out, and will be shown again. */
+typedef struct ticket {
+  enum { OPERATOR, REGISTRATION, WINDOW, DEREGISTERED_WINDOW } kind;
+  uintptr_t key;
+  struct ticket *next;
+  ncclDataType_t type; /* these three are an operator's */
+  bool on_device;
+  uint64_t factor; /* or its address */
+  struct weft_window *window;
+  void *twin; /* the fall-back's own registration or window */
+} ticket;
+
+struct ncclComm {
+  ncclConfig_t config; /* without its strings */
+  int device;
+
+  /* Set while the comm is made. */
+  _Atomic(weft_comm *) comm;
+  weft_coll *coll;
+  weft_event *junction; /* between the streams of a group's messages */
+  bool fnuz;
+  uint64_t clique;          /* the same on all ranks, and on no other comm */
+  _Atomic(ncclComm_t) twin; /* the fall-back's comm of the same ranks, or NULL */
+  unsigned forwarded;       /* a bit for each weft_collective, and one for MESSAGES */
+  bool made;
+
+  atomic_bool in_progress, finalized, revoked, aborted;
+  atomic_int impatient; /* callers that wait for this rank's kernels, and so cannot abort them */
+
+  /* For the one thread that launches. */
+  uint64_t held_capture;
+  size_t served_calls, forwarded_calls;
+
+  pthread_mutex_t at_work; /* so that ncclMemFree does not unmap windows meanwhile */
+
+  pthread_mutex_t lock; /* for these two; never held for long */
+  ticket *tickets;
+  outcome deferred; /* of a call that returned ncclInProgress */
+
+  /* Guarded by the list's lock. */
+  int holds;
+  struct ncclComm *next;
+  bool destroyed;
+  pthread_t destroyer;
+};
+
+enum { MESSAGES = WEFT_COLLECTIVES };
+
+/* Lists a comm that is yet to be made. The list has a hold on it, and so has the caller. */
+ncclResult_t weft_nccl_comm_draft(const ncclConfig_t *config, int device, ncclComm_t *comm);
+
+/* Takes the comm off the list, if it is still on it. The caller has a hold. With `destroyed`, if this thread drops
+ * the last hold it dismantles the comm itself. Any other leaves that to a new thread, as it can wait for the device. */
+void weft_nccl_comm_unlist(ncclComm_t comm, bool destroyed);
+
+/* Takes a hold, unless the program's handle is not on the list. */
+ncclResult_t weft_nccl_comm_find(ncclComm_t handle, ncclComm_t *comm);
+
+/* Visits each listed comm, with a hold on it. */
+void weft_nccl_comm_each(void (*visit)(ncclComm_t comm));
+
+ncclComm_t weft_nccl_comm_hold(ncclComm_t comm);
+void weft_nccl_comm_release(ncclComm_t comm); /* NULL is allowed */
+
+/* Keeps the comm for as long as the graph lives, if `stream` is being captured. */
+weft_status weft_nccl_comm_hold_for_graph(ncclComm_t comm, weft_stream stream);
+
+/* Declares `comm`, which is held until it goes out of scope, or returns from the calling function. */
+#define HOLD(comm, handle)                                                        \
+  __attribute__((cleanup(weft_nccl_comm_release_scoped))) ncclComm_t comm = NULL; \
+  TRY(weft_nccl_comm_find(handle, &(comm)))
+
+static inline void weft_nccl_comm_release_scoped(ncclComm_t *comm) { weft_nccl_comm_release(*comm); }
+
+/* Refuses a comm that is not yet made, or is still in a call. */
+ncclResult_t weft_nccl_comm_ready(ncclComm_t comm);
+
+/* The same, and one that has been finalized or revoked. */
+ncclResult_t weft_nccl_comm_open(ncclComm_t comm);
+
+/* tickets.c */
+
+/* Keeps a copy. A key of 0 asks for one that no other registration or window has. */
+ncclResult_t weft_nccl_ticket_add(ncclComm_t comm, ticket *t);
+
+/* Both find the ticket of that kind with that key, or any of that kind for a key of 0, and copy it to `t`. */
+bool weft_nccl_ticket_read(ncclComm_t comm, ticket *t);
+bool weft_nccl_ticket_take(ncclComm_t comm, ticket *t);
+
+/* health.c */
+
+/* Gives the comm its weft comm, whose failure is from then on printed. */
+void weft_nccl_comm_watch(ncclComm_t comm, weft_comm *made);
+
+/* Between these two, a failure ends this rank's kernels instead of holding them. */
+void weft_nccl_begin_waiting(ncclComm_t comm);
+void weft_nccl_end_waiting(ncclComm_t comm);
+
+/* teardown.c */
+
+void weft_nccl_comm_abort(ncclComm_t comm);
+
+/* Ends the calls under way, on every rank, but leaves the comm able to have children. */
+void weft_nccl_comm_revoke(ncclComm_t comm);
+
+/* Frees everything. It can wait for the device. */
+void weft_nccl_comm_dismantle(ncclComm_t comm);
+
+/* memory.c */
+
+/* Unmaps the windows that have been deregistered. It can wait for the device. */
+ncclResult_t weft_nccl_unmap_windows(ncclComm_t comm);

@@ -1,0 +1,80 @@
+/* What every new comm gets, however its ranks have met. */
+#include "bindings/nccl/equip.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/random.h>
+#include <weft/nccl.h>
+
+#include "bindings/nccl/fall_back.h"
+
+#pragma weak weft_nccl_extend
+
+/* PyTorch makes a comm for each pair that sends, and for each group of one. With a third of the usual scratch, a pair
+ * has more for each peer than eight ranks have. */
+enum { PAIR_SCRATCH = 16 << 20, MOST_BLOCKS = 1024 };
+
+typedef struct terms {
+  uint64_t clique;
+  int32_t max_blocks;
+  uint32_t forwarded, has_twin, unused;
+} terms;
+
+static weft_status prepare_locally(ncclComm_t comm, terms *mine) {
+  bool has_twin;
+  if (weft_nccl_fall_back_read(&comm->forwarded, &has_twin) != ncclSuccess) return WEFT_INVALID;
+  *mine = (terms){0, comm->config.maxCTAs > 0 ? comm->config.maxCTAs : INT_MAX, comm->forwarded, has_twin};
+  if (getentropy(&mine->clique, sizeof mine->clique)) return WEFT_ERROR(WEFT_SYSTEM, "cannot draw a number: %m");
+  weft_device_info device;
+  WEFT_TRY(weft_device_describe(comm->device, &device));
+  comm->fnuz = !strncmp(device.architecture, "gfx94", strlen("gfx94")); /* as RCCL reads FP8 there */
+  return weft_event_create(&comm->junction);
+}
+
+/* As in NCCL, the lowest limit on blocks holds for all. */
+static weft_status settle(const terms *all, int ranks, terms *agreed) {
+  *agreed = all[0];
+  for (int r = 1; r < ranks; r++) {
+    if (all[r].forwarded != agreed->forwarded || all[r].has_twin != agreed->has_twin)
+      return WEFT_ERROR(WEFT_MISMATCH,
+                        "ranks 0 and %d differ in WEFT_NCCL_LIBRARY or WEFT_NCCL_FORWARD; give every rank the same", r);
+    agreed->max_blocks = MIN(agreed->max_blocks, all[r].max_blocks);
+  }
+  return WEFT_OK;
+}
+
+static weft_status negotiate(ncclComm_t comm, terms *agreed) {
+  weft_bootstrap *bootstrap = weft_comm_bootstrap(comm->comm);
+  int ranks = weft_comm_ranks(comm->comm);
+  terms mine = {0}, *all = calloc(ranks, sizeof *all);
+  weft_status prepared =
+      all ? prepare_locally(comm, &mine) : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a comm");
+  weft_status status = weft_bootstrap_agree(bootstrap, prepared) ?: prepared;
+  if (status == WEFT_OK) status = weft_bootstrap_allgather(bootstrap, &mine, all, sizeof mine);
+  if (status == WEFT_OK) status = settle(all, ranks, agreed);
+  free(all);
+  return status;
+}
+
+static weft_status extend(weft_coll *coll) {
+  weft_bootstrap *bootstrap = weft_comm_bootstrap(weft_coll_comm(coll));
+  return weft_nccl_extend ? weft_bootstrap_agree(bootstrap, weft_nccl_extend(coll)) : WEFT_OK;
+}
+
+ncclResult_t weft_nccl_equip(ncclComm_t comm, weft_comm *made) {
+  weft_nccl_comm_watch(comm, made);
+  terms agreed = {0};
+  TRY_WEFT(negotiate(comm, &agreed));
+  comm->clique = agreed.clique;
+  weft_coll_options options = {sizeof options};
+  if (weft_comm_ranks(made) <= 2 && !weft_setting("WEFT_SCRATCH_BYTES")) options.scratch_bytes = PAIR_SCRATCH;
+  if (agreed.max_blocks < INT_MAX) options.max_blocks = MIN(agreed.max_blocks, MOST_BLOCKS);
+  TRY_WEFT(weft_coll_create(made, &options, &comm->coll));
+  TRY_WEFT(extend(comm->coll));
+  if (agreed.has_twin) TRY(weft_nccl_twin_create(comm));
+  weft_log(WEFT_LOG_INFO, "rank %d of %d: weft serves NCCL's calls%s", weft_comm_rank(made), weft_comm_ranks(made),
+           agreed.has_twin ? ", with a fall-back" : "");
+  comm->made = true;
+  return ncclSuccess;
+}

@@ -1,0 +1,106 @@
+/* Loading the fall-back, and making twins in it. */
+#include "bindings/nccl/fall_back.h"
+
+#include <dlfcn.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+struct fall_back weft_nccl_fall_back;
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static outcome loading;
+static bool is_itself;
+
+/* The library calls its own functions by their public names, which would otherwise be the drop-in's. It is never
+ * closed, as its threads and exit handlers outlive its comms. */
+static ncclResult_t open_library(const char *path) {
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+  if (!library) return FAILURE(ncclSystemError, "cannot load WEFT_NCCL_LIBRARY: %s", dlerror());
+  void *probe = dlsym(library, "ncclGetLastError");
+  REQUIRE(probe, "WEFT_NCCL_LIBRARY, %s, is not NCCL or RCCL 2.14 or later", path);
+  is_itself = probe == (void *)ncclGetLastError;
+  if (is_itself) weft_log(WEFT_LOG_WARN, "WEFT_NCCL_LIBRARY, %s, is this very library, which serves every call", path);
+#define FIND(name) weft_nccl_fall_back.name = dlsym(library, #name);
+  if (!is_itself) {
+    FALL_BACK_CALLS(FIND)
+  }
+  if (!is_itself && !weft_nccl_fall_back.ncclAlltoAll) /* RCCL's has the same arguments */
+    weft_nccl_fall_back.ncclAlltoAll = dlsym(library, "ncclAllToAll");
+  return ncclSuccess;
+}
+
+static void load(void) {
+  const char *path = weft_setting("WEFT_NCCL_LIBRARY");
+  if (path) weft_nccl_keep(&loading, open_library(path));
+}
+
+ncclResult_t weft_nccl_fall_back_load(bool *loaded) {
+  pthread_once(&once, load);
+  *loaded = weft_nccl_fall_back.ncclGetLastError;
+  return weft_nccl_recall(&loading);
+}
+
+static bool is_word(const char *text, size_t length, const char *word) {
+  return length == strlen(word) && !strncasecmp(text, word, length);
+}
+
+static unsigned bits_of(const char *name, size_t length) {
+  for (weft_collective c = 0; c < WEFT_BARRIER; c++)
+    if (is_word(name, length, weft_collective_name(c))) return 1U << c;
+  return is_word(name, length, "sendrecv") ? 1U << MESSAGES : is_word(name, length, "all") ? ~0U : 0;
+}
+
+ncclResult_t weft_nccl_fall_back_read(unsigned *forwarded, bool *loaded) {
+  TRY(weft_nccl_fall_back_load(loaded));
+  *forwarded = 0;
+  const char *list = is_itself ? NULL : weft_setting("WEFT_NCCL_FORWARD");
+  REQUIRE(!list || *loaded, "WEFT_NCCL_FORWARD needs WEFT_NCCL_LIBRARY, the path of the library to forward to");
+  for (const char *name = list; name && *(name += strspn(name, ", ")); name += strcspn(name, ", ")) {
+    size_t length = strcspn(name, ", ");
+    REQUIRE(bits_of(name, length),
+            "WEFT_NCCL_FORWARD names \"%.*s\"; write all, or some of allreduce, allgather, reduce_scatter, broadcast, "
+            "reduce, gather, scatter, alltoall and sendrecv",
+            (int)length, name);
+    *forwarded |= bits_of(name, length);
+  }
+  return ncclSuccess;
+}
+
+ncclResult_t weft_nccl_lacks(const char *what) {
+  return FAILURE(ncclInvalidUsage, "weft does not have %s; set WEFT_NCCL_LIBRARY to the path of the real NCCL or RCCL",
+                 what);
+}
+
+ncclResult_t weft_nccl_twin_result(const char *name, ncclResult_t result) {
+  if (result == ncclSuccess || result == ncclInProgress) return result;
+  return FAILURE(result, "%s of WEFT_NCCL_LIBRARY has failed: %s", name, weft_nccl_fall_back.ncclGetLastError(NULL));
+}
+
+ncclResult_t weft_nccl_twin_state(ncclComm_t comm) {
+  ncclComm_t twin = comm->twin;
+  ncclResult_t state = ncclSuccess;
+  if (twin) TRY(TWIN(ncclCommGetAsyncError, twin, &state));
+  return weft_nccl_twin_result("a comm", state);
+}
+
+/* A twin blocks, unless NCCL_COMM_BLOCKING overrides that. */
+ncclResult_t weft_nccl_twin_await(ncclComm_t comm, ncclResult_t result) {
+  while (result == ncclInProgress && (result = weft_nccl_twin_state(comm)) == ncclInProgress) usleep(50);
+  return result;
+}
+
+/* A child's twin is made afresh too, so it needs nothing of a parent's that has failed. */
+ncclResult_t weft_nccl_twin_create(ncclComm_t comm) {
+  weft_bootstrap *bootstrap = weft_comm_bootstrap(comm->comm);
+  int rank = weft_comm_rank(comm->comm);
+  ncclUniqueId id = {{0}};
+  TRY_WEFT(weft_bootstrap_agree(bootstrap, rank || TWIN(ncclGetUniqueId, &id) == ncclSuccess ? WEFT_OK : WEFT_SYSTEM));
+  TRY_WEFT(weft_bootstrap_broadcast(bootstrap, &id, sizeof id, 0));
+  ncclConfig_t config = comm->config;
+  config.blocking = 1;
+  ncclComm_t twin = NULL;
+  ncclResult_t result = TWIN(ncclCommInitRankConfig, &twin, weft_comm_ranks(comm->comm), id, rank, &config);
+  comm->twin = twin;
+  return weft_nccl_twin_await(comm, result);
+}

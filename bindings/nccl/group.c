@@ -1,0 +1,154 @@
+/* Groups, and what becomes of an operation from its call until the program has its result. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "bindings/nccl/background.h"
+#include "bindings/nccl/fall_back.h"
+
+typedef struct group {
+  int depth;
+  batch queued;
+  size_t capacity;
+  bool shared; /* with the fall-back */
+  outcome refusal;
+} group;
+
+static __thread group own;
+
+/* A comm that could not be made is kept only if the program, which was told ncclInProgress, has yet to hear why. */
+static void settle_child(const operation *op, ncclResult_t result, bool deferred) {
+  if (result != ncclSuccess && !deferred) {
+    *op->child_place = NULL;
+    weft_nccl_comm_abort(op->child);
+  }
+  op->child->in_progress = false;
+}
+
+static void defer(ncclComm_t comm, const outcome *ended) {
+  pthread_mutex_lock(&comm->lock);
+  weft_nccl_keep(&comm->deferred, weft_nccl_recall(ended));
+  pthread_mutex_unlock(&comm->lock);
+}
+
+/* Children are settled first, since a program may wait for the parent alone. */
+static ncclResult_t conclude(batch b, ncclResult_t result, bool deferred) {
+  outcome ended = {ncclSuccess};
+  weft_nccl_keep(&ended, result);
+  for (const operation *op = b.begin; op < b.end; op++) {
+    if (deferred) defer(op->comm, &ended);
+    if (op->child) defer(op->child, &ended), settle_child(op, result, deferred);
+  }
+  for (const operation *op = b.begin; op < b.end; op++) {
+    if (deferred) op->comm->in_progress = false;
+    weft_nccl_comm_release(op->child);
+    weft_nccl_comm_release(op->comm);
+    free((void *)op->arguments);
+  }
+  free(b.begin);
+  return weft_nccl_recall(&ended);
+}
+
+static void run_deferred(void *argument) {
+  batch b = *(batch *)argument;
+  free(argument);
+  conclude(b, weft_nccl_report(weft_nccl_run(b)), true);
+}
+
+static bool is_deferred(batch b) {
+  bool waits = false;
+  for (const operation *op = b.begin; op < b.end; op++) {
+    if (op->blocks || op->comm->config.blocking) return false;
+    waits |= weft_nccl_may_wait(op);
+  }
+  return waits;
+}
+
+static void mark_in_progress(batch b, bool in_progress) {
+  for (const operation *op = b.begin; op < b.end; op++) op->comm->in_progress = in_progress;
+}
+
+/* Takes the batch. */
+static ncclResult_t start(batch b) {
+  if (!is_deferred(b)) return conclude(b, weft_nccl_run(b), false);
+  batch *copy = malloc(sizeof *copy);
+  if (!copy) return conclude(b, OUT_OF_MEMORY, false);
+  *copy = b;
+  mark_in_progress(b, true);
+  ncclResult_t result = weft_nccl_in_background(run_deferred, copy);
+  if (result == ncclSuccess) return ncclInProgress;
+  free(copy);
+  mark_in_progress(b, false);
+  return conclude(b, result, false);
+}
+
+static batch take_queued(void) {
+  batch taken = own.queued;
+  own.queued = (batch){0};
+  own.capacity = 0;
+  return taken;
+}
+
+static ncclResult_t enqueue(const operation *op) {
+  size_t count = own.queued.end - own.queued.begin;
+  if (count == own.capacity) {
+    operation *grown = realloc(own.queued.begin, (2 * count + 1) * sizeof *grown);
+    if (!grown) return OUT_OF_MEMORY;
+    own.queued = (batch){grown, grown + count};
+    own.capacity = 2 * count + 1;
+  }
+  void *arguments = op->argument_bytes ? malloc(op->argument_bytes) : NULL;
+  if (op->argument_bytes && !arguments) return OUT_OF_MEMORY;
+  if (arguments) memcpy(arguments, op->arguments, op->argument_bytes);
+  *own.queued.end = *op;
+  own.queued.end++->arguments = arguments;
+  weft_nccl_comm_hold(op->comm);
+  return ncclSuccess;
+}
+
+ncclResult_t weft_nccl_submit(operation *op) {
+  ncclResult_t result = enqueue(op);
+  if (result == ncclSuccess) return own.depth ? ncclSuccess : start(take_queued());
+  if (op->child) settle_child(op, result, false), weft_nccl_comm_release(op->child);
+  return result;
+}
+
+ncclResult_t weft_nccl_answer(ncclResult_t result) {
+  if (own.depth) weft_nccl_keep(&own.refusal, result);
+  return weft_nccl_report(result);
+}
+
+ncclResult_t weft_nccl_share_group(void) {
+  if (!own.depth || own.shared) return ncclSuccess;
+  TRY(TWIN(ncclGroupStart));
+  own.shared = true;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupStart(void) { return own.depth++, ncclSuccess; }
+
+/* With `estimate`, nothing runs. */
+static ncclResult_t end_group(ncclSimInfo_t *estimate) {
+  if (!own.depth) return FAILURE(ncclInvalidUsage, "a group is ended that ncclGroupStart has not begun on this thread");
+  if (--own.depth) return ncclSuccess;
+  ncclResult_t shared = own.shared ? TWIN(ncclGroupEnd) : ncclSuccess;
+  if (shared != ncclInProgress) weft_nccl_keep(&own.refusal, shared);
+  ncclResult_t refusal = weft_nccl_recall(&own.refusal);
+  own.shared = false;
+  own.refusal.result = ncclSuccess;
+  batch b = take_queued();
+  if (refusal != ncclSuccess) return conclude(b, refusal, false);
+  return estimate ? conclude(b, weft_nccl_estimate(b, estimate), false) : start(b) ?: shared;
+}
+
+ncclResult_t ncclGroupEnd(void) { return weft_nccl_report(end_group(NULL)); }
+
+static ncclResult_t check_estimate(const ncclSimInfo_t *estimate) {
+  REQUIRE(estimate && estimate->size >= sizeof *estimate && estimate->magic == weft_nccl_unset_estimate.magic,
+          "ncclGroupSimulateEnd needs a ncclSimInfo_t that started as NCCL_SIM_INFO_INITIALIZER");
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *estimate) {
+  ncclResult_t checked = weft_nccl_answer(check_estimate(estimate)), ended = weft_nccl_report(end_group(estimate));
+  return checked == ncclSuccess ? ended : checked;
+}

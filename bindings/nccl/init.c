@@ -1,0 +1,191 @@
+/* The ways in which ranks meet to make a comm. */
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/param.h>
+
+#include "bindings/nccl/batch.h"
+#include "bindings/nccl/equip.h"
+
+_Static_assert(sizeof(ncclUniqueId) == sizeof(weft_id), "one id is the other");
+
+static ncclResult_t get_version(int *version) {
+  REQUIRE(version, "ncclGetVersion needs a place for the version");
+  return *version = NCCL_VERSION_CODE, ncclSuccess;
+}
+
+ncclResult_t ncclGetVersion(int *version) { return weft_nccl_report(get_version(version)); }
+
+static void print_version(void) {
+  if (weft_setting("WEFT_LOG") || !strcasecmp(weft_setting("NCCL_DEBUG") ?: "", "VERSION"))
+    fprintf(stderr, "weft stands in for NCCL version 2.28.9, on %s\n", weft_target());
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, print_version);
+  return weft_nccl_report(weft_nccl_result(weft_id_create(NULL, (weft_id *)id)));
+}
+
+/* `given` may be NULL, for `inherited`. */
+static ncclResult_t read_config(const ncclConfig_t *given, const ncclConfig_t *inherited, ncclConfig_t *config) {
+  *config = given ? weft_nccl_unset_config : *inherited;
+  REQUIRE(!given || (given->size >= offsetof(ncclConfig_t, cgaClusterSize) && given->magic == config->magic),
+          "the config did not start as NCCL_CONFIG_INITIALIZER");
+  if (given) memcpy(config, given, MIN(given->size, sizeof *config));
+  config->size = sizeof *config;
+  config->version = MIN(config->version, (unsigned)NCCL_VERSION_CODE);
+  config->netName = config->commName = NULL;
+
+  int64_t blocking = config->blocking == NCCL_CONFIG_UNDEF_INT ? 1 : config->blocking;
+  REQUIRE(blocking == 0 || blocking == 1, "the config's blocking is %d; give 0 or 1", config->blocking);
+  TRY_WEFT(weft_setting_number("NCCL_COMM_BLOCKING", 0, 1, &blocking));
+  config->blocking = (int)blocking;
+  int least = config->minCTAs == NCCL_CONFIG_UNDEF_INT ? 1 : config->minCTAs;
+  int most = config->maxCTAs == NCCL_CONFIG_UNDEF_INT ? INT_MAX : config->maxCTAs;
+  REQUIRE(least >= 1 && least <= most, "the config asks for from %d to %d blocks; give 1 <= minCTAs <= maxCTAs", least,
+          most);
+  return ncclSuccess;
+}
+
+/* The program has the handle at once, as it needs one to ask about a comm that is in progress, or to abort it. */
+static ncclResult_t submit_with_child(operation op, const ncclConfig_t *given, int device, ncclComm_t *place) {
+  ncclConfig_t config;
+  TRY(read_config(given, op.comm ? &op.comm->config : &weft_nccl_unset_config, &config));
+  TRY(weft_nccl_comm_draft(&config, device, &op.child));
+  *(op.child_place = place) = op.child;
+  op.comm = op.comm ?: op.child;
+  return weft_nccl_submit(&op);
+}
+
+typedef struct invitation {
+  int rank, ranks;
+  ncclUniqueId id, spare_id;
+  bool has_spare;
+} invitation;
+
+/* An id's maker keeps a thread and a socket until somebody has met there. */
+static weft_status use_up(const ncclUniqueId *id) {
+  weft_bootstrap *alone;
+  WEFT_TRY(weft_bootstrap_create(&(weft_options){sizeof(weft_options), 0, 1, (const weft_id *)id}, &alone));
+  weft_bootstrap_destroy(alone);
+  return WEFT_OK;
+}
+
+static ncclResult_t join(const operation *op) {
+  const invitation *to = op->arguments;
+  if (to->has_spare && use_up(&to->spare_id) != WEFT_OK)
+    weft_log(WEFT_LOG_INFO, "a spare id stays open: %s", weft_last_error());
+  weft_comm *made;
+  weft_options options = {sizeof options, to->rank, to->ranks, (const weft_id *)&to->id, .hold = 1};
+  options.no_multicast = to->ranks == 2; /* PyTorch makes a comm for each pair, which would gain nothing by it */
+  TRY_WEFT(weft_comm_create(&options, &made));
+  return weft_nccl_equip(op->child, made);
+}
+
+static ncclResult_t init_on(int device, ncclComm_t *place, const invitation *to, const ncclConfig_t *config) {
+  REQUIRE(to->rank >= 0 && to->rank < to->ranks, "there is no rank %d of %d", to->rank, to->ranks);
+  return submit_with_child((operation){SET_UP, .run = join, .arguments = to, .argument_bytes = sizeof *to}, config,
+                           device, place);
+}
+
+static ncclResult_t init(ncclComm_t *place, int ranks, int rank, int id_count, const ncclUniqueId *ids,
+                         const ncclConfig_t *config) {
+  REQUIRE(place, "a new comm needs a place to be stored");
+  *place = NULL;
+  REQUIRE(ranks > 0 && ids && id_count > 0 && id_count <= ranks,
+          "a comm needs at least one rank, and from one id to one for each rank");
+  invitation to = {rank, ranks, ids[0], .has_spare = rank > 0 && rank < id_count};
+  if (to.has_spare) to.spare_id = ids[rank];
+  int device;
+  TRY_WEFT(weft_device_get(&device));
+  return init_on(device, place, &to, config);
+}
+
+ncclResult_t ncclCommInitRankScalable(ncclComm_t *comm, int ranks, int rank, int id_count, ncclUniqueId *ids,
+                                      ncclConfig_t *config) {
+  return weft_nccl_answer(init(comm, ranks, rank, id_count, ids, config));
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank, ncclConfig_t *config) {
+  return ncclCommInitRankScalable(comm, ranks, rank, 1, &id, config);
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank) {
+  return ncclCommInitRankScalable(comm, ranks, rank, 1, &id, NULL);
+}
+
+/* Unlike NCCL, weft lets a device be listed more than once. */
+static ncclResult_t init_all(ncclComm_t *comms, int count, const int *devices) {
+  REQUIRE(comms && count > 0, "ncclCommInitAll needs at least one rank, and a place for each comm");
+  int present;
+  TRY_WEFT(weft_device_count(&present));
+  for (int r = 0; r < count; r++) {
+    int device = devices ? devices[r] : r;
+    REQUIRE(device >= 0 && device < present, "there is no device %d of %d", device, present);
+  }
+  invitation to = {0, count};
+  TRY(ncclGetUniqueId(&to.id));
+  for (; to.rank < count; to.rank++) TRY(init_on(devices ? devices[to.rank] : to.rank, &comms[to.rank], &to, NULL));
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitAll(ncclComm_t *comms, int count, const int *devices) {
+  ncclGroupStart();
+  ncclResult_t result = weft_nccl_answer(init_all(comms, count, devices));
+  return ncclGroupEnd() ?: result;
+}
+
+typedef struct choice {
+  int colour, key;
+} choice;
+
+/* A revoked comm cannot be split, but it can be shrunk by no rank, and that copy can. */
+static ncclResult_t split(const operation *op) {
+  const choice *c = op->arguments;
+  weft_comm *copy = NULL, *made;
+  if (op->comm->revoked) TRY_WEFT(weft_comm_shrink(op->comm->comm, NULL, 0, NULL, &copy));
+  weft_status status =
+      weft_comm_split(copy ?: op->comm->comm, op->child ? c->colour : WEFT_NO_COLOUR, c->key, NULL, &made);
+  weft_comm_destroy(copy);
+  TRY_WEFT(status);
+  return op->child ? weft_nccl_equip(op->child, made) : ncclSuccess;
+}
+
+static ncclResult_t queue_split(ncclComm_t handle, choice c, ncclComm_t *place, const ncclConfig_t *config) {
+  REQUIRE(place, "a new comm needs a place to be stored");
+  *place = NULL;
+  REQUIRE(c.colour >= NCCL_SPLIT_NOCOLOR, "the colour is %d; give one from 0 up, or NCCL_SPLIT_NOCOLOR", c.colour);
+  HOLD(parent, handle);
+  TRY(weft_nccl_comm_ready(parent));
+  operation op = {SET_UP, parent, split, &c, sizeof c};
+  return c.colour == NCCL_SPLIT_NOCOLOR ? weft_nccl_submit(&op) : submit_with_child(op, config, parent->device, place);
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t parent, int colour, int key, ncclComm_t *child, ncclConfig_t *config) {
+  return weft_nccl_answer(queue_split(parent, (choice){colour, key}, child, config));
+}
+
+static ncclResult_t shrink(const operation *op) {
+  weft_comm *made;
+  TRY_WEFT(weft_comm_shrink(op->comm->comm, op->arguments, (int)(op->argument_bytes / sizeof(int)), NULL, &made));
+  return weft_nccl_equip(op->child, made);
+}
+
+static ncclResult_t queue_shrink(ncclComm_t handle, const int *excluded, int count, ncclComm_t *place,
+                                 const ncclConfig_t *config, int flags) {
+  REQUIRE(place, "a new comm needs a place to be stored");
+  *place = NULL;
+  REQUIRE(count >= 0 && (excluded || !count), "ncclCommShrink needs a count, and that many ranks");
+  REQUIRE(!(flags & ~NCCL_SHRINK_ABORT), "the flags are %d; give NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT", flags);
+  HOLD(parent, handle);
+  TRY(weft_nccl_comm_ready(parent));
+  if (flags) weft_nccl_comm_revoke(parent);
+  return submit_with_child((operation){SET_UP, parent, shrink, excluded, count * sizeof *excluded}, config,
+                           parent->device, place);
+}
+
+ncclResult_t ncclCommShrink(ncclComm_t parent, int *excluded, int count, ncclComm_t *child, ncclConfig_t *config,
+                            int flags) {
+  return weft_nccl_answer(queue_shrink(parent, excluded, count, child, config, flags));
+}

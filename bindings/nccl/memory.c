@@ -1,0 +1,122 @@
+/* Allocations, registrations and windows. */
+#include <weft/memory.h>
+#include <weft/window.h>
+
+#include "bindings/nccl/fall_back.h"
+
+/* With a fall-back the memory is its own, since NCCL is the choosier about what it registers. */
+static ncclResult_t allocate(void **pointer, size_t bytes) {
+  bool has_fall_back;
+  TRY(weft_nccl_fall_back_load(&has_fall_back));
+  if (pointer && !bytes) return *pointer = NULL, ncclSuccess;
+  return has_fall_back ? TWIN(ncclMemAlloc, pointer, bytes) : weft_nccl_result(weft_alloc(bytes, pointer));
+}
+
+ncclResult_t ncclMemAlloc(void **pointer, size_t bytes) { return weft_nccl_report(allocate(pointer, bytes)); }
+
+ncclResult_t weft_nccl_unmap_windows(ncclComm_t comm) {
+  bool any = false;
+  for (ticket t; t = (ticket){DEREGISTERED_WINDOW}, weft_nccl_ticket_take(comm, &t); any = true)
+    if (t.twin && comm->twin) TRY(weft_nccl_twin_await(comm, TWIN(ncclCommWindowDeregister, comm->twin, t.twin)));
+  return any ? weft_nccl_result(weft_comm_trim(comm->comm)) : ncclSuccess;
+}
+
+/* A comm that is busy does it with its next window. One that has failed would wait for the kernels that hold. */
+static void unmap_if_at_rest(ncclComm_t comm) {
+  if (comm->in_progress || !comm->made || pthread_mutex_trylock(&comm->at_work)) return;
+  if (weft_nccl_ticket_read(comm, &(ticket){DEREGISTERED_WINDOW}) && weft_comm_status(comm->comm) == WEFT_OK)
+    weft_nccl_report(weft_nccl_unmap_windows(comm));
+  pthread_mutex_unlock(&comm->at_work);
+}
+
+/* Deregistering must not wait for the device, so it cannot unmap. Freeing may, and so does it instead. */
+static ncclResult_t deallocate(void *pointer) {
+  bool has_fall_back;
+  TRY(weft_nccl_fall_back_load(&has_fall_back));
+  if (!pointer) return ncclSuccess;
+  weft_nccl_comm_each(unmap_if_at_rest);
+  return has_fall_back ? TWIN(ncclMemFree, pointer) : weft_nccl_result(weft_free(pointer));
+}
+
+ncclResult_t ncclMemFree(void *pointer) { return weft_nccl_report(deallocate(pointer)); }
+
+/* It is a hint, of which only the fall-back can make use: weft's peers need a window, which takes all ranks. */
+static ncclResult_t register_locally(ncclComm_t handle, void *buffer, size_t bytes, void **registration) {
+  REQUIRE(registration && (buffer || !bytes), "ncclCommRegister needs a buffer, and a place for the registration");
+  HOLD(comm, handle);
+  TRY(weft_nccl_comm_ready(comm));
+  ticket t = {REGISTRATION};
+  if (comm->twin) TRY(TWIN(ncclCommRegister, comm->twin, buffer, bytes, &t.twin));
+  TRY(weft_nccl_ticket_add(comm, &t));
+  *registration = (void *)t.key;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommRegister(ncclComm_t comm, void *buffer, size_t bytes, void **registration) {
+  return weft_nccl_report(register_locally(comm, buffer, bytes, registration));
+}
+
+static ncclResult_t deregister_locally(ncclComm_t handle, void *registration) {
+  HOLD(comm, handle);
+  ticket t = {REGISTRATION, (uintptr_t)registration};
+  REQUIRE(!registration || weft_nccl_ticket_take(comm, &t), "%p is not registered with this comm", registration);
+  return t.twin && comm->twin ? TWIN(ncclCommDeregister, comm->twin, t.twin) : ncclSuccess;
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void *registration) {
+  return weft_nccl_report(deregister_locally(comm, registration));
+}
+
+typedef struct range {
+  void *buffer;
+  size_t bytes;
+  int flags; /* for the twin: weft does not rely on buffers being placed symmetrically */
+  ncclWindow_t *place;
+} range;
+
+/* The program gets the twin's window if there is one, because NCCL's device API reads it. */
+static ncclResult_t make_window(const operation *op) {
+  const range *r = op->arguments;
+  ncclComm_t comm = op->comm;
+  TRY_WEFT(weft_comm_status(comm->comm));
+  TRY(weft_nccl_unmap_windows(comm));
+  ticket t = {WINDOW};
+  weft_status status = weft_window_register(comm->comm, r->buffer, r->bytes, &t.window);
+  /* As in NCCL, memory that cannot be shared gets a NULL window, and collectives still work on it. */
+  if (status == WEFT_UNSUPPORTED) weft_log(WEFT_LOG_WARN, "a window stays unregistered: %s", weft_last_error());
+  else TRY_WEFT(status);
+  ncclWindow_t twin = NULL;
+  ncclResult_t result = ncclSuccess;
+  if (comm->twin)
+    result = weft_nccl_twin_await(comm, TWIN(ncclCommWindowRegister, comm->twin, r->buffer, r->bytes, &twin, r->flags));
+  t.key = (uintptr_t)(t.twin = twin);
+  if (result == ncclSuccess && (t.window || twin)) result = weft_nccl_ticket_add(comm, &t);
+  if (result == ncclSuccess) *r->place = (ncclWindow_t)t.key;
+  else weft_window_destroy(t.window);
+  return result;
+}
+
+static ncclResult_t queue_window(ncclComm_t handle, range r) {
+  REQUIRE(r.place, "ncclCommWindowRegister needs a place for the window");
+  HOLD(comm, handle);
+  TRY(weft_nccl_comm_open(comm));
+  return weft_nccl_submit(&(operation){SET_UP, comm, make_window, &r, sizeof r});
+}
+
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes, ncclWindow_t *window, int flags) {
+  return weft_nccl_answer(queue_window(comm, (range){buffer, bytes, flags, window}));
+}
+
+static ncclResult_t deregister_window(ncclComm_t handle, ncclWindow_t window) {
+  HOLD(comm, handle);
+  if (!window) return ncclSuccess;
+  ticket t = {WINDOW, (uintptr_t)window};
+  REQUIRE(weft_nccl_ticket_take(comm, &t), "%p is not a window of this comm", (void *)window);
+  weft_window_destroy(t.window);
+  t.kind = DEREGISTERED_WINDOW;
+  return weft_nccl_ticket_add(comm, &t);
+}
+
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {
+  return weft_nccl_report(deregister_window(comm, window));
+}

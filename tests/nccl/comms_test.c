@@ -1,0 +1,252 @@
+/* Making and ending comms, and their settings. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/harness/programs.h"
+#include "tests/nccl/fixture.h"
+#include "tests/runtime/windows.h"
+
+static void expect_place(ncclComm_t comm, int own, int ranks) {
+  int told_rank, told_ranks, told_device, device;
+  DONE(ncclCommUserRank, comm, &told_rank);
+  DONE(ncclCommCount, comm, &told_ranks);
+  DONE(ncclCommCuDevice, comm, &told_device);
+  OK(weft_device_get(&device));
+  EXPECT(told_rank == own && told_ranks == ranks && (told_device == device || on_cpu()));
+}
+
+static void children(rank *r) {
+  ncclComm_t comm = join(r, NULL), child, survivors;
+  expect_place(comm, r->index, 4);
+  DONE(ncclCommSplit, comm, r->index == 3 ? NCCL_SPLIT_NOCOLOR : r->index % 2, -r->index, &child, NULL);
+  EXPECT(!child == (r->index == 3));
+  if (r->index != 1) DONE(ncclCommShrink, comm, (int[]){1}, 1, &survivors, NULL, 0);
+  DONE(ncclCommDestroy, comm);
+  if (child) expect_place(child, r->index == 0, r->index == 1 ? 1 : 2);
+  if (child) EXPECT(sum_over(r, child, 1 << r->index) == (r->index == 1 ? 2 : 5));
+  DONE(ncclCommDestroy, child);
+  if (r->index == 1) return;
+  expect_place(survivors, r->index - (r->index > 1), 3);
+  EXPECT(sum_over(r, survivors, 1 << r->index) == 13);
+  DONE(ncclCommDestroy, survivors);
+}
+
+Test(comms, split_and_shrink) { RUN(children, 4, .bare = true, .processes = true); }
+
+static void scalable(rank *r) {
+  ncclUniqueId ids[2];
+  usage before = {0};
+  take_place(r);
+  for (int round = 0; round < 3; round++) {
+    ncclComm_t comm;
+    if (r->index < 2) DONE(ncclGetUniqueId, (ncclUniqueId *)r->board->notes[r->index]);
+    meet(r);
+    for (int i = 0; i < 2; i++) memcpy(&ids[i], r->board->notes[i], sizeof *ids);
+    DONE(ncclCommInitRankScalable, &comm, r->count, r->index, 2, ids, NULL);
+    EXPECT(sum_over(r, comm, r->index) == 3);
+    if (round == 1) DONE(ncclCommAbort, comm), sleep_ms(1000);
+    else DONE(ncclCommDestroy, comm);
+    if (round == 0) before = usage_now(r);
+  }
+  expect_usage(r, before);
+}
+
+Test(comms, leave_nothing_behind_of_spare_ids_or_an_abort) { RUN(scalable, 3, .bare = true, .processes = true); }
+
+static void configs(rank *r) {
+  ncclComm_t comm = (ncclComm_t)r;
+  ncclUniqueId id = {{0}};
+  ncclConfig_t config = weft_nccl_unset_config;
+  take_place(r);
+  REFUSED(ncclInvalidArgument, "NCCL_CONFIG_INITIALIZER", ncclCommInitRankConfig, &comm, 1, id, 0, &(ncclConfig_t){0});
+  EXPECT(!comm);
+  config.maxCTAs = 0;
+  REFUSED(ncclInvalidArgument, "maxCTAs", ncclCommInitRankConfig, &comm, 1, id, 0, &config);
+  config.maxCTAs = INT_MIN, config.blocking = 2;
+  REFUSED(ncclInvalidArgument, "blocking is 2", ncclCommInitRankConfig, &comm, 1, id, 0, &config);
+  REFUSED(ncclInvalidArgument, "no rank 1 of 1", ncclCommInitRank, &comm, 1, id, 1);
+  REFUSED(ncclInvalidArgument, "the id is not one", ncclCommInitRank, &comm, 1, id, 0);
+  EXPECT(!comm);
+  REFUSED(ncclInvalidArgument, "no device 9999", ncclCommInitAll, &comm, 1, (int[]){9999});
+
+  /* An older program's config ends early, and what follows it is not to be read. */
+  config = (ncclConfig_t){offsetof(ncclConfig_t, cgaClusterSize), config.magic, 21400, 1, .maxCTAs = -5};
+  DONE(ncclCommDestroy, join(r, &config));
+}
+
+Test(comms, check_their_config) { RUN(configs, 1, .bare = true); }
+
+static int blocks_of_a_large_call(const rank *r, ncclComm_t comm) {
+  int64_t *words = words_from(r, 0, 1 << 15);
+  int blocks = 0;
+  listen_to_stderr();
+  ncclResult_t result = NCCL(ncclAllReduce, words, words, 1 << 15, ncclInt64, ncclMax, comm, r->stream);
+  const char *grid = strstr(stderr_heard(), " on ");
+  EXPECT(result == ncclSuccess && grid && (blocks = (int)strtol(grid + 4, NULL, 10)));
+  expect_words(r, words, 0, 1 << 15);
+  return blocks;
+}
+
+static void capped(rank *r) {
+  ncclConfig_t config = weft_nccl_unset_config;
+  ncclComm_t free_one = join(r, &config), heir;
+  EXPECT(blocks_of_a_large_call(r, free_one) > 1);
+  config.maxCTAs = r->index ? 1 : 30;
+  ncclComm_t comm = join(r, &config);
+  DONE(ncclCommSplit, comm, 0, 0, &heir, NULL);
+  EXPECT(blocks_of_a_large_call(r, comm) == 1 && blocks_of_a_large_call(r, heir) == 1);
+}
+
+Test(comms, keep_to_the_lowest_max_ctas) {
+  RUN(capped, 2, .bare = true, .processes = true, .settings = {"NCCL_DEBUG=TRACE"});
+}
+
+static void non_blocking(rank *r) {
+  ncclConfig_t config = weft_nccl_unset_config;
+  config.blocking = r->argument ? INT_MIN : 0;
+  ncclComm_t comm, child;
+  ncclResult_t state;
+  take_place(r);
+  ncclUniqueId id = share_id(r);
+  if (r->index) await_flag(r, 1);
+  GIVES(ncclInProgress, ncclCommInitRankConfig, &comm, r->count, id, r->index, &config);
+  if (r->index == 0) {
+    DONE(ncclCommGetAsyncError, comm, &state);
+    EXPECT(state == ncclInProgress);
+    REFUSED(ncclInvalidArgument, "still in an earlier call", ncclBcast, NULL, 0, ncclInt8, 0, comm, r->stream);
+    r->board->flag = 1;
+  }
+  EXPECT(await_ready(comm) == ncclSuccess && sum_over(r, comm, 1) == r->count);
+  exchange_with_all(r, comm, 10);
+  GIVES(ncclInProgress, ncclCommSplit, comm, 0, 0, &child, NULL);
+  EXPECT(await_ready(comm) == ncclSuccess && sum_over(r, child, 1) == r->count);
+  GIVES(ncclInProgress, ncclCommFinalize, child);
+  EXPECT(await_ready(child) == ncclSuccess);
+  DONE(ncclCommDestroy, child);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(non_blocking, calls_return_before_their_peers_come) {
+  RUN(non_blocking, 6, false, .bare = true, .processes = true, .domains = "000111");
+}
+
+Test(non_blocking, can_be_set_from_outside) {
+  RUN(non_blocking, 2, true, .bare = true, .processes = true, .settings = {"NCCL_COMM_BLOCKING=0"});
+}
+
+static void given_up(rank *r) {
+  ncclConfig_t config = weft_nccl_unset_config;
+  config.blocking = 0;
+  ncclComm_t comm;
+  take_place(r);
+  GIVES(ncclInProgress, ncclCommInitRankConfig, &comm, 1, (ncclUniqueId){{0}}, 0, &config);
+  expect_result(__FILE__, __LINE__, await_ready(comm), ncclInvalidArgument, "the id is not one");
+  REFUSED(ncclInvalidUsage, "could not be made", ncclCommCount, comm, &(int){0});
+  DONE(ncclCommDestroy, comm);
+
+  ncclUniqueId id = share_id(r);
+  if (r->index) await_flag(r, 1);
+  GIVES(ncclInProgress, ncclCommInitRankConfig, &comm, 2, id, r->index, &config);
+  if (r->index) expect_result(__FILE__, __LINE__, await_ready(comm), ncclRemoteError, "rank 0 has left");
+  DONE(ncclCommAbort, comm);
+  r->board->flag = 1;
+  meet(r);
+}
+
+Test(non_blocking, an_init_can_fail_or_be_aborted) { RUN(given_up, 2, .bare = true, .processes = true); }
+
+/* Joins with these settings, calls once, and returns what was logged. */
+static const char *log_of_a_job(rank *r, ncclResult_t wanted) {
+  ncclComm_t comm;
+  take_place(r);
+  listen_to_stderr();
+  ncclResult_t result = NCCL(ncclCommInitRank, &comm, r->count, share_id(r), r->index);
+  if (comm) sum_over(r, comm, 1);
+  NCCL(ncclCommDestroy, comm);
+  const char *heard = stderr_heard();
+  EXPECT_THAT(result == wanted, "%s", heard);
+  return heard;
+}
+
+static void silent(rank *r) { EXPECT(!*log_of_a_job(r, ncclSuccess)); }
+Test(settings, nothing_is_printed_unasked) { RUN(silent, 2, .bare = true, .processes = true); }
+
+static void talkative(rank *r) {
+  const char *log = log_of_a_job(r, ncclSuccess);
+  if (r->index == 0) HEARD(log, "weft stands in for NCCL version 2.28.9");
+  HEARD(log, "weft has served 1 of NCCL's calls, and the fall-back 0");
+  HEARD(log, "by TCP");
+}
+
+/* Were RDMA looked for, the missing library would be an error. */
+Test(settings, nccl_debug_and_nccl_ib_disable) {
+  RUN(talkative, 2, .bare = true, .processes = true, .domains = "01",
+      .settings = {"NCCL_DEBUG=info", "NCCL_IB_DISABLE=1", "WEFT_RDMA_LIBRARY=/nowhere"});
+}
+
+static void pair(rank *r) {
+  const char *log = log_of_a_job(r, ncclSuccess);
+  HEARD(log, "opened 16777216 bytes");
+  if (r->index == 0 && on_cpu()) HEARD(log, "no_multicast");
+}
+
+Test(comms, of_two_ranks_take_little_memory_and_no_multicast) {
+  RUN(pair, 2, .bare = true, .processes = true, .settings = {"WEFT_LOG=debug"});
+}
+
+static void no_interface(rank *r) {
+  (void)r;
+  ncclUniqueId id;
+  setenv("NCCL_SOCKET_IFNAME", "=absent0", 1);
+  DONE(ncclGetUniqueId, &id); /* weft's own setting comes first */
+  unsetenv("WEFT_SOCKET_IFNAME");
+  REFUSED(ncclInvalidArgument, "absent0", ncclGetUniqueId, &id);
+}
+
+Test(settings, nccl_socket_ifname) { RUN(no_interface, 1, .bare = true); }
+
+static void tuned(rank *r) {
+  weft_device_info device;
+  char path[] = "/tmp/weft_tuning_XXXXXX";
+  OK(weft_device_describe(0, &device));
+  int table = mkstemp(path);
+  EXPECT(table >= 0);
+  dprintf(table,
+          "weft tuning 1\ntopology architecture=%s ranks=1 domains=1 link=local ranks_per_device=1\n"
+          "allreduce 0 max two_shot 1 128\n",
+          device.architecture);
+  close(table);
+  setenv("WEFT_TUNING", path, 1);
+  const char *log = log_of_a_job(r, ncclSuccess);
+  remove(path);
+  HEARD(log, "by two_shot on 1 x 128 threads, as the tuning table says");
+}
+
+Test(settings, a_tuning_table_applies) { RUN(tuned, 1, .bare = true, .settings = {"WEFT_LOG=debug"}); }
+
+Test(library, has_nccls_name_and_exports_nothing_else) {
+  SHELL(0, "readelf -d " DROP_IN " | grep SONAME");
+  SAYS("[libnccl.so.2]");
+  shell(output, sizeof output, "nm -D --defined-only " DROP_IN " | grep -v ' nccl[A-Z]'");
+  cr_expect_str_empty(output);
+}
+
+Test(library, exports_all_that_it_declares) {
+  SHELL(0,
+        "bash -c \"diff <(grep -o 'nccl[A-Za-z]*(' bindings/nccl/abi_calls.h | tr -d '(' | sort) "
+        "<(nm -D --defined-only --format=just-symbols " DROP_IN " | sort)\"");
+}
+
+static void untouched(rank *r) {
+  usage before = usage_now(r);
+  int version;
+  DONE(ncclGetVersion, &version);
+  EXPECT(version == 22809 && *NCCL(ncclGetErrorString, ncclRemoteError) && *NCCL(ncclGetErrorString, 99));
+  DONE(ncclGroupStart);
+  DONE(ncclGroupEnd);
+  expect_usage(r, before);
+}
+
+/* CUDA would open its devices and start threads. */
+Test(library, starts_nothing_when_it_is_loaded) { RUN(untouched, 1, .bare = true); }

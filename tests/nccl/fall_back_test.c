@@ -1,0 +1,149 @@
+/* The fall-back, for which a second copy of the drop-in stands in. Only that copy has the algorithm "borrowed". */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/nccl/fixture.h"
+
+const char *const library_path = DROP_IN;
+
+#define SECOND_COPY "WEFT_NCCL_LIBRARY=" EXTENDED
+
+/* The argument is how many of the calls are to be forwarded. */
+static void shared_out(rank *r) {
+  enum { CALLS = WEFT_BARRIER + 8 };
+  ncclComm_t parent = join(r, NULL), comm;
+  fixture f = set_up(r, 4096, (weft_coll_options){0});
+  DONE(ncclCommSplit, parent, 0, 0, &comm, NULL);
+  DONE(ncclCommDestroy, parent);
+  check_every_collective(&f, comm);
+  exchange_with_all(r, comm, 100);
+  DONE(ncclCommFinalize, comm);
+  listen_to_stderr();
+  ncclResult_t result = NCCL(ncclCommDestroy, comm);
+  const char *log = stderr_heard();
+  char first[80], second[80];
+  snprintf(first, sizeof first, "served %ld of NCCL's calls, and the fall-back %ld\n", CALLS - r->argument,
+           r->argument);
+  snprintf(second, sizeof second, "served %ld of NCCL's calls, and the fall-back 0\n", r->argument);
+  EXPECT(result == ncclSuccess);
+  HEARD(log, first);
+  HEARD(strstr(log, first) + 1, second);
+  tear_down(&f);
+}
+
+#define FORWARD(calls, list) \
+  RUN(shared_out, 2, calls, .processes = true, .settings = {SECOND_COPY, "NCCL_DEBUG=INFO", "WEFT_NCCL_FORWARD=" list})
+
+Test(fall_back, serves_nothing_unasked) { FORWARD(0, ""); }
+Test(fall_back, serves_the_collectives_named) { FORWARD(2, "Reduce, allgather"); }
+Test(fall_back, serves_messages) { FORWARD(8, "sendrecv"); }
+Test(fall_back, serves_all) { FORWARD(16, "all"); }
+
+static void borrowed(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  listen_to_stderr();
+  int64_t sum = sum_over(r, comm, 21);
+  const char *log = stderr_heard();
+  HEARD(log, "by borrowed");
+  EXPECT(sum == 42);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(extension, runs_a_users_algorithm) {
+  RUN(borrowed, 2, .bare = true, .processes = true,
+      .settings = {SECOND_COPY, "WEFT_LOG=debug", "WEFT_NCCL_FORWARD=allreduce"});
+}
+
+/* The second copy lacks these too, but the refusal shows that they have reached it. */
+static void unserved(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  ncclWindow_t window;
+  void *buffer, *registration;
+  DONE(ncclMemAlloc, &buffer, 4096);
+  DONE(ncclCommRegister, comm, buffer, 4096, &registration);
+  DONE(ncclCommWindowRegister, comm, buffer, 4096, &window, 1);
+  EXPECT(window);
+  REFUSED(ncclInvalidUsage, "ncclDevCommCreate of WEFT_NCCL_LIBRARY", ncclDevCommCreate, comm, buffer, buffer);
+  REFUSED(ncclInvalidArgument, "ncclAllGather of WEFT_NCCL_LIBRARY", ncclAllGather, buffer, buffer, 1, ncclNumTypes,
+          comm, r->stream);
+  REFUSED(ncclInvalidArgument, "add sendrecv", ncclSend, buffer, 1, ncclNumTypes, 0, comm, r->stream);
+  DONE(ncclGroupStart);
+  DONE(ncclSend, buffer, 1, ncclInt8, 0, comm, r->stream);
+  REFUSED(ncclInvalidUsage, "ncclGroupSimulateEnd of WEFT_NCCL_LIBRARY", ncclGroupSimulateEnd,
+          &(ncclSimInfo_t){sizeof(ncclSimInfo_t), weft_nccl_unset_estimate.magic});
+  DONE(ncclCommDeregister, comm, registration);
+  DONE(ncclCommWindowDeregister, comm, window);
+  DONE(ncclMemFree, buffer);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(fall_back, gets_what_weft_does_not_serve) {
+  RUN(unserved, 2, .bare = true, .processes = true, .settings = {SECOND_COPY});
+}
+
+static void mixed_group(rank *r) {
+  ncclComm_t comms[2];
+  rank ranks[2] = {{0, 1}, {0, 1}};
+  int64_t *words[2];
+  (void)r;
+  for (int i = 0; i < 2; i++) take_place(&ranks[i]), words[i] = words_from(&ranks[i], 10L * i, 3);
+  DONE(ncclCommInitAll, comms, 2, (int[]){0, 0});
+  DONE(ncclGroupStart);
+  for (int i = 0; i < 2; i++) {
+    DONE(ncclAllReduce, words[i], words[i], 1, ncclInt64, ncclMax, comms[i], ranks[i].stream);
+    DONE(ncclBcast, words[i] + 1, 1, ncclInt64, 1, comms[i], ranks[i].stream);
+    DONE(ncclAllReduce, words[i] + 2, words[i] + 2, 1, ncclInt64, ncclMax, comms[i], ranks[i].stream);
+  }
+  DONE(ncclGroupEnd);
+  for (int i = 0; i < 2; i++) expect_words(&ranks[i], words[i], 10, 3);
+  for (int i = 0; i < 2; i++) DONE(ncclCommDestroy, comms[i]);
+}
+
+Test(fall_back, shares_a_group_of_several_ranks_with_weft) {
+  RUN(mixed_group, 1, .bare = true, .settings = {SECOND_COPY, "WEFT_NCCL_FORWARD=allreduce"});
+}
+
+static void twin_fails(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  int64_t *words = words_from(r, 0, 11);
+  NCCL(ncclAllReduce, words, words, 10 + r->index, ncclInt64, ncclSum, comm, r->stream);
+  expect_result(__FILE__, __LINE__, await_error(comm), ncclInvalidUsage, "11 x i64");
+  meet(r);
+  DONE(ncclCommAbort, comm);
+  EXPECT(word_at(r, words) == UINT64_MAX);
+}
+
+Test(fall_back, reports_its_failures_and_is_aborted) {
+  RUN(twin_fails, 2, .bare = true, .processes = true, .settings = {SECOND_COPY, "WEFT_NCCL_FORWARD=all"});
+}
+
+static void misconfigured(rank *r) {
+  static const char *const cases[][3] = {{"/nowhere.so", "", "cannot load WEFT_NCCL_LIBRARY"},
+                                         {"libm.so.6", "", "is not NCCL or RCCL"},
+                                         {"", "all", "needs WEFT_NCCL_LIBRARY"},
+                                         {EXTENDED, "allreduce,barrier", "names \"barrier\""},
+                                         {EXTENDED, "", "ranks 0 and 1 differ"}};
+  const char *const *c = cases[r->argument];
+  ncclComm_t comm;
+  if (r->index) setenv("WEFT_NCCL_LIBRARY", c[0], 1), setenv("WEFT_NCCL_FORWARD", c[1], 1);
+  take_place(r);
+  REFUSED(r->argument < 4 ? ncclInvalidArgument : ncclInvalidUsage, c[2], ncclCommInitRank, &comm, 2, share_id(r),
+          r->index);
+}
+
+Test(fall_back, a_wrong_setting_on_one_rank_fails_all) {
+  for (int i = 0; i < 5; i++) RUN(misconfigured, 2, i, .bare = true, .processes = true);
+}
+
+static void exits(rank *r) {
+  ncclComm_t kept = join(r, NULL), destroyed = join(r, NULL), aborted = join(r, NULL);
+  EXPECT(sum_over(r, kept, 1) + sum_over(r, destroyed, 1) + sum_over(r, aborted, 1) == 6);
+  DONE(ncclCommDestroy, destroyed);
+  DONE(ncclCommAbort, aborted);
+}
+
+/* The wrapper fails if the process prints anything, to its very end. */
+Test(fall_back, exits_without_a_word) {
+  RUN(exits, 2, .bare = true, .processes = true, .settings = {SECOND_COPY, "WEFT_NCCL_FORWARD=all"},
+      .wrapper = {"sh", "-c", "said=$(\"$@\" 2>&1) && [ -z \"$said\" ] || { echo \"$said\"; exit 1; }", "sh"});
+}

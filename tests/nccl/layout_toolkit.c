@@ -1,0 +1,18 @@
+#include "tests/nccl/layout.h"
+
+#if __has_include(<nccl.h>)
+#include <nccl.h>
+#endif
+
+#if defined(NCCL_VERSION_CODE) && NCCL_VERSION_CODE == 22809
+/* A call that the drop-in declares differently does not compile. */
+typedef cudaStream_t weft_nccl_stream;
+#include "bindings/nccl/abi_calls.h"
+
+const fact *const toolkit_facts = (const fact[])FACTS;
+const void *const toolkit_config = &(const ncclConfig_t)NCCL_CONFIG_INITIALIZER;
+const void *const toolkit_estimate = &(const ncclSimInfo_t)NCCL_SIM_INFO_INITIALIZER;
+#else
+const fact *const toolkit_facts = NULL;
+const void *const toolkit_config = NULL, *const toolkit_estimate = NULL;
+#endif

@@ -1,0 +1,201 @@
+/* Streams, graphs and other threads. The drop-in is linked in, so that it has streams on the CPU target too. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "tests/nccl/fixture.h"
+#include "tests/runtime/windows.h"
+
+const char *const library_path = NULL;
+
+static void settings(rank *r) {
+  (void)r;
+  static const char *const cases[][4] = {{"NCCL_IB_HCA", "=mlx5_0:1", "WEFT_RDMA_DEVICES", "=mlx5_0:1"},
+                                         {"NCCL_IB_GID_INDEX", "3", "WEFT_RDMA_GID_INDEX", "3"},
+                                         {"NCCL_MAX_CTAS", "8", "WEFT_MAX_BLOCKS", "8"},
+                                         {"NCCL_IB_DISABLE", "1", "WEFT_NETWORK", "tcp"},
+                                         {"NCCL_IB_DISABLE", "0", "WEFT_NETWORK", "unset"},
+                                         {"NCCL_DEBUG", "WARN", "WEFT_LOG", "warn"},
+                                         {"NCCL_DEBUG", "VERSION", "WEFT_LOG", "unset"},
+                                         {"WEFT_TIMEOUT_MS", "", "WEFT_TIMEOUT_MS", "0"}};
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    setenv(cases[i][0], cases[i][1], 1);
+    EXPECT_THAT(!strcmp(weft_setting(cases[i][2]) ?: "unset", cases[i][3]), "%s=%s", cases[i][0], cases[i][1]);
+  }
+}
+
+Test(settings, nccls_are_the_defaults_of_wefts) { RUN(settings, 1, .bare = true); }
+
+/* Whether the work that was queued behind a call has set the word. */
+static bool has_passed(const int64_t *word) {
+  rank aside = {0};
+  OK(weft_stream_create(&aside.stream));
+  bool passed = word_at(&aside, word) == 0;
+  weft_stream_destroy(aside.stream);
+  return passed;
+}
+
+typedef struct victim {
+  ncclComm_t comm;
+  ncclWindow_t window;
+} victim;
+
+static void *watchdog(void *argument) {
+  victim *v = argument;
+  DONE(ncclCommWindowDeregister, v->comm, v->window);
+  DONE(ncclCommAbort, v->comm);
+  return NULL;
+}
+
+static void abort_from_another_thread(victim v) {
+  pthread_t thread;
+  EXPECT(!pthread_create(&thread, NULL, watchdog, &v) && !pthread_join(thread, NULL));
+}
+
+static void held(rank *r) {
+  victim v = {join(r, NULL)};
+  int64_t *words = words_from(r, 1, 16);
+  DONE(ncclCommWindowRegister, v.comm, words, 128, &v.window, 0);
+  weft_graph *graph; /* so that the work behind it is queued whenever the failure becomes known */
+  OK(weft_graph_begin(r->stream));
+  DONE(ncclAllReduce, words, words, 10 + r->index, ncclInt64, ncclSum, v.comm, r->stream);
+  OK(weft_memset(words + 15, 0, 8, r->stream));
+  OK(weft_graph_end(r->stream, &graph));
+  meet(r);
+  OK(weft_graph_launch(graph, r->stream));
+  weft_graph_destroy(graph);
+  expect_result(__FILE__, __LINE__, await_error(v.comm), ncclInvalidUsage, "11 x i64");
+  sleep_ms(200);
+  EXPECT_THAT(!has_passed(words + 15), "work behind the failed kernel ran before the abort");
+  OK(weft_memset(words, 0, 0, r->stream)); /* tells ThreadSanitizer that the look came before that work */
+  meet(r);
+  abort_from_another_thread(v);
+  EXPECT(word_at(r, words) == UINT64_MAX && has_passed(words + 15));
+}
+
+Test(hold, a_failed_kernel_stays_until_the_abort) { RUN(held, 2, .bare = true, .processes = true); }
+
+/* The second comm's kernel is behind the first's, and is aborted first. */
+static void stuck(rank *r) {
+  victim both[] = {{join(r, NULL)}, {join(r, NULL)}};
+  int64_t *words = words_from(r, 1, 2);
+  for (int i = 0; i < 2; i++) DONE(ncclCommWindowRegister, both[i].comm, words, 16, &both[i].window, 0);
+  for (int i = 0; i < 2 && r->index < 2; i++)
+    DONE(ncclAllReduce, words + i, words + i, 1, ncclInt64, ncclSum, both[i].comm, r->stream);
+  sleep_ms(100);
+  meet(r);
+  if (r->index == 1) expect_result(__FILE__, __LINE__, await_error(both[0].comm), ncclRemoteError, "rank 0 has left");
+  if (r->index == 2) await_flag(r, 2);
+  abort_from_another_thread(both[1]);
+  abort_from_another_thread(both[0]);
+  if (r->index < 2) EXPECT(word_at(r, words) == UINT64_MAX && word_at(r, words + 1) == UINT64_MAX);
+  r->board->flag++;
+  ncclComm_t fresh = join(r, NULL);
+  EXPECT(sum_over(r, fresh, 1) == 3);
+  DONE(ncclCommDestroy, fresh);
+}
+
+Test(hold, an_abort_waits_for_no_stuck_kernel) { RUN(stuck, 3, .bare = true, .processes = true); }
+
+static void finalized(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  int64_t *words = words_from(r, 1, 11);
+  if (r->index) await_flag(r, 1), sleep_ms(100);
+  ncclResult_t result = NCCL(ncclAllReduce, words, words, 10 + r->index, ncclInt64, ncclSum, comm, r->stream);
+  EXPECT(result == ncclSuccess || (r->index && result == ncclInvalidUsage));
+  r->board->flag = 1;
+  REFUSED(ncclInvalidUsage, "11 x i64", ncclCommFinalize, comm);
+  EXPECT(word_at(r, words) == UINT64_MAX);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(hold, finalize_returns_a_failure_instead_of_waiting_for_ever) {
+  RUN(finalized, 2, .bare = true, .processes = true);
+}
+
+static void captured(rank *r) {
+  DONE(ncclCommDestroy, join(r, NULL));
+  int64_t *sent = words_from(r, 100L * r->index, 2);
+  EXPECT(!has_passed(sent + 1));
+  usage before = usage_now(r);
+  ncclComm_t comm = join(r, NULL);
+  ncclWindow_t window;
+  int64_t *words;
+  weft_graph *graph;
+  OK(weft_graph_begin(r->stream));
+  DONE(ncclMemAlloc, (void **)&words, 16);
+  DONE(ncclCommWindowRegister, comm, words, 16, &window, 1);
+  DONE(ncclAllReduce, sent, words, 1, ncclInt64, ncclSum, comm, r->stream);
+  DONE(ncclGroupStart);
+  DONE(ncclSend, sent, 1, ncclInt64, !r->index, comm, r->stream);
+  DONE(ncclRecv, words + 1, 1, ncclInt64, !r->index, comm, r->stream);
+  DONE(ncclGroupEnd);
+  OK(weft_graph_end(r->stream, &graph));
+  for (int64_t replay = 0; replay < 3; replay++) {
+    upload(r, sent, &(int64_t){replay + 100L * r->index}, 8);
+    if (replay == 2 && r->index) await_flag(r, 1);
+    OK(weft_graph_launch(graph, r->stream));
+    if (replay == 2) { /* on rank 0, under a kernel that waits for rank 1 */
+      DONE(ncclCommDestroy, comm);
+      weft_graph_destroy(graph);
+      r->board->flag = 1;
+    }
+    expect_words(r, words, 2 * replay + 100, 1);
+    expect_words(r, words + 1, replay + 100L * !r->index, 1);
+  }
+  DONE(ncclMemFree, words);
+  sleep_ms(1000);
+  EXPECT_THAT(usage_now(r).shared_mappings == before.shared_mappings, "the comm has outlived its graph");
+}
+
+Test(graphs, take_set_up_calls_and_keep_their_comm_alive) { RUN(captured, 2, .bare = true, .processes = true); }
+
+/* Rank 0's second stream is held up by a call on another comm, and only then gives the word that it is to send. */
+static void two_streams(rank *r) {
+  ncclComm_t comm = join(r, NULL), gate = join(r, NULL);
+  rank second = *r;
+  OK(weft_stream_create(&second.stream));
+  int64_t *words = words_from(r, 10L * r->index, 5);
+  if (r->index == 0) {
+    DONE(ncclBcast, words, 1, ncclInt64, 1, gate, second.stream);
+    DONE(ncclGroupStart);
+    DONE(ncclSend, words + 1, 1, ncclInt64, 1, comm, r->stream);
+    DONE(ncclSend, words, 1, ncclInt64, 1, comm, second.stream);
+    DONE(ncclRecv, words + 2, 1, ncclInt64, 1, comm, second.stream);
+    DONE(ncclGroupEnd);
+    r->board->flag = 1;
+    expect_words(&second, words + 2, 14, 1);
+  } else {
+    await_flag(r, 1);
+    sleep_ms(100);
+    DONE(ncclBcast, words, 1, ncclInt64, 1, gate, r->stream);
+    for (int i = 1; i <= 2; i++) DONE(ncclRecv, words + i, 1, ncclInt64, 0, comm, r->stream);
+    expect_words(r, words + 2, 10, 1);
+    sleep_ms(100);
+    DONE(ncclSend, words + 4, 1, ncclInt64, 0, comm, r->stream);
+  }
+  DONE(ncclCommDestroy, comm);
+  DONE(ncclCommDestroy, gate);
+  weft_stream_destroy(second.stream);
+}
+
+Test(groups, join_the_streams_of_their_messages) { RUN(two_streams, 2, .bare = true, .processes = true); }
+
+/* Rank 0's calls come first in the program, but the log shows that the two ranks' launches alternate. */
+static void in_turns(rank *r) {
+  ncclComm_t comms[2];
+  weft_stream streams[2];
+  take_place(r);
+  DONE(ncclCommInitAll, comms, 2, (int[]){0, 0});
+  for (int i = 0; i < 2; i++) OK(weft_stream_create(&streams[i]));
+  DONE(ncclGroupStart);
+  for (int i = 0; i < 6; i++) DONE(ncclBcast, NULL, 0, ncclInt8, 0, comms[i / 3], streams[i / 3]);
+  listen_to_stderr();
+  ncclResult_t result = NCCL(ncclGroupEnd);
+  char order[8] = "";
+  const char *line = stderr_heard();
+  for (int i = 0; i < 7 && (line = strstr(line, ": broadcast")); i++) order[i] = line++ [-1];
+  EXPECT_THAT(result == ncclSuccess && !strcmp(order, "010101"), "the ranks launched in the order %s", order);
+  for (int i = 0; i < 2; i++) DONE(ncclCommDestroy, comms[i]), weft_stream_destroy(streams[i]);
+}
+
+Test(groups, let_the_ranks_of_one_thread_take_turns) { RUN(in_turns, 1, .bare = true, .settings = {"WEFT_LOG=debug"}); }
