@@ -35,7 +35,8 @@ WEFT_API weft_status weft_comm_status(weft_comm *comm);
 /* Fails the comm on every rank and lets this rank's kernels end. Waits for nothing; any thread may call it. */
 WEFT_API void weft_comm_abort(weft_comm *comm);
 
-/* The same for this rank alone. Peers hear a goodbye, and so fail only if they still need it. */
+/* The same for this rank alone. Peers hear a goodbye, and so fail only if they still need it, or what its port
+ * channels had yet to deliver. */
 WEFT_API void weft_comm_leave(weft_comm *comm);
 
 /* Has the comm's own thread call `notice` once, when the comm has failed; weft_last_error then says why. It must not

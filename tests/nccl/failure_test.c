@@ -51,6 +51,7 @@ static void leaving(rank *r) {
   int64_t *words = words_from(r, 0, 1);
   ncclResult_t state;
   EXPECT(sum_over(r, comm, 1) == 2);
+  meet(r);
   listen_to_stderr();
   if (r->index == 0) DONE(ncclCommAbort, comm);
   meet(r);
