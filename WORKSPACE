@@ -1,8 +1,11 @@
 workspace(name = "weft")
 
 load("//tools/build:machine.bzl", "weft_machine")
+load("//tools/build:python.bzl", "weft_python")
 
 weft_machine(name = "weft_machine")
+
+weft_python(name = "weft_python")
 
 # Bazel would download these even to build one C file. weft needs nothing from them that Bazel 7 lacks.
 [

@@ -15,6 +15,11 @@ cc_library(
     linkopts = ["-ldl", "-lrt", "-lpthread"],
 )
 
+filegroup(
+    name = "cuda_archive",
+    srcs = glob(["cuda/libcudart_static.a"], allow_empty = True),
+)
+
 cc_library(
     name = "cuda_headers",
     hdrs = glob(["cuda/include/*.h", "cuda/include/*.hpp", "cuda/include/crt/*", "cuda/include/nv/**"], allow_empty = True),
@@ -93,6 +98,7 @@ def _weft_machine_impl(ctx):
         "HAS_NVIDIA_GPU": ctx.path("/dev/nvidiactl").exists,
         "HAS_NVRTC": bool(cuda_libraries) and ctx.path("cuda/include/nvrtc.h").exists,
         "HAS_VERBS": _has_verbs(ctx),
+        "HIP_LIBRARIES": "%s/lib" % rocm,
     }
     ctx.file("facts.bzl", "".join(["%s = %r\n" % fact for fact in facts.items()]))
 

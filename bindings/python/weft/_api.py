@@ -1,0 +1,84 @@
+"""The package's public names."""
+
+from weft._arrays import Buffer
+from weft._bootstrap import Bootstrap
+from weft._coll import Coll
+from weft._comm import Comm, SlowWait, Topology
+from weft._errors import (
+    AbortedError,
+    CompileError,
+    DeviceError,
+    DTypeError,
+    Error,
+    ExhaustedError,
+    GpuError,
+    InvalidError,
+    MismatchError,
+    PeerLostError,
+    SizeError,
+    StrideError,
+    SystemCallError,
+    TimeoutError,
+    UnsupportedError,
+)
+from weft._handles import Barrier, Channel, Flags, Handle, Switch, View
+from weft._joining import Placement, create_id, device_count, placement
+from weft._module import Kernel, Module
+from weft._options import CallOptions
+from weft._paths import get_include, get_nccl, get_prefix, target, targets
+from weft._port import Port
+from weft._proxy import Proxy, Request
+from weft._selection import Choice, Query, Site, Trial, Tuned
+from weft._window import Span, Window
+
+__all__ = [
+    "AbortedError",
+    "Barrier",
+    "Bootstrap",
+    "Buffer",
+    "CallOptions",
+    "Channel",
+    "Choice",
+    "Coll",
+    "Comm",
+    "CompileError",
+    "DTypeError",
+    "DeviceError",
+    "Error",
+    "ExhaustedError",
+    "Flags",
+    "GpuError",
+    "Handle",
+    "InvalidError",
+    "Kernel",
+    "MismatchError",
+    "Module",
+    "PeerLostError",
+    "Placement",
+    "Port",
+    "Proxy",
+    "Query",
+    "Request",
+    "Site",
+    "SizeError",
+    "SlowWait",
+    "Span",
+    "StrideError",
+    "Switch",
+    "SystemCallError",
+    "TimeoutError",
+    "Topology",
+    "Trial",
+    "Tuned",
+    "UnsupportedError",
+    "View",
+    "Window",
+    "create_id",
+    "device_count",
+    "get_include",
+    "get_nccl",
+    "get_prefix",
+    "placement",
+    "target",
+    "targets",
+]

@@ -1,0 +1,315 @@
+"""The collectives, and the checks of their arrays."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from weft import _abi, _options, _selection
+from weft._arrays import TYPE_OF_FORMAT, Array, Found, Reader, element_bytes, format_name
+from weft._blocking import interruptibly
+from weft._errors import DTypeError, InvalidError, SizeError
+from weft._options import CallOptions
+from weft._resources import Closable, CommResource, Resource
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class _Form(NamedTuple):
+    number: int
+    reduces: bool
+    in_parts: bool  # the buffer has a part for each rank
+    out_parts: bool
+    from_root: bool  # only the root has an input
+    to_root: bool
+
+
+_FORMS = {
+    name: _Form(
+        number,
+        reduces="reduce" in name,
+        in_parts=name in ("reduce_scatter", "scatter", "alltoall"),
+        out_parts=name in ("allgather", "gather", "alltoall"),
+        from_root=name in ("broadcast", "scatter"),
+        to_root=name in ("reduce", "gather"),
+    )
+    for number, name in enumerate(_abi.COLLECTIVES)
+}
+_OPS = {name: number for number, name in enumerate(_abi.OPS)}
+_U8 = _abi.TYPES.index("u8")
+_NOTHING: Found = (0, 0, 1 << 16 | 8, 0, 0, True, True, None)
+
+Counts = Sequence[int]
+
+
+class CollResource(Resource):
+    def __init__(self, comm: CommResource, pointer: int) -> None:
+        library = comm.library
+        self.comm = comm
+        self.reader = Reader(library, comm.device)
+        self.site = _selection.site_of(library("weft_coll_site", pointer).contents)
+        self.callbacks = _selection.Callbacks(self.site)
+        self.extra_bytes: dict[str, dict[str, int]] = {name: {} for name in _abi.COLLECTIVES}
+        self.kept: dict[object, object] = {}  # what C points to
+        self.on_gpu = library.target != "cpu"
+        self._turn = threading.Lock()
+        super().__init__(pointer, lambda: library("weft_coll_destroy", pointer), comm, self.kept)
+
+    def run(self, function: Callable[..., int], *arguments: Any) -> None:
+        """Calls what takes the coll first and gives a status."""
+        if not self._turn.acquire(False):
+            raise InvalidError("this coll is in a call already; call from one thread at a time, and not in a callback")
+        try:
+            status = function(self.pointer, *arguments)
+            if raised := self.callbacks.raised:
+                first = raised[0]
+                raised.clear()
+                raise first
+            if status:
+                raise self.comm.library.error(status)
+        finally:
+            self._turn.release()
+
+    def run_named(self, name: str, *arguments: Any) -> None:
+        self.run(lambda *given: self.comm.library.attempt(name, *given).value, *arguments)
+
+    def block(self, name: str, *arguments: Any, holding: object = None) -> None:
+        interruptibly(lambda: self.run_named(name, *arguments), self.comm.abort, holding)
+
+    def launch(self, name: str, *arguments: Any, holding: object) -> None:
+        """A GPU's launch returns at once. The CPU target's runs the kernel, and so may wait for a peer."""
+        if self.on_gpu:
+            self.run_named(name, *arguments)
+        else:
+            self.block(name, *arguments, holding=holding)
+
+
+def _common_format(collective: str, source: Found, result: Found) -> int:
+    if source is _NOTHING:
+        return result[2]
+    if result is not _NOTHING and source[2] != result[2]:
+        raise DTypeError(
+            f"the input of {collective} is {format_name(source[2])}, but its output is {format_name(result[2])}"
+        )
+    return source[2]
+
+
+def _as_bytes(collective: str, form: int) -> tuple[int, int]:
+    """A type that weft lacks can still be moved. Returns weft's type for that, and how many of it make an element."""
+    if "reduce" in collective:
+        raise DTypeError(f"{collective} cannot reduce {format_name(form)}; convert to one of {', '.join(_abi.TYPES)}")
+    return _U8, element_bytes(form)
+
+
+def _parts(counts: Counts, offsets: Counts | None, ranks: int, has: int, scale: int, role: str) -> _abi.weft_parts:
+    if len(counts) != ranks or (offsets is not None and len(offsets) != ranks):
+        raise SizeError(f"{role} needs a count, and an offset if any, for each of {ranks} ranks")
+    lengths = _abi.array_of(ctypes.c_size_t, counts, "a count")
+    starts = None if offsets is None else _abi.array_of(ctypes.c_size_t, offsets, "an offset")
+    needs = sum(lengths) if starts is None else max(start + length for start, length in zip(starts, lengths))
+    if needs > has:
+        raise SizeError(f"the parts of {role} reach element {needs}, but it has {has}")
+    return _abi.weft_parts(
+        counts=_abi.array_of(ctypes.c_size_t, [length * scale for length in lengths], "a count"),
+        offsets=starts and _abi.array_of(ctypes.c_size_t, [start * scale for start in starts], "an offset"),
+    )
+
+
+class Calls(Closable[CollResource]):
+    """Each call is queued on its arrays' current stream. On the CPU target it is done when it returns."""
+
+    def allreduce(
+        self, input: Array, output: Array | None = None, op: str = "sum", **options: "Unpack[CallOptions]"
+    ) -> None:
+        """Gives every rank the reduction of all inputs; in place if there is no output."""
+        self._call("allreduce", input, input if output is None else output, op, 0, options)
+
+    def reduce(
+        self,
+        input: Array,
+        output: Array | None = None,
+        op: str = "sum",
+        root: int = 0,
+        **options: "Unpack[CallOptions]",
+    ) -> None:
+        """The same, for the root alone."""
+        self._call("reduce", input, input if output is None else output, op, root, options)
+
+    def broadcast(
+        self, input: Array | None, output: Array | None = None, root: int = 0, **options: "Unpack[CallOptions]"
+    ) -> None:
+        """Gives every rank the root's input; in place if there is no output."""
+        self._call("broadcast", input, input if output is None else output, "sum", root, options)
+
+    def allgather(self, input: Array, output: Array, **options: "Unpack[CallOptions]") -> None:
+        """Part r of every output becomes rank r's input."""
+        self._call("allgather", input, output, "sum", 0, options)
+
+    def gather(self, input: Array, output: Array | None, root: int = 0, **options: "Unpack[CallOptions]") -> None:
+        """The same, for the root alone."""
+        self._call("gather", input, output, "sum", root, options)
+
+    def reduce_scatter(self, input: Array, output: Array, op: str = "sum", **options: "Unpack[CallOptions]") -> None:
+        """Rank r's output becomes the reduction of part r of every input."""
+        self._call("reduce_scatter", input, output, op, 0, options)
+
+    def scatter(self, input: Array | None, output: Array, root: int = 0, **options: "Unpack[CallOptions]") -> None:
+        """Rank r's output becomes part r of the root's input."""
+        self._call("scatter", input, output, "sum", root, options)
+
+    def alltoall(self, input: Array, output: Array | None = None, **options: "Unpack[CallOptions]") -> None:
+        """Part s of rank r's output becomes part r of rank s's input; in place if there is no output."""
+        self._call("alltoall", input, input if output is None else output, "sum", 0, options)
+
+    def barrier(self, **options: "Unpack[CallOptions]") -> None:
+        """No rank's stream gets past this until every rank's has come to it."""
+        self._call("barrier", None, None, "sum", 0, options)
+
+    def allgatherv(
+        self,
+        input: Array,
+        output: Array,
+        counts: Counts,
+        offsets: Counts | None = None,
+        **options: "Unpack[CallOptions]",
+    ) -> None:
+        """An allgather whose parts have lengths and places of their own, in elements."""
+        self._call_uneven("allgather", input, output, "sum", None, None, counts, offsets, options)
+
+    def reduce_scatterv(
+        self,
+        input: Array,
+        output: Array,
+        counts: Counts,
+        offsets: Counts | None = None,
+        op: str = "sum",
+        **options: "Unpack[CallOptions]",
+    ) -> None:
+        """The same for a reduce-scatter."""
+        self._call_uneven("reduce_scatter", input, output, op, counts, offsets, None, None, options)
+
+    def alltoallv(
+        self,
+        input: Array,
+        output: Array,
+        in_counts: Counts,
+        out_counts: Counts,
+        in_offsets: Counts | None = None,
+        out_offsets: Counts | None = None,
+        **options: "Unpack[CallOptions]",
+    ) -> None:
+        """The same for an all-to-all. Every pair must be connected."""
+        self._call_uneven("alltoall", input, output, "sum", in_counts, in_offsets, out_counts, out_offsets, options)
+
+    def sendrecv(
+        self,
+        sends: Sequence[tuple[Array, int]] = (),
+        receives: Sequence[tuple[Array, int]] = (),
+        **options: "Unpack[CallOptions]",
+    ) -> None:
+        """A group of messages, each an array and a peer, which all progress together."""
+        self._exchange(sends, receives, options)
+
+    def _call(
+        self, collective: str, input: Array | None, output: Array | None, op: str, root: int, options: CallOptions
+    ) -> None:
+        """Every eager call comes through here, so what is rare is kept behind one test."""
+        held = self._held()
+        reader, comm = held.reader, held.comm
+        number, _, in_parts, out_parts, from_root, to_root = _FORMS[collective]
+        has_input = has_output = collective != "barrier"
+        if from_root or to_root:
+            root = _abi.checked(root, ctypes.c_int, "the root")
+            if not 0 <= root < comm.ranks:
+                raise InvalidError(f"the root is {root}, but ranks are from 0 to {comm.ranks - 1}")
+            has_input, has_output = to_root or root == comm.rank, from_root or root == comm.rank
+        source = result = reader.read(output, "the output", True) if has_output else _NOTHING
+        if input is not output or has_input != has_output:
+            source = reader.read(input, "the input", False) if has_input else _NOTHING
+        form = result[2] if source is result else _common_format(collective, source, result)
+        count = source[1] if has_input else result[1]
+        if in_parts or out_parts or source is not result:
+            count = self._count(collective, source, result, comm.ranks)
+        kind = TYPE_OF_FORMAT.get(form)
+        if kind is None:
+            kind, scale = _as_bytes(collective, form)
+            count *= scale
+        operator = _OPS[op] if op in _OPS else _abi.number_of(op, _abi.OPS, "op")
+        stream, c, c_address = result[7] if source[7] is None else source[7], None, 0
+        if options or stream is None:
+            stream = reader.stream(options.get("stream"), stream)
+            if len(options) > ("stream" in options):
+                c = _options.read(options, reader, form, held.extra_bytes[collective])
+                c_address = ctypes.addressof(c)
+        call = comm.library.native.call, number, source[0], result[0], count, kind, operator, root, stream, c_address
+        if held.on_gpu or stream:
+            held.run(*call)
+        else:
+            interruptibly(functools.partial(held.run, *call), comm.abort, (input, output, options, c))
+
+    @staticmethod
+    def _count(collective: str, source: Found, result: Found, ranks: int) -> int:
+        """The elements of one part."""
+        form = _FORMS[collective]
+        in_parts, out_parts = ranks if form.in_parts else 1, ranks if form.out_parts else 1
+        if source is _NOTHING:
+            return result[1]
+        if source[1] % in_parts:
+            raise SizeError(f"the input of {collective} has {source[1]} elements, which {ranks} ranks cannot divide")
+        count = source[1] // in_parts
+        if result is not _NOTHING and result[1] != count * out_parts:
+            raise SizeError(
+                f"{collective} of {source[1]} elements on {ranks} ranks needs an output of {count * out_parts}, "
+                f"not {result[1]}"
+            )
+        return count
+
+    def _call_uneven(
+        self,
+        collective: str,
+        input: Array,
+        output: Array,
+        op: str,
+        in_counts: Counts | None,
+        in_offsets: Counts | None,
+        out_counts: Counts | None,
+        out_offsets: Counts | None,
+        options: CallOptions,
+    ) -> None:
+        held = self._held()
+        reader, comm, shape = held.reader, held.comm, _FORMS[collective]
+        source, result = reader.read(input, "the input", False), reader.read(output, "the output", True)
+        form = _common_format(collective, source, result)
+        kind, scale = (TYPE_OF_FORMAT[form], 1) if form in TYPE_OF_FORMAT else _as_bytes(collective, form)
+        arguments: list[Any] = [source[0]]
+        if shape.in_parts:
+            arguments.append(_parts(in_counts or (), in_offsets, comm.ranks, source[1], scale, "the input"))
+        arguments.append(result[0])
+        if shape.out_parts:
+            arguments.append(_parts(out_counts or (), out_offsets, comm.ranks, result[1], scale, "the output"))
+        if shape.in_parts != shape.out_parts:
+            role, has = ("output", result[1]) if shape.in_parts else ("input", source[1])
+            own = (in_counts or out_counts or ())[comm.rank]
+            if has != own:
+                raise SizeError(f"rank {comm.rank}'s count is {own}, but its {role} has {has} elements")
+        arguments += [kind, _abi.number_of(op, _abi.OPS, "op")] if shape.reduces else [kind]
+        stream = reader.stream(options.get("stream"), result[7] if source[7] is None else source[7])
+        c = _options.read(options, reader, form, {})
+        held.launch(f"weft_{collective}v", *arguments, stream, c, holding=(input, output, options))
+
+    def _exchange(
+        self, sends: Sequence[tuple[Array, int]], receives: Sequence[tuple[Array, int]], options: CallOptions
+    ) -> None:
+        held = self._held()
+        messages, own = [], None
+        for direction, (role, listed) in enumerate([("a send", sends), ("a receive", receives)]):
+            for array, peer in listed:
+                found = held.reader.read(array, role, bool(direction))
+                size, own = found[1] * element_bytes(found[2]), found[7] if own is None else own
+                messages.append(_abi.weft_message(peer=peer, buffer=found[0], bytes=size, direction=direction))
+        stream = held.reader.stream(options.get("stream"), own)
+        c = _options.read(options, held.reader, _NOTHING[2], {})
+        group = (_abi.weft_message * len(messages))(*messages)
+        held.launch("weft_sendrecv", group, len(group), stream, c, holding=(sends, receives))

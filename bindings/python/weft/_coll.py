@@ -1,0 +1,175 @@
+"""A coll: its making, its algorithms, and how it chooses among them."""
+
+import ctypes
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from weft import _abi, _options
+from weft._arrays import FORMATS, type_name
+from weft._blocking import interruptibly
+from weft._calls import Calls, CollResource
+from weft._comm import Comm
+from weft._errors import InvalidError
+from weft._module import Kernel
+from weft._options import CallOptions
+from weft._selection import Choice, Query, Selector, Site, Tuned
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def _collective(name: str) -> int:
+    return _abi.number_of(name, _abi.COLLECTIVES, "collective")
+
+
+class Coll(Calls):
+    """The collectives of a comm. One thread calls at a time."""
+
+    def __init__(
+        self, comm: Comm, *, scratch_bytes: int | None = None, max_blocks: int | None = None, any_order: bool = False
+    ) -> None:
+        """Collective, with the same options on every rank. Later calls set nothing up, so any can be captured."""
+        self.comm = comm
+        held = comm._held()
+        options = _abi.weft_coll_options(scratch_bytes=scratch_bytes, max_blocks=max_blocks, any_order=any_order)
+        held.trim()
+        self._resource = interruptibly(
+            lambda: CollResource(held, held.library.output(ctypes.c_void_p, "weft_coll_create", held.pointer, options)),
+            held.abort,
+        )
+        held.dependants.add(self)
+
+    def close(self) -> None:
+        """Local. Waits for this rank's eager calls; its graphs must have ended."""
+        if self._resource is not None:
+            interruptibly(super().close, self._resource.comm.abort)
+
+    @property
+    def site(self) -> Site:
+        return self._held().site
+
+    def connect(self, peers: Sequence[int]) -> None:
+        """Connects ranks of other domains for messages. It waits until each has named this rank too."""
+        self._held().block("weft_connect", len(peers), _abi.array_of(ctypes.c_int, peers, "a peer"))
+
+    def connected(self, peer: int) -> bool:
+        held = self._held()
+        return bool(held.comm.library("weft_connected", held.pointer, peer))
+
+    def algorithms(self, collective: str) -> list[str]:
+        held, number = self._held(), _collective(collective)
+        names = (held.comm.library("weft_algorithm_name", held.pointer, number, index) for index in itertools.count())
+        return [name.decode() for name in itertools.takewhile(bool, names)]
+
+    def choice(
+        self, collective: str, count: int, type: object, op: str = "sum", **options: "Unpack[CallOptions]"
+    ) -> Choice:
+        """What a call with `count` elements in each part would run with."""
+        held, name = self._held(), type_name(type)
+        call = _abi.weft_call(
+            collective=_collective(collective),
+            count=count,
+            type=_abi.TYPES.index(name),
+            op=_abi.number_of(op, _abi.OPS, "op"),
+        )
+        chosen = _abi.weft_call_options()
+        c = _options.read(options, held.reader, FORMATS[name], held.extra_bytes[collective])
+        held.run_named("weft_coll_choice", call, c, chosen)
+        return Choice(chosen.algorithm.decode(), chosen.blocks, chosen.threads)
+
+    def select(self, selector: Selector | None) -> None:
+        """Local, but every rank must do it before the same call. `selector` is asked about each call that names no
+        algorithm, must answer alike on all ranks, and gives None to leave the choice to weft."""
+        held = self._held()
+        function = held.callbacks.selector(selector) if selector else None
+        held.run(lambda pointer: held.comm.library("weft_coll_select", pointer, function, None) or 0)
+        held.kept["selector"] = function
+
+    def register(
+        self,
+        collective: str,
+        kernel: Kernel,
+        name: str | None = None,
+        *,
+        common_kernel: Kernel | None = None,
+        uneven_kernel: Kernel | None = None,
+        most_threads: int | None = None,
+        max_blocks: int | None = None,
+        spans_domains: bool = False,
+        reads_inputs: bool = False,
+        writes_outputs: bool = False,
+        obstacle: Callable[[Query], str | None] | None = None,
+        capacity: Callable[[Query], int] | None = None,
+        cost: Callable[[Query], float] | None = None,
+        shape: Callable[[Query], tuple[int, int]] | None = None,
+    ) -> None:
+        """Collective. Adds an algorithm, by default under its kernel's name. The keywords are weft_algorithm's.
+
+        Whatever follows the weft_task in the kernel's argument comes from each call's `extra`.
+        """
+        held, name = self._held(), kernel.name if name is None else name
+        kernels = {"kernel": kernel, "common_kernel": common_kernel, "uneven_kernel": uneven_kernel}
+        if any(each and each._library is not held.comm.library for each in kernels.values()):
+            raise InvalidError(f"a kernel of {name} was compiled for another target than the coll's")
+        extra_bytes = max(kernel.args_bytes - held.comm.library.native.TASK_BYTES, 0)
+        algorithm = _abi.weft_algorithm(
+            name=name,
+            collective=_collective(collective),
+            extra_bytes=extra_bytes,
+            most_threads=most_threads,
+            max_blocks=max_blocks,
+            spans_domains=spans_domains,
+            reads_inputs=reads_inputs,
+            writes_outputs=writes_outputs,
+            obstacle=obstacle and held.callbacks.obstacle(obstacle),
+            capacity=capacity and held.callbacks.capacity(capacity),
+            cost=cost and held.callbacks.cost(cost),
+            shape=shape and held.callbacks.shape(shape),
+            **{field: each and ctypes.pointer(each._struct) for field, each in kernels.items()},
+        )
+        held.block("weft_algorithm_register", algorithm)
+        held.kept[collective, name] = algorithm
+        held.extra_bytes[collective][name] = extra_bytes
+
+    def tune(
+        self,
+        collectives: Sequence[str] | None = None,
+        sizes: Sequence[int] | None = None,
+        *,
+        type: object = "f32",
+        windows: bool = False,
+        exhaustive: bool = False,
+        extra: Sequence[object] | bytes | None = None,
+        path: str | os.PathLike[str] | None = None,
+        progress: Callable[[Tuned], object] | None = None,
+    ) -> list[Tuned]:
+        """Collective. Times algorithms and grids at ascending sizes in bytes, and uses the fastest from then on.
+
+        With `windows`, the buffers that are timed lie in windows. Rank 0 saves the table at `path`.
+        """
+        held = self._held()
+        if (collectives is not None and not collectives) or (sizes is not None and not len(sizes)):
+            raise InvalidError("there is nothing to tune; give some collectives and sizes, or None for all")
+        names = [collectives] if isinstance(collectives, str) else collectives or ()
+        packed = None if extra is None else _options.extra_arguments(extra, held.reader)[0]
+        cells: list[Tuned] = []
+        options = _abi.weft_tune_options(
+            collectives=sum({1 << _collective(name) for name in names}),
+            size_count=None if sizes is None else len(sizes),
+            sizes=None if sizes is None else _abi.array_of(ctypes.c_size_t, sizes, "a size"),
+            type=_abi.TYPES.index(type_name(type)),
+            windows=windows,
+            exhaustive=exhaustive,
+            extra=None if packed is None else ctypes.addressof(packed),
+            path=None if path is None else os.fspath(path),
+            progress=held.callbacks.progress(cells, progress),
+        )
+        held.comm.trim()
+        held.block("weft_coll_tune", options, holding=packed)
+        return cells
+
+    def load_tuning(self, path: str | os.PathLike[str] | None) -> None:
+        """Collective. Replaces the tuning table with a saved one, or with none."""
+        self._held().block("weft_tuning_load", None if path is None else os.fspath(path))

@@ -1,0 +1,258 @@
+"""A comm: ranks, their topology, and the record of what went wrong."""
+
+import contextlib
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy
+
+from weft import _abi, _joining, _library
+from weft._arrays import Array, Reader, Stream
+from weft._blocking import interruptibly
+from weft._bootstrap import Bootstrap
+from weft._errors import DeviceError, Error, InvalidError
+from weft._resources import Closable, CommResource
+from weft._window import Window, item_bytes, shape_of
+
+
+class Topology(NamedTuple):
+    domains: int
+    domain_ranks: int
+    ranks_per_device: int
+    link: str
+    multicast: bool
+
+
+def topology_of(c: _abi.weft_topology) -> Topology:
+    return Topology(c.domains, c.domain_ranks, c.ranks_per_device, _abi.LINKS[c.link], c.multicast)
+
+
+class SlowWait(NamedTuple):
+    peer: int
+    kind: str
+    wanted: int
+    seen: int
+
+
+def _options(timeout_ms: int | None, hold: bool | None, **others: Any) -> _abi.weft_options:
+    """C says "off" by -1, since its zero means the default."""
+    if timeout_ms is not None and timeout_ms < 0:
+        raise InvalidError(f"timeout_ms is {timeout_ms}; give a positive number, or 0 for no deadline")
+    return _abi.weft_options(
+        timeout_ms=-1 if timeout_ms == 0 else timeout_ms, hold=None if hold is None else 1 if hold else -1, **others
+    )
+
+
+def _device_number(library: _library.Library, device: Any) -> int:
+    if hasattr(device, "type"):  # PyTorch's
+        if (device.type == "cpu") != (library.target == "cpu"):
+            raise DeviceError(f"the {library.target} target cannot use {device}; choose another, or another target")
+        device = device.index
+    device = getattr(device, "id", device)  # CuPy's
+    if device is None:
+        return library.output(ctypes.c_int, "weft_device_get")
+    return int(_abi.checked(device, ctypes.c_int, "a device"))
+
+
+class Comm(Closable[CommResource]):
+    """Ranks that have joined each other, each on one device."""
+
+    rank: int
+    ranks: int
+    device: int
+    target: str
+
+    def __init__(
+        self,
+        source: object = None,
+        *,
+        rank: int | None = None,
+        ranks: int | None = None,
+        device: Any = None,
+        target: str | None = None,
+        secret: str | None = None,
+        interface: str | None = None,
+        timeout_ms: int | None = None,
+        hold: bool | None = None,
+        host_id: str | None = None,
+    ) -> None:
+        """Collective. `source` says how the ranks meet:
+
+        - None: as the environment of torchrun, mpirun, srun or `weft run` says;
+        - a torch.distributed group or an mpi4py communicator, which also gives `rank` and `ranks`;
+        - "[interface:]host:port", where rank 0 listens;
+        - the bytes of `create_id`.
+
+        `device` is by default the current one.
+        """
+        library = _library.load(target)
+        number = _device_number(library, device)
+        if (rank is None) != (ranks is None) or ranks == 0:
+            raise InvalidError("give both rank and a positive number of ranks, or neither")
+        if not isinstance(source, str | bytes | bytearray | None):
+            if ranks is not None:
+                raise InvalidError("a group has ranks of its own; leave out rank and ranks")
+            source, rank, ranks = _joining.share_id(source, interface, library.target, number)
+        if isinstance(source, bytes | bytearray) and len(source) != _joining.ID_BYTES:
+            raise InvalidError(f"an id has {_joining.ID_BYTES} bytes, not {len(source)}; make one with create_id")
+        options = _options(
+            timeout_ms,
+            hold,
+            rank=rank,
+            ranks=ranks,
+            id=_abi.array_of(ctypes.c_uint8, source, "an id") if isinstance(source, bytes | bytearray) else None,
+            address=source if isinstance(source, str) else None,
+            secret=secret,
+            interface=interface,
+            host_id=host_id,
+        )
+
+        def join() -> CommResource:
+            with library.on_device(number):
+                return CommResource(library, library.output(ctypes.c_void_p, "weft_comm_create", options))
+
+        self._take(interruptibly(join))
+
+    def _take(self, resource: CommResource) -> None:
+        self._resource = resource
+        self.rank, self.ranks, self.device = resource.rank, resource.ranks, resource.device
+        self.target = resource.library.target
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        held = self._held()
+        return held.library(name, held.pointer, *arguments)
+
+    def __repr__(self) -> str:
+        return f"<weft.Comm rank {self.rank} of {self.ranks} on {self.target} device {self.device}>"
+
+    @property
+    def topology(self) -> Topology:
+        return topology_of(self._call("weft_comm_topology").contents)
+
+    @property
+    def architecture(self) -> str:
+        """Of this rank's device: such as "sm_90", "gfx942" or "cpu"."""
+        return str(self._device_info().architecture.decode())
+
+    def _device_info(self) -> _abi.weft_device_info:
+        info = _abi.weft_device_info()
+        self._held().library("weft_device_describe", self.device, info)
+        return info
+
+    @property
+    def bootstrap(self) -> Bootstrap:
+        return Bootstrap(self)
+
+    @property
+    def watch(self) -> numpy.uint64:
+        """A kernel's `weft_watch *`."""
+        return numpy.uint64(self._call("weft_comm_watch"))
+
+    def domain(self, rank: int) -> int:
+        number: int = self._call("weft_comm_domain", rank)
+        if number < 0:
+            raise InvalidError(f"there is no rank {rank} of {self.ranks}")
+        return number
+
+    def barrier_bytes(self, slots: int = 1) -> int:
+        """The room that `Window.barrier` takes."""
+        if slots < 1:
+            raise InvalidError(f"a barrier has at least one slot, not {slots}")
+        return int(self._call("weft_barrier_bytes", slots))
+
+    def symmetric(self, shape: int | Sequence[int], dtype: Any) -> Array:
+        """Collective. Zeros in a window of their own, which lasts as long as any view of them: see `Window.array`."""
+        item = item_bytes(dtype)
+        return Window(self, max(math.prod(shape_of(shape)), 1) * item).array(dtype, shape)
+
+    def check(self) -> None:
+        """Raises the first failure on any rank, if there has been one. It makes no GPU call."""
+        self._call("weft_comm_status")
+
+    def synchronize(self, stream: Stream | None = None) -> None:
+        """Waits for a stream, by default the current one, and then raises any failure. Ctrl-C aborts the comm."""
+        held = self._held()
+        handle = Reader(held.library, held.device).stream(stream)
+
+        def wait() -> None:
+            with held.library.on_device(held.device):
+                held.library("weft_stream_synchronize", handle)
+
+        interruptibly(wait, held.abort)
+        self.check()
+
+    def abort(self) -> None:
+        """Fails the comm on every rank, and lets this rank's kernels end. Any thread may call it."""
+        self._held().abort()
+
+    def slow_waits(self) -> list[SlowWait]:
+        """Whom this rank's kernels wait for now. Any thread may ask."""
+        waits = (_abi.weft_slow_wait * (self.ranks * len(_abi.WAIT_KINDS)))()
+        count = self._call("weft_comm_slow_waits", waits, len(waits))
+        return [SlowWait(wait.peer, _abi.WAIT_KINDS[wait.kind], wait.wanted, wait.seen) for wait in waits[:count]]
+
+    def wake(self) -> None:
+        """Wakes the proxy of the port channels, before a launch of your own that follows a pause."""
+        self._call("weft_comm_wake")
+
+    def trim(self) -> None:
+        """Waits for the device and unmaps the windows that are gone, as making a window or a coll also does."""
+        self._held().trim()
+
+    def split(
+        self,
+        colour: int | None,
+        key: int = 0,
+        *,
+        interface: str | None = None,
+        timeout_ms: int | None = None,
+        hold: bool | None = None,
+        host_id: str | None = None,
+    ) -> "Comm | None":
+        """Collective. Ranks of one colour form a comm, in the order of their keys. None gives None."""
+        options = _options(timeout_ms, hold, interface=interface, host_id=host_id)
+        return self._child("weft_comm_split", -1 if colour is None else colour, key, options)
+
+    def shrink(
+        self,
+        excluded: Sequence[int],
+        *,
+        interface: str | None = None,
+        timeout_ms: int | None = None,
+        hold: bool | None = None,
+        host_id: str | None = None,
+    ) -> "Comm":
+        """Collective over the ranks that stay. This comm may have failed."""
+        options = _options(timeout_ms, hold, interface=interface, host_id=host_id)
+        child = self._child("weft_comm_shrink", _abi.array_of(ctypes.c_int, excluded, "a rank"), len(excluded), options)
+        assert child
+        return child
+
+    def _child(self, function: str, *arguments: Any) -> "Comm | None":
+        held = self._held()
+
+        def make() -> CommResource | None:
+            pointer = held.library.output(ctypes.c_void_p, function, held.pointer, *arguments)
+            return CommResource(held.library, pointer) if pointer else None
+
+        # A shrink waits at a meeting of its own, which an abort of this comm does not reach.
+        resource = interruptibly(make, held.abort if function == "weft_comm_split" else None)
+        if resource is None:
+            return None
+        child = Comm.__new__(Comm)
+        child._take(resource)
+        return child
+
+    def close(self) -> None:
+        """Local. Closes the comm's colls, windows and proxies too. This rank leaves once their arrays are gone."""
+        held = self._resource
+        if held is None:
+            return
+        interruptibly(held.finish_kernels_if_sound, held.abort)  # here, where Ctrl-C is answered
+        for dependant in list(held.dependants):
+            dependant.close()
+        with contextlib.suppress(Error):  # what a failed device keeps mapped goes with the comm
+            held.trim()
+        super().close()

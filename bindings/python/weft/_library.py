@@ -1,0 +1,76 @@
+"""Loads a target's native library, and turns its statuses into exceptions."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.machinery
+import importlib.util
+from collections.abc import Iterator
+from typing import Any
+
+from weft import _abi, _paths
+from weft._errors import BY_STATUS, Error
+
+
+class Library:
+    def __init__(self, target: str) -> None:
+        self.target = target
+        self.path = str(_paths.prefix(target) / "lib" / "libweft_python.so")
+        self.c = ctypes.CDLL(self.path)
+        for name, (result, *arguments) in _abi.FUNCTIONS.items():
+            function = getattr(self.c, name)
+            function.restype, function.argtypes = result, arguments
+        loader = importlib.machinery.ExtensionFileLoader(f"weft._targets.{target}.native", self.path)
+        self.native: Any = importlib.util.module_from_spec(
+            importlib.machinery.ModuleSpec(loader.name, loader, origin=self.path)
+        )
+        loader.exec_module(self.native)
+
+    def error(self, status: int) -> Error:
+        """Only on the thread whose call has failed."""
+        return BY_STATUS[status](self.c.weft_last_error().decode(errors="replace"))
+
+    def attempt(self, name: str, *arguments: Any) -> Any:
+        """Calls a C function, without the GIL. Structs that it takes by pointer are given as they are."""
+        function = getattr(self.c, name)
+        passed = [
+            ctypes.byref(value)
+            if c_type is ctypes.c_void_p and isinstance(value, ctypes.Structure)
+            else _abi.checked(value, c_type, f"an argument of {name}")
+            for value, c_type in zip(arguments, function.argtypes, strict=True)
+        ]
+        return function(*passed)
+
+    def __call__(self, name: str, *arguments: Any) -> Any:
+        """The same, but raises a failure."""
+        result = self.attempt(name, *arguments)
+        if isinstance(result, _abi.weft_status) and result.value:
+            raise self.error(result.value)
+        return result
+
+    def output(self, c_type: Any, name: str, *arguments: Any) -> int:
+        """Calls a function whose last argument is the place for a number or a pointer."""
+        place = c_type()
+        self(name, *arguments, ctypes.byref(place))
+        return int(place.value or 0)
+
+    def report(self, error: BaseException) -> int:
+        """Makes an exception this thread's last error, and returns the status for it."""
+        self("weft_set_last_error", "%s", f"{type(error).__name__}: {error}".replace("\0", ""))
+        return next((status for status, kind in BY_STATUS.items() if isinstance(error, kind)), 1)
+
+    @contextlib.contextmanager
+    def on_device(self, device: int) -> Iterator[None]:
+        scope = _abi.weft_device_scope()
+        self("weft_device_enter", device, scope)
+        try:
+            yield
+        finally:
+            self("weft_device_leave", scope)
+
+
+_load = functools.cache(Library)
+
+
+def load(target: str | None = None) -> Library:
+    return _load(target or _paths.target())

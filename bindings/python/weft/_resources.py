@@ -1,0 +1,107 @@
+"""The lives of C objects. Each ends with the last Python object, array or running call that holds it."""
+
+import contextlib
+import os
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from weft import _vendor
+from weft._blocking import interruptibly
+from weft._errors import Error, InvalidError
+from weft._library import Library
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+def _end(process: int, destroy: Callable[[], object], needs: tuple[object, ...]) -> None:
+    if os.getpid() == process:  # a forked child has no right to its parent's objects
+        destroy()
+
+
+class Resource:
+    def __init__(self, pointer: int, destroy: Callable[[], object], *needs: object) -> None:
+        """`needs` outlive `destroy`. At exit nothing is destroyed: the runtime says its goodbyes by itself."""
+        self.pointer = pointer
+        finalizer: Any = weakref.finalize(self, _end, os.getpid(), destroy, needs)
+        finalizer.atexit = False
+
+
+def _finish_kernels(library: Library, device: int) -> None:
+    with library.on_device(device):
+        _vendor.synchronize_device(library.target, library.c)
+
+
+def _finish_kernels_if_sound(library: Library, device: int) -> None:
+    with contextlib.suppress(Error):  # a device that has failed runs no more kernels
+        _finish_kernels(library, device)
+
+
+def _destroy_comm(library: Library, pointer: int, device: int) -> None:
+    _finish_kernels_if_sound(library, device)
+    library("weft_comm_destroy", pointer)
+
+
+class CommResource(Resource):
+    def __init__(self, library: Library, pointer: int) -> None:
+        self.library = library
+        self.rank: int = library("weft_comm_rank", pointer)
+        self.ranks: int = library("weft_comm_ranks", pointer)
+        self.device: int = library("weft_comm_device", pointer)
+        self.dependants: weakref.WeakSet[Closable[Any]] = weakref.WeakSet()
+        self.windows: weakref.WeakValueDictionary[int, WindowResource] = weakref.WeakValueDictionary()
+        self.dropped_windows: list[tuple[int, object]] = []
+        device = self.device
+        super().__init__(pointer, lambda: _destroy_comm(library, pointer, device), self.dropped_windows)
+
+    def abort(self) -> None:
+        self.library("weft_comm_abort", self.pointer)
+
+    def finish_kernels_if_sound(self) -> None:
+        _finish_kernels_if_sound(self.library, self.device)
+
+    def block(self, name: str, *arguments: Any) -> None:
+        """Calls a C function that waits. Nothing but an abort ends such a wait, so that is what Ctrl-C does."""
+        interruptibly(lambda: self.library(name, *arguments), self.abort)
+
+    def trim(self) -> None:
+        """A framework lets go of an array while kernels still use it, so those must end before it is unmapped."""
+        dropped = self.dropped_windows[:]
+        if not dropped:
+            return
+        interruptibly(lambda: _finish_kernels(self.library, self.device), self.abort)
+        del self.dropped_windows[: len(dropped)]
+        for pointer, _ in dropped:
+            self.library("weft_window_destroy", pointer)
+        self.block("weft_comm_trim", self.pointer)
+
+
+class WindowResource(Resource):
+    def __init__(self, comm: CommResource, pointer: int, memory: object) -> None:
+        self.comm = comm
+        comm.windows[comm.library("weft_window_span", pointer, comm.rank).window] = self
+        super().__init__(pointer, lambda: comm.dropped_windows.append((pointer, memory)))
+
+
+R = TypeVar("R", bound=Resource)
+
+
+class Closable(Generic[R]):
+    _resource: R | None = None
+
+    def _held(self) -> R:
+        """A call keeps this in a variable, so that another thread may close meanwhile."""
+        resource = self._resource
+        if resource is None:
+            raise InvalidError(f"this {type(self).__name__} is closed; make a new one")
+        return resource
+
+    def close(self) -> None:
+        self._resource = None
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

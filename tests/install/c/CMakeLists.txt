@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.16)
+project(user C)
+find_package(weft ${WANTED} REQUIRED)
+add_executable(main main.c)
+target_link_libraries(main weft::weft)

@@ -1,0 +1,48 @@
+"""C programs build against the installed tree, wherever it has been moved."""
+
+import shlex
+import shutil
+
+import pytest
+
+import weft
+from tests.python.ranks import run, tool
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    place = tmp_path_factory.mktemp("install")
+    run("tools/install/install", "first place", BUILD_WORKING_DIRECTORY=str(place))
+    assert not any(path.is_symlink() for path in place.rglob("*"))
+    return (place / "first place").rename(place / "prefix")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return shutil.copytree("tests/install/c", tmp_path / "project")
+
+
+def assert_sums(prefix, program):
+    assert run(prefix / "bin/weft", "run", "-n", 4, program) == "sum 10\n" * 4
+
+
+def test_by_pkg_config(prefix, project):
+    def ask(*what):
+        return shlex.split(run(tool("pkg-config"), *what, "weft", PKG_CONFIG_PATH=str(prefix / "lib/pkgconfig")))
+
+    run("cc", project / "main.c", "-o", project / "main", *ask("--cflags", "--libs"))
+    assert_sums(prefix, project / "main")
+    assert ask("--modversion") == [weft.__version__]
+
+
+def test_by_cmake(prefix, project):
+    configure = tool("cmake"), "-S", project, "-B", project / "build", f"-DCMAKE_PREFIX_PATH={prefix}"
+    with pytest.raises(AssertionError, match="compatible\\s+with\\s+requested"):
+        run(*configure, "-DWANTED=99")
+    run(*configure, f"-DWANTED={weft.__version__}")
+    run("cmake", "--build", project / "build")
+    assert_sums(prefix, project / "build/main")
+
+
+def test_the_drop_in_stays_off_the_library_path(prefix):
+    assert [str(path.relative_to(prefix)) for path in prefix.rglob("libnccl*")] == ["lib/weft/libnccl.so.2"]

@@ -1,0 +1,99 @@
+"""The cache of compiled kernels, and the compilers of the GPU targets, which need no GPU."""
+
+import os
+from pathlib import Path
+
+import numpy
+import pytest
+
+import weft
+from tests.python.ranks import run, tool, weft_run
+from weft._compilers import Source, compile_source
+
+STORE = """
+#include <weft/device/target.h>
+#include "value.h"
+typedef int *pointer;
+WEFT_KERNEL(store, pointer, out) { *out = VALUE + EXTRA; }
+"""
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("WEFT_CACHE_DIR", str(tmp_path / "cache"))
+    (tmp_path / "store.cu").write_text(STORE)
+    (tmp_path / "value.h").write_text("#define VALUE 1")
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def comm():
+    with weft.Comm(target="cpu") as comm:
+        yield comm
+
+
+def test_ranks_that_compile_at_once_run_the_compiler_once(tmp_path):
+    compiler = tmp_path / "compiler"
+    compiler.write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] || {{ echo ran >>{tmp_path}/log; sleep 1; }}\nexec c++ "$@"\n'
+    )
+    compiler.chmod(0o755)
+    script = f"""
+import numpy, weft
+comm, x = weft.Comm(), numpy.zeros(1, "i4")
+comm.bootstrap.barrier()
+weft.Module(comm, "{tmp_path}/store.cu", options=["-DEXTRA=4"]).kernel("store").launch(x, threads=1)
+assert x[0] == 5
+"""
+    weft_run(4, "-c", script, CXX=str(compiler), WEFT_TARGET="cpu")
+    assert (tmp_path / "log").read_text() == "ran\n"
+
+
+def test_source_headers_and_options_all_count(comm, tmp_path, cache):
+    def stored(extra):
+        x = numpy.zeros(1, numpy.int32)
+        weft.Module(comm, tmp_path / "store.cu", options=[f"-DEXTRA={extra}"]).kernel("store").launch(x, threads=1)
+        return x[0]
+
+    assert (stored(10), stored(20), stored(10)) == (11, 21, 11)
+    (tmp_path / "value.h").write_text("#define VALUE 2")
+    assert stored(10) == 12
+    (tmp_path / "store.cu").write_text(STORE.replace("+", "-"))
+    assert stored(10) == -8
+    assert len(list(cache.glob("*.so"))) == 4
+
+
+def test_an_error_names_its_line_and_leaves_nothing_behind(comm, tmp_path, cache):
+    with pytest.raises(weft.CompileError, match=f"{tmp_path}/store.cu:5:.*EXTRA"):
+        weft.Module(comm, tmp_path / "store.cu")
+    assert {path.suffix for path in cache.iterdir()} == {".lock"}
+
+
+def test_a_missing_compiler_is_named(comm, monkeypatch):
+    monkeypatch.setenv("CXX", "absent-compiler")
+    with pytest.raises(weft.UnsupportedError, match="cannot run absent-compiler"):
+        weft.Module.from_source(comm, "")
+
+
+def source(path):
+    return Source(Path(path).read_bytes(), Path(path).absolute())
+
+
+def test_nvrtc_compiles_the_example_and_the_tests_kernels(tmp_path):
+    try:
+        example = compile_source(source("examples/python/own_allgather.cu"), "cuda", "sm_90", [])
+    except weft.UnsupportedError as error:
+        pytest.skip(str(error))
+    assert " post_to_all\n" in run(tool("readelf"), "-sW", example)
+    assert " swap\n" in run("readelf", "-sW", compile_source(source("tests/python/kernels.cu"), "cuda", "sm_90", []))
+    with pytest.raises(weft.CompileError, match=r"store.cu\(5\).*EXTRA"):
+        compile_source(source(tmp_path / "store.cu"), "cuda", "sm_90", [])
+
+
+def test_hip_compiles_the_example():
+    if not os.path.isdir(os.environ.get("ROCM_PATH", "/opt/rocm") + "/include/hip"):
+        pytest.skip("needs ROCm")
+    old_hip = ["-include", os.path.abspath("tools/build/old_hip.h")]
+    library = compile_source(source("examples/python/own_allgather.cu"), "hip", "gfx942", old_hip)
+    assert " post_to_all\n" in run(tool("nm"), "-D", "--defined-only", library)
+    assert b"amdgcn-amd-amdhsa--gfx942" in library.read_bytes()

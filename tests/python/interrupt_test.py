@@ -1,0 +1,92 @@
+"""Blocking calls let other threads run, and answer Ctrl-C."""
+
+import concurrent.futures
+import os
+import signal
+import threading
+import time
+
+import numpy
+import pytest
+
+import weft
+from tests.python.ranks import free_port, small_coll
+
+WAITER = """
+#include <weft/device/channel.h>
+WEFT_KERNEL(waiter, weft_channel, peer) { weft_wait(weft_block(), &peer); }
+"""
+
+
+def signal_once_blocked(number):
+    """This thread could not run if the call held the GIL."""
+
+    def send():
+        while not any(thread.name == "weft" for thread in threading.enumerate()):
+            time.sleep(0.001)
+        time.sleep(0.05)
+        os.kill(os.getpid(), number)
+
+    for thread in threading.enumerate():
+        if thread.name == "weft":
+            thread.join()
+    threading.Thread(target=send).start()
+
+
+class Rank:
+    def __init__(self, meeting, rank):
+        self.comm = weft.Comm(meeting, rank=rank, ranks=2, target="cpu")
+        self.coll, window = small_coll(self.comm), weft.Window(self.comm, 64)
+        (self.channel,) = window.channels([1 - rank], transport="tcp")
+        self.kernel = weft.Module.from_source(self.comm, WAITER).kernel("waiter")
+
+
+@pytest.fixture
+def pair():
+    meeting = weft.create_id(target="cpu")
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        other = pool.submit(Rank, meeting, 1)
+        return Rank(meeting, 0), other.result()
+
+
+CALLS = {
+    "allreduce": lambda rank: rank.coll.allreduce(numpy.ones(4)),
+    "receive": lambda rank: rank.coll.sendrecv(receives=[(numpy.ones(4), 1)]),
+    "window": lambda rank: weft.Window(rank.comm, 64),
+    "coll": lambda rank: small_coll(rank.comm),
+    "bootstrap": lambda rank: rank.comm.bootstrap.barrier(),
+    "split": lambda rank: rank.comm.split(0),
+    "tune": lambda rank: rank.coll.tune(["allreduce"], [1024]),
+    "port": lambda rank: rank.channel.port().wait(),
+    "kernel": lambda rank: rank.kernel.launch(rank.channel),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_ctrl_c_ends_the_call_and_tells_the_peer(pair, call):
+    signal_once_blocked(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        CALLS[call](pair[0])
+    for thread in threading.enumerate():
+        if thread.name == "weft":
+            thread.join(30)
+            assert not thread.is_alive()
+    with pytest.raises(weft.AbortedError, match="rank 0 aborted"):
+        pair[1].comm.bootstrap.receive(0, 1)
+
+
+def test_a_handler_that_does_not_raise_leaves_the_call_alone(pair):
+    x, y = numpy.ones(4), numpy.ones(4)
+    peer = threading.Thread(target=pair[1].coll.allreduce, args=[y])
+    before = signal.signal(signal.SIGUSR1, lambda *_: peer.start())
+    signal_once_blocked(signal.SIGUSR1)
+    pair[0].coll.allreduce(x)
+    peer.join()
+    signal.signal(signal.SIGUSR1, before)
+    assert x.tolist() == y.tolist() == [2] * 4
+
+
+def test_ctrl_c_while_joining():
+    signal_once_blocked(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        weft.Comm(f"127.0.0.1:{free_port()}", rank=0, ranks=2, target="cpu")

@@ -1,0 +1,84 @@
+"""Starts a test's ranks: as threads on the CPU target, or as processes under a launcher."""
+
+import concurrent.futures
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import weft
+
+os.environ.update(WEFT_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo", WEFT_TIMEOUT_MS="120000", OMP_NUM_THREADS="1")
+
+
+def in_threads(ranks, body):
+    with concurrent.futures.ThreadPoolExecutor(ranks) as pool:
+        return list(pool.map(body, range(ranks)))
+
+
+def on_ranks(ranks, body, hosts=None, **options):
+    """Calls `body(comm)` on each rank of a comm, and returns the results. `hosts` puts ranks into domains."""
+    meeting = weft.create_id(target="cpu")
+
+    def rank_main(rank):
+        host_id = hosts and hosts[rank]
+        with weft.Comm(meeting, rank=rank, ranks=ranks, target="cpu", host_id=host_id, **options) as comm:
+            return body(comm)
+
+    return in_threads(ranks, rank_main)
+
+
+def small_coll(comm):
+    return weft.Coll(comm, scratch_bytes=2 << 20)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def tool(name):
+    return name if shutil.which(name) else pytest.skip(f"needs {name}")
+
+
+def run(*command, cwd=None, **environment):
+    """Returns all that the command printed."""
+    ran = subprocess.run(
+        [str(word) for word in command],
+        cwd=cwd,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+    assert ran.returncode == 0, ran.stdout
+    return ran.stdout
+
+
+def weft_run(ranks, *arguments, **environment):
+    return run(sys.executable, "-m", "weft", "run", "-n", ranks, sys.executable, *arguments, **environment)
+
+
+def torchrun(ranks, *arguments, **environment):
+    pytest.importorskip("torch")
+    place = "--master-addr=127.0.0.1", f"--master-port={free_port()}", f"--nproc-per-node={ranks}"
+    return run(sys.executable, "-m", "torch.distributed.run", *place, *arguments, **environment)
+
+
+def pytest_on_each_rank(launcher, ranks, path, capsys, **environment):
+    """Runs a file of tests in step on all ranks, and reports its cases as this suite's own."""
+    plugins = "-p", "tests.harness.pytest_plugin", "-p", "no:cacheprovider"
+    options = "-qx", "--rootdir=.", "--import-mode=importlib"
+    output = launcher(ranks, "-m", "pytest", *plugins, *options, path, **environment)
+    with capsys.disabled():
+        print("", *sorted({line for line in output.splitlines() if line.startswith(("[PASS", "[SKIP"))}), sep="\n")
+    assert output.count(" passed") == ranks
+
+
+def triton_environment():
+    pytest.importorskip("triton")
+    return {"TRITON_INTERPRET": "1"} if weft.target() == "cpu" else {}
