@@ -27,7 +27,7 @@ def build(root: Path, configuration: list[str], work: Path, into: Path) -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft" / "build"
     startup = ["--batch", f"--output_base={work / 'output'}"]
     flags = [f"--disk_cache={cache}", f"--symlink_prefix={work}/", f"--repo_env=WEFT_BUILD_PYTHON={sys.executable}"]
-    flags += ["--copt=-Wno-error", *os.environ.get("WEFT_BUILD_FLAGS", "").split()]
+    flags += ["--spawn_strategy=local", *os.environ.get("WEFT_BUILD_FLAGS", "--copt=-Wno-error").split()]
     command = [str(root / "bazelw"), *startup, "build", *configuration, *flags, "//bindings/python:target"]
     if subprocess.run(command, cwd=root, check=False).returncode:
         sys.exit("weft's native code did not build; the reason is above")

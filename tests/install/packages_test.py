@@ -90,6 +90,7 @@ def test_from_another_bazel_workspace(tmp_path):
     (user / "BUILD.bazel").write_text(BUILD)
     for name, folder in [("swap.c", user), ("join.h", user / "examples"), ("check.h", user / "examples")]:
         shutil.copy(ROOT / "examples" / name, folder)
-    flags = "--noenable_bzlmod", "--@weft//tools/build:target=cpu"
+    # Bazel's sandbox would hide a checkout that lies under /tmp.
+    flags = "--noenable_bzlmod", "--spawn_strategy=local", "--@weft//tools/build:target=cpu"
     run(ROOT / "bazelw", "--batch", f"--output_base={tmp_path}/output", "build", *flags, ":swap", cwd=user)
     assert "rank 0" in run(user / "bazel-bin/swap")

@@ -199,7 +199,8 @@ def test_uneven_calls_and_messages():
     on_colls(body, hosts="abc")
 
 
-def test_a_stream_of_ones_own_is_not_waited_for():
+@pytest.mark.parametrize("waiter", ["comm", "coll"])
+def test_a_stream_of_ones_own_is_not_waited_for(waiter):
     def body(coll, rank):
         library, stream, x = ctypes.CDLL(f"{weft.get_prefix('cpu')}/lib/libweft_python.so"), ctypes.c_void_p(), data(0)
         assert library.weft_stream_create(ctypes.byref(stream)) == 0
@@ -208,8 +209,8 @@ def test_a_stream_of_ones_own_is_not_waited_for():
         coll.allreduce(x, stream=stream.value)
         if rank == 0:
             coll.comm.bootstrap.barrier()  # which rank 0 could not reach if its call had waited for rank 1
-        coll.comm.synchronize(stream.value)
-        library.weft_stream_destroy(stream)
+        coll.comm.synchronize(stream.value) if waiter == "comm" else coll.synchronize()
         assert_array_equal(x, 2 * data(0))
+        library.weft_stream_destroy(stream)
 
     on_colls(body, 2)

@@ -89,6 +89,11 @@ def test_topology_and_domains():
         assert (topology.domains, domains) == (2, [0, 1, 0])
 
 
+@pytest.mark.parametrize("no_multicast", [False, True])
+def test_the_switch_can_be_left_alone(no_multicast):
+    assert on_ranks(3, lambda comm: comm.topology.multicast, no_multicast=no_multicast) == [not no_multicast] * 3
+
+
 def test_the_bootstrap_carries_host_data():
     def body(comm):
         comm.bootstrap.barrier()

@@ -82,10 +82,10 @@ def test_the_counts_are_those_of_c(world):
     ("call", "words"), [("post", r"to signal \(0 of 1"), ("meet", r"to come to a barrier \(0 of 1")]
 )
 def test_the_deadline_names_the_absent_rank_on_both(world, call, words):
-    rig = Rig(world, timeout_ms=1500)
+    rig = Rig(world, timeout_ms=2500)
     if RANK == 0:
         assert (rig.post(2) == -1) if call == "post" else not rig.meet()
-    rig.fails_with(weft.TimeoutError, f"rank 0 waited 1500 ms for rank 1 {words}")
+    rig.fails_with(weft.TimeoutError, f"rank 0 waited 2500 ms for rank 1 {words}")
     if RANK == 1:
         assert rig.post(2) == -1  # though rank 0 did signal, before it failed
         assert not rig.meet()

@@ -86,6 +86,7 @@ class weft_options(Struct):
         (c_int64, "timeout_ms"),
         (c_int, "hold"),
         (c_char_p, "host_id"),
+        (c_bool, "no_multicast"),
     )
 
 
@@ -379,6 +380,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_coll_destroy": (None, _p),
     "weft_coll_site": (POINTER(weft_site), _p),
     "weft_coll_choice": (weft_status, _p, _p, _p, _p),
+    "weft_coll_synchronize": (weft_status, _p),
     "weft_coll_select": (None, _p, _p, _p),
     "weft_coll_tune": (weft_status, _p, _p),
     "weft_tuning_load": (weft_status, _p, c_char_p),

@@ -46,6 +46,10 @@ class Coll(Calls):
         if self._resource is not None:
             interruptibly(super().close, self._resource.comm.abort)
 
+    def synchronize(self) -> None:
+        """Waits for this rank's eager calls, on whichever streams, and then raises any failure."""
+        self._held().block("weft_coll_synchronize")
+
     @property
     def site(self) -> Site:
         return self._held().site

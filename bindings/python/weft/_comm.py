@@ -77,6 +77,7 @@ class Comm(Closable[CommResource]):
         timeout_ms: int | None = None,
         hold: bool | None = None,
         host_id: str | None = None,
+        no_multicast: bool = False,
     ) -> None:
         """Collective. `source` says how the ranks meet:
 
@@ -107,6 +108,7 @@ class Comm(Closable[CommResource]):
             secret=secret,
             interface=interface,
             host_id=host_id,
+            no_multicast=no_multicast,
         )
 
         def join() -> CommResource:
@@ -210,9 +212,10 @@ class Comm(Closable[CommResource]):
         timeout_ms: int | None = None,
         hold: bool | None = None,
         host_id: str | None = None,
+        no_multicast: bool = False,
     ) -> "Comm | None":
         """Collective. Ranks of one colour form a comm, in the order of their keys. None gives None."""
-        options = _options(timeout_ms, hold, interface=interface, host_id=host_id)
+        options = _options(timeout_ms, hold, interface=interface, host_id=host_id, no_multicast=no_multicast)
         return self._child("weft_comm_split", -1 if colour is None else colour, key, options)
 
     def shrink(
@@ -223,9 +226,10 @@ class Comm(Closable[CommResource]):
         timeout_ms: int | None = None,
         hold: bool | None = None,
         host_id: str | None = None,
+        no_multicast: bool = False,
     ) -> "Comm":
         """Collective over the ranks that stay. This comm may have failed."""
-        options = _options(timeout_ms, hold, interface=interface, host_id=host_id)
+        options = _options(timeout_ms, hold, interface=interface, host_id=host_id, no_multicast=no_multicast)
         child = self._child("weft_comm_shrink", _abi.array_of(ctypes.c_int, excluded, "a rank"), len(excluded), options)
         assert child
         return child

@@ -12,7 +12,7 @@ from weft._arrays import Reader, Stream
 from weft._blocking import interruptibly
 from weft._comm import Comm
 from weft._compilers import Source, compile_source
-from weft._errors import CompileError, DTypeError, GpuError, InvalidError, SizeError
+from weft._errors import CompileError, DTypeError, InvalidError, SizeError
 
 
 class Kernel:
@@ -66,18 +66,19 @@ def _load_cubin(path: Path) -> tuple[ctypes.c_void_p, bytes]:
 
 def _find_in_cubin(path: Path, name: str) -> _abi.weft_kernel | None:
     """CUDA's runtime takes the driver's handle of a kernel in the place of a function's address."""
-    entry, offset, size = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
-    loaded, _ = _load_cubin(path)
-    try:
-        _vendor.cuda("cuLibraryGetKernel", ctypes.byref(entry), loaded, name.encode())
-        _vendor.cuda("cuKernelGetParamInfo", entry, ctypes.c_size_t(0), ctypes.byref(offset), ctypes.byref(size))
-    except GpuError:
+    entry, loaded = ctypes.c_void_p(), _load_cubin(path)[0]
+    if not _vendor.cuda(
+        "cuLibraryGetKernel", ctypes.byref(entry), loaded, name.encode(), unless=_vendor.CUDA_NOT_FOUND
+    ):
         return None
-    try:
-        _vendor.cuda("cuKernelGetParamInfo", entry, ctypes.c_size_t(1), ctypes.byref(offset), ctypes.byref(offset))
-    except GpuError:  # as it should: there is no second parameter
-        return _abi.weft_kernel(name=name, entry=entry, args_bytes=size.value)
-    return None
+
+    def parameter_bytes(index: int) -> int:
+        offset, size = ctypes.c_size_t(), ctypes.c_size_t()
+        arguments = entry, ctypes.c_size_t(index), ctypes.byref(offset), ctypes.byref(size)
+        return size.value if _vendor.cuda("cuKernelGetParamInfo", *arguments, unless=_vendor.CUDA_INVALID_VALUE) else 0
+
+    first, second = parameter_bytes(0), parameter_bytes(1)
+    return _abi.weft_kernel(name=name, entry=entry, args_bytes=first) if first and not second else None
 
 
 @functools.cache

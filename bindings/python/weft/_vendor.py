@@ -12,12 +12,17 @@ def _cuda_driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
-def cuda(name: str, *arguments: Any) -> None:
+CUDA_INVALID_VALUE, CUDA_NOT_FOUND = 1, 500
+
+
+def cuda(name: str, *arguments: Any, unless: int = 0) -> bool:
+    """Calls the driver. Returns false for the error `unless`, and raises any other."""
     code = getattr(_cuda_driver(), name)(*arguments)
-    if code:
+    if code and code != unless:
         text = ctypes.c_char_p()
         _cuda_driver().cuGetErrorName(code, ctypes.byref(text))
         raise GpuError(f"{name} failed: {(text.value or b'%d' % code).decode()}")
+    return not code
 
 
 def synchronize_device(target: str, library: ctypes.CDLL) -> None:

@@ -121,8 +121,8 @@ class Coll(_coll.Coll):
         _colls[self._number] = self
         with torch.inference_mode(False):
             self._order = torch.zeros(1, device=device_of(comm))
-        # CUDA graphs are refused to code that writes an input whose address may change.
-        self._order._dynamo_static_input_type = "unguarded"  # type: ignore[attr-defined]
+        # The compiler makes no CUDA graph of code that writes an input whose address may change.
+        torch._dynamo.mark_static_address(self._order, guard=False)
 
     def _call(
         self, collective: str, input: Array | None, output: Array | None, op: str, root: int, options: CallOptions
