@@ -10,6 +10,7 @@ import pytest
 
 import weft
 from tests.python.ranks import on_ranks, small_coll
+from weft._resources import Resource
 from weft._segments import Segments
 
 
@@ -60,6 +61,15 @@ def test_a_view_outlasts_the_comm_and_then_takes_it_along():
     assert not is_mapped(address)
 
 
+def test_a_span_is_lent_by_dlpack(comm):
+    window = weft.Window(comm, 4)
+    window.array("u1")[:] = 1, 2, 3, 4
+    taken = numpy.from_dlpack(window.span())
+    window.close()
+    comm.trim()
+    assert taken.tolist() == [1, 2, 3, 4]
+
+
 def test_a_capsule_that_nobody_takes_holds_nothing(comm):
     span = weft.Window(comm, 4096).span()
     address, capsules = span.address, [span.__dlpack__(), span.__dlpack__(max_version=(1, 0))]
@@ -88,15 +98,14 @@ def test_a_registered_array_is_kept_until_its_window_is_unmapped(comm):
     assert alive() is None
 
 
-def test_a_forked_child_leaves_its_parents_objects_alone(comm):
-    coll, x = small_coll(comm), comm.symmetric(4, "f4")
-    coll.allreduce(x)
+def test_a_forked_child_leaves_its_parents_objects_alone():
+    destroyed = []
+    resource = Resource(0, lambda: destroyed.append(True))
     child = os.fork()
+    del resource
     if not child:
-        del coll, x
-        os._exit(0)
-    assert os.waitpid(child, 0)[1] == 0
-    coll.allreduce(x)
+        os._exit(len(destroyed))
+    assert (os.waitpid(child, 0)[1], destroyed) == (0, [True])
 
 
 @pytest.mark.parametrize(

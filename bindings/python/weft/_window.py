@@ -52,6 +52,19 @@ class Span:
         return self._window.comm.library.native.lend(self._window, self.address, self.bytes, *device, versioned)
 
 
+class _HostBytes:
+    """A span for NumPy, whose from_dlpack gave read-only arrays until 2.2."""
+
+    def __init__(self, span: Span) -> None:
+        self._span = span
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (span.address, False),
+            "shape": (span.bytes,),
+            "typestr": "|u1",
+        }
+
+
 def _is_torch(dtype: object) -> bool:
     return "torch" in sys.modules and isinstance(dtype, sys.modules["torch"].dtype)
 
@@ -154,8 +167,9 @@ class Window(Closable[WindowResource]):
         stretch = Span(part.address + offset, size, part._window)
         if _is_torch(dtype):
             return sys.modules["torch"].from_dlpack(stretch).view(dtype).view(lengths).detach()
-        framework = "numpy" if part._window.comm.library.target == "cpu" else "cupy"
-        return importlib.import_module(framework).from_dlpack(stretch).view(dtype).reshape(lengths)
+        if part._window.comm.library.target == "cpu":
+            return numpy.asarray(_HostBytes(stretch)).view(dtype).reshape(lengths)
+        return importlib.import_module("cupy").from_dlpack(stretch).view(dtype).reshape(lengths)
 
     def view(self) -> View:
         return View._wrap(self._call("weft_window_view"), self._held())
