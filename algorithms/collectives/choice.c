@@ -62,7 +62,7 @@ static const char *obstacle(const row *r, const weft_query *query) {
 
 /* For an algorithm that the caller has not named, and so need not have brought arguments for. */
 static const char *obstacle_to_unasked(const row *r, const weft_query *query, const weft_call_options *options) {
-  bool lacks_extra = r->algorithm.extra_bytes && !query->uneven && !options->extra;
+  bool lacks_extra = r->algorithm.extra_bytes && !query->uneven && !options->extra && !r->algorithm.extra;
   return lacks_extra ? "the call has no extra arguments for it" : obstacle(r, query);
 }
 

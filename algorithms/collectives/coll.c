@@ -57,7 +57,8 @@ static weft_status prepare_locally(weft_coll *coll, const weft_coll_options *opt
                            .warp_size = device.warp_size,
                            .block_threads = device.block_threads,
                            .places = places / topology->ranks_per_device,
-                           .any_order = mine->asked.any_order};
+                           .any_order = mine->asked.any_order,
+                           .plans_named = weft_setting("WEFT_PLANS") != NULL};
   memcpy(mine->site.architecture, device.architecture, sizeof device.architecture);
   for (int i = 0; i < OPEN_CAPTURES; i++) WEFT_TRY(weft_event_create(&coll->captured[i].event));
   WEFT_TRY(weft_event_create(&coll->eager.event));
@@ -86,6 +87,7 @@ static weft_status settle_site(weft_site *site, const offer *all, int ranks) {
     site->warp_size = MAX(site->warp_size, other->warp_size);
     site->block_threads = MAX(site->block_threads, other->block_threads);
     site->places = MIN(site->places, other->places);
+    site->plans_named |= other->plans_named;
   }
   /* Each stage of each block needs a line for each rank and one more, and those may take a quarter of the scratch. */
   int64_t stageable = all->asked.scratch_bytes / 4 / STAGES / WEFT_LINE / (site->topology.domain_ranks + 1);

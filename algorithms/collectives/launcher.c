@@ -132,7 +132,7 @@ weft_status weft_request_launch(weft_coll *coll, const request *asked, weft_stre
   WEFT_TRY(weft_choose(coll, query, &asked->options, &j.chosen));
   const weft_algorithm *algorithm = &j.chosen.row->algorithm;
   size_t extra_bytes = query->uneven ? query->site->ranks * sizeof *asked->parts : algorithm->extra_bytes;
-  const void *extra = query->uneven ? asked->parts : asked->options.extra;
+  const void *extra = query->uneven ? asked->parts : algorithm->extra ?: asked->options.extra;
   WEFT_REQUIRE(extra || !extra_bytes, "%s takes %zu bytes of extra arguments; give them in the options",
                algorithm->name, extra_bytes);
   weft_log(WEFT_LOG_DEBUG, "rank %d: %s of %zu bytes by %s on %d x %d threads, as %s says", weft_comm_rank(coll->comm),

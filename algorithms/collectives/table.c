@@ -184,13 +184,22 @@ weft_status weft_table_fill(weft_coll *coll) {
 
 void weft_table_destroy(weft_coll *coll) {
   for (int c = 0; c < WEFT_COLLECTIVES; c++)
-    for (row *r = coll->rows[c], *next; r; r = next) next = r->next, free(r);
+    for (row *r = coll->rows[c], *next; r; r = next) {
+      next = r->next;
+      if (r->algorithm.release) r->algorithm.release(r->algorithm.context);
+      free(r);
+    }
 }
 
 const row *weft_table_find(const weft_coll *coll, weft_collective collective, const char *name) {
   const row *r = coll->rows[collective];
   while (r && strcasecmp(r->name, name) != 0) r = r->next;
   return r;
+}
+
+const weft_algorithm *weft_algorithm_find(const weft_coll *coll, weft_collective collective, const char *name) {
+  const row *r = coll && name && weft_collective_name(collective) ? weft_table_find(coll, collective, name) : NULL;
+  return r ? &r->algorithm : NULL;
 }
 
 const char *weft_built_in_name(int id) { return id >= 0 && id < BUILT_INS ? built_ins[id].name : NULL; }

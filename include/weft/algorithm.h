@@ -17,6 +17,7 @@ typedef struct weft_site {
   size_t packet_area_bytes, staging_bytes;
   size_t network_bytes; /* for the slots between domains */
   bool any_order;
+  bool plans_named; /* some rank has WEFT_PLANS, so that weft_plans_load need not ask */
 } weft_site;
 
 /* What they know alike about a call. */
@@ -58,10 +59,18 @@ struct weft_algorithm {
   void (*shape)(const weft_algorithm *self, const weft_query *query, weft_shape *shape);
   /* Sets what the task leaves to the algorithm, for each launch. */
   void (*divide)(const weft_algorithm *self, const weft_query *query, weft_shape shape, weft_task *task);
+
+  /* The extra arguments of every call, which then need bring none. They must last as long as the coll. */
+  const void *extra;
+  /* Frees the context when the coll is destroyed, after its eager calls. Not called if registration fails. */
+  void (*release)(void *context);
 };
 
 /* Collective. Copies the row and its name, and loads its kernels. A coll holds up to 64 of these. */
 WEFT_API weft_status weft_algorithm_register(weft_coll *coll, const weft_algorithm *algorithm);
+
+/* The coll's row of that name, in any letter case, with its defaults filled in; or NULL. */
+WEFT_API const weft_algorithm *weft_algorithm_find(const weft_coll *coll, weft_collective collective, const char *name);
 
 /* The most blocks of `threads` that a launch of the algorithm may have. */
 WEFT_API int weft_algorithm_block_limit(const weft_algorithm *algorithm, const weft_site *site, int threads);
