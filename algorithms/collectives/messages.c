@@ -77,7 +77,7 @@ static weft_status lay_out_network(messenger *m) {
 
 static weft_status load_kernels(messenger *m) {
   const weft_kernel *kernels[] = {&weft_brief_short_group, &weft_brief_group, &weft_usual_group, &weft_long_group,
-                                  &weft_plan_load};
+                                  &weft_load_group};
   for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
     weft_kernel_info info;
     WEFT_TRY(weft_kernel_load(kernels[i], m->place_threads, &info));

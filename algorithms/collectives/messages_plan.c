@@ -218,7 +218,7 @@ static weft_status load_plan(const messenger *m, weft_stream stream) {
     load.to = (plan_entry *)(m->group.head + 1) + first;
     load.count = MIN(PLAN_LOAD, m->entries - first);
     memcpy(load.plan, m->plan + first, load.count * sizeof *load.plan);
-    WEFT_TRY(weft_launch(&weft_plan_load, (weft_shape){1, m->site.warp_size}, &load, stream));
+    WEFT_TRY(weft_launch(&weft_load_group, (weft_shape){1, m->site.warp_size}, &load, stream));
   }
   return WEFT_OK;
 }

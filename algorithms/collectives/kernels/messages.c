@@ -159,7 +159,7 @@ WEFT_BOUNDED_KERNEL(weft_long_group, GROUP_THREADS, group_launch, a) {
   run_group(&a, (const plan_entry *)(a.head + 1), seats);
 }
 
-WEFT_KERNEL(weft_plan_load, plan_load, a) {
+WEFT_KERNEL(weft_load_group, plan_load, a) {
   WEFT_ROLLED
   for (uint32_t i = weft_thread_index(); i < a.count; i += weft_block_threads()) a.to[i] = a.plan[i];
 }

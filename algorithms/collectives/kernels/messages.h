@@ -97,7 +97,7 @@ typedef struct group_launch {
 } group_launch;
 
 /* A launch costs the host more the longer its arguments are, so there are kernels for three sizes of plan. A long one
- * lies behind the head, where launches of weft_plan_load have put it. */
+ * lies behind the head, where launches of weft_load_group have put it. */
 enum { SHORT_PLAN = 8, USUAL_PLAN = 40, PLAN_LOAD = 124, MOST_SEATS = 1024 };
 
 /* The largest block. Its threads need more registers than a packet algorithm's, so half as many fit in a place. */
@@ -120,4 +120,4 @@ typedef struct plan_load {
 } plan_load;
 
 /* A group is brief if it stays within the domain and has a block for each piece. */
-WEFT_API const weft_kernel weft_brief_short_group, weft_brief_group, weft_usual_group, weft_long_group, weft_plan_load;
+WEFT_API const weft_kernel weft_brief_short_group, weft_brief_group, weft_usual_group, weft_long_group, weft_load_group;
