@@ -15,11 +15,17 @@ static bool is_itself;
 /* The library calls its own functions by their public names, which would otherwise be the drop-in's. It is never
  * closed, as its threads and exit handlers outlive its comms. */
 static ncclResult_t open_library(const char *path) {
-  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+  void *earlier = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+  void *library = earlier ?: dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
   if (!library) return FAILURE(ncclSystemError, "cannot load WEFT_NCCL_LIBRARY: %s", dlerror());
   void *probe = dlsym(library, "ncclGetLastError");
   REQUIRE(probe, "WEFT_NCCL_LIBRARY, %s, is not NCCL or RCCL 2.14 or later", path);
   is_itself = probe == (void *)ncclGetLastError;
+  REQUIRE(
+      is_itself || !earlier,
+      "the program has already loaded WEFT_NCCL_LIBRARY, %s, whose own calls would now reach weft; set the variable "
+      "before the program starts, or name a copy of the file",
+      path);
   if (is_itself) weft_log(WEFT_LOG_WARN, "WEFT_NCCL_LIBRARY, %s, is this very library, which serves every call", path);
 #define FIND(name) weft_nccl_fall_back.name = dlsym(library, #name);
   if (!is_itself) {
@@ -33,6 +39,11 @@ static ncclResult_t open_library(const char *path) {
 static void load(void) {
   const char *path = weft_setting("WEFT_NCCL_LIBRARY");
   if (path) weft_nccl_keep(&loading, open_library(path));
+}
+
+/* PyTorch opens its NCCL when it is imported, and only the first to open a file decides how its calls bind. */
+__attribute__((constructor)) static void load_before_the_program(void) {
+  if (weft_setting("WEFT_NCCL_LIBRARY")) pthread_once(&once, load);
 }
 
 ncclResult_t weft_nccl_fall_back_load(bool *loaded) {

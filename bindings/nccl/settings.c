@@ -23,4 +23,5 @@ static const char *default_of(const char *name) {
   return !strcmp(name, "WEFT_TIMEOUT_MS") ? "0" : NULL; /* NCCL's users count on a rank being waited for */
 }
 
-__attribute__((constructor)) static void adopt_settings(void) { weft_setting_defaults(default_of); }
+/* Ahead of the constructors that read settings. */
+__attribute__((constructor(101))) static void adopt_settings(void) { weft_setting_defaults(default_of); }

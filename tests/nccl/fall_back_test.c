@@ -1,4 +1,5 @@
 /* The fall-back, for which a second copy of the drop-in stands in. Only that copy has the algorithm "borrowed". */
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -133,6 +134,29 @@ static void misconfigured(rank *r) {
 
 Test(fall_back, a_wrong_setting_on_one_rank_fails_all) {
   for (int i = 0; i < 5; i++) RUN(misconfigured, 2, i, .bare = true, .processes = true);
+}
+
+/* The argument says whether the program opens the second copy ahead of the drop-in. */
+static void also_opened(rank *r) {
+  ncclComm_t comm;
+  if (!r->argument) nccl_symbol("ncclGetVersion");
+  EXPECT(dlopen(EXTENDED, RTLD_NOW));
+  if (r->argument) {
+    take_place(r);
+    REFUSED(ncclInvalidArgument, "name a copy", ncclCommInitAll, &comm, 1, NULL);
+    return;
+  }
+  comm = join(r, NULL);
+  EXPECT(sum_over(r, comm, 7) == 7);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(fall_back, is_loaded_before_the_program_can_open_it) {
+  RUN(also_opened, 1, false, .bare = true, .processes = true, .settings = {SECOND_COPY, "WEFT_NCCL_FORWARD=all"});
+}
+
+Test(fall_back, is_refused_if_the_program_has_opened_it_first) {
+  RUN(also_opened, 1, true, .bare = true, .processes = true, .settings = {SECOND_COPY});
 }
 
 static void exits(rank *r) {
