@@ -14,8 +14,10 @@ typedef struct chore {
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static atomic_int running;
+static atomic_bool exiting;
 
 static void await_chores(void) {
+  exiting = true;
   for (int waited_ms = 0; running && waited_ms < LAST_CHANCE_MS; waited_ms++) usleep(1000);
 }
 
@@ -26,6 +28,9 @@ static void watch_exit(void) {
   atexit(await_chores);
   pthread_atfork(NULL, NULL, forget_in_child);
 }
+
+void weft_nccl_expect_chores(void) { pthread_once(&once, watch_exit); }
+bool weft_nccl_is_exiting(void) { return exiting; }
 
 static void *run(void *argument) {
   chore *c = argument;
@@ -39,7 +44,7 @@ ncclResult_t weft_nccl_in_background(void (*work)(void *argument), void *argumen
   chore *c = malloc(sizeof *c);
   if (!c) return OUT_OF_MEMORY;
   *c = (chore){work, argument};
-  pthread_once(&once, watch_exit);
+  weft_nccl_expect_chores();
   pthread_t thread;
   running++;
   weft_status status = weft_thread_start(&thread, run, c);

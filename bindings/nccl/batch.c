@@ -103,6 +103,8 @@ static ncclResult_t work_at_once(worker *workers, int count) {
   pthread_mutex_unlock(&gate);
   for (int i = 0; i < started; i++) {
     pthread_join(workers[i].thread, NULL);
+    /* That another rank has failed says less than why it has. */
+    if (ended.result == ncclRemoteError && workers[i].ended.result != ncclSuccess) ended.result = ncclSuccess;
     weft_nccl_keep(&ended, weft_nccl_recall(&workers[i].ended));
   }
   return weft_nccl_recall(&ended);

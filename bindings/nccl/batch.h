@@ -41,7 +41,7 @@ typedef struct batch {
 /* Runs the operation, or adds it to this thread's group. From here on the child, if any, is the batch's to release. */
 ncclResult_t weft_nccl_submit(operation *op);
 
-/* weft_nccl_report, for calls that may be grouped: a group in which one has failed does nothing. */
+/* weft_nccl_report, for calls that may be grouped: a group in which one has been refused does nothing. */
 ncclResult_t weft_nccl_answer(ncclResult_t result);
 
 /* If this thread is in a group, makes sure that it is in one of the fall-back's too. */

@@ -8,11 +8,19 @@
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static ncclComm_t list;
 
+/* A child has neither the comms' threads nor their kernels, and a twin's sockets are still its parent's. */
+static void forget_in_child(void) {
+  list_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  list = NULL;
+}
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_in_child); }
+
 ncclResult_t weft_nccl_comm_draft(const ncclConfig_t *config, int device, ncclComm_t *made) {
   ncclComm_t comm = malloc(sizeof *comm);
   if (!comm) return OUT_OF_MEMORY;
   *comm = (struct ncclComm){
-      *config,   device, .in_progress = true, .at_work = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER,
+      *config,   device, .in_progress = 1, .at_work = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER,
       .holds = 2};
   pthread_mutex_lock(&list_lock);
   comm->next = list;
@@ -28,14 +36,13 @@ static ncclComm_t *link_to(ncclComm_t handle) {
   return link;
 }
 
-void weft_nccl_comm_unlist(ncclComm_t comm, bool destroyed) {
+void weft_nccl_comm_unlist(ncclComm_t comm, const pthread_t *destroyer) {
   pthread_mutex_lock(&list_lock);
   ncclComm_t *link = link_to(comm);
   if (*link) {
     *link = comm->next;
     comm->holds--;
-    comm->destroyed = destroyed;
-    comm->destroyer = pthread_self();
+    if (destroyer) comm->destroyed = true, comm->destroyer = *destroyer;
   }
   pthread_mutex_unlock(&list_lock);
 }
@@ -45,7 +52,7 @@ ncclResult_t weft_nccl_comm_find(ncclComm_t handle, ncclComm_t *comm) {
   ncclComm_t found = *link_to(handle);
   if (found) found->holds++;
   pthread_mutex_unlock(&list_lock);
-  REQUIRE(found, "%p is not a comm, or it has been destroyed or aborted", (void *)handle);
+  REQUIRE(found, "%p is not a comm of this process, or it has been destroyed or aborted", (void *)handle);
   *comm = found;
   return ncclSuccess;
 }
@@ -83,7 +90,9 @@ static bool drop_hold(ncclComm_t comm) {
 static void dismantle(void *comm) { weft_nccl_comm_dismantle(comm); }
 
 /* Without a thread the comm's memory is lost, which is better than a wait here. */
-static void dismantle_elsewhere(ncclComm_t comm) { weft_nccl_report(weft_nccl_in_background(dismantle, comm)); }
+static void dismantle_elsewhere(ncclComm_t comm) {
+  if (!weft_nccl_is_exiting()) weft_nccl_report(weft_nccl_in_background(dismantle, comm));
+}
 
 void weft_nccl_comm_release(ncclComm_t comm) {
   if (!comm || !drop_hold(comm)) return;
@@ -99,6 +108,7 @@ weft_status weft_nccl_comm_hold_for_graph(ncclComm_t comm, weft_stream stream) {
   uint64_t capture;
   WEFT_TRY(weft_stream_capture(stream, &capture));
   if (!capture || capture == comm->held_capture) return WEFT_OK;
+  weft_nccl_expect_chores();
   weft_status status = weft_capture_hold(stream, graph_has_ended, weft_nccl_comm_hold(comm));
   if (status == WEFT_OK) comm->held_capture = capture;
   else weft_nccl_comm_release(comm);

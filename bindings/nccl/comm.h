@@ -34,8 +34,9 @@ struct ncclComm {
   unsigned forwarded;       /* a bit for each weft_collective, and one for MESSAGES */
   bool made;
 
-  atomic_bool in_progress, finalized, revoked, aborted;
-  atomic_int impatient; /* callers that wait for this rank's kernels, and so cannot abort them */
+  atomic_bool finalized, revoked, aborted;
+  atomic_int in_progress; /* operations that run in the background, and one until the comm is made */
+  atomic_int impatient;   /* callers that cannot abort this rank's kernels: they wait for them, or have no handle */
 
   /* For the one thread that launches. */
   uint64_t held_capture;
@@ -59,9 +60,10 @@ enum { MESSAGES = WEFT_COLLECTIVES };
 /* Lists a comm that is yet to be made. The list has a hold on it, and so has the caller. */
 ncclResult_t weft_nccl_comm_draft(const ncclConfig_t *config, int device, ncclComm_t *comm);
 
-/* Takes the comm off the list, if it is still on it. The caller has a hold. With `destroyed`, if this thread drops
- * the last hold it dismantles the comm itself. Any other leaves that to a new thread, as it can wait for the device. */
-void weft_nccl_comm_unlist(ncclComm_t comm, bool destroyed);
+/* Takes the comm off the list, if it is still on it. The caller has a hold. If `destroyer`, which may be NULL,
+ * drops the last hold, it dismantles the comm itself. Others leave that to a new thread, as it can wait for the device.
+ */
+void weft_nccl_comm_unlist(ncclComm_t comm, const pthread_t *destroyer);
 
 /* Takes a hold, unless the program's handle is not on the list. */
 ncclResult_t weft_nccl_comm_find(ncclComm_t handle, ncclComm_t *comm);

@@ -7,6 +7,10 @@ static pthread_mutex_t latest_lock = PTHREAD_MUTEX_INITIALIZER;
 static outcome latest;
 static __thread outcome own;
 
+static void unlock_in_child(void) { latest_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER; }
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, unlock_in_child); }
+
 ncclResult_t weft_nccl_result(weft_status status) {
   switch (status) {
     case WEFT_OK: return ncclSuccess;

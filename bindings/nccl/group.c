@@ -21,7 +21,7 @@ static void settle_child(const operation *op, ncclResult_t result, bool deferred
     *op->child_place = NULL;
     weft_nccl_comm_abort(op->child);
   }
-  op->child->in_progress = false;
+  op->child->in_progress--;
 }
 
 static void defer(ncclComm_t comm, const outcome *ended) {
@@ -39,7 +39,7 @@ static ncclResult_t conclude(batch b, ncclResult_t result, bool deferred) {
     if (op->child) defer(op->child, &ended), settle_child(op, result, deferred);
   }
   for (const operation *op = b.begin; op < b.end; op++) {
-    if (deferred) op->comm->in_progress = false;
+    if (deferred) op->comm->in_progress--;
     weft_nccl_comm_release(op->child);
     weft_nccl_comm_release(op->comm);
     free((void *)op->arguments);
@@ -63,8 +63,8 @@ static bool is_deferred(batch b) {
   return waits;
 }
 
-static void mark_in_progress(batch b, bool in_progress) {
-  for (const operation *op = b.begin; op < b.end; op++) op->comm->in_progress = in_progress;
+static void count_in_progress(batch b, int change) {
+  for (const operation *op = b.begin; op < b.end; op++) op->comm->in_progress += change;
 }
 
 /* Takes the batch. */
@@ -73,11 +73,11 @@ static ncclResult_t start(batch b) {
   batch *copy = malloc(sizeof *copy);
   if (!copy) return conclude(b, OUT_OF_MEMORY, false);
   *copy = b;
-  mark_in_progress(b, true);
+  count_in_progress(b, 1);
   ncclResult_t result = weft_nccl_in_background(run_deferred, copy);
   if (result == ncclSuccess) return ncclInProgress;
   free(copy);
-  mark_in_progress(b, false);
+  count_in_progress(b, -1);
   return conclude(b, result, false);
 }
 

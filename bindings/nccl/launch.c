@@ -62,12 +62,23 @@ static bool goes_with(const operation *first, const operation *op, int lane) {
   return first->phase == MESSAGE && op->phase == MESSAGE && op->comm == first->comm;
 }
 
+/* The job's other ranks in the batch have launched, or will, and would take this rank's next call for this one. */
+static ncclResult_t fail_if_shared(batch b, const operation *refused, ncclResult_t result) {
+  outcome cause = {ncclSuccess};
+  weft_nccl_keep(&cause, result);
+  for (const operation *op = b.begin; op < b.end; op++)
+    if (op->clique == refused->clique && op->lane != refused->lane && weft_comm_status(refused->comm->comm) == WEFT_OK)
+      weft_comm_abort(refused->comm->comm);
+  return weft_nccl_recall(&cause);
+}
+
 ncclResult_t weft_nccl_launch(batch b, int lane) {
   for (batch run = {b.begin, b.begin}; run.begin < b.end; run.begin = run.end) {
     const operation *first = run.end++;
     if (first->phase == SET_UP || first->phase == TEAR_DOWN || (lane != EVERY_LANE && first->lane != lane)) continue;
     while (run.end < b.end && goes_with(first, run.end, lane)) run.end++;
-    TRY(first->forwarded ? weft_nccl_forward(run, NULL) : serve(run));
+    ncclResult_t result = first->forwarded ? weft_nccl_forward(run, NULL) : serve(run);
+    if (result != ncclSuccess) return fail_if_shared(b, first, result);
   }
   return ncclSuccess;
 }

@@ -74,12 +74,21 @@ typedef struct range {
   ncclWindow_t *place;
 } range;
 
+/* PyTorch keeps its watchdog from the comm meanwhile, so nobody would abort a kernel that holds. */
+static ncclResult_t make_room(ncclComm_t comm) {
+  if (!weft_nccl_ticket_read(comm, &(ticket){DEREGISTERED_WINDOW})) return ncclSuccess;
+  weft_nccl_begin_waiting(comm);
+  ncclResult_t result = weft_nccl_unmap_windows(comm);
+  weft_nccl_end_waiting(comm);
+  return result;
+}
+
 /* The program gets the twin's window if there is one, because NCCL's device API reads it. */
 static ncclResult_t make_window(const operation *op) {
   const range *r = op->arguments;
   ncclComm_t comm = op->comm;
   TRY_WEFT(weft_comm_status(comm->comm));
-  TRY(weft_nccl_unmap_windows(comm));
+  TRY(make_room(comm));
   ticket t = {WINDOW};
   weft_status status = weft_window_register(comm->comm, r->buffer, r->bytes, &t.window);
   /* As in NCCL, memory that cannot be shared gets a NULL window, and collectives still work on it. */

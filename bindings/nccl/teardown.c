@@ -1,6 +1,7 @@
 /* The ways in which a comm ends. */
 #include <stdlib.h>
 
+#include "bindings/nccl/background.h"
 #include "bindings/nccl/fall_back.h"
 
 static void abort_twin(ncclComm_t comm) {
@@ -8,12 +9,25 @@ static void abort_twin(ncclComm_t comm) {
   if (twin) weft_nccl_report(TWIN(ncclCommAbort, twin));
 }
 
+static void abort_twin_and_release(void *comm) {
+  abort_twin(comm);
+  weft_nccl_comm_release(comm);
+}
+
+/* NCCL's abort waits for its kernels, which may be behind another comm's, and until its graphs are gone. */
+static void abort_twin_elsewhere(ncclComm_t comm) {
+  if (!comm->twin) return;
+  weft_nccl_comm_hold(comm);
+  if (weft_nccl_is_exiting() || weft_nccl_in_background(abort_twin_and_release, comm) != ncclSuccess)
+    abort_twin_and_release(comm);
+}
+
 /* Programs abort comms that are merely done with, so peers hear a goodbye and not a failure. */
 void weft_nccl_comm_abort(ncclComm_t comm) {
   comm->aborted = true;
   weft_comm_leave(comm->comm);
-  weft_nccl_comm_unlist(comm, false);
-  abort_twin(comm);
+  weft_nccl_comm_unlist(comm, NULL);
+  abort_twin_elsewhere(comm);
 }
 
 static ncclResult_t abort_handle(ncclComm_t handle) {
@@ -45,24 +59,29 @@ static ncclResult_t revoke(const operation *op) {
   return await_kernels(op->comm) == WEFT_GPU ? ncclUnhandledCudaError : ncclSuccess;
 }
 
+static ncclResult_t come_to_rest(ncclComm_t comm) {
+  TRY_WEFT(await_kernels(comm));
+  return comm->twin ? weft_nccl_unmap_windows(comm) : ncclSuccess;
+}
+
 /* The twin is finalized only if weft's calls have ended well, since it would wait for every rank. */
 static ncclResult_t finalize(const operation *op) {
   ncclComm_t comm = op->comm;
   comm->finalized = true;
-  TRY_WEFT(await_kernels(comm));
-  if (!comm->twin) return ncclSuccess;
-  TRY(weft_nccl_unmap_windows(comm));
-  return weft_nccl_twin_await(comm, TWIN(ncclCommFinalize, comm->twin));
+  TRY(come_to_rest(comm));
+  return comm->twin ? weft_nccl_twin_await(comm, TWIN(ncclCommFinalize, comm->twin)) : ncclSuccess;
 }
 
-/* A failure does not keep a comm from being destroyed. It has been printed. */
+/* A failure does not keep a comm from being destroyed. It has been printed. The twin is not finalized, for that would
+ * wait until its graphs are gone. */
 static ncclResult_t destroy(const operation *op) {
   ncclComm_t comm = op->comm;
-  if (!comm->made || (!comm->finalized && finalize(op) != ncclSuccess) || weft_comm_status(comm->comm) != WEFT_OK) {
-    weft_comm_abort(comm->comm); /* a graph's kernels may still hold */
-    abort_twin(comm);
+  if (comm->made) weft_nccl_begin_waiting(comm); /* for good: a graph may yet fail, and nobody could abort it */
+  if (!comm->made || come_to_rest(comm) != ncclSuccess || weft_nccl_twin_state(comm) != ncclSuccess) {
+    weft_comm_abort(comm->comm);
+    abort_twin_elsewhere(comm);
   }
-  weft_nccl_comm_unlist(comm, true);
+  weft_nccl_comm_unlist(comm, op->arguments);
   return ncclSuccess;
 }
 
@@ -70,7 +89,8 @@ static ncclResult_t queue_end(ncclComm_t handle, ncclResult_t (*end)(const opera
   HOLD(comm, handle);
   if (end != destroy) TRY(weft_nccl_comm_open(comm));
   else if (comm->in_progress) TRY(weft_nccl_comm_ready(comm));
-  return weft_nccl_submit(&(operation){TEAR_DOWN, comm, end, .blocks = end == destroy});
+  pthread_t caller = pthread_self(); /* a group of several comms runs on other threads */
+  return weft_nccl_submit(&(operation){TEAR_DOWN, comm, end, &caller, sizeof caller, .blocks = end == destroy});
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {

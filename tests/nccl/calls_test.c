@@ -244,3 +244,33 @@ static void one_thread(rank *r) {
 
 Test(one_thread, serves_several_ranks_in_groups) { RUN(one_thread, 1, false, .bare = true); }
 Test(one_thread, makes_them_all_at_once) { RUN(one_thread, 1, true, .bare = true); }
+
+static void destroyed_together(rank *r) {
+  ncclComm_t comms[2];
+  take_place(r);
+  DONE(ncclCommInitAll, comms, 2, (int[]){0, 0});
+  DONE(ncclGroupStart);
+  for (int i = 0; i < 2; i++) DONE(ncclCommDestroy, comms[i]);
+  DONE(ncclGroupEnd);
+  EXPECT_THAT(!shared_mappings(), "the comms are still being freed, and the program may now reset the device");
+}
+
+Test(one_thread, has_freed_its_comms_when_their_group_ends) { RUN(destroyed_together, 1, .bare = true); }
+
+static void half_launched(rank *r) {
+  ncclComm_t comms[2];
+  rank ranks[2] = {{0, 1}, {0, 1}};
+  (void)r;
+  for (int i = 0; i < 2; i++) take_place(&ranks[i]);
+  int64_t *words = words_from(ranks, 0, 2);
+  DONE(ncclCommInitAll, comms, 2, (int[]){0, 0});
+  DONE(ncclGroupStart);
+  for (int i = 0; i < 2; i++)
+    DONE(ncclAllReduce, i ? NULL : words, words + i, 1, ncclInt64, ncclSum, comms[i], ranks[i].stream);
+  REFUSED(ncclInvalidArgument, "is NULL", ncclGroupEnd);
+  for (int i = 0; i < 2; i++) EXPECT(await_error(comms[i]) == ncclRemoteError);
+  for (int i = 0; i < 2; i++) DONE(ncclCommDestroy, comms[i]);
+  EXPECT(word_at(ranks, words) == UINT64_MAX);
+}
+
+Test(one_thread, fails_a_job_of_which_it_could_launch_only_some_ranks) { RUN(half_launched, 1, .bare = true); }

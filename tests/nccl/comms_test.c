@@ -135,6 +135,38 @@ Test(non_blocking, can_be_set_from_outside) {
   RUN(non_blocking, 2, true, .bare = true, .processes = true, .settings = {"NCCL_COMM_BLOCKING=0"});
 }
 
+/* A long group takes a while to be cleared away, and rank 0 is in its next call by then. */
+static void back_to_back(rank *r) {
+  enum { PAIRS = 8000 };
+  ncclConfig_t config = weft_nccl_unset_config;
+  config.blocking = 0;
+  ncclComm_t comm, child;
+  ncclResult_t state;
+  take_place(r);
+  GIVES(ncclInProgress, ncclCommInitRankConfig, &comm, r->count, share_id(r), r->index, &config);
+  EXPECT(await_ready(comm) == ncclSuccess);
+  __typeof__(ncclCommGetAsyncError) *ask = nccl_symbol("ncclCommGetAsyncError");
+  DONE(ncclGroupStart);
+  DONE(ncclCommSplit, comm, NCCL_SPLIT_NOCOLOR, 0, &child, NULL);
+  for (int i = 0; i < PAIRS && r->index == 0; i++) {
+    DONE(ncclSend, NULL, 0, ncclInt8, 0, comm, r->stream);
+    DONE(ncclRecv, NULL, 0, ncclInt8, 0, comm, r->stream);
+  }
+  GIVES(ncclInProgress, ncclGroupEnd);
+  while (ask(comm, &state) == ncclSuccess && state == ncclInProgress) usleep(10);
+  if (r->index) await_flag(r, 1);
+  GIVES(ncclInProgress, ncclCommSplit, comm, NCCL_SPLIT_NOCOLOR, 0, &child, NULL);
+  sleep_ms(100);
+  EXPECT_THAT(r->index || (ask(comm, &state) == ncclSuccess && state == ncclInProgress), "it has ended alone");
+  r->board->flag = 1;
+  EXPECT(await_ready(comm) == ncclSuccess);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(non_blocking, a_group_that_has_ended_does_not_end_the_next_call) {
+  RUN(back_to_back, 2, .bare = true, .processes = true, .settings = {"WEFT_SCRATCH_BYTES=134217728"});
+}
+
 static void given_up(rank *r) {
   ncclConfig_t config = weft_nccl_unset_config;
   config.blocking = 0;

@@ -1,6 +1,8 @@
 /* Streams, graphs and other threads. The drop-in is linked in, so that it has streams on the CPU target too. */
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "tests/nccl/fixture.h"
 #include "tests/runtime/windows.h"
@@ -112,6 +114,24 @@ Test(hold, finalize_returns_a_failure_instead_of_waiting_for_ever) {
   RUN(finalized, 2, .bare = true, .processes = true);
 }
 
+/* A new window first waits for the calls that may use a deregistered one. */
+static void registers_behind_a_kernel(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  ncclWindow_t window;
+  int64_t *words = words_from(r, 1, 11);
+  DONE(ncclCommWindowRegister, comm, words, 88, &window, 0);
+  DONE(ncclCommWindowDeregister, comm, window);
+  if (r->index) await_flag(r, 1), sleep_ms(100);
+  NCCL(ncclAllReduce, words, words, 10 + r->index, ncclInt64, ncclSum, comm, r->stream);
+  r->board->flag = 1;
+  REFUSED(ncclInvalidUsage, "11 x i64", ncclCommWindowRegister, comm, words, 88, &window, 0);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(hold, a_new_window_returns_a_failure_instead_of_waiting_for_ever) {
+  RUN(registers_behind_a_kernel, 2, .bare = true, .processes = true);
+}
+
 static void captured(rank *r) {
   DONE(ncclCommDestroy, join(r, NULL));
   int64_t *sent = words_from(r, 100L * r->index, 2);
@@ -148,6 +168,73 @@ static void captured(rank *r) {
 }
 
 Test(graphs, take_set_up_calls_and_keep_their_comm_alive) { RUN(captured, 2, .bare = true, .processes = true); }
+
+static weft_graph *graph_of_a_sum(const rank *r, ncclComm_t comm, int64_t *words, size_t count) {
+  weft_graph *graph;
+  OK(weft_graph_begin(r->stream));
+  DONE(ncclAllReduce, words, words, count, ncclInt64, ncclSum, comm, r->stream);
+  OK(weft_graph_end(r->stream, &graph));
+  return graph;
+}
+
+static void orphaned(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  int64_t *words = words_from(r, 1, 11);
+  weft_graph *graph = graph_of_a_sum(r, comm, words, 10 + r->index);
+  DONE(ncclCommDestroy, comm);
+  meet(r);
+  OK(weft_graph_launch(graph, r->stream));
+  weft_graph_destroy(graph);
+  EXPECT(word_at(r, words) == UINT64_MAX);
+}
+
+Test(graphs, do_not_hold_for_a_comm_that_nobody_can_abort) { RUN(orphaned, 2, .bare = true, .processes = true); }
+
+static weft_graph *last_graph;
+
+/* As a static destructor does, when the GPU's runtime is about to shut down. */
+static void destroy_last_graph(void) {
+  int mappings = shared_mappings();
+  weft_graph_destroy(last_graph);
+  sleep_ms(500);
+  _exit(shared_mappings() != mappings);
+}
+
+static void ends_at_exit(rank *r) {
+  take_place(r);
+  atexit(destroy_last_graph);
+  ncclComm_t comm = join(r, NULL);
+  last_graph = graph_of_a_sum(r, comm, words_from(r, 1, 1), 1);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(graphs, that_end_during_the_exit_free_nothing_under_it) { RUN(ends_at_exit, 1, .bare = true, .processes = true); }
+
+static void forked(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  int64_t *word = words_from(r, 1, 1);
+  if (r->index) await_flag(r, 1);
+  DONE(ncclAllReduce, word, word, 1, ncclInt64, ncclSum, comm, r->stream);
+  if (r->index == 0) {
+    int status;
+    pid_t child = fork();
+    if (!child) {
+      alarm(20);
+      REFUSED(ncclInvalidArgument, "of this process", ncclCommDestroy, comm);
+      REFUSED(ncclInvalidArgument, "of this process", ncclCommAbort, comm);
+      _exit(0);
+    }
+    EXPECT(waitpid(child, &status, 0) == child && status == 0);
+    r->board->flag = 1;
+  }
+  expect_words(r, word, 2, 1);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(fork, a_child_cannot_end_its_parents_comm) {
+  if (SANITIZED) cr_skip_test("sanitizers do not survive the fork of a process with threads");
+  RUN(forked, 2, .bare = true, .processes = true);
+}
 
 /* Rank 0's second stream is held up by a call on another comm, and only then gives the word that it is to send. */
 static void two_streams(rank *r) {
