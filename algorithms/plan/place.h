@@ -1,0 +1,8 @@
+/* Where plans are kept. weft.plan reads this very file, so that its installer and the loader cannot disagree. */
+#pragma once
+
+/* The cache root is the first of these whose variable is set, followed by its suffix. */
+#define PLAN_CACHE_ROOTS {{"WEFT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/weft"}, {"HOME", "/.cache/weft"}}
+
+/* An installed plan, under that root: by the file format's version, its name, and its number of ranks. */
+#define PLAN_INSTALLED "plans/v%d/%s.%s.plan"

@@ -1,0 +1,1 @@
+../../../../algorithms/plan/place.h
