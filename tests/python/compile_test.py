@@ -23,7 +23,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("WEFT_CACHE_DIR", str(tmp_path / "cache"))
     (tmp_path / "store.cu").write_text(STORE)
     (tmp_path / "value.h").write_text("#define VALUE 1")
-    return tmp_path / "cache"
+    return tmp_path / "cache" / "kernels"
 
 
 @pytest.fixture

@@ -8,13 +8,9 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from weft.plan import cache_root
+
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
-
-
-def folder() -> Path:
-    if os.environ.get("WEFT_CACHE_DIR"):
-        return Path(os.environ["WEFT_CACHE_DIR"]).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft" / "kernels"
 
 
 def with_headers(source: bytes, home: Path, folders: Sequence[Path]) -> list[bytes]:
@@ -35,7 +31,7 @@ def fetch(inputs: Iterable[bytes], suffix: str, build: Callable[[Path], None]) -
     A file gets its name only once it is whole, so neither a crash nor a file system without locks can show half of one.
     """
     digest = hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in inputs)).hexdigest()
-    result = folder() / (digest + suffix)
+    result = cache_root().absolute() / "kernels" / (digest + suffix)
     if result.exists():
         return result
     result.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
