@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <weft/measure.h>
 #include <weft/messages.h>
+#include <weft/plan.h>
 #include <weft/tune.h>
 
 #include "examples/join.h"
@@ -170,6 +171,7 @@ int bench_command(int argc, char **argv) {
   b.checker = checker_create(b.comm, b.stream);
   if (plan.library) b.library = nccl_join(plan.library, weft_comm_bootstrap(b.comm));
   else check(weft_coll_create(b.comm, NULL, &b.coll));
+  if (b.coll) check(weft_plans_load(b.coll));
   allocate_buffers(&b);
 
   run_tables(&b);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 #include <weft/measure.h>
+#include <weft/plan.h>
 #include <weft/tune.h>
 
 #include "examples/join.h"
@@ -113,6 +114,7 @@ int tune_command(int argc, char **argv) {
   weft_comm *comm = join();
   weft_coll *coll;
   check(weft_coll_create(comm, NULL, &coll));
+  check(weft_plans_load(coll));
   if (weft_comm_rank(comm) == 0) options.progress = watch;
   check(weft_coll_tune(coll, &options));
   if (options.progress)

@@ -10,6 +10,9 @@ install "$2" "$top"
 shift 2
 
 while (($#)); do
+  if ! readelf -h "$1" &>/dev/null; then
+    install -D "$1" "$top/$2" && shift 2 && continue
+  fi
   install -D --strip "$1" "$top/$2"
   # The C library's parts and the GPU vendor's must be those of the machine that runs the programs.
   ldd "$1" | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread|anl|resolv|amdhip64|hsa.*)\.so/ { print $3 }' |

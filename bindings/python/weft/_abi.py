@@ -232,7 +232,7 @@ class weft_site(Struct):
         (c_char * 32, "architecture"),
         (c_int, "warp_size block_threads places max_blocks"),
         (c_size_t, "packet_area_bytes staging_bytes network_bytes"),
-        (c_bool, "any_order"),
+        (c_bool, "any_order plans_named"),
     )
 
 
@@ -273,8 +273,12 @@ class weft_algorithm(Struct):
         (capacity_fn, "capacity"),
         (cost_fn, "cost"),
         (shape_fn, "shape"),
-        (c_void_p, "divide"),
+        (c_void_p, "divide extra release"),
     )
+
+
+class weft_plan_options(Struct):
+    _fields_ = _fields((c_size_t, "size"), (c_char_p, "name"), (c_size_t, "scratch_bytes"), (c_bool, "only_when_named"))
 
 
 class weft_trial(Struct):
@@ -386,6 +390,9 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_tuning_load": (weft_status, _p, c_char_p),
     "weft_algorithm_name": (c_char_p, _p, c_int, c_int),
     "weft_algorithm_register": (weft_status, _p, _p),
+    "weft_plan_load": (weft_status, _p, _p, _n, _p),
+    "weft_plan_load_file": (weft_status, _p, c_char_p, _p),
+    "weft_plans_load": (weft_status, _p),
     "weft_allgatherv": (weft_status, _p, _p, _p, weft_parts, c_int, _p, _p),
     "weft_reduce_scatterv": (weft_status, _p, _p, weft_parts, _p, c_int, c_int, _p, _p),
     "weft_alltoallv": (weft_status, _p, _p, weft_parts, _p, weft_parts, c_int, _p, _p),

@@ -30,6 +30,7 @@ from weft._port import Port
 from weft._proxy import Proxy, Request
 from weft._selection import Choice, Query, Site, Trial, Tuned
 from weft._window import Span, Window
+from weft.plan import CompiledPlan, Plan, PlanError, compile
 
 __all__ = [
     "AbortedError",
@@ -42,6 +43,7 @@ __all__ = [
     "Coll",
     "Comm",
     "CompileError",
+    "CompiledPlan",
     "DTypeError",
     "DeviceError",
     "Error",
@@ -55,6 +57,8 @@ __all__ = [
     "Module",
     "PeerLostError",
     "Placement",
+    "Plan",
+    "PlanError",
     "Port",
     "Proxy",
     "Query",
@@ -73,6 +77,7 @@ __all__ = [
     "UnsupportedError",
     "View",
     "Window",
+    "compile",
     "create_id",
     "device_count",
     "get_include",

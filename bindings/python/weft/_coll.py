@@ -11,10 +11,11 @@ from weft._arrays import FORMATS, type_name
 from weft._blocking import interruptibly
 from weft._calls import Calls, CollResource
 from weft._comm import Comm
-from weft._errors import InvalidError
+from weft._errors import DTypeError, InvalidError
 from weft._module import Kernel
 from weft._options import CallOptions
 from weft._selection import Choice, Query, Selector, Site, Tuned
+from weft.plan import CompiledPlan
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -40,6 +41,7 @@ class Coll(Calls):
             held.abort,
         )
         held.dependants.add(self)
+        self._resource.block("weft_plans_load")
 
     def close(self) -> None:
         """Local. Waits for this rank's eager calls; its graphs must have ended."""
@@ -136,6 +138,25 @@ class Coll(Calls):
         held.block("weft_algorithm_register", algorithm)
         held.kept[collective, name] = algorithm
         held.extra_bytes[collective][name] = extra_bytes
+
+    def load_plan(
+        self,
+        plan: CompiledPlan | str | os.PathLike[str],
+        name: str | None = None,
+        *,
+        scratch_bytes: int | None = None,
+        only_when_named: bool = False,
+    ) -> None:
+        """Collective. Adds a compiled plan, or its file, as an algorithm. The keywords are weft_plan_options'."""
+        options = _abi.weft_plan_options(name=name, scratch_bytes=scratch_bytes, only_when_named=only_when_named)
+        if not isinstance(plan, CompiledPlan | str | os.PathLike):
+            raise DTypeError(f"load_plan takes a file's path or what weft.compile returns, not a {type(plan).__name__}")
+        held = self._held()
+        held.comm.trim()
+        if isinstance(plan, CompiledPlan):
+            held.block("weft_plan_load", bytes(plan), len(bytes(plan)), options)
+        else:
+            held.block("weft_plan_load_file", os.fspath(plan), options)
 
     def tune(
         self,

@@ -1,0 +1,153 @@
+/* Loading a plan: everything that a call of it must not do. Ranks vote after each stage that can fail on one alone. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <weft/memory.h>
+
+#include "algorithms/plan/loaded.h"
+
+enum { DEFAULT_SCRATCH = 64 << 20, LEAST_SCRATCH = 4 << 10, MOST_SCRATCH = 1 << 30 };
+
+/* What each rank brings to the table. */
+typedef struct offer {
+  char name[PLAN_NAME_BYTES];
+  uint64_t checksum;
+  int64_t scratch_bytes, only_when_named, resident_blocks;
+} offer;
+
+typedef struct loading {
+  weft_coll *coll;
+  loaded_plan *plan;
+  weft_stream stream;
+  offer mine, *all;
+} loading;
+
+void weft_plan_release(void *plan) {
+  loaded_plan *p = plan;
+  if (!p) return;
+  weft_free((void *)p->arguments.pages);
+  weft_free(p->channels);
+  for (int w = NEAR; w < WINDOWS; w++) weft_window_destroy(p->windows[w]);
+  free(p->channel_starts);
+  free(p->members);
+  free(p->channels_used);
+  free(p->buffers);
+  free(p->file.header);
+  free(p);
+}
+
+weft_status weft_plan_upload(const void *data, size_t bytes, weft_stream stream, void **device) {
+  weft_status status = weft_alloc(bytes, device);
+  if (status == WEFT_OK) status = weft_memcpy(*device, data, bytes, stream);
+  return weft_stream_synchronize(stream) ?: status;
+}
+
+static weft_status read_options(const weft_plan_options *given, const char *own_name, offer *mine) {
+  weft_plan_options options;
+  WEFT_TRY(weft_options_read(given, &options, sizeof options));
+  const char *name = options.name ?: own_name;
+  WEFT_REQUIRE(strlen(name) < sizeof mine->name, "a plan's name has up to %d characters", PLAN_NAME_BYTES - 1);
+  WEFT_REQUIRE(
+      !options.scratch_bytes || (options.scratch_bytes >= LEAST_SCRATCH && options.scratch_bytes <= MOST_SCRATCH),
+      "scratch_bytes is %zu; give from 4 KiB to 1 GiB", options.scratch_bytes);
+  memcpy(mine->name, name, strlen(name) + 1);
+  mine->only_when_named = options.only_when_named;
+  mine->scratch_bytes = (int64_t)options.scratch_bytes ?: DEFAULT_SCRATCH;
+  if (options.scratch_bytes) return WEFT_OK;
+  return weft_setting_number("WEFT_PLAN_SCRATCH_BYTES", LEAST_SCRATCH, MOST_SCRATCH, &mine->scratch_bytes);
+}
+
+static weft_status prepare_locally(loading *l, const void *data, size_t bytes, const weft_plan_options *options) {
+  weft_comm *comm = weft_coll_comm(l->coll);
+  loaded_plan *p = l->plan = calloc(1, sizeof *p);
+  l->all = calloc(weft_comm_ranks(comm), sizeof *l->all);
+  if (!p || !l->all) return out_of_memory();
+  WEFT_TRY(weft_plan_read(data, bytes, &p->file));
+  const file_header *h = p->file.header;
+  WEFT_TRY(read_options(options, h->name, &l->mine));
+  memcpy(p->name, l->mine.name, sizeof p->name);
+  p->public =
+      (weft_plan){p->name, h->collective, (int)h->blocks, .least_bytes = h->least_bytes, .most_bytes = h->most_bytes};
+  p->comm = comm;
+  p->rank = weft_comm_rank(comm);
+  int resident_blocks;
+  WEFT_TRY(weft_plan_load_kernels(weft_coll_site(l->coll), &resident_blocks));
+  l->mine.checksum = h->checksum;
+  l->mine.resident_blocks = resident_blocks;
+  return weft_stream_create(&l->stream);
+}
+
+static weft_status compare(loading *l, int *resident_blocks) {
+  weft_comm *comm = l->plan->comm;
+  const offer *all = l->all;
+  WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(comm), &l->mine, l->all, sizeof l->mine));
+  *resident_blocks = (int)all->resident_blocks;
+  for (int r = 1; r < weft_comm_ranks(comm); r++) {
+    if (memcmp(&all[r], all, offsetof(offer, resident_blocks)) != 0)
+      return WEFT_ERROR(
+          WEFT_MISMATCH,
+          "ranks 0 and %d load different plans, or with different options: %.31s with checksum %016lx, and "
+          "%.31s with %016lx; give every rank the same",
+          r, all->name, all->checksum, all[r].name, all[r].checksum);
+    *resident_blocks = (int)MIN(*resident_blocks, all[r].resident_blocks);
+  }
+  return WEFT_OK;
+}
+
+static weft_status fit(loading *l, int resident_blocks) {
+  const weft_site *site = weft_coll_site(l->coll);
+  WEFT_TRY(weft_plan_survey(l->plan, site));
+  WEFT_TRY(weft_plan_settle_instances(l->plan, site, resident_blocks));
+  return weft_plan_lay_out(l->plan, (size_t)l->mine.scratch_bytes);
+}
+
+static weft_status agree(const loading *l, weft_status mine) {
+  return weft_bootstrap_agree(weft_comm_bootstrap(weft_coll_comm(l->coll)), mine) ?: mine;
+}
+
+static weft_status set_up(loading *l, weft_status prepared) {
+  loaded_plan *p = l->plan;
+  int resident_blocks;
+  WEFT_TRY(agree(l, prepared));
+  WEFT_TRY(compare(l, &resident_blocks));
+  WEFT_TRY(agree(l, fit(l, resident_blocks)));
+  WEFT_TRY(weft_window_alloc(p->comm, p->window_bytes[NEAR], &p->windows[NEAR]));
+  if (p->has_proxy)
+    WEFT_TRY((p->has_network ? weft_window_alloc_network : weft_window_alloc)(p->comm, p->window_bytes[FAR],
+                                                                              &p->windows[FAR]));
+  WEFT_TRY(weft_plan_connect(p, l->stream));
+  WEFT_TRY(agree(l, weft_plan_write_pages(p, l->stream)));
+  weft_algorithm row = weft_plan_row(p, l->mine.only_when_named);
+  return weft_algorithm_register(l->coll, &row);
+}
+
+/* A rank that could not fetch its file still comes to the vote. */
+static weft_status load(weft_coll *coll, weft_status fetched, const char *path, const void *data, size_t bytes,
+                        const weft_plan_options *options) {
+  loading l = {coll};
+  weft_device_scope scope;
+  weft_status entered = fetched ?: weft_device_enter(weft_comm_device(weft_coll_comm(coll)), &scope);
+  weft_status prepared = entered ?: prepare_locally(&l, data, bytes, options);
+  if (path && fetched == WEFT_OK && prepared != WEFT_OK) weft_set_last_error("%s: %s", path, weft_last_error());
+  weft_status status = set_up(&l, prepared);
+  if (status != WEFT_OK) weft_plan_release(l.plan);
+  weft_stream_destroy(l.stream);
+  if (entered == WEFT_OK) weft_device_leave(&scope);
+  free(l.all);
+  return status;
+}
+
+weft_status weft_plan_load(weft_coll *coll, const void *data, size_t bytes, const weft_plan_options *options) {
+  WEFT_REQUIRE(coll, "weft_plan_load needs a coll");
+  return load(coll, WEFT_OK, NULL, data, bytes, options);
+}
+
+weft_status weft_plan_load_file(weft_coll *coll, const char *path, const weft_plan_options *options) {
+  WEFT_REQUIRE(coll, "weft_plan_load_file needs a coll");
+  void *data = NULL;
+  size_t bytes = 0;
+  weft_status fetched = weft_plan_fetch(path, &data, &bytes);
+  weft_status status = load(coll, fetched, path, data, bytes, options);
+  free(data);
+  return status;
+}
