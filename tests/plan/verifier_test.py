@@ -258,3 +258,56 @@ def test_it_does_not_trust_the_compilers_barriers():
     step.barrier = False
     with pytest.raises(PlanError, match="race: rank 0 block 0 reads scratch1.* while rank 0 block 0 writes"):
         verify(program)
+
+
+def test_a_loop_that_reads_packets_needs_the_credits_of_their_writer():
+    plan = Plan("starved", "allgather", 2, protocol="packets")
+    inbox = plan.scratch(1, packets=True)
+    with plan.pipeline(128):
+        for rank in plan.ranks:
+            (peer,) = rank.peers
+            link = rank.block(0).memory_channel(peer.block(1), credits=2)
+            link.put(inbox[peer], rank.input)
+            link.wait(relaxed=True)  # blamed
+            rank.block(1).copy(rank.output[peer], inbox[rank])  # blamed
+    with plan.pipeline(128):
+        for rank in plan.ranks:
+            rank.block(1).memory_channel(rank.peers[0].block(0)).signal(relaxed=True)
+    for rank in plan.ranks:
+        rank.block(0).copy(rank.output[rank], rank.input)
+    rejected(plan, "deadlock")
+
+
+def test_a_loop_gives_no_more_credits_while_its_first_piece_waits():
+    plan = Plan("starved", "allgather", 1, protocol="packets", in_place=False)
+    (rank,), inbox = plan.ranks, plan.scratch(1, packets=True)
+    room = plan.semaphore(rank.block(1), rank.block(0), credits=1)
+    with plan.pipeline(128):
+        room.wait()  # blamed
+        room.signal()
+        rank.block(1).copy(rank.output, inbox[0])  # blamed
+    rank.block(0).copy(inbox[0], rank.input)
+    rejected(plan, "deadlock")
+
+
+@pytest.mark.parametrize("unrelated_slots", range(1, 6))
+def test_a_second_loop_races_if_the_first_ends_in_its_first_slot(unrelated_slots):
+    plan = Plan("reused", "allgather", 1, chunks=2, in_place=False)
+    (rank,), shared, _ = plan.ranks, plan.scratch(1, slots=2), plan.scratch(1, slots=unrelated_slots)
+    a, b = rank.block(0), rank.block(1)
+    full, empty, done = plan.semaphore(a, b), plan.semaphore(b, a, credits=1), plan.semaphore(b, a)
+    with plan.pipeline(128):
+        a.copy(shared[0], rank.input[0])
+        full.signal()
+        empty.wait()
+        full.wait()
+        b.copy(rank.output[0], shared[0])  # blamed
+        empty.signal()
+        done.signal()
+    with plan.pipeline(128):
+        done.wait()
+        a.copy(shared[0], rank.input[1])  # blamed
+        a.copy(rank.output[1], shared[0])
+        empty.wait()
+        empty.signal()
+    rejected(plan, "race")

@@ -42,6 +42,15 @@ def _loops_needed(program: Program) -> dict[_Loop, set[_Loop]]:
         peer = program.channels[number].peer_of(block)
         for own, theirs in zip(pipelines, signalled[number, peer], strict=True):
             feeders.setdefault((block, own), set()).add((peer, theirs))
+    writers = {  # a loop that reads packets keeps step with the loop that writes them
+        chunk: (block, step.pipeline)
+        for block, step in program.steps()
+        for chunk in program.spread(step.targets, step.to_switch)
+        if step.pipeline and program.is_packets(chunk)
+    }
+    for block, step in program.steps():
+        if step.pipeline:
+            feeders.setdefault((block, step.pipeline), set()).update(writers[c] for c in step.sources if c in writers)
     needed = {}
     for loop in feeders:
         found, fresh = {loop}, {loop}
@@ -99,13 +108,14 @@ class _Scheduler:
         counts: dict[int, int] = {}  # of signals by channel, and of waits by its complement
         for section in sections(self.program.blocks[block]):
             loop = (block, section[0].pipeline)
-            self.give(("start", loop))
             for pieces in [range(p, p + 1) for p in range(self.pieces)] if loop[1] else [range(self.pieces)]:
                 for step in section:
                     yield from self.take(block, step, pieces, step is section[0], counts)
+                self.give(("start", loop))  # only now, since packets may hold up its first piece
             for other in sorted(self.loops_needed.get(loop, ())):
                 if ("start", other) not in self.given:
-                    line = next(step for step in section if step.kind == Kind.WAIT).lines[0]
+                    waits = (s for s in section if s.kind == Kind.WAIT or any(map(self.program.is_packets, s.sources)))
+                    line = next(waits).lines[0]
                     yield _Need(("start", other), other[0], line, "credits, which a long call uses up, from a pipeline")
 
     def deadlock(self, stuck: dict[BlockId, _Need]) -> PlanError:
@@ -144,6 +154,13 @@ def telling_pieces(program: Program) -> int:
         return 1
     depths = [buffer.slots for buffer in program.scratch] + [max(channel.credits) for channel in program.channels]
     return 1 + max([1, *depths])
+
+
+def telling_calls(program: Program) -> list[int]:
+    """The pieces of consecutive calls. What follows a pipeline is likeliest to clash if that ends in its first slot."""
+    depth = telling_pieces(program) - 1
+    periods = {buffer.slots for buffer in program.scratch if buffer.slots} or {1}
+    return [1, *sorted({1 + -(-depth // slots) * slots for slots in periods}), 1]
 
 
 def schedule(program: Program, pieces: int) -> list[Event]:

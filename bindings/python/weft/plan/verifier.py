@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from .balance import check_balance
 from .order import Access, Order, Worker
 from .program import FIRST_SCRATCH, INPUT, OUTPUT, Chunk, Content, Kind, Line, PlanError, Program, Step
-from .schedule import Event, schedule, telling_pieces
+from .schedule import Event, schedule, telling_calls
 from .values import Algebra, Value
 
 
@@ -227,7 +227,7 @@ class _Run:
 def verify(program: Program) -> None:
     """Raises PlanError, or else notes in the program what each step carries and whether the sum is the reference."""
     check_balance(program)
-    calls = (1, telling_pieces(program), 1)
+    calls = telling_calls(program)
     orders = {pieces: schedule(program, pieces) for pieces in set(calls)}
     algebra = Algebra(program)
     found: dict[tuple[Step, int], tuple[Value, int | None]] = {}
