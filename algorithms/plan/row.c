@@ -142,7 +142,7 @@ weft_status weft_plan_settle_instances(loaded_plan *p, const weft_site *site, in
   if (least > limit)
     return WEFT_ERROR(WEFT_EXHAUSTED,
                       "plan %s has %d blocks that wait for each other, and only %d are sure to be resident; "
-                      "give it fewer blocks, instances or threads",
+                      "give it fewer blocks, instances or threads, or raise WEFT_MAX_BLOCKS if that is set",
                       p->name, least, limit);
   int useful = weft_algorithm_block_limit(&row, site, threads ?: site->block_threads);
   if (site->topology.link != WEFT_LINK_LOCAL) useful = MIN(useful, LINK_FILLING_BLOCKS);

@@ -151,8 +151,8 @@ def test_nothing_is_overwritten_unasked(tmp_path, capsys):
 
 
 def test_the_command(capsys):
-    assert main(["install", "-n", "3", "-n", "4"]) == 0
-    assert len(list(cache_root().glob("plans/v1/*.plan"))) == 2 * len(bundled.BUNDLED) - 1
+    assert main(["install", "-n", "1", "-n", "3", "-n", "4"]) == 0
+    assert len(list(cache_root().glob("plans/v1/*.plan"))) == 3 * len(bundled.BUNDLED) - 3
     assert main(["show", "examples/own_plan.py:everyone", "-n", "2"]) == 0
     assert "reduce output[0] <- input[0] + packets0[1]  # line " in capsys.readouterr().out
     for arguments, words in [

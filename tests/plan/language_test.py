@@ -25,6 +25,9 @@ def pair(collective="allreduce", **options):
         (("a", "allreduce", 2), {"threads": 100}, "threads are"),
         (("a", "allreduce", 2), {"protocol": "LL"}, "the protocol is one of"),
         (("a", "allreduce", 2), {"sizes": (9, 8)}, "sizes are"),
+        (("a", "allreduce", 2), {"sizes": 4096}, "sizes are"),
+        (("a", "allreduce", 2), {"sizes": (0, 1e6)}, "give a whole number"),
+        (("a", "allreduce", 2), {"threads": 256 / 2}, "threads is 128.0"),
         (("a", "allreduce", 2), {"tags": {"": 1}}, "tags hold"),
         (("a", "allreduce", 2), {"in_place": "yes"}, "in_place is"),
     ],
@@ -48,6 +51,9 @@ MISTAKES = {
     "leads to rank 1, not to rank 0": lambda p, a, b: a.block().memory_channel(b.block()).put(a.output, a.input),
     "within one use a semaphore": lambda p, a, b: a.block().port_channel(a.block(1)),
     "between ranks use a channel": lambda p, a, b: p.semaphore(a.block(), b.block()),
+    "this takes a block": lambda p, a, b: a.block().memory_channel(b),
+    "such as rank.block": lambda p, a, b: p.barrier(p.ranks),
+    "chunks is 2.0": lambda p, a, b: p.scratch(4 / 2),
     "cannot signal itself": lambda p, a, b: p.semaphore(a.block(), a.block()),
     "names a block twice": lambda p, a, b: p.barrier([a.block(), a.block()]),
     "of different plans": lambda p, a, b: a.block().memory_channel(pair()[2].block()),
@@ -92,3 +98,10 @@ def test_what_depends_on_the_declarations():
     a.block().reduce(a.output[0], [a.input[0], a.output[1]])
     with pytest.raises(PlanError, match="allgather reduces nothing"):
         compile(plan, cache=False)
+
+
+def test_a_rank_is_an_index_and_a_fraction_is_not():
+    _, a, b = pair("alltoall")
+    assert a.input[b] == a.input[1] and a.input[:b] == [a.input[0]]
+    with pytest.raises(TypeError, match="float"):
+        a.input[0.5]

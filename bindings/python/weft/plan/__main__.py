@@ -64,7 +64,8 @@ def main(argv: list[str] | None = None) -> int:
             _find(asked.plan, asked.ranks).save(asked.file, replace=asked.replace)
         else:
             for ranks in asked.ranks or [None]:
-                suited = [name for name in BUNDLED if name != "allreduce_two_nodes" or not (ranks or 0) % 2]
+                unsuited = {"allreduce_two_nodes": (ranks or 0) % 2, "allreduce_ring": ranks == 1}
+                suited = [name for name in BUNDLED if not unsuited.get(name)]
                 for name in asked.plans or suited:
                     print(_find(name, ranks).install(replace=asked.replace))
     except (OSError, ValueError) as error:

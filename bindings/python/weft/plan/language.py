@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -42,6 +43,16 @@ def _require(condition: bool, message: str) -> None:
         raise PlanError(message, _caller())
 
 
+def _require_whole(**numbers: object) -> None:
+    for name, number in numbers.items():
+        _require(number is None or hasattr(number, "__index__"), f"{name} is {number!r}; give a whole number")
+
+
+def _require_blocks(*blocks: object) -> None:
+    for block in blocks:
+        _require(isinstance(block, Block), f"this takes a block, such as rank.block(), and not {block!r}")
+
+
 def _listed(chunks: Chunks) -> tuple[Chunk, ...]:
     given: Sequence[object] = [chunks] if isinstance(chunks, Chunk) or not isinstance(chunks, Sequence) else chunks
     listed = tuple(chunk for chunk in given if isinstance(chunk, Chunk))
@@ -73,11 +84,13 @@ class Buffer(Sequence[Chunk]):
     def __getitem__(self, index: slice) -> list[Chunk]: ...
     def __getitem__(self, index: int | slice) -> Chunk | list[Chunk]:
         if isinstance(index, slice):
-            _require((index.stop or 0) <= self._length, f"the buffer has {self._length} chunks, not {index.stop}")
+            stop = operator.index(index.stop or 0)
+            _require(stop <= self._length, f"the buffer has {self._length} chunks, not {stop}")
             return [Chunk(self._buffer, self._rank, i) for i in range(self._length)[index]]
+        index = operator.index(index)
         if not -self._length <= index < self._length:
             raise PlanError(f"there is no chunk {index} in a buffer of {self._length}", _caller())
-        return Chunk(self._buffer, self._rank, int(index) % self._length)
+        return Chunk(self._buffer, self._rank, index % self._length)
 
 
 class Plan:
@@ -103,6 +116,8 @@ class Plan:
         sizes: tuple[int, int | None] = (0, None),
         tags: Mapping[str, object] | None = None,
     ) -> None:
+        _require(isinstance(sizes, Sequence) and len(sizes) == 2, "sizes are the least and then the most bytes")
+        _require_whole(ranks=ranks, chunks=chunks, instances=instances, threads=threads, least=sizes[0], most=sizes[1])
         if isinstance(domains, int):
             _require(domains > 0 and ranks % domains == 0, f"{ranks} ranks do not make {domains} equal domains")
             domains = [rank * domains // ranks for rank in range(ranks)]
@@ -119,7 +134,7 @@ class Plan:
             protocol=protocol,
             threads=threads,
             sizes=(sizes[0], NO_LIMIT if sizes[1] is None else sizes[1]),
-            tags={key: str(value) for key, value in (tags or {}).items()},
+            tags={str(key): str(value) for key, value in (tags or {}).items()},
         )
         check_declarations(self.program)
         self.ranks = [Rank(self, index) for index in range(ranks)]
@@ -131,6 +146,7 @@ class Plan:
 
         With `slots` it serves a pipeline, and each chunk holds only so many pieces, which take turns.
         """
+        _require_whole(chunks=chunks, slots=slots)
         _require(0 < chunks < 2**16 and 0 <= slots < 2**8, "scratch has 1 to 65535 chunks, and up to 255 slots")
         _require(not (packets and slots), "a packet is written once in a call, so packets cannot have slots")
         _require(not packets or self.program.protocol == "packets", 'packets need a plan with protocol="packets"')
@@ -140,6 +156,7 @@ class Plan:
 
     def semaphore(self, signaller: Block, waiter: Block, *, credits: int = 0) -> Semaphore:
         """From one block to another of the same rank. The first `credits` waits need no signal."""
+        _require_blocks(signaller, waiter)
         _require(signaller.id.rank == waiter.id.rank, "a semaphore is within a rank; between ranks use a channel")
         number = self._channel(Link.SEMAPHORE, signaller, waiter, object(), "auto")
         self._credit(number, waiter, credits)
@@ -147,6 +164,7 @@ class Plan:
 
     def barrier(self, blocks: Sequence[Block], *, relaxed: bool = False) -> None:
         """Each of the blocks, of any ranks, waits until all have come. It makes channels of its own."""
+        _require_blocks(*blocks)
         _require(len({block.id for block in blocks}) == len(blocks), "the barrier names a block twice")
         domains, key = self.program.domains, Plan.barrier
         ways = []
@@ -162,6 +180,7 @@ class Plan:
     @contextmanager
     def pipeline(self, piece_bytes: int) -> Iterator[None]:
         """Each block repeats the steps given in here for every piece of its chunks, at its own pace."""
+        _require_whole(piece_bytes=piece_bytes)
         _require(not self._pipeline, "a pipeline cannot hold another")
         _require(0 < piece_bytes <= 2**30 and piece_bytes % 128 == 0, "a piece is a multiple of 128 bytes, to 1 GiB")
         _require(self.program.piece_bytes in (0, piece_bytes), "a plan's pipelines must have one size of piece")
@@ -184,6 +203,7 @@ class Plan:
         return number
 
     def _credit(self, number: int, waiter: Block, credits: int) -> None:
+        _require_whole(credits=credits)
         if credits:
             channel = self.program.channels[number]
             _require(0 < credits < 2**8, "credits are from 0 to 255")
@@ -240,12 +260,14 @@ class Block:
 
     def memory_channel(self, peer: Block, name: str = "", *, credits: int = 0) -> MemoryChannel:
         """This block's end of a channel of loads and stores. `name` tells apart several between two blocks."""
+        _require_blocks(peer)
         domains = self._plan.program.domains
         _require(domains[peer.id.rank] == domains[self.id.rank], "between domains use a port channel")
         return MemoryChannel(self, peer, self._end(Link.MEMORY, peer, name, credits, "auto"))
 
     def port_channel(self, peer: Block, name: str = "", *, credits: int = 0, transport: str = "auto") -> PortChannel:
         """This block's end of a channel through the proxy. By default it loads and stores if the peer is in reach."""
+        _require_blocks(peer)
         _require(transport in TRANSPORTS, f"a transport is one of {', '.join(TRANSPORTS)}")
         return PortChannel(self, peer, self._end(Link.PORT, peer, name, credits, transport))
 
