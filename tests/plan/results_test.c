@@ -104,7 +104,7 @@ static void has_switch(rank *r) { EXPECT(weft_comm_topology(r->comm)->multicast)
 Test(results, through_a_switch) {
   if (!on_cpu() && try_job((job){has_switch, 4})) cr_skip_test("this needs four GPUs on a switch");
   write_plans(4, "allreduce_switch allreduce_switch_apiece packets_by_switch switch_pipeline");
-  RUN(random_calls, 4, 32);
+  RUN(random_calls, 4, 64); /* a switch serves few of the types and operators that are drawn */
 }
 
 Test(results, on_two_nodes) {
