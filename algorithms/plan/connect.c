@@ -34,7 +34,7 @@ static void add_couriers(loaded_plan *p, wiring *w) {
     if (is_abroad[r]) add(w, r, WEFT_TRANSPORT_AUTO, 0), p->arguments.abroad++;
 }
 
-/* By transport, from the last to the first, so that the couriers come at the end. Without room it only counts. */
+/* By transport, and then the couriers. Without room it only counts. */
 static void list_channels(loaded_plan *p, wiring *w) {
   w->count = 0;
   for (int transport = WEFT_TRANSPORTS; transport--;) {
@@ -65,20 +65,24 @@ static weft_status wire(loaded_plan *p, wiring *w, weft_stream stream) {
   weft_bootstrap *bootstrap = weft_comm_bootstrap(p->comm);
   weft_status room = make_room(p, w);
   WEFT_TRY(weft_bootstrap_agree(bootstrap, room) ?: room);
+  int own = w->count - p->arguments.abroad;
   for (int transport = WEFT_TRANSPORTS, first = 0, end = 0; transport--; first = end) {
     if (transport != WEFT_TRANSPORT_MEMORY && !p->has_proxy) continue;
-    while (end < w->count && (int)w->transports[end] == transport) end++;
+    while (end < own && (int)w->transports[end] == transport) end++;
     weft_channel_options options = {sizeof options, transport};
     weft_window *window = p->windows[transport == WEFT_TRANSPORT_MEMORY ? NEAR : FAR];
     WEFT_TRY(weft_bootstrap_agree(
         bootstrap, weft_channels_create_with(window, end - first, w->peers + first, &options, w->made + first)));
   }
+  if (p->post)
+    WEFT_TRY(
+        weft_bootstrap_agree(bootstrap, weft_channels_create(p->post, w->count - own, w->peers + own, w->made + own)));
   weft_status status = WEFT_OK;
   for (int i = 0; i < w->count && status == WEFT_OK; i++)
     if (w->first_awaited[i])
       status = weft_memcpy(&w->made[i].counters->awaited, &w->first_awaited[i], sizeof(uint64_t), stream);
   status = weft_plan_upload(w->made, (w->count + 1) * sizeof *w->made, stream, (void **)&p->channels) ?: status;
-  if (status == WEFT_OK) p->arguments.couriers = p->channels + w->count - p->arguments.abroad;
+  if (status == WEFT_OK) p->arguments.couriers = p->channels + own;
   return weft_bootstrap_agree(bootstrap, status);
 }
 

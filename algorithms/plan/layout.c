@@ -40,7 +40,7 @@ static size_t place_scratch(loaded_plan *p, int window, bool packets, size_t chu
 }
 
 static void place_buffers(loaded_plan *p, int window, size_t chunk_bytes) {
-  size_t head = roundup(window == FAR ? p->file.header->ranks * sizeof(letters) : sizeof(plan_head), 4096);
+  size_t head = roundup(sizeof(plan_head), 4096);
   size_t plain = place_scratch(p, window, true, chunk_bytes, head);
   size_t flip = place_scratch(p, window, false, chunk_bytes, plain) - head, at = head + 2 * flip;
   p->scratch_offsets[window] = head;

@@ -28,6 +28,7 @@ void weft_plan_release(void *plan) {
   weft_free((void *)p->arguments.pages);
   weft_free(p->channels);
   for (int w = NEAR; w < WINDOWS; w++) weft_window_destroy(p->windows[w]);
+  weft_window_destroy(p->post);
   free(p->channel_starts);
   free(p->members);
   free(p->channels_used);
@@ -112,9 +113,11 @@ static weft_status set_up(loading *l, weft_status prepared) {
   WEFT_TRY(compare(l, &resident_blocks));
   WEFT_TRY(agree(l, fit(l, resident_blocks)));
   WEFT_TRY(weft_window_alloc(p->comm, p->window_bytes[NEAR], &p->windows[NEAR]));
+  __auto_type for_network = p->far_on_host ? weft_window_alloc_host : weft_window_alloc_network;
   if (p->has_proxy)
-    WEFT_TRY((p->has_network ? weft_window_alloc_network : weft_window_alloc)(p->comm, p->window_bytes[FAR],
-                                                                              &p->windows[FAR]));
+    WEFT_TRY((p->has_network ? for_network : weft_window_alloc)(p->comm, p->window_bytes[FAR], &p->windows[FAR]));
+  if (p->has_network && p->arguments.spans_domains)
+    WEFT_TRY(weft_window_alloc_host(p->comm, p->file.header->ranks * sizeof(letters), &p->post));
   WEFT_TRY(weft_plan_connect(p, l->stream));
   WEFT_TRY(agree(l, weft_plan_write_pages(p, l->stream)));
   weft_algorithm row = weft_plan_row(p, l->mine.only_when_named);

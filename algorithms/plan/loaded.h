@@ -27,6 +27,7 @@ typedef struct loaded_plan {
   bool *channels_used;
   bool shadowed[2];
   bool has_proxy, has_network, reduces_in_switch, has_foreign_terms;
+  bool far_on_host;      /* in device memory, the proxy would need the GPU runtime for some step */
   bool exceeds_protocol; /* some step is beyond the small kernel of its protocol */
   size_t window_bytes[WINDOWS], scratch_offsets[WINDOWS], capacity;
   size_t round_bytes; /* the most of each part that the shadows hold */
@@ -34,6 +35,7 @@ typedef struct loaded_plan {
   int rank;
   int *members; /* each rank's number in this rank's domain, or NO_MEMBER */
   weft_window *windows[WINDOWS];
+  weft_window *post;        /* of the letters, which are packets, and so lie in host memory */
   weft_channel *channels;   /* on the device: each that this rank uses, for every instance; then the couriers */
   uint32_t *channel_starts; /* where each of the file's is among those */
   plan_arguments arguments;

@@ -19,6 +19,7 @@ static weft_status survey_channels(loaded_plan *p) {
       WEFT_TRY(require_near(p, c->ends[0].rank, c->ends[1].rank));
     p->has_proxy |= needs_proxy(p, c);
     p->has_network |= needs_proxy(p, c) && c->transport != WEFT_TRANSPORT_COPY;
+    p->far_on_host |= c->transport == WEFT_TRANSPORT_TCP;
   }
   return WEFT_OK;
 }
@@ -40,6 +41,7 @@ static weft_status survey_step(loaded_plan *p, const step_walk *w) {
     buffer_use *use = &p->buffers[o->buffer];
     if (!by_proxy) WEFT_TRY(require_near(p, w->rank, o->rank));
     use->by_proxy |= by_proxy;
+    p->far_on_host |= by_proxy && is_packets(&p->file, o);
     use->by_switch |= is_switched(w, o);
     use->by_peers |= !by_proxy && (o->rank != w->rank || is_switched(w, o));
     p->arguments.switched |= is_switched(w, o);
