@@ -124,7 +124,7 @@ static weft_status turn_page(book *b) {
 
 static weft_status write_step(const loaded_plan *p, book *b, const step_walk *w) {
   page_step s;
-  page_operand list[PAGE_OPERANDS];
+  page_operand list[PAGE_OPERANDS] = {0};
   int count = translate(p, w, &s, list);
   if (!b->has_heard_abroad && relies_on_abroad(p, w)) s.flags |= HEARS_ABROAD | BARRIER, b->has_heard_abroad = true;
 

@@ -145,7 +145,7 @@ static void back_to_back(rank *r) {
   take_place(r);
   GIVES(ncclInProgress, ncclCommInitRankConfig, &comm, r->count, share_id(r), r->index, &config);
   EXPECT(await_ready(comm) == ncclSuccess);
-  __typeof__(ncclCommGetAsyncError) *ask = nccl_symbol("ncclCommGetAsyncError");
+  ncclResult_t (*ask)(ncclComm_t, ncclResult_t *) = nccl_symbol("ncclCommGetAsyncError");
   DONE(ncclGroupStart);
   DONE(ncclCommSplit, comm, NCCL_SPLIT_NOCOLOR, 0, &child, NULL);
   for (int i = 0; i < PAIRS && r->index == 0; i++) {

@@ -115,7 +115,7 @@ static void choices(rank *r) {
   EXPECT(!weft_plan_find(f.coll, WEFT_ALLREDUCE, usual_for(&f, 100, WEFT_F32)));
   weft_coll_select(f.coll, by_tag, f.coll);
   OK(choose(&f, (weft_call){WEFT_ALLREDUCE, .count = 1024}, NULL, &choice));
-  EXPECT(!strcmp(choice.algorithm, "stated") && choice.blocks == 1 && choice.threads == 64);
+  EXPECT(choice.algorithm && !strcmp(choice.algorithm, "stated") && choice.blocks == 1 && choice.threads == 64);
   check_trial(&f, (trial){1024, WEFT_F32, .extra = "is not the plan's"});
   weft_coll_select(f.coll, NULL, NULL);
   FAILS(choose(&f, (weft_call){WEFT_ALLREDUCE, .count = 15}, "stated", &choice), WEFT_UNSUPPORTED,
@@ -179,6 +179,7 @@ Test(loading, by_the_setting_is_alike_on_all_ranks_or_fails) {
  */
 static size_t mutate(const void *sound, size_t bytes, uint64_t *seed, file_header *file) {
   const size_t sealed = offsetof(file_header, name);
+  if (bytes < sizeof *file) abort();
   uint32_t *words = (uint32_t *)((char *)memcpy(file, sound, bytes) + sealed);
   for (uint64_t changes = 1 + draw(seed, 2); changes--;) {
     uint32_t *word = &words[draw(seed, draw(seed, 4) ? (bytes - sealed) / 4 : 48)];

@@ -27,7 +27,8 @@ static void run_mutants(rank *r) {
         t.in = t.out = call == 1 ? PLAIN : WINDOW;
         check_trial(&f, t);
       }
-    } while (name_mutant(++number, name) && number % IN_A_COLL);
+      number++;
+    } while (number % IN_A_COLL && name_mutant(number, name));
     tear_down(&f);
   }
 }
