@@ -178,6 +178,17 @@ def test_factors_as_numbers_and_as_arrays():
     on_colls(body, 2)
 
 
+def test_counts_may_be_an_array():
+    def body(coll, rank):
+        counts, whole, part, heard = numpy.array([1, 2]), numpy.zeros(3), numpy.zeros(rank + 1), numpy.zeros(4)
+        coll.allgatherv(numpy.ones(rank + 1), whole, counts)
+        coll.reduce_scatterv(whole, part, counts)
+        coll.alltoallv(whole, heard, counts, numpy.full(2, rank + 1))
+        assert (part.tolist(), heard.sum()) == ([2] * (rank + 1), 2 * (rank + 1))
+
+    on_colls(body, 2)
+
+
 def test_uneven_calls_and_messages():
     def body(coll, rank):
         counts, peers = [1, 0, 3], numpy.arange(RANKS)

@@ -63,6 +63,17 @@ def test_source_headers_and_options_all_count(comm, tmp_path, cache):
     assert len(list(cache.glob("*.so"))) == 4
 
 
+def test_a_header_that_another_finds_beside_the_source_counts(comm, tmp_path):
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "value.h").write_text('#include "inner/first.h"')
+    (tmp_path / "inner/first.h").write_text('#include "inner/second.h"')
+    for value in (1, 2):
+        (tmp_path / "inner/second.h").write_text(f"#define VALUE {value}")
+        x = numpy.zeros(1, numpy.int32)
+        weft.Module(comm, tmp_path / "store.cu", options=["-DEXTRA=0"]).kernel("store").launch(x, threads=1)
+        assert x[0] == value
+
+
 def test_an_error_names_its_line_and_leaves_nothing_behind(comm, tmp_path, cache):
     with pytest.raises(weft.CompileError, match=f"{tmp_path}/store.cu:5:.*EXTRA"):
         weft.Module(comm, tmp_path / "store.cu")
@@ -88,6 +99,12 @@ def test_nvrtc_compiles_the_example_and_the_tests_kernels(tmp_path):
     assert " swap\n" in run("readelf", "-sW", compile_source(source("tests/python/kernels.cu"), "cuda", "sm_90", []))
     with pytest.raises(weft.CompileError, match=r"store.cu\(5\).*EXTRA"):
         compile_source(source(tmp_path / "store.cu"), "cuda", "sm_90", [])
+
+
+def test_nvrtc_finds_cudas_headers(tmp_path):
+    if not pytest.importorskip("cuda.pathfinder").find_nvidia_header_directory("cudart"):
+        pytest.skip("needs CUDA's headers")
+    compile_source(Source(b"#include <cuda_bf16.h>", tmp_path / "empty.cu"), "cuda", "sm_90", [])
 
 
 def test_hip_compiles_the_example():

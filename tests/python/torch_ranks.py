@@ -133,6 +133,43 @@ def test_torch_compile_makes_one_graph_of_every_kind_of_call(coll, backend):
         assert compiled(coll, mine(count)).tolist() == model(coll, mine(count)).tolist() == expected
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_compiled_layer_with_calls_in_both_passes_may_run_twice(coll, backend):
+    class Sum(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            y = x.clone()
+            coll.allreduce(y)
+            return y
+
+        @staticmethod
+        def backward(ctx, gradient):
+            total = gradient.clone(memory_format=torch.contiguous_format)
+            coll.allreduce(total)
+            return total
+
+    layer, x = torch.compile(lambda x: Sum.apply(x * 3), fullgraph=True, backend=backend), mine(4).requires_grad_()
+    y = layer(layer(x))
+    y.sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ([54] * 4, [36] * 4)
+
+
+def test_a_window_outlasts_a_change_of_its_tensors_data(comm):
+    for wrap in (lambda x: x, lambda x: weft.Buffer(x, 4, "f32")):
+        weight = comm.symmetric(4, torch.float32)
+        storage = torch.multiprocessing.reductions.StorageWeakRef(weight.untyped_storage())
+        with weft.Window.register(comm, wrap(weight)):
+            weight.data = mine(4)  # as Module.to does
+            assert not storage.expired()
+
+
+def test_a_tensor_that_only_wraps_others_is_refused(coll):
+    with torch._subclasses.FakeTensorMode():
+        fake = torch.empty(8, device=DEVICE)[2:]
+    with pytest.raises(weft.DTypeError, match="is a FakeTensor"):
+        coll.allreduce(fake)
+
+
 @pytest.mark.skipif(DEVICE.type != "cpu", reason="is for the CPU target")
 def test_the_cpu_has_no_pool(comm):
     with pytest.raises(weft.UnsupportedError, match="use comm.symmetric"):

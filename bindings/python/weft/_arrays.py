@@ -137,6 +137,10 @@ class Reader:
         exchange = getattr(type(array), "__dlpack_c_exchange_api__", None)
         frameworks = {kind.__module__.partition(".")[0] for kind in type(array).__mro__}
         way: Callable[[Any], Found]
+        # A tensor that wraps others, such as a DTensor, gives its storage offset where its address should be.
+        dispatch = getattr(type(array), "__torch_dispatch__", None)
+        if dispatch and dispatch is not sys.modules["torch"].Tensor.__torch_dispatch__:
+            raise DTypeError(f"{role} is a {type(array).__name__}, which may have no memory; pass a plain tensor")
         if self._native.can_borrow(exchange):
             way = functools.partial(self._native.borrow, exchange)
         elif isinstance(array, numpy.ndarray):

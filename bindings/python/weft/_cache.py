@@ -18,7 +18,7 @@ def with_headers(source: bytes, home: Path, folders: Sequence[Path]) -> list[byt
     texts, seen = [(source, home)], set()
     for text, beside in texts:
         for name in _INCLUDE.findall(text):
-            for header in (place / os.fsdecode(name) for place in (beside, *folders)):
+            for header in (place / os.fsdecode(name) for place in (beside, home, *folders)):
                 if header.is_file() and header.resolve() not in seen:
                     seen.add(header.resolve())
                     texts.append((header.read_bytes(), header.parent))

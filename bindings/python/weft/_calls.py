@@ -103,8 +103,10 @@ def _as_bytes(collective: str, form: int) -> tuple[int, int]:
     return _U8, element_bytes(form)
 
 
-def _parts(counts: Counts, offsets: Counts | None, ranks: int, has: int, scale: int, role: str) -> _abi.weft_parts:
-    if len(counts) != ranks or (offsets is not None and len(offsets) != ranks):
+def _parts(
+    counts: Counts | None, offsets: Counts | None, ranks: int, has: int, scale: int, role: str
+) -> _abi.weft_parts:
+    if counts is None or len(counts) != ranks or (offsets is not None and len(offsets) != ranks):
         raise SizeError(f"{role} needs a count, and an offset if any, for each of {ranks} ranks")
     lengths = _abi.array_of(ctypes.c_size_t, counts, "a count")
     starts = None if offsets is None else _abi.array_of(ctypes.c_size_t, offsets, "an offset")
@@ -285,13 +287,14 @@ class Calls(Closable[CollResource]):
         kind, scale = (TYPE_OF_FORMAT[form], 1) if form in TYPE_OF_FORMAT else _as_bytes(collective, form)
         arguments: list[Any] = [source[0]]
         if shape.in_parts:
-            arguments.append(_parts(in_counts or (), in_offsets, comm.ranks, source[1], scale, "the input"))
+            arguments.append(_parts(in_counts, in_offsets, comm.ranks, source[1], scale, "the input"))
         arguments.append(result[0])
         if shape.out_parts:
-            arguments.append(_parts(out_counts or (), out_offsets, comm.ranks, result[1], scale, "the output"))
-        if shape.in_parts != shape.out_parts:
+            arguments.append(_parts(out_counts, out_offsets, comm.ranks, result[1], scale, "the output"))
+        counts = in_counts if shape.in_parts else out_counts
+        if shape.in_parts != shape.out_parts and counts is not None:
             role, has = ("output", result[1]) if shape.in_parts else ("input", source[1])
-            own = (in_counts or out_counts or ())[comm.rank]
+            own = counts[comm.rank]
             if has != own:
                 raise SizeError(f"rank {comm.rank}'s count is {own}, but its {role} has {has} elements")
         arguments += [kind, _abi.number_of(op, _abi.OPS, "op")] if shape.reduces else [kind]

@@ -16,6 +16,8 @@ from weft._errors import DeviceError, Error, InvalidError
 from weft._resources import Closable, CommResource
 from weft._window import Window, item_bytes, shape_of
 
+_PER_THREAD_STREAM = 2  # cudaStreamPerThread and hipStreamPerThread
+
 
 class Topology(NamedTuple):
     domains: int
@@ -179,6 +181,9 @@ class Comm(Closable[CommResource]):
         handle = Reader(held.library, held.device).stream(stream)
 
         def wait() -> None:
+            # This runs on a thread of its own, where the handle would name another stream than the caller's.
+            if held.library.target != "cpu" and handle == _PER_THREAD_STREAM:
+                return held.finish_kernels_if_sound()
             with held.library.on_device(held.device):
                 held.library("weft_stream_synchronize", handle)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy
 
 from weft import _abi
-from weft._arrays import DEVICE_KIND, Array, Reader, element_bytes
+from weft._arrays import DEVICE_KIND, Array, Buffer, Reader, element_bytes
 from weft._errors import DTypeError, InvalidError, SizeError, UnsupportedError
 from weft._handles import Barrier, Channel, Flags, Switch, View
 from weft._resources import Closable, CommResource, WindowResource
@@ -88,6 +88,13 @@ def shape_of(shape: int | Sequence[int]) -> tuple[int, ...]:
     return lengths
 
 
+def _owner(array: Array) -> object:
+    """What keeps an array's memory alive. A tensor does not: `Module.to` and `.data =` give it another storage."""
+    if isinstance(array, Buffer):
+        return _owner(array.memory)
+    return array.untyped_storage() if hasattr(array, "untyped_storage") else array
+
+
 def make(comm: CommResource, function: str, arguments: Sequence[int], memory: object = None) -> WindowResource:
     comm.trim()
     made = ctypes.c_void_p()
@@ -108,7 +115,7 @@ class Window(Closable[WindowResource]):
         """Collective. Shares an array that exists already, and keeps it alive."""
         held = comm._held()
         address, count, form, *_ = Reader(held.library, held.device).read(array, "the array", True)
-        return cls._of(make(held, "weft_window_register", [address, count * element_bytes(form)], array))
+        return cls._of(make(held, "weft_window_register", [address, count * element_bytes(form)], _owner(array)))
 
     @classmethod
     def find(cls, comm: "Comm", array: Array) -> "tuple[Window, int] | None":

@@ -84,7 +84,10 @@ def _unflatten(flat: Sequence[Any]) -> CallOptions:
 
 def _define(name: str, parameters: str, run: Callable[..., None]) -> None:
     def implementation(order: torch.Tensor, coll: int, *arguments: Any) -> None:
-        run(_colls[coll], *arguments[:-_OPTION_COUNT], _unflatten(arguments[-_OPTION_COUNT:]))
+        # A backward graph saves `order`, and autograd would refuse it once a later call had raised its version.
+        owner = _colls[coll]
+        torch._C._autograd._unsafe_set_version_counter((owner._order,), (0,))
+        run(owner, *arguments[:-_OPTION_COUNT], _unflatten(arguments[-_OPTION_COUNT:]))
 
     _library.define(f"{name}({_HEAD}, {parameters}, {_OPTIONS}) -> ()")  # type: ignore[no-untyped-call]
     _library.impl(name, implementation, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
