@@ -16,6 +16,12 @@ enum { MOST_TEST_RANKS = 512 };
 #define SANITIZED false
 #endif
 
+#ifdef __SANITIZE_THREAD__
+#define FINDS_RACES true
+#else
+#define FINDS_RACES false
+#endif
+
 /* Shared by all ranks, whatever becomes of their comm. */
 typedef struct board {
   atomic_int arrivals, flag;

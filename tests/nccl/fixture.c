@@ -1,12 +1,23 @@
 #include "tests/nccl/fixture.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+static void *library;
+
+static void open_library(void) {
+  library = dlopen(library_path, RTLD_NOW);
+  EXPECT_THAT(library, "%s", dlerror());
+}
+
 void *nccl_symbol(const char *name) {
-  void *library = dlopen(library_path, RTLD_NOW), *found = library ? dlsym(library, name) : NULL;
+  /* ThreadSanitizer does not see the loader's own lock, which orders the library's constructors before its use. */
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, open_library);
+  void *found = dlsym(library, name);
   EXPECT_THAT(found, "%s", dlerror());
   return found;
 }

@@ -84,7 +84,8 @@ Test(results, on_one_rank) {
 
 Test(results, between_processes_and_on_poor_links) {
   write_plans(2, "allreduce_packets allreduce_direct small_pieces");
-  RUN(random_calls, 2, 22, .processes = true, .settings = {"WEFT_ATOMICS=0"});
+  /* A pipeline's blocks are ordered through the peer, which ThreadSanitizer sees only within one process. */
+  RUN(random_calls, 2, 22, .processes = !FINDS_RACES, .settings = {"WEFT_ATOMICS=0"});
   RUN(random_calls, 2, 22, .settings = {"WEFT_PEER_ACCESS=0", "WEFT_CPU_WARP_SIZE=32"});
 }
 

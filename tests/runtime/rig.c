@@ -13,12 +13,6 @@
 
 enum { LIST_BYTES = 256 };
 
-#ifdef __SANITIZE_THREAD__
-#define FINDS_RACES true
-#else
-#define FINDS_RACES false
-#endif
-
 bool is_small(void) { return SANITIZED || weft_setting("WEFT_TEST_SMALL"); }
 
 static bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
