@@ -133,22 +133,24 @@ def test_torch_compile_makes_one_graph_of_every_kind_of_call(coll, backend):
         assert compiled(coll, mine(count)).tolist() == model(coll, mine(count)).tolist() == expected
 
 
+class Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, coll, x):
+        ctx.coll, y = coll, x.clone()
+        coll.allreduce(y)
+        return y
+
+    @staticmethod
+    def backward(ctx, gradient):
+        total = gradient.clone(memory_format=torch.contiguous_format)
+        ctx.coll.allreduce(total)
+        return None, total
+
+
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_a_compiled_layer_with_calls_in_both_passes_may_run_twice(coll, backend):
-    class Sum(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            y = x.clone()
-            coll.allreduce(y)
-            return y
-
-        @staticmethod
-        def backward(ctx, gradient):
-            total = gradient.clone(memory_format=torch.contiguous_format)
-            coll.allreduce(total)
-            return total
-
-    layer, x = torch.compile(lambda x: Sum.apply(x * 3), fullgraph=True, backend=backend), mine(4).requires_grad_()
+    layer = torch.compile(lambda x: Sum.apply(coll, x * 3), fullgraph=True, backend=backend)
+    x = mine(4).requires_grad_()
     y = layer(layer(x))
     y.sum().backward()
     assert (y.tolist(), x.grad.tolist()) == ([54] * 4, [36] * 4)
