@@ -49,6 +49,8 @@ def _nvrtc_output(program: ctypes.c_void_p, kind: str) -> bytes:
 
 def _run_nvrtc(source: Source, flags: Sequence[str]) -> bytes:
     nvrtc, program = _nvrtc(), ctypes.c_void_p()
+    if vendor := importlib.import_module("cuda.pathfinder").find_nvidia_header_directory("cudart"):
+        flags = [*flags, f"-I{vendor}"]  # NVRTC has no headers of its own, not even cuda_bf16.h
     if code := nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.text, bytes(source.path), 0, None, None):
         raise CompileError(f"NVRTC refused {source.path} with error {code}")
     try:
@@ -100,14 +102,11 @@ def compile_source(source: Source, target: str, architecture: str, options: Sequ
     searched = [f"-I{source.path.parent}", f"-I{include}"]
     if target == "cuda":
         flags = ["-std=c++17", f"-arch={architecture}", *options]
-        version_text = _nvrtc_version()
-        if vendor := importlib.import_module("cuda.pathfinder").find_nvidia_header_directory("cudart"):
-            searched.append(f"-I{vendor}")  # NVRTC has no headers of its own, not even cuda_bf16.h
 
         def build_cubin(draft: Path) -> None:
             draft.write_bytes(interruptibly(lambda: _run_nvrtc(source, [*flags, *searched])))
 
-        return _cache.fetch([*map(os.fsencode, [version_text, *flags]), *texts], ".cubin", build_cubin)
+        return _cache.fetch([*map(os.fsencode, [_nvrtc_version(), *flags]), *texts], ".cubin", build_cubin)
 
     compiler, flags, libraries = _command(target, architecture)
     flags += ["-shared", "-fPIC", *options]
