@@ -183,7 +183,7 @@ class Comm(Closable[CommResource]):
         def wait() -> None:
             # This runs on a thread of its own, where the handle would name another stream than the caller's.
             if held.library.target != "cpu" and handle == _PER_THREAD_STREAM:
-                return held.finish_kernels_if_sound()
+                return held.finish_kernels()
             with held.library.on_device(held.device):
                 held.library("weft_stream_synchronize", handle)
 

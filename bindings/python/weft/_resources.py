@@ -58,6 +58,9 @@ class CommResource(Resource):
     def abort(self) -> None:
         self.library("weft_comm_abort", self.pointer)
 
+    def finish_kernels(self) -> None:
+        _finish_kernels(self.library, self.device)
+
     def finish_kernels_if_sound(self) -> None:
         _finish_kernels_if_sound(self.library, self.device)
 
@@ -70,7 +73,7 @@ class CommResource(Resource):
         dropped = self.dropped_windows[:]
         if not dropped:
             return
-        interruptibly(lambda: _finish_kernels(self.library, self.device), self.abort)
+        interruptibly(self.finish_kernels, self.abort)
         del self.dropped_windows[: len(dropped)]
         for pointer, _ in dropped:
             self.library("weft_window_destroy", pointer)
