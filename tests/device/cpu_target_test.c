@@ -79,16 +79,12 @@ static void hand_over(rank *r) {
 }
 
 Test(cpu_target, lets_thread_sanitizer_find_a_missing_barrier_fence_or_acquire) {
-#ifdef __SANITIZE_THREAD__
+  if (!FINDS_RACES) cr_skip_test("this needs --config=tsan");
   RUN(hand_over, 2, NONE);
   for (long which = NO_BARRIER; which < SLIPS; which++) {
     job j = {hand_over, 2, which, .settings = {"TSAN_OPTIONS=halt_on_error=1:exitcode=66"}};
     cr_expect_eq(try_job(j), 66 << 8, "slip %ld went unnoticed", which);
   }
-#else
-  (void)hand_over;
-  cr_skip_test("this needs --config=tsan");
-#endif
 }
 
 typedef enum mistake { CONVERT, QUANTIZE, LANES, BARRIER, WARPS, SWITCH_REDUCE, SWITCH_ADD, MISTAKES } mistake;

@@ -179,7 +179,7 @@ Test(loading, by_the_setting_is_alike_on_all_ranks_or_fails) {
  */
 static size_t mutate(const void *sound, size_t bytes, uint64_t *seed, file_header *file) {
   const size_t sealed = offsetof(file_header, name);
-  if (bytes < sizeof *file) abort();
+  EXPECT(bytes >= sizeof *file);
   uint32_t *words = (uint32_t *)((char *)memcpy(file, sound, bytes) + sealed);
   for (uint64_t changes = 1 + draw(seed, 2); changes--;) {
     uint32_t *word = &words[draw(seed, draw(seed, 4) ? (bytes - sealed) / 4 : 48)];
