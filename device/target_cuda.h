@@ -25,13 +25,15 @@ WEFT_INLINE uint32_t weft_lanes_swap(uint32_t lanes, uint32_t value, uint32_t bi
 
 WEFT_INLINE void weft_warps_open(uint32_t) {}
 
+/* These are the aligned forms, as a block's barrier is. With the others, kernels hang on sm_90 where a wait has left a
+ * warp's lanes apart. */
 WEFT_INLINE void weft_warps_sync(uint32_t barrier, uint32_t threads) {
-  asm volatile("barrier.sync %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
+  asm volatile("bar.sync %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
 }
 
 WEFT_INLINE bool weft_warps_all(uint32_t barrier, uint32_t threads, bool value) {
   uint32_t all = value;
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; barrier.red.and.pred p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; bar.red.and.pred p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
                : "+r"(all)
                : "r"(barrier), "r"(threads)
                : "memory");

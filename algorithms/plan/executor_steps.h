@@ -7,10 +7,7 @@
 
 #include "algorithms/plan/executor_moves.h"
 
-/* With a switch, one place has two addresses, and any barrier may stand between accesses by one and by the other.
- *
- * The barrier is the whole block's, even where the steward moves nothing. With a numbered one after a wait, these
- * kernels have hung on sm_90 with no thread in a wait. */
+/* With a switch, one place has two addresses, and any barrier may stand between accesses by one and by the other. */
 WEFT_INLINE bool meet(const runner *r, bool ok) {
   bool switched = r->kernel == FOR_ALL && r->plan->switched;
   if (switched) weft_fence_alias();

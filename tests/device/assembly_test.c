@@ -41,7 +41,7 @@ static const pin pins[] = {
     {"barrier", {"bar.sync", RELEASE, "st.relaxed.sys", ACQUIRE, "bar.red.and"}, "fence", NULL},
     {"flag_add", {"bar.sync", RELEASE, ADD}, "red[.]", "atom[.]"},
     {"flag_wait", {ACQUIRE, "bar.red.and"}, NULL, "trap"},
-    {"warps", {"barrier.red.and.pred"}, "barrier[.]", "bar[.]"},
+    {"warps", {"bar.red.and.pred"}, "bar[.]", "barrier[.]"},
     {"turn", {"bar.sync"}, NULL, "trap"},
     {"sum", {"cvt.f32.f16", "add.rn.f32", "cvt.rn.f16x2.f32"}, NULL, ".ftz"},
     {"sum_e4m3", {"cvt.rn.f16x2.e4m3x2", "add.rn.f32", "cvt.rn.satfinite.e4m3x2.f32"}, NULL, "bra"},

@@ -34,6 +34,20 @@ WEFT_BOUNDED_KERNEL(warps_side_by_side, 320, group_args, a) {
   exercise(weft_block(), 4, a.wrong);
 }
 
+/* Two groups take turns to raise a count. A few lanes of each warp wait for it, and so come late to the barrier. */
+WEFT_BOUNDED_KERNEL(warps_after_waits, 320, group_args, a) {
+  weft_group two = weft_warps(0, 2, 1), three = weft_warps(2, 3, 15), ours = weft_is_member(two) ? two : three;
+  uint64_t *count = a.counts + weft_block_index();
+  WEFT_ROLLED
+  for (uint32_t turn = weft_is_member(three); turn < GROUP_TURNS; turn += 2) {
+    bool waits = weft_warp().index <= turn % 3;
+    count_if(!weft_all(ours, !waits || weft_wait_for(a.watch, count, turn, WEFT_WAIT_SIGNAL, 0, true)), a.wrong);
+    count_if(weft_load_relaxed(count) != turn, a.wrong);
+    weft_sync(ours);
+    if (ours.index == 0) weft_add_release(count, 1);
+  }
+}
+
 WEFT_BOUNDED_KERNEL(lanes_side_by_side, 320, group_args, a) {
   WEFT_ROLLED
   for (uint32_t lanes = 1; lanes <= weft_warp_size(); lanes *= 2) {

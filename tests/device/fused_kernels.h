@@ -8,9 +8,13 @@
 /* For a block of five warps. */
 typedef struct group_args {
   uint64_t *wrong;
+  uint64_t *counts; /* one for each block */
+  weft_watch *watch;
 } group_args;
 
-WEFT_API const weft_kernel warps_side_by_side, lanes_side_by_side;
+enum { GROUP_TURNS = 60 };
+
+WEFT_API const weft_kernel warps_side_by_side, warps_after_waits, lanes_side_by_side;
 
 enum { SCALED_VALUES = 8 }; /* for each thread */
 

@@ -8,7 +8,7 @@
 
 static void side_by_side(rank *r) {
   uint64_t wrong = 0;
-  group_args args;
+  group_args args = {0};
   OK(weft_alloc(sizeof wrong, (void **)&args.wrong));
   upload(r, args.wrong, &wrong, sizeof wrong);
   OK(weft_launch(r->argument ? &warps_side_by_side : &lanes_side_by_side, (weft_shape){2, 5 * warp_size(r)}, &args,
@@ -22,6 +22,20 @@ Test(groups, several_warps_on_a_barrier_of_their_own) {
   RUN(side_by_side, 1, true);
   if (on_cpu() && !SANITIZED) RUN(side_by_side, 1, true, .settings = {"WEFT_CPU_WARP_SIZE=64"});
 }
+
+static void after_waits(rank *r) {
+  uint64_t words[3] = {0}, *on_device;
+  OK(weft_alloc(sizeof words, (void **)&on_device));
+  upload(r, on_device, words, sizeof words);
+  group_args args = {on_device, on_device + 1, weft_comm_watch(r->comm)};
+  OK(weft_launch(&warps_after_waits, (weft_shape){2, 5 * warp_size(r)}, &args, r->stream));
+  download(r, words, on_device, sizeof words);
+  EXPECT_THAT(!words[0], "%lu values were wrong", words[0]);
+  EXPECT(words[1] == GROUP_TURNS && words[2] == GROUP_TURNS);
+  OK(weft_free(on_device));
+}
+
+Test(groups, several_warps_meet_after_some_lanes_have_waited) { RUN(after_waits, 1); }
 
 Test(groups, parts_of_a_warp) {
   RUN(side_by_side, 1, false);
