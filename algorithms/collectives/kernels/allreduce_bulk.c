@@ -11,18 +11,36 @@ WEFT_INLINE course open_eagerly(weft_turn t, weft_buffers *peers) {
                     t.ranks);
 }
 
+/* Memory is fastest when it is swept in order, and threads with fixed shares drift apart. So a long slice is cut into
+ * tiles, and each warp draws its next one while it reduces the last. */
+WEFT_INLINE void reduce_directly(weft_turn t, const weft_buffers *peers, bool for_all) {
+  enum { TILE_UNITS = 4, LEAST_TILES = 6 }; /* of a lane; of a warp */
+  const weft_task *a = t.task;
+  weft_group warp = weft_warp(), grid = weft_grid();
+  size_t bytes = weft_slice_bytes(a->direct_slice, a->bytes, a->rank),
+         tile = warp.size * TILE_UNITS * sizeof(weft_pair);
+  uint32_t warps = grid.size / warp.size, tiles = (uint32_t)((bytes + tile - 1) / tile);
+  bool tiled = tiles >= LEAST_TILES * warps;
+  WEFT_ROLLED
+  for (uint32_t i = tiled ? grid.index / warp.size : 0; i < tiles;) {
+    bool draws = tiled && warp.index == 0;
+    uint32_t drawn = draws ? (uint32_t)weft_fetch_add(&a->head->tiles_drawn, 1) : 0;
+    size_t at = a->rank * a->direct_slice + i * tile;
+    weft_operands to = for_all ? weft_on_ranks(t, peers->out, at) : weft_buffer(peers->out[a->root] + at);
+    weft_turn_combine(t, tiled ? warp : grid, weft_streamed(to), weft_on_ranks(t, peers->in, at),
+                      tiled ? weft_slice_bytes(tile, bytes, (int)i) : bytes);
+    if (draws && drawn == tiles - 1) weft_store_relaxed(&a->head->tiles_drawn, 0); /* there is one draw for each */
+    i = tiled ? warps + weft_max(warp, drawn) : tiles;
+  }
+}
+
 WEFT_INLINE void reduce_slices(weft_turn t, bool for_all) {
   WEFT_SHARED weft_buffers peers;
   const weft_task *a = t.task;
   weft_group block = weft_block_movers();
   bool wanted = for_all || a->rank == a->root;
   course c = open_eagerly(t, &peers);
-  if (c.direct) {
-    size_t mine = a->rank * a->direct_slice;
-    weft_turn_combine(t, weft_grid(),
-                      for_all ? weft_on_ranks(t, peers.out, mine) : weft_buffer(peers.out[a->root] + mine),
-                      weft_on_ranks(t, peers.in, mine), weft_slice_bytes(a->direct_slice, a->bytes, a->rank));
-  }
+  if (c.direct) reduce_directly(t, &peers, for_all);
   for (piece p; next_step(t, &c);) {
     if (due(t, c, 0, &p))
       weft_copy_each(block, weft_without_own(staged_on_peers(t, p), a->rank), weft_by_rank(t, a->in + p.start, p.slice),

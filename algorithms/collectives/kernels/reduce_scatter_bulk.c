@@ -7,7 +7,7 @@ WEFT_INLINE void reduce_scatter(weft_turn t) {
   size_t mine = a->rank * a->stride;
   warm_input(t, t.ranks, a->stride, t.ranks * a->bytes);
   course c = open_course(t, &peers, 2, 1);
-  if (c.direct) weft_turn_combine(t, weft_grid(), weft_buffer(a->out), weft_on_ranks(t, peers.in, mine), a->bytes);
+  if (c.direct) weft_turn_combine(t, weft_grid(), output_at(t, 0), weft_on_ranks(t, peers.in, mine), a->bytes);
   for (piece p; next_step(t, &c);) {
     if (due(t, c, 0, &p))
       copy_pieces(t, p, weft_without_own(staged_on_peers(t, p), a->rank), weft_by_rank(t, a->in + p.start, a->stride));
