@@ -36,7 +36,7 @@ WEFT_INLINE void weft_tile_write(weft_group group, void *to, const void *tile, s
 }
 
 /* Starts to write out a tile that the group has filled. Before the block ends, the group calls weft_tile_reuse or
- * weft_bulk_complete. */
+ * weft_tile_complete. */
 WEFT_INLINE void weft_tile_put(weft_group group, void *to, const void *tile, size_t bytes) {
   weft_tile_write(group, to, tile, bytes, false, weft_sum_of(WEFT_U8));
 }
@@ -53,7 +53,7 @@ WEFT_INLINE void weft_tile_reuse(weft_group group, bool but_latest) {
 }
 
 /* Waits until the group's bulk writes are done. The signal, flag or barrier that follows then covers them. */
-WEFT_INLINE void weft_bulk_complete(weft_group group) {
+WEFT_INLINE void weft_tile_complete(weft_group group) {
   if (group.index == 0) weft_async_await_writes();
   weft_sync(group);
 }

@@ -42,7 +42,7 @@ WEFT_INLINE float multiply(const buffers *mine, int row, int column) {
 
 /* Tiles are counted across all ranks: tile t is number t % OWNED of rank t / OWNED. */
 WEFT_INLINE void announce(const weft_flags *flags, int t, uint64_t epoch) {
-  weft_bulk_complete(weft_block());
+  weft_tile_complete(weft_block());
   weft_flag_set(weft_block(), flags, t / OWNED, t % OWNED * MOST_RANKS + flags->window.rank, epoch);
 }
 

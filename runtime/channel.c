@@ -1,7 +1,6 @@
 /* Channels: the two ends take counters from their comms' pools, and agree on a transport. */
 #include <string.h>
 #include <strings.h>
-#include <weft/port.h>
 
 #include "runtime/ports.h"
 
@@ -19,8 +18,8 @@ const char *weft_transport_name(weft_transport transport) {
   return (unsigned)transport < WEFT_TRANSPORTS ? transport_names[transport] : "an unknown transport";
 }
 
-weft_status weft_transport_named(const char *name, weft_transport *named) {
-  WEFT_REQUIRE(name && named, "weft_transport_named needs a name and a place for the transport");
+weft_status weft_transport_find(const char *name, weft_transport *named) {
+  WEFT_REQUIRE(name && named, "weft_transport_find needs a name and a place for the transport");
   for (weft_transport transport = 0; transport < WEFT_TRANSPORTS; transport++)
     if (!strcasecmp(name, transport_names[transport])) return *named = transport, WEFT_OK;
   return WEFT_ERROR(WEFT_INVALID, "there is no transport \"%s\"; take auto, memory, copy, tcp or rdma", name);
@@ -32,7 +31,7 @@ static bool is_network(weft_transport transport) {
 
 weft_status weft_network_read(weft_transport *network) {
   const char *name = weft_setting("WEFT_NETWORK") ?: "auto";
-  if (weft_transport_named(name, network) == WEFT_OK && is_network(*network)) return WEFT_OK;
+  if (weft_transport_find(name, network) == WEFT_OK && is_network(*network)) return WEFT_OK;
   return WEFT_ERROR(WEFT_INVALID, "WEFT_NETWORK is \"%s\"; set it to auto, tcp or rdma", name);
 }
 

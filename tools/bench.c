@@ -171,7 +171,7 @@ int bench_command(int argc, char **argv) {
   b.checker = checker_create(b.comm, b.stream);
   if (plan.library) b.library = nccl_join(plan.library, weft_comm_bootstrap(b.comm));
   else check(weft_coll_create(b.comm, NULL, &b.coll));
-  if (b.coll) check(weft_plans_load(b.coll));
+  if (b.coll) check(weft_plan_load_setting(b.coll));
   allocate_buffers(&b);
 
   run_tables(&b);

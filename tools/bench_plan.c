@@ -19,12 +19,12 @@ static const char usage[] =
     "  -n, --iters N         calls in a graph; 100 up to 1M, and 10 above\n"
     "      --memory LIST     plain, or window for registered buffers; plain\n"
     "      --window          the same as --memory window\n"
-    "      --accumulate HOW  auto, native, f16 or f32; auto\n"
+    "      --accumulation A  auto, native, f16 or f32; auto\n"
     "      --no-in-place     measure only out of place\n"
     "      --json            print a line of JSON for each cell instead of tables\n"
     "      --library PATH    measure this library, which has NCCL's interface, instead of weft\n";
 
-enum { MEMORY = 256, WINDOWS, ACCUMULATE, NO_IN_PLACE, JSON, LIBRARY };
+enum { MEMORY = 256, WINDOWS, ACCUMULATION, NO_IN_PLACE, JSON, LIBRARY };
 
 static const struct option flags[] = {SWEEP_OPTIONS,
                                       {"type", required_argument, NULL, 'd'},
@@ -35,7 +35,7 @@ static const struct option flags[] = {SWEEP_OPTIONS,
                                       {"ngpus", required_argument, NULL, 'g'},
                                       {"memory", required_argument, NULL, MEMORY},
                                       {"window", no_argument, NULL, WINDOWS},
-                                      {"accumulate", required_argument, NULL, ACCUMULATE},
+                                      {"accumulation", required_argument, NULL, ACCUMULATION},
                                       {"no-in-place", no_argument, NULL, NO_IN_PLACE},
                                       {"json", no_argument, NULL, JSON},
                                       {"library", required_argument, NULL, LIBRARY},
@@ -76,13 +76,13 @@ void read_bench_plan(int argc, char **argv, bench_plan *plan) {
     else if (flag == 'g') number_argument("-g, the GPUs of a process,", optarg, 1, 1);
     else if (flag == MEMORY) plan->memories = names_argument("memory", optarg, memory_name);
     else if (flag == WINDOWS) plan->memories = 1 << WINDOW;
-    else if (flag == ACCUMULATE) accumulation = name_argument("accumulation", optarg, accumulation_name);
+    else if (flag == ACCUMULATION) accumulation = name_argument("accumulation", optarg, accumulation_name);
     else if (flag == NO_IN_PLACE) plan->no_in_place = true;
     else if (flag == JSON) plan->json = true;
     else if (flag == LIBRARY) plan->library = optarg;
     else if (!sweep_argument(&range, flag, optarg)) exit_with_usage(usage, flag == 'h');
   }
-  if (plan->library && accumulation) errx(USAGE_ERROR, "another library accumulates as it likes; drop --accumulate");
+  if (plan->library && accumulation) errx(USAGE_ERROR, "another library accumulates as it likes; drop --accumulation");
 
   for (char **word = argv + optind; *word; word++) {
     if (!isdigit((unsigned char)**word)) plan->operations |= names_argument("collective", *word, operation_name);

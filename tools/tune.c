@@ -114,7 +114,7 @@ int tune_command(int argc, char **argv) {
   weft_comm *comm = join();
   weft_coll *coll;
   check(weft_coll_create(comm, NULL, &coll));
-  check(weft_plans_load(coll));
+  check(weft_plan_load_setting(coll));
   if (weft_comm_rank(comm) == 0) options.progress = watch;
   check(weft_coll_tune(coll, &options));
   if (options.progress)

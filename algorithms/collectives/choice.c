@@ -120,7 +120,7 @@ static weft_status follow_model(const weft_coll *coll, const weft_query *query, 
 }
 
 weft_status weft_check_grid(const weft_algorithm *algorithm, const weft_site *site, weft_shape shape, bool complete) {
-  int warp = site->warp_size, most = algorithm->most_threads;
+  int warp = site->warp_size, most = algorithm->max_threads;
   WEFT_REQUIRE(
       (!shape.threads && !complete) || (shape.threads % warp == 0 && shape.threads > warp && shape.threads <= most),
       "threads is %d; %s takes a multiple of %d from %d to %d", shape.threads, algorithm->name, warp, 2 * warp, most);
@@ -142,7 +142,7 @@ static weft_status complete_grid(const weft_coll *coll, const weft_query *query,
   algorithm->shape(algorithm, &each, shape);
   WEFT_TRY(weft_check_grid(algorithm, site, *shape, true));
   /* A kernel that starts early is resident beside the one before, and both must fit this rank's places. */
-  int places_each = howmany(shape->threads, weft_place_threads(algorithm->most_threads, site->block_threads));
+  int places_each = howmany(shape->threads, weft_place_threads(algorithm->max_threads, site->block_threads));
   int room = made->row->places ?: site->places;
   bool alone = site->topology.ranks_per_device == 1;
   shape->early = coll->can_start_early && (alone || places_each == 1) && 2 * shape->blocks * places_each <= room;

@@ -83,7 +83,7 @@ static weft_status settle_site(weft_site *site, const offer *all, int ranks) {
     site->topology.ranks_per_device = MAX(site->topology.ranks_per_device, other->topology.ranks_per_device);
     site->topology.link = MAX(site->topology.link, other->topology.link);
     site->topology.multicast &= other->topology.multicast;
-    site->least_domain_ranks = MIN(site->least_domain_ranks, other->least_domain_ranks);
+    site->min_domain_ranks = MIN(site->min_domain_ranks, other->min_domain_ranks);
     site->warp_size = MAX(site->warp_size, other->warp_size);
     site->block_threads = MAX(site->block_threads, other->block_threads);
     site->places = MIN(site->places, other->places);

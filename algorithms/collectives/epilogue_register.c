@@ -58,7 +58,7 @@ static weft_status draft_row(const weft_coll *coll, const weft_epilogue_options 
   algorithm.spans_domains = schedule == WEFT_ROWS_UNFUSED;
   algorithm.reads_inputs = schedule == WEFT_ROWS_BULK;
   weft_kernel_info info;
-  WEFT_TRY(weft_kernel_load(kernel, weft_place_threads(algorithm.most_threads, coll->site.block_threads), &info));
+  WEFT_TRY(weft_kernel_load(kernel, weft_place_threads(algorithm.max_threads, coll->site.block_threads), &info));
   d->mine.max_blocks = MIN(d->mine.max_blocks, info.resident_blocks / coll->site.topology.ranks_per_device);
   return weft_row_draft(coll, &algorithm, ROW_WISE, FIRST_EPILOGUE_ID + (int)schedule, &d->rows[exact][schedule]);
 }

@@ -139,7 +139,7 @@ static void divide(const weft_algorithm *self, const weft_query *query, weft_sha
 const weft_algorithm weft_epilogue_rules = {
     .size = sizeof(weft_algorithm),
     .collective = WEFT_ALLREDUCE,
-    .most_threads = PACKET_THREADS,
+    .max_threads = PACKET_THREADS,
     .obstacle = obstacle,
     .shape = shape_is_planned,
     .divide = divide,

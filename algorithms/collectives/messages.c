@@ -64,7 +64,7 @@ static weft_status lay_out_network(messenger *m) {
   int64_t wanted = DEFAULT_FAR_PEERS;
   WEFT_TRY(weft_setting_number("WEFT_NETWORK_PEERS", 0, MOST_FAR_PEERS, &wanted));
   if (domains == 1) return WEFT_OK;
-  m->most_far_peers = MIN(MAX((int)wanted, domains + 1), weft_comm_ranks(m->comm) - m->site.least_domain_ranks);
+  m->most_far_peers = MIN(MAX((int)wanted, domains + 1), weft_comm_ranks(m->comm) - m->site.min_domain_ranks);
   m->constants.far = ring_in(network->bytes / m->most_far_peers / 2, FAR_SLOT, 1 << FAR_SLOT_BITS);
   if (m->constants.far.slot_bytes < LEAST_SLOT)
     return WEFT_ERROR(WEFT_EXHAUSTED,

@@ -166,12 +166,12 @@ static int usual_blocks(const messenger *m) {
 
 static weft_status choose_shape(messenger *m, weft_call_options options) {
   const weft_site *site = &m->site;
-  int warp = site->warp_size, place = m->place_threads, most_threads = MIN(GROUP_THREADS, site->places * place);
+  int warp = site->warp_size, place = m->place_threads, max_threads = MIN(GROUP_THREADS, site->places * place);
   WEFT_REQUIRE(!options.algorithm, "messages have no algorithm \"%s\", nor any other; leave it NULL",
                options.algorithm);
   WEFT_REQUIRE(
-      !options.threads || (options.threads % warp == 0 && options.threads > warp && options.threads <= most_threads),
-      "threads is %d; messages take a multiple of %d from %d to %d", options.threads, warp, 2 * warp, most_threads);
+      !options.threads || (options.threads % warp == 0 && options.threads > warp && options.threads <= max_threads),
+      "threads is %d; messages take a multiple of %d from %d to %d", options.threads, warp, 2 * warp, max_threads);
   m->shape.threads = options.threads ?: place;
   int places_each = howmany(m->shape.threads, place);
   int limit = MIN(site->max_blocks, site->places / places_each);

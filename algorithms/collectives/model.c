@@ -22,12 +22,12 @@ double weft_transfer_time(const weft_site *site, double bytes, double rate, bool
   return bytes * (weft_link_model(site)->shared && !rooted ? site->topology.domain_ranks : 1) / rate;
 }
 
-int weft_place_threads(int most_threads, int block_threads) {
-  return MAX(1, block_threads * most_threads / PACKET_THREADS);
+int weft_place_threads(int max_threads, int block_threads) {
+  return MAX(1, block_threads * max_threads / PACKET_THREADS);
 }
 
 int weft_algorithm_block_limit(const weft_algorithm *algorithm, const weft_site *site, int threads) {
-  int places_each = howmany(threads, weft_place_threads(algorithm->most_threads, site->block_threads));
+  int places_each = howmany(threads, weft_place_threads(algorithm->max_threads, site->block_threads));
   return MIN(MIN(site->max_blocks, algorithm->max_blocks), site->places / places_each);
 }
 

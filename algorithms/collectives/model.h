@@ -22,7 +22,7 @@ double weft_hop_time(const weft_site *site);
 double weft_transfer_time(const weft_site *site, double bytes, double rate, bool rooted);
 
 /* The largest block that takes only one place. */
-int weft_place_threads(int most_threads, int block_threads);
+int weft_place_threads(int max_threads, int block_threads);
 
 /* No more blocks than leave room for the next kernel to start early. */
 size_t weft_usual_blocks(const weft_site *site);

@@ -45,7 +45,7 @@ static const char *switch_obstacle(const weft_algorithm *self, const weft_query 
 
 static void bulk_shape(const weft_algorithm *self, const weft_query *query, weft_shape *shape) {
   const weft_site *site = query->site;
-  size_t small = weft_place_threads(self->most_threads, site->block_threads);
+  size_t small = weft_place_threads(self->max_threads, site->block_threads);
   size_t units = weft_slice_of(query->bytes, cuts_of(self, site)) / 16;
   size_t blocks = shape->blocks ? (size_t)shape->blocks : weft_usual_blocks(site);
   /* A long call gains more from twice the threads than from the next one's early start. Gather and scatter have
@@ -80,7 +80,7 @@ static void bulk_divide(const weft_algorithm *self, const weft_query *query, wef
   task->pieces = (int)MAX(1, howmany(task->share, cuts * task->slice));
 }
 
-#define BULK_RULES(...) {.most_threads = BULK_THREADS, .shape = bulk_shape, .divide = bulk_divide, __VA_ARGS__}
+#define BULK_RULES(...) {.max_threads = BULK_THREADS, .shape = bulk_shape, .divide = bulk_divide, __VA_ARGS__}
 
 const weft_algorithm weft_bulk_rules = BULK_RULES(.cost = bulk_cost);
 const weft_algorithm weft_staged_rules = BULK_RULES();

@@ -40,7 +40,7 @@ static double switch_packets_cost(const weft_algorithm *self, const weft_query *
 static void one_shot_shape(const weft_algorithm *self, const weft_query *query, weft_shape *shape) {
   const weft_site *site = query->site;
   size_t units = MAX(1, howmany(query->bytes, 8)), warp = site->warp_size;
-  size_t most = MAX(weft_place_threads(self->most_threads, site->block_threads) / warp, 2) * warp - warp;
+  size_t most = MAX(weft_place_threads(self->max_threads, site->block_threads) / warp, 2) * warp - warp;
   size_t blocks = weft_usual_blocks(site);
   if (weft_has_root(query->collective) && 2 * query->bytes * (site->ranks - 1) > blocks * BUSY_BLOCK_BYTES) blocks *= 2;
   blocks = shape->blocks ? (size_t)shape->blocks : MIN(blocks, (size_t)site->max_blocks);
@@ -71,7 +71,7 @@ static double two_shot_cost(const weft_algorithm *self, const weft_query *query)
 static void two_shot_shape(const weft_algorithm *self, const weft_query *query, weft_shape *shape) {
   const weft_site *site = query->site;
   size_t units = MAX(1, weft_slice_of(query->bytes, site->ranks) / 8), warp = site->warp_size;
-  size_t most = weft_place_threads(self->most_threads, site->block_threads);
+  size_t most = weft_place_threads(self->max_threads, site->block_threads);
   size_t blocks = shape->blocks ? (size_t)shape->blocks : weft_usual_blocks(site);
   if (!shape->threads) shape->threads = (int)(units <= 4 * blocks * (most / 2) ? most / 2 + warp : most);
   blocks = MAX(1, MIN(blocks, (size_t)weft_algorithm_block_limit(self, site, shape->threads)));
@@ -84,19 +84,19 @@ static void two_shot_divide(const weft_algorithm *self, const weft_query *query,
   task->slice = weft_slice_of(task->bytes, query->site->ranks);
 }
 
-const weft_algorithm weft_one_shot_rules = {.most_threads = PACKET_THREADS,
+const weft_algorithm weft_one_shot_rules = {.max_threads = PACKET_THREADS,
                                             .capacity = one_shot_capacity,
                                             .cost = one_shot_cost,
                                             .shape = one_shot_shape,
                                             .divide = one_shot_divide};
 
-const weft_algorithm weft_switch_packets_rules = {.most_threads = PACKET_THREADS,
+const weft_algorithm weft_switch_packets_rules = {.max_threads = PACKET_THREADS,
                                                   .capacity = one_shot_capacity,
                                                   .cost = switch_packets_cost,
                                                   .shape = one_shot_shape,
                                                   .divide = one_shot_divide};
 
-const weft_algorithm weft_two_shot_rules = {.most_threads = PACKET_THREADS,
+const weft_algorithm weft_two_shot_rules = {.max_threads = PACKET_THREADS,
                                             .capacity = two_shot_capacity,
                                             .cost = two_shot_cost,
                                             .shape = two_shot_shape,

@@ -27,7 +27,7 @@ static layout layout_of(const weft_algorithm *self, const weft_query *query) {
   int width = site->topology.domain_ranks, rows = two_hops ? site->topology.domains : 1;
   layout l = {two_hops, weft_in_has_parts(c) ? site->ranks : rows, weft_out_has_parts(c) ? site->ranks : rows};
   size_t sources = weft_from_root(c) ? 1 : width, rows_a_domain = weft_in_has_parts(c) ? width : 1;
-  l.cuts = (size_t)site->least_domain_ranks * rows;
+  l.cuts = (size_t)site->min_domain_ranks * rows;
   l.inbox = sources * l.in_rows;
   l.slot =
       (weft_reduces(c) ? weft_type_bytes(query->wire) / weft_type_bytes(query->how.type) : sources) * rows_a_domain;
@@ -65,7 +65,7 @@ static double rails_cost(const weft_algorithm *self, const weft_query *query) {
 }
 
 static void complete_shape(const weft_algorithm *self, const weft_site *site, size_t blocks, weft_shape *shape) {
-  if (!shape->threads) shape->threads = weft_place_threads(self->most_threads, site->block_threads);
+  if (!shape->threads) shape->threads = weft_place_threads(self->max_threads, site->block_threads);
   int limit = weft_algorithm_block_limit(self, site, shape->threads);
   if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(blocks, (size_t)limit));
 }
@@ -105,7 +105,7 @@ static size_t packets_capacity(const weft_algorithm *self, const weft_query *que
 /* Of one block's movers over an inbox of packets. */
 static size_t packet_passes(const weft_algorithm *self, const weft_query *query) {
   layout l = layout_of(self, query);
-  size_t threads = weft_place_threads(self->most_threads, query->site->block_threads);
+  size_t threads = weft_place_threads(self->max_threads, query->site->block_threads);
   return howmany(l.inbox * howmany(query->bytes, 8 * l.cuts), MAX(1, threads - query->site->warp_size));
 }
 
@@ -118,13 +118,13 @@ static void packets_shape(const weft_algorithm *self, const weft_query *query, w
   complete_shape(self, query->site, MIN(PACKET_BLOCKS, howmany(packet_passes(self, query), 2)), shape);
 }
 
-const weft_algorithm weft_rails_rules = {.most_threads = BULK_THREADS,
+const weft_algorithm weft_rails_rules = {.max_threads = BULK_THREADS,
                                          .obstacle = rails_obstacle,
                                          .cost = rails_cost,
                                          .shape = rails_shape,
                                          .divide = rails_divide};
 
-const weft_algorithm weft_rails_packets_rules = {.most_threads = BULK_THREADS,
+const weft_algorithm weft_rails_packets_rules = {.max_threads = BULK_THREADS,
                                                  .capacity = packets_capacity,
                                                  .cost = packets_cost,
                                                  .shape = packets_shape,

@@ -79,7 +79,7 @@ weft_status weft_rails_create(weft_coll *coll, weft_stream stream) {
                            .ranks = site->ranks,
                            .domain = weft_comm_domain(coll->comm, weft_comm_rank(coll->comm)),
                            .domains = site->topology.domains,
-                           .rails = site->least_domain_ranks};
+                           .rails = site->min_domain_ranks};
   if (coll->rails.slot_bytes <= SLOT_HEADER)
     return WEFT_ERROR(WEFT_EXHAUSTED, "the scratch is too small for %d domains; raise WEFT_SCRATCH_BYTES",
                       site->topology.domains);

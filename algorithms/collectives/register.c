@@ -35,8 +35,8 @@ static weft_status check(const weft_coll *coll, const weft_algorithm *a) {
   WEFT_TRY(check_kernel(a->common_kernel, a->extra_bytes));
   WEFT_TRY(check_kernel(a->uneven_kernel, sizeof(weft_uneven_task) - sizeof(weft_task)));
   int warp = coll->site.warp_size;
-  WEFT_REQUIRE(a->most_threads % warp == 0 && a->most_threads > warp && a->most_threads <= PACKET_THREADS,
-               "most_threads is %d; give a multiple of %d from %d to %d", a->most_threads, warp, 2 * warp,
+  WEFT_REQUIRE(a->max_threads % warp == 0 && a->max_threads > warp && a->max_threads <= PACKET_THREADS,
+               "max_threads is %d; give a multiple of %d from %d to %d", a->max_threads, warp, 2 * warp,
                PACKET_THREADS);
   WEFT_REQUIRE(a->max_blocks > 0, "max_blocks is %d; give a positive number, or 0 for the default", a->max_blocks);
   WEFT_REQUIRE(!a->spans_domains || !(a->reads_inputs || a->writes_outputs),
@@ -52,15 +52,15 @@ static weft_status load(const weft_coll *coll, weft_algorithm *algorithm, int *p
   weft_kernel_info least = {MOST_BLOCKS * WEFT_MAX_DOMAIN, true}, small = least;
   weft_device_scope scope;
   WEFT_TRY(weft_device_enter(weft_comm_device(coll->comm), &scope));
-  weft_status status = weft_row_load(algorithm, algorithm->most_threads, &least);
+  weft_status status = weft_row_load(algorithm, algorithm->max_threads, &least);
   if (status == WEFT_OK)
-    status = weft_row_load(algorithm, weft_place_threads(algorithm->most_threads, site->block_threads), &small);
+    status = weft_row_load(algorithm, weft_place_threads(algorithm->max_threads, site->block_threads), &small);
   weft_device_leave(&scope);
   WEFT_TRY(status);
   algorithm->max_blocks = MIN(algorithm->max_blocks, least.resident_blocks / site->topology.ranks_per_device);
   *places = MIN(site->places, small.resident_blocks / site->topology.ranks_per_device);
   if (algorithm->max_blocks) return WEFT_OK;
-  return WEFT_ERROR(WEFT_EXHAUSTED, "the device cannot hold a block of %s for each of its ranks; lower most_threads",
+  return WEFT_ERROR(WEFT_EXHAUSTED, "the device cannot hold a block of %s for each of its ranks; lower max_threads",
                     algorithm->name);
 }
 
@@ -68,7 +68,7 @@ static weft_status draft(const weft_coll *coll, const weft_algorithm *given, row
   weft_algorithm algorithm;
   WEFT_REQUIRE(given, "weft_algorithm_register needs an algorithm");
   WEFT_TRY(weft_options_read(given, &algorithm, sizeof algorithm));
-  if (!algorithm.most_threads) algorithm.most_threads = PACKET_THREADS;
+  if (!algorithm.max_threads) algorithm.max_threads = PACKET_THREADS;
   if (!algorithm.max_blocks) algorithm.max_blocks = MOST_BLOCKS;
   if (!algorithm.capacity) algorithm.capacity = weft_one_shot_rules.capacity;
   if (!algorithm.shape) algorithm.shape = weft_one_shot_rules.shape;

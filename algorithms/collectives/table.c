@@ -146,7 +146,7 @@ weft_status weft_table_load(weft_coll *coll, int block_threads, int *places) {
   for (const built_in *b = built_ins; b < built_ins + BUILT_INS; b++) {
     weft_algorithm algorithm = algorithm_of(b, topology->domain_ranks);
     if (!lacking(&algorithm, b->traits, topology->domains, topology->multicast, true))
-      WEFT_TRY(weft_row_load(&algorithm, weft_place_threads(algorithm.most_threads, block_threads), &least));
+      WEFT_TRY(weft_row_load(&algorithm, weft_place_threads(algorithm.max_threads, block_threads), &least));
   }
   coll->can_start_early = least.can_start_early;
   *places = least.resident_blocks;

@@ -33,7 +33,7 @@ static weft_status check_header(const file_header *h) {
   SOUND(between(h->ranks, 1, 8192) && between(h->chunks, 1, UINT16_MAX), "its ranks or chunks");
   SOUND(between(h->blocks, 1, 1024) && h->instances <= 1024 && h->threads <= MOST_PLAN_THREADS, "its grid");
   SOUND(between(h->placements, 1, IN_PLACE | OUT_OF_PLACE) && h->by_packets <= 1 && h->reference <= 1, "its traits");
-  SOUND(h->least_bytes <= h->most_bytes, "its sizes");
+  SOUND(h->min_bytes <= h->max_bytes, "its sizes");
   SOUND(h->piece_bytes % WEFT_LINE == 0 && h->piece_bytes <= 1 << 30, "its size of piece");
   return WEFT_OK;
 }

@@ -24,7 +24,7 @@ typedef struct file_header {
   uint32_t version, bytes;
   uint64_t checksum; /* of all that follows */
   char name[PLAN_NAME_BYTES];
-  uint64_t least_bytes, most_bytes;
+  uint64_t min_bytes, max_bytes;
   uint32_t collective, ranks, chunks, blocks, instances, threads, placements, by_packets, reference, piece_bytes;
   uint32_t scratches, channels, steps, operands, tag_bytes, line;
 } file_header;

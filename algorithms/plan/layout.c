@@ -65,7 +65,7 @@ weft_status weft_plan_lay_out(loaded_plan *p, size_t budget) {
   size_t chunks = d.scratch_chunks + d.shadow_chunks;
   a->piece_bytes = d.pieces ? MIN(h->piece_bytes, in_lines(budget / (chunks ? 2 : 1) / d.pieces)) : h->piece_bytes;
   size_t largest = MAX(buffer_of(&p->file, BUFFER_INPUT).chunks, buffer_of(&p->file, BUFFER_OUTPUT).chunks);
-  size_t needed = roundup(howmany(MIN(MAX(h->most_bytes, 1), budget * largest), largest), WEFT_LINE);
+  size_t needed = roundup(howmany(MIN(MAX(h->max_bytes, 1), budget * largest), largest), WEFT_LINE);
   size_t chunk_bytes = chunks ? MIN(needed, in_lines((budget - d.pieces * a->piece_bytes) / chunks)) : needed;
   if (!chunk_bytes || (h->piece_bytes && !a->piece_bytes))
     return WEFT_ERROR(WEFT_EXHAUSTED, "the chunks of plan %s do not fit %zu bytes; raise WEFT_PLAN_SCRATCH_BYTES",

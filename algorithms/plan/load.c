@@ -67,8 +67,7 @@ static weft_status prepare_locally(loading *l, const void *data, size_t bytes, c
   const file_header *h = p->file.header;
   WEFT_TRY(read_options(options, h->name, &l->mine));
   memcpy(p->name, l->mine.name, sizeof p->name);
-  p->public =
-      (weft_plan){p->name, h->collective, (int)h->blocks, .least_bytes = h->least_bytes, .most_bytes = h->most_bytes};
+  p->public = (weft_plan){p->name, h->collective, (int)h->blocks, .min_bytes = h->min_bytes, .max_bytes = h->max_bytes};
   p->comm = comm;
   p->rank = weft_comm_rank(comm);
   int resident_blocks;

@@ -19,7 +19,7 @@ static const char *obstacle(const weft_algorithm *self, const weft_query *query)
   const loaded_plan *p = self->context;
   weft_reduction how = query->how;
   size_t size = weft_size_of_count(query->collective, WEFT_U8, query->site->ranks, query->bytes);
-  if (size < p->public.least_bytes || size > p->public.most_bytes) return "the call is outside the plan's sizes";
+  if (size < p->public.min_bytes || size > p->public.max_bytes) return "the call is outside the plan's sizes";
   if (!weft_reduces(query->collective)) return NULL;
   if (p->reduces_in_switch && !weft_hardware_reduces(how)) return "a switch lacks that reduction";
   if (how.op == WEFT_PREMULTIPLIED_SUM && (p->has_foreign_terms || query->site->ranks == 1))
@@ -105,7 +105,7 @@ weft_algorithm weft_plan_row(loaded_plan *p, bool only_when_named) {
                           weft_reduces(p->public.collective) ? &weft_plan_in_full : special,
                           sizeof *a,
                           .common_kernel = special,
-                          .most_threads = MOST_PLAN_THREADS,
+                          .max_threads = MOST_PLAN_THREADS,
                           .spans_domains = a->spans_domains,
                           .reads_inputs = a->shakes_hands && p->buffers[BUFFER_INPUT].by_peers,
                           .writes_outputs = a->shakes_hands && p->buffers[BUFFER_OUTPUT].by_peers,
@@ -149,7 +149,7 @@ weft_status weft_plan_settle_instances(loaded_plan *p, const weft_site *site, in
     return WEFT_ERROR(WEFT_UNSUPPORTED,
                       "plan %s has blocks of %d threads, and this device needs two or more warps of %d", p->name,
                       threads, site->warp_size);
-  weft_algorithm row = {.most_threads = MOST_PLAN_THREADS, .max_blocks = resident_blocks};
+  weft_algorithm row = {.max_threads = MOST_PLAN_THREADS, .max_blocks = resident_blocks};
   int limit = weft_algorithm_block_limit(&row, site, threads ?: small_block(site));
   if (least > limit)
     return WEFT_ERROR(WEFT_EXHAUSTED,

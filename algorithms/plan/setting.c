@@ -88,8 +88,8 @@ static weft_status load_files(weft_coll *coll, weft_status listed, const glob_t 
   return weft_comm_status(comm); /* port channels that this machine cannot make fail it */
 }
 
-weft_status weft_plans_load(weft_coll *coll) {
-  WEFT_REQUIRE(coll, "weft_plans_load needs a coll");
+weft_status weft_plan_load_setting(weft_coll *coll) {
+  WEFT_REQUIRE(coll, "weft_plan_load_setting needs a coll");
   if (!weft_coll_site(coll)->plans_named) return WEFT_OK;
   glob_t found = {0};
   weft_status status = load_files(coll, list_files(weft_coll_site(coll)->ranks, &found), &found);

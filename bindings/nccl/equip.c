@@ -72,7 +72,7 @@ ncclResult_t weft_nccl_equip(ncclComm_t comm, weft_comm *made) {
   if (weft_comm_ranks(made) <= 2 && !weft_setting("WEFT_SCRATCH_BYTES")) options.scratch_bytes = PAIR_SCRATCH;
   if (agreed.max_blocks < INT_MAX) options.max_blocks = MIN(agreed.max_blocks, MOST_BLOCKS);
   TRY_WEFT(weft_coll_create(made, &options, &comm->coll));
-  TRY_WEFT(weft_plans_load(comm->coll));
+  TRY_WEFT(weft_plan_load_setting(comm->coll));
   TRY_WEFT(extend(comm->coll));
   if (agreed.has_twin) TRY(weft_nccl_twin_create(comm));
   weft_log(WEFT_LOG_INFO, "rank %d of %d: weft serves NCCL's calls%s", weft_comm_rank(made), weft_comm_ranks(made),

@@ -26,7 +26,7 @@ int main(int argc, char **argv) {
   weft_placement place;
   weft_transport transport;
   check(weft_placement_get(&place));
-  if (argc != 2 || weft_transport_named(argv[1], &transport) != WEFT_OK || place.ranks != 2)
+  if (argc != 2 || weft_transport_find(argv[1], &transport) != WEFT_OK || place.ranks != 2)
     return fputs("usage: weft run -n 2 ping_pong auto|memory|copy|tcp|rdma\n", stderr), 2;
 
   weft_comm *comm = join();

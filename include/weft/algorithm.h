@@ -9,7 +9,7 @@
 typedef struct weft_site {
   int ranks;
   weft_topology topology; /* where domains differ: the largest, the most crowded, the worst link */
-  int least_domain_ranks;
+  int min_domain_ranks;
   char architecture[32]; /* rank 0's, such as "sm_90", "gfx942" or "cpu" */
   int warp_size, block_threads;
   int places; /* on a rank's device, so that all ranks' kernels run at once; a block takes one or more */
@@ -17,7 +17,7 @@ typedef struct weft_site {
   size_t packet_area_bytes, staging_bytes;
   size_t network_bytes; /* for the slots between domains */
   bool any_order;
-  bool plans_named; /* some rank has WEFT_PLANS, so that weft_plans_load need not ask */
+  bool plans_named; /* some rank has WEFT_PLANS, so that weft_plan_load_setting need not ask */
 } weft_site;
 
 /* What they know alike about a call. */
@@ -43,7 +43,7 @@ struct weft_algorithm {
   size_t extra_bytes;
   const weft_kernel *common_kernel;  /* a smaller one, for what weft_is_common tells, unweighted */
   const weft_kernel *uneven_kernel;  /* one for the uneven form, which takes a weft_uneven_task */
-  int most_threads;                  /* that the kernels are compiled for; default 1024 */
+  int max_threads;                   /* that the kernels are compiled for; default 1024 */
   int max_blocks;                    /* default: as many as are sure to be resident at once */
   bool spans_domains;                /* otherwise it serves only a coll of one domain */
   bool reads_inputs, writes_outputs; /* of peers, in place, so that descriptors must say where those lie */

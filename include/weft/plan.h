@@ -20,7 +20,7 @@ WEFT_API weft_status weft_plan_load_file(weft_coll *coll, const char *path, cons
 
 /* Collective. Loads the plans that WEFT_PLANS names, and passes over those for other ranks or links. If no rank had
  * that setting when the coll was made, it returns at once. */
-WEFT_API weft_status weft_plans_load(weft_coll *coll);
+WEFT_API weft_status weft_plan_load_setting(weft_coll *coll);
 
 /* Local. Checks the contents of a plan file as loading does, as far as that needs no coll. */
 WEFT_API weft_status weft_plan_check(const void *data, size_t bytes);
@@ -29,10 +29,10 @@ WEFT_API weft_status weft_plan_check(const void *data, size_t bytes);
 typedef struct weft_plan {
   const char *name;
   weft_collective collective;
-  int blocks;                     /* of one instance */
-  int instances;                  /* the most that a call may have */
-  size_t least_bytes, most_bytes; /* the sizes that it serves, both included, of a call's larger buffer */
-  bool reference;                 /* on this coll, it gives the bits of the built-in algorithms */
+  int blocks;                  /* of one instance */
+  int instances;               /* the most that a call may have */
+  size_t min_bytes, max_bytes; /* the sizes that it serves, both included, of a call's larger buffer */
+  bool reference;              /* on this coll, it gives the bits of the built-in algorithms */
 } weft_plan;
 
 /* NULL if the coll has no such algorithm, or if that is no plan. */

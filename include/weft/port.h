@@ -8,9 +8,6 @@
 
 typedef struct weft_port weft_port;
 
-/* The transport that weft_transport_name calls so, in either case. */
-WEFT_API weft_status weft_transport_named(const char *name, weft_transport *transport);
-
 /* The port lasts until the channel's window is destroyed. A memory channel has none. */
 WEFT_API weft_status weft_port_of(weft_comm *comm, const weft_channel *channel, weft_port **port);
 

@@ -1,4 +1,4 @@
-/* The runtime's whole host API. Collectives are in <weft/coll.h>, and the device library in <weft/device/...>. */
+/* The runtime's host API. Collectives are in <weft/coll.h>, and the device library in <weft/device/...>. */
 #pragma once
 
 #include <weft/bootstrap.h>

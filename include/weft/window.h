@@ -75,6 +75,9 @@ WEFT_API weft_status weft_channels_create_with(weft_window *window, int count, c
 /* "auto", "memory", "copy", "tcp" or "rdma". */
 WEFT_API const char *weft_transport_name(weft_transport transport);
 
+/* The transport that weft_transport_name calls so, in either case. */
+WEFT_API weft_status weft_transport_find(const char *name, weft_transport *transport);
+
 /* Local. Lays `slots` barriers over weft_barrier_bytes of the window, from `offset`, a multiple of 8.
  * All ranks give the same arguments, and the memory must be zero on all before any of them arrives. On AMD
  * GPUs, barriers and flags need the uncached memory of weft_window_alloc or weft_alloc. */

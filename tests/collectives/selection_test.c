@@ -229,7 +229,7 @@ static void bad_rows(rank *r) {
   REFUSED(kernel = NULL, WEFT_INVALID, "needs a kernel");
   REFUSED(extra_bytes = 24, WEFT_INVALID, "a weft_task and then the 24 extra");
   REFUSED(uneven_kernel = &reduce_by_reading, WEFT_INVALID, "the argument of kernel");
-  REFUSED(most_threads = 2048, WEFT_INVALID, "most_threads is 2048");
+  REFUSED(max_threads = 2048, WEFT_INVALID, "max_threads is 2048");
   REFUSED(max_blocks = -1, WEFT_INVALID, "max_blocks is -1");
   REFUSED(name = "other", WEFT_MISMATCH, "rank 1 other for allreduce");
 #undef REFUSED

@@ -24,5 +24,5 @@ Test(examples, gemm_reduce_scatter) {
 
 Test(benchmarks, of_the_device_library_run_and_check_their_results) {
   expect("tests/bench/device", 2, "put_packets");
-  expect("tools/weft bench allreduce --type E4M3B15 --accumulate native 1000", 2, "one_shot");
+  expect("tools/weft bench allreduce --type E4M3B15 --accumulation native 1000", 2, "one_shot");
 }

@@ -123,7 +123,7 @@ WEFT_INLINE void move_tiles(weft_group group, const bulk_args *a, char *memory) 
     if (a->move == TILE_PUT) weft_tile_put(group, a->peer.remote + a->to + at, tile, bytes);
     else weft_tile_reduce(group, a->peer.remote + a->to + at, tile, bytes, a->how);
   }
-  weft_bulk_complete(group);
+  weft_tile_complete(group);
 }
 
 WEFT_BOUNDED_KERNEL(move_in_bulk, 256, bulk_args, a) {

@@ -103,5 +103,5 @@ PROBE(tiles) {
   weft_tile_get(weft_block(), tile, (char *)256, sizeof tile, &arrival);
   weft_tile_await(weft_block(), &arrival);
   weft_tile_put(weft_block(), (char *)256, tile, sizeof tile);
-  weft_bulk_complete(weft_block());
+  weft_tile_complete(weft_block());
 }

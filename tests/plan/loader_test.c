@@ -109,7 +109,7 @@ static void choices(rank *r) {
   OK(weft_plan_load_file(f.coll, path_of("stated"),
                          &(weft_plan_options){sizeof(weft_plan_options), .only_when_named = true}));
   const weft_plan *plan = weft_plan_find(f.coll, WEFT_ALLREDUCE, "STATED");
-  EXPECT(plan && plan->instances == 1 && plan->least_bytes == 64 && plan->most_bytes == 4096);
+  EXPECT(plan && plan->instances == 1 && plan->min_bytes == 64 && plan->max_bytes == 4096);
   EXPECT(!strcmp(weft_plan_tag(plan, "empty"), "") && !weft_plan_tag(plan, "me") && !weft_plan_tag(NULL, "by"));
   EXPECT(!weft_plan_find(f.coll, WEFT_ALLREDUCE, "bulk") && !weft_plan_find(f.coll, WEFT_ALLGATHER, "stated"));
   EXPECT(!weft_plan_find(f.coll, WEFT_ALLREDUCE, usual_for(&f, 100, WEFT_F32)));
@@ -155,16 +155,17 @@ static void different_settings(rank *r) {
   static const char *const odd[] = {"", "allreduce_ring", "absent"};
   setenv("WEFT_PLANS", !r->index ? path_of("allreduce_direct") : r->argument ? path_of(odd[r->argument]) : "", 1);
   fixture f = set_up(r, 4096, small);
-  if (r->argument == 0) FAILS(weft_plans_load(f.coll), WEFT_MISMATCH, "names 1 plans on rank 0, but 0 on rank 1");
-  if (r->argument == 1) FAILS(weft_plans_load(f.coll), WEFT_MISMATCH, "load different plans");
-  if (r->argument == 2) FAILS(weft_plans_load(f.coll), WEFT_INVALID, "absent.plan, where there is no plan file");
+  if (r->argument == 0)
+    FAILS(weft_plan_load_setting(f.coll), WEFT_MISMATCH, "names 1 plans on rank 0, but 0 on rank 1");
+  if (r->argument == 1) FAILS(weft_plan_load_setting(f.coll), WEFT_MISMATCH, "load different plans");
+  if (r->argument == 2) FAILS(weft_plan_load_setting(f.coll), WEFT_INVALID, "absent.plan, where there is no plan file");
   tear_down(&f);
 }
 
 /* Were there an exchange, a rank could not make the call alone. */
 static void no_setting(rank *r) {
   fixture f = set_up(r, 4096, small);
-  if (r->index) OK(weft_plans_load(f.coll));
+  if (r->index) OK(weft_plan_load_setting(f.coll));
   meet(r);
   tear_down(&f);
 }

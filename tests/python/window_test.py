@@ -72,7 +72,7 @@ def test_a_span_is_lent_by_dlpack(comm):
 
 def test_a_capsule_that_nobody_takes_holds_nothing(comm):
     span = weft.Window(comm, 4096).span()
-    address, capsules = span.address, [span.__dlpack__(), span.__dlpack__(max_version=(1, 0))]
+    address, capsules = span.base, [span.__dlpack__(), span.__dlpack__(max_version=(1, 0))]
     del span
     comm.trim()
     assert is_mapped(address)

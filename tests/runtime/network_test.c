@@ -108,9 +108,9 @@ static void disagreement(rank *r) {
   int peer = r->index ^ 2, far = r->index ^ 1;
   weft_channel_options options = {sizeof options, WEFT_TRANSPORTS};
   FAILS(weft_channels_create_with(window, 1, &peer, &options, &channel), WEFT_INVALID, "no transport 5");
-  FAILS(weft_transport_named("tc", &options.transport), WEFT_INVALID, "no transport \"tc\"");
+  FAILS(weft_transport_find("tc", &options.transport), WEFT_INVALID, "no transport \"tc\"");
   EXPECT(options.transport == WEFT_TRANSPORTS);
-  OK(weft_transport_named("Copy", &options.transport));
+  OK(weft_transport_find("Copy", &options.transport));
   FAILS(weft_channels_create_with(window, 1, &far, &options, &channel), WEFT_UNSUPPORTED, "within a domain");
   setenv("WEFT_NETWORK", "copy", 1);
   FAILS(weft_channels_create(window, 1, &far, &channel), WEFT_INVALID, "auto, tcp or rdma");

@@ -83,7 +83,7 @@ weft_window *make_window(const rank *r, size_t bytes) {
 weft_channel make_channel(weft_window *window, int peer) {
   const char *way = weft_setting(WAY_SETTING);
   weft_channel_options options = {sizeof options};
-  if (way) OK(weft_transport_named(strndupa(way, strcspn(way, ":")), &options.transport));
+  if (way) OK(weft_transport_find(strndupa(way, strcspn(way, ":")), &options.transport));
   weft_channel channel;
   OK(weft_channels_create_with(window, 1, &peer, &options, &channel));
   EXPECT(options.transport == WEFT_TRANSPORT_AUTO || channel.transport == options.transport);

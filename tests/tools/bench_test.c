@@ -57,9 +57,9 @@ Test(bench, sweeps_sizes_on_both_kinds_of_memory) {
 }
 
 Test(bench, has_exact_inputs_for_every_type_and_operator) {
-  BENCH(0, 3, "allreduce -d all -o all --accumulate native -n 1 --no-in-place 512");
+  BENCH(0, 3, "allreduce -d all -o all --accumulation native -n 1 --no-in-place 512");
   cr_expect_eq(lines_with("N/A"), 16 * 6, "%s", output);
-  BENCH(0, 9, "reduce_scatter -d e5m2 -o sum,mulsum --accumulate native -n 1 --no-in-place 576");
+  BENCH(0, 9, "reduce_scatter -d e5m2 -o sum,mulsum --accumulation native -n 1 --no-in-place 576");
   cr_expect_eq(lines_with("N/A"), 2, "%s", output);
 }
 

@@ -41,7 +41,7 @@ class Coll(Calls):
             held.abort,
         )
         held.dependants.add(self)
-        self._resource.block("weft_plans_load")
+        self._resource.block("weft_plan_load_setting")
 
     def close(self) -> None:
         """Local. Waits for this rank's eager calls; its graphs must have ended."""
@@ -133,7 +133,7 @@ class Coll(Calls):
         *,
         common_kernel: Kernel | None = None,
         uneven_kernel: Kernel | None = None,
-        most_threads: int | None = None,
+        max_threads: int | None = None,
         max_blocks: int | None = None,
         spans_domains: bool = False,
         reads_inputs: bool = False,
@@ -156,7 +156,7 @@ class Coll(Calls):
             name=name,
             collective=_collective(collective),
             extra_bytes=extra_bytes,
-            most_threads=most_threads,
+            max_threads=max_threads,
             max_blocks=max_blocks,
             spans_domains=spans_domains,
             reads_inputs=reads_inputs,

@@ -15,7 +15,7 @@ class Site(NamedTuple):
 
     ranks: int
     topology: Topology
-    least_domain_ranks: int
+    min_domain_ranks: int
     architecture: str
     warp_size: int
     block_threads: int

@@ -27,7 +27,7 @@ _ALLOCATORS = {"device": "weft_window_alloc", "host": "weft_window_alloc_host", 
 class Span:
     """A stretch of a window, as this rank's device sees it. Any framework takes it as bytes, by DLPack."""
 
-    address: int  # 0 outside this rank's domain
+    base: int  # 0 if this rank cannot address it
     bytes: int
     _window: WindowResource = dataclasses.field(repr=False, compare=False)
 
@@ -46,10 +46,10 @@ class Span:
         device = self.__dlpack_device__()
         if copy or (dl_device is not None and tuple(dl_device) != device):
             raise BufferError("a window lends its memory only where it is; copy the array afterwards")
-        if not self.address:
+        if not self.base:
             raise BufferError("this part of the window is in another domain; reach it by a port channel")
         versioned = max_version is not None and max_version[0] >= 1
-        return self._window.comm.library.native.lend(self._window, self.address, self.bytes, *device, versioned)
+        return self._window.comm.library.native.lend(self._window, self.base, self.bytes, *device, versioned)
 
 
 class _HostBytes:
@@ -59,7 +59,7 @@ class _HostBytes:
         self._span = span
         self.__array_interface__ = {
             "version": 3,
-            "data": (span.address, False),
+            "data": (span.base, False),
             "shape": (span.bytes,),
             "typestr": "|u1",
         }
@@ -166,15 +166,15 @@ class Window(Closable[WindowResource]):
         PyTorch's dtypes give a tensor; NumPy's give an array of CuPy, or of NumPy on the CPU target.
         """
         part, item = self.span(rank), item_bytes(dtype)
-        if not part.address:
+        if not part.base:
             raise UnsupportedError(f"rank {rank} is in another domain; reach its part by a port channel")
-        if offset < 0 or (part.address + offset) % min(item & -item, 16):
+        if offset < 0 or (part.base + offset) % min(item & -item, 16):
             raise InvalidError(f"the offset {offset} is negative, or not aligned to elements of {item} bytes")
         lengths = shape_of(max(part.bytes - offset, 0) // item if shape is None else shape)
         size = math.prod(lengths) * item
         if offset + size > part.bytes:
             raise SizeError(f"{size} bytes from offset {offset} do not fit a part of {part.bytes}")
-        stretch = Span(part.address + offset, size, part._window)
+        stretch = Span(part.base + offset, size, part._window)
         if _is_torch(dtype):
             return sys.modules["torch"].from_dlpack(stretch).view(dtype).view(lengths).detach()
         if part._window.comm.library.target == "cpu":

@@ -33,9 +33,9 @@ def pointers(window: Window, offset: int = 0) -> torch.Tensor:
     """The address of `offset` in each rank's part, or 0 outside this rank's domain. It keeps the window alive."""
     held = window._held()
     spans = [window.span(rank) for rank in range(held.comm.ranks)]
-    if not all(0 <= offset <= span.bytes for span in spans if span.address):
+    if not all(0 <= offset <= span.bytes for span in spans if span.base):
         raise InvalidError(f"the offset {offset} lies outside some rank's part of the window")
-    addresses = [span.address and span.address + offset for span in spans]
+    addresses = [span.base and span.base + offset for span in spans]
     return _on_device(bytes(_abi.array_of(ctypes.c_uint64, addresses, "an address")), [held])
 
 

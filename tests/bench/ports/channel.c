@@ -62,7 +62,7 @@ int main(int argc, char **argv) {
   bool on_host = argc > 1 && !strcmp(argv[1], "--host");
   int first = 2 + on_host;
   weft_transport transport;
-  if (argc <= first || weft_transport_named(argv[first - 1], &transport) != WEFT_OK) return usage();
+  if (argc <= first || weft_transport_find(argv[first - 1], &transport) != WEFT_OK) return usage();
   for (int i = first; i < argc; i++)
     if (argv[i][strspn(argv[i], "0123456789")] || !strtoul(argv[i], NULL, 10)) return usage();
 
