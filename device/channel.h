@@ -94,8 +94,8 @@ WEFT_INLINE bool weft_put_signal_as(weft_group group, const weft_channel *channe
   if (weft_is_port(channel))
     return weft_port_request(group, channel, WEFT_REQUEST_PUT | WEFT_REQUEST_SIGNAL | flush, to, from, bytes, 0);
   weft_put(group, channel, to, from, bytes);
-  weft_signal(group, channel); /* its barrier is all that a flush would add */
-  return true;
+  weft_signal(group, channel);
+  return !flush || weft_flush(group, channel);
 }
 
 /* weft_put and weft_signal, as one request on a port channel. */

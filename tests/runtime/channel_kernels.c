@@ -23,6 +23,7 @@ WEFT_KERNEL(act, act_args, a) {
     case PUT_PACKETS: weft_put_packets(group, &a.channel, a.to, a.from, a.bytes, a.flag); break;
     case TAKE_PACKETS: ok = weft_take_packets(group, &a.channel, a.to, a.from, a.bytes, a.flag); break;
     case PUT_SIGNAL: weft_put_signal(group, &a.channel, a.to, a.from, a.bytes); break;
+    case PUT_SIGNAL_FLUSH: ok = weft_put_signal_flush(group, &a.channel, a.to, a.from, a.bytes); break;
     case ADD: weft_atomic_add(group, &a.channel, a.to, (int64_t)a.from); break;
     case FLUSH: ok = weft_flush(group, &a.channel); break;
     case SIGNAL: weft_signal(group, &a.channel); break;

@@ -12,7 +12,19 @@ typedef struct report {
 /* The group that a kernel uses: only the first of that kind in its grid takes part. */
 typedef enum team { THREAD, WARP, BLOCK, GRID } team;
 
-typedef enum action { PUT, GET, PUT_PACKETS, TAKE_PACKETS, PUT_SIGNAL, ADD, SIGNAL, WAIT, POLL, FLUSH } action;
+typedef enum action {
+  PUT,
+  GET,
+  PUT_PACKETS,
+  TAKE_PACKETS,
+  PUT_SIGNAL,
+  PUT_SIGNAL_FLUSH,
+  ADD,
+  SIGNAL,
+  WAIT,
+  POLL,
+  FLUSH
+} action;
 
 /* How a chunk is sent. */
 typedef enum manner { PLAINLY, RELAXED, POLLING, JOINED, JOINED_WITH_FLUSH, BY_GET, MANNERS } manner;
