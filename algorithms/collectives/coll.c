@@ -38,7 +38,8 @@ static weft_status read_options(const weft_coll_options *options, offer *mine) {
                options->scratch_bytes);
   WEFT_REQUIRE(blocks >= 0 && blocks <= MOST_BLOCKS, "max_blocks is %d; give from 1 to %d", options->max_blocks,
                MOST_BLOCKS);
-  *mine = (offer){{bytes, blocks, options->scratch != NULL, options->any_order || any_order}};
+  if (options->any_order) any_order = options->any_order != WEFT_RANK_ORDER;
+  *mine = (offer){{bytes, blocks, options->scratch != NULL, any_order}};
   return WEFT_OK;
 }
 

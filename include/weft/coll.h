@@ -12,13 +12,15 @@
 
 typedef struct weft_coll weft_coll;
 
+#define WEFT_RANK_ORDER (-1) /* for `any_order`, whatever WEFT_ORDER says */
+
 /* The same on every rank, but for the address of the scratch. Zero means the default. */
 typedef struct weft_coll_options {
   size_t size;          /* sizeof(weft_coll_options) */
   size_t scratch_bytes; /* default WEFT_SCRATCH_BYTES, or 48 MiB; a call that does not fit is split */
   int max_blocks;       /* for any one call; default WEFT_MAX_BLOCKS, or what the device holds at once */
   void *scratch;        /* `scratch_bytes` from weft_alloc, which are the coll's until every rank has destroyed it */
-  bool any_order;       /* lets a switch reduce, in an order of its own; default WEFT_ORDER=any */
+  int any_order;        /* if 1, a switch may reduce, in an order of its own; default WEFT_ORDER */
 } weft_coll_options;
 
 /* Collective. `options` may be NULL. */

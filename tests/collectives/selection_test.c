@@ -57,7 +57,7 @@ Test(listing, small_calls_across_domains_go_by_packets) {
 }
 
 static void with_a_switch(rank *r) {
-  fixture f = set_up(r, 64, (weft_coll_options){.any_order = r->argument});
+  fixture f = set_up(r, 64, (weft_coll_options){.any_order = (int)r->argument});
   weft_call large = {WEFT_ALLREDUCE, .count = 1 << 24}, average = large;
   weft_call_options choice;
   average.op = WEFT_AVERAGE;
@@ -73,6 +73,17 @@ static void with_a_switch(rank *r) {
 Test(listing, a_switch_reduces_only_if_any_order_will_do) {
   if (!on_cpu()) cr_skip_test("this needs the CPU target's switch");
   for (long any_order = 0; any_order < 2; any_order++) RUN(with_a_switch, 4, any_order);
+}
+
+static void order_by_option(rank *r) {
+  fixture f = set_up(r, 64, (weft_coll_options){.any_order = (int)r->argument});
+  EXPECT(weft_coll_site(f.coll)->any_order == (r->argument != WEFT_RANK_ORDER));
+  tear_down(&f);
+}
+
+Test(listing, the_option_for_the_order_comes_before_the_setting) {
+  RUN(order_by_option, 1, 0, .settings = {"WEFT_ORDER=any"});
+  RUN(order_by_option, 1, WEFT_RANK_ORDER, .settings = {"WEFT_ORDER=any"});
 }
 
 static void by_setting(rank *r) {

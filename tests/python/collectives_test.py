@@ -155,6 +155,12 @@ def test_options_reach_the_kernel_and_so_must_match(option):
     on_colls(body, 2)
 
 
+@pytest.mark.parametrize(("option", "any_order"), [(None, True), (False, False)])
+def test_the_option_for_the_order_comes_before_the_setting(monkeypatch, option, any_order):
+    monkeypatch.setenv("WEFT_ORDER", "any")
+    assert on_ranks(1, lambda comm: weft.Coll(comm, any_order=option).site.any_order) == [any_order]
+
+
 def test_accumulation():
     def body(coll, rank):
         wide, narrow = (numpy.array([1 if rank else 2048], numpy.float16) for _ in range(2))

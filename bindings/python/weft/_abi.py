@@ -204,7 +204,7 @@ class weft_proxy_options(Struct):
 
 class weft_coll_options(Struct):
     _fields_ = _fields(
-        (c_size_t, "size scratch_bytes"), (c_int, "max_blocks"), (c_void_p, "scratch"), (c_bool, "any_order")
+        (c_size_t, "size scratch_bytes"), (c_int, "max_blocks"), (c_void_p, "scratch"), (c_int, "any_order")
     )
 
 
@@ -420,3 +420,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_connect": (weft_status, _p, c_int, _p),
     "weft_connected": (c_bool, _p, c_int),
 }
+
+
+def switch(value: bool | None) -> int:
+    """An option that is on, off or left to its default."""
+    return 0 if value is None else 1 if value else -1

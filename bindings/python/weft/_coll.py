@@ -29,12 +29,19 @@ class Coll(Calls):
     """The collectives of a comm. One thread calls at a time."""
 
     def __init__(
-        self, comm: Comm, *, scratch_bytes: int | None = None, max_blocks: int | None = None, any_order: bool = False
+        self,
+        comm: Comm,
+        *,
+        scratch_bytes: int | None = None,
+        max_blocks: int | None = None,
+        any_order: bool | None = None,
     ) -> None:
         """Collective, with the same options on every rank. Later calls set nothing up, so any can be captured."""
         self.comm = comm
         held = comm._held()
-        options = _abi.weft_coll_options(scratch_bytes=scratch_bytes, max_blocks=max_blocks, any_order=any_order)
+        options = _abi.weft_coll_options(
+            scratch_bytes=scratch_bytes, max_blocks=max_blocks, any_order=_abi.switch(any_order)
+        )
         held.trim()
         self._resource = interruptibly(
             lambda: CollResource(held, held.library.output(ctypes.c_void_p, "weft_coll_create", held.pointer, options)),

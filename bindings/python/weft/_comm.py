@@ -42,9 +42,7 @@ def _options(timeout_ms: int | None, hold: bool | None, **others: Any) -> _abi.w
     """C says "off" by -1, since its zero means the default."""
     if timeout_ms is not None and timeout_ms < 0:
         raise InvalidError(f"timeout_ms is {timeout_ms}; give a positive number, or 0 for no deadline")
-    return _abi.weft_options(
-        timeout_ms=-1 if timeout_ms == 0 else timeout_ms, hold=None if hold is None else 1 if hold else -1, **others
-    )
+    return _abi.weft_options(timeout_ms=-1 if timeout_ms == 0 else timeout_ms, hold=_abi.switch(hold), **others)
 
 
 def _device_number(library: _library.Library, device: Any) -> int:

@@ -134,7 +134,12 @@ class Coll(_coll.Coll):
     """A `weft.Coll` whose calls, under torch.compile, become the ops `torch.ops.weft.*`. Eager calls skip those."""
 
     def __init__(
-        self, comm: Comm, *, scratch_bytes: int | None = None, max_blocks: int | None = None, any_order: bool = False
+        self,
+        comm: Comm,
+        *,
+        scratch_bytes: int | None = None,
+        max_blocks: int | None = None,
+        any_order: bool | None = None,
     ) -> None:
         super().__init__(comm, scratch_bytes=scratch_bytes, max_blocks=max_blocks, any_order=any_order)
         self._number = next(_numbers)
