@@ -68,7 +68,7 @@ struct weft_comm {
   weft_region page_region;
   int page_fd;
   _Atomic(weft_describe_fn *) describe;
-  _Atomic(weft_explain_fn *) explain_own;
+  _Atomic(weft_explain_fn *) explain_own, explain_library;
   _Atomic(weft_failure_fn *) notice; /* stored after its context, and NULL again once it has been called */
   void *notice_context;
   int64_t failed_ms; /* when the comm's thread learned of a failure */

@@ -76,8 +76,8 @@ static weft_status explain(const weft_comm *comm, uint64_t fault) {
   bool left = stopped_by_departed(comm);
   uint64_t detail[4];
   for (int i = 0; i < 4; i++) detail[i] = load(&record->detail[i]);
-  weft_explain_fn *explain_own = comm->explain_own;
-  if (fault == WEFT_FAULT_OWN && explain_own) return explain_own(rank, peer, detail);
+  weft_explain_fn *given = fault == WEFT_FAULT_OWN ? comm->explain_own : comm->explain_library;
+  if (fault >= WEFT_FAULT_OWN && given) return given(rank, peer, detail);
   switch (fault) {
     case WEFT_FAULT_DEADLINE: return explain_deadline(comm, peer, detail);
     case WEFT_FAULT_MISMATCH: return explain_mismatch(comm, peer, detail);
@@ -173,8 +173,9 @@ void weft_comm_on_failure(weft_comm *comm, weft_failure_fn *notice, void *contex
   comm->notice = notice;
 }
 
-void weft_comm_describe_calls(weft_comm *comm, weft_describe_fn *describe) { comm->describe = describe; }
-void weft_comm_explain_faults(weft_comm *comm, weft_explain_fn *explain_own) { comm->explain_own = explain_own; }
+void weft_library_explain_faults(weft_comm *comm, weft_explain_fn *given) { comm->explain_library = given; }
+void weft_library_describe_calls(weft_comm *comm, weft_describe_fn *describe) { comm->describe = describe; }
+void weft_comm_explain_faults(weft_comm *comm, weft_explain_fn *given) { comm->explain_own = given; }
 
 static void carry_news(weft_comm *comm) {
   weft_mesh *mesh = comm->bootstrap->mesh;

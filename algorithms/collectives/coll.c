@@ -173,7 +173,7 @@ static weft_status set_up(weft_comm *comm, weft_coll *coll, const weft_coll_opti
   WEFT_TRY(prepared);
   WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(comm), &mine, all, sizeof mine));
   WEFT_TRY(settle_site(&coll->site, all, weft_comm_ranks(comm)));
-  weft_comm_describe_calls(comm, weft_describe_call);
+  weft_library_describe_calls(comm, weft_describe_call);
   WEFT_TRY(equip(coll, options.scratch, (size_t)mine.asked.scratch_bytes, *stream));
   return weft_tuning_load(coll, weft_setting("WEFT_TUNING"));
 }

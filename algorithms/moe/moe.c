@@ -98,7 +98,7 @@ static weft_status set_up(weft_comm *comm, weft_moe *moe, const weft_moe_options
   WEFT_TRY(weft_bootstrap_agree(weft_comm_bootstrap(comm), prepared));
   WEFT_TRY(prepared);
   WEFT_TRY(settle_lanes(moe, &mine));
-  weft_comm_explain_faults(comm, weft_moe_explain);
+  weft_library_explain_faults(comm, weft_moe_explain);
   return weft_moe_site_create(moe, mine.asked.scratch_bytes, *stream);
 }
 

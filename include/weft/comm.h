@@ -86,12 +86,15 @@ typedef struct weft_slow_wait {
  * Makes no GPU call; any thread may ask. */
 WEFT_API int weft_comm_slow_waits(const weft_comm *comm, weft_slow_wait *waits, int capacity);
 
-/* Puts into words the two words by which a library's kernels report a call in WEFT_FAULT_MISMATCH. */
+/* Puts into text the two words by which a kernel reports a call. */
 typedef void weft_describe_fn(const uint64_t call[2], char *text, size_t capacity);
 
-WEFT_API void weft_comm_describe_calls(weft_comm *comm, weft_describe_fn *describe);
-
-/* Sets the last error for a WEFT_FAULT_OWN of `rank`'s kernel, and returns its status. A comm has one such function. */
+/* Sets the last error for a fault of `rank`'s kernel, and returns its status. */
 typedef weft_status weft_explain_fn(int rank, int peer, const uint64_t detail[4]);
 
+/* For WEFT_FAULT_OWN. A comm has one such function. */
 WEFT_API void weft_comm_explain_faults(weft_comm *comm, weft_explain_fn *explain);
+
+/* The libraries that come with weft set these, for WEFT_FAULT_MISMATCH and WEFT_FAULT_LIBRARY. */
+WEFT_API void weft_library_describe_calls(weft_comm *comm, weft_describe_fn *describe);
+WEFT_API void weft_library_explain_faults(weft_comm *comm, weft_explain_fn *explain);

@@ -32,7 +32,8 @@ typedef enum weft_fault {
   WEFT_FAULT_REDUCTION, /* detail: a type and an operator that the switch or the bulk-copy unit lacks */
   WEFT_FAULT_ELEMENTS,  /* detail: an offset or a length, and the size of the elements that it would cut */
   WEFT_FAULT_ADDEND,    /* detail: the offset of a word to add to that is not aligned */
-  WEFT_FAULT_OWN,       /* a library's, which gives the detail its meaning: see weft_comm_explain_faults */
+  WEFT_FAULT_OWN,       /* yours, and you give the detail its meaning: see weft_comm_explain_faults */
+  WEFT_FAULT_LIBRARY,   /* the same, for the libraries that come with weft */
 } weft_fault;
 
 typedef struct weft_peer_record {

@@ -26,6 +26,7 @@ WEFT_KERNEL(act, act_args, a) {
     case PUT_SIGNAL_FLUSH: ok = weft_put_signal_flush(group, &a.channel, a.to, a.from, a.bytes); break;
     case ADD: weft_atomic_add(group, &a.channel, a.to, (int64_t)a.from); break;
     case FLUSH: ok = weft_flush(group, &a.channel); break;
+    case FAIL: weft_fail(a.channel.watch, (weft_fault)a.flag, a.channel.peer, a.to, 0, 0, 0); break;
     case SIGNAL: weft_signal(group, &a.channel); break;
     case WAIT: ok = weft_wait(group, &a.channel); break;
     case POLL: ok = weft_poll(group, &a.channel); break;

@@ -23,7 +23,8 @@ typedef enum action {
   SIGNAL,
   WAIT,
   POLL,
-  FLUSH
+  FLUSH,
+  FAIL
 } action;
 
 /* How a chunk is sent. */

@@ -170,6 +170,29 @@ static void signal_after_a_bad_put(rank *r) {
 
 Test(channel, a_signal_after_a_failure_counts_on_none_of_the_ranks_channels) { RUN_EACH(signal_after_a_bad_put, 2); }
 
+static weft_status in_own_words(int rank, int peer, const uint64_t detail[4]) {
+  return WEFT_ERROR(WEFT_INVALID, "own fault %lu between %d and %d", detail[0], rank, peer);
+}
+
+static weft_status in_a_librarys_words(int rank, int peer, const uint64_t detail[4]) {
+  return WEFT_ERROR(WEFT_INVALID, "library's fault %lu between %d and %d", detail[0], rank, peer);
+}
+
+static void fail_on_purpose(rank *r) {
+  rig g = rig_up(r, 4096);
+  weft_comm_explain_faults(r->comm, in_own_words);
+  weft_library_explain_faults(r->comm, in_a_librarys_words);
+  meet(r);
+  if (r->index == 0) PERFORM(&g, THREAD, FAIL, 42, 0, 0, (uint32_t)r->argument);
+  FAILS(await_failure(r->comm), WEFT_INVALID,
+        r->argument == WEFT_FAULT_OWN ? "own fault 42 between 0 and 1" : "library's fault 42 between 0 and 1");
+}
+
+Test(faults, of_a_user_and_of_a_library_are_each_put_in_their_own_words) {
+  RUN(fail_on_purpose, 2, WEFT_FAULT_OWN);
+  RUN(fail_on_purpose, 2, WEFT_FAULT_LIBRARY);
+}
+
 static void abort_a_busy_kernel(rank *r) {
   rig g = rig_up(r, 4096);
   report found;

@@ -28,7 +28,7 @@ enum {
 /* What a launch does. */
 enum { MOE_ANNOUNCE = 1, MOE_SEND = 2, MOE_PLACE = 4, MOE_RECEIVE = 8 };
 
-/* The first detail of a WEFT_FAULT_OWN, and then the others. */
+/* The first detail of a WEFT_FAULT_LIBRARY, and then the others. */
 typedef enum moe_fault {
   MOE_BAD_ROUTE,       /* token, route, experts */
   MOE_REPEATED_ROUTE,  /* token, route */

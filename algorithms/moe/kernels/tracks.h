@@ -23,7 +23,7 @@
 WEFT_INLINE uint32_t smaller(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
 WEFT_INLINE bool fail(const moe_site *site, moe_fault fault, int peer, uint64_t a, uint64_t b, uint64_t c) {
-  weft_fail(site->watch, WEFT_FAULT_OWN, peer, fault, a, b, c);
+  weft_fail(site->watch, WEFT_FAULT_LIBRARY, peer, fault, a, b, c);
   return false;
 }
 
