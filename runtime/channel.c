@@ -38,12 +38,13 @@ weft_status weft_network_read(weft_transport *network) {
 static weft_status draft_end(const weft_window *window, int peer, weft_transport wanted, channel_end *end) {
   const weft_comm *comm = window->comm;
   WEFT_REQUIRE(peer >= 0 && peer < comm->ranks, "there is no rank %d of %d", peer, comm->ranks);
-  if (!weft_is_neighbour(comm, peer) && !is_network(wanted))
+  bool mapped = window->spans[peer].base;
+  if (!mapped && !is_network(wanted))
     return WEFT_ERROR(WEFT_UNSUPPORTED,
                       "rank %d cannot map the memory of rank %d; use the %s transport only within a domain "
-                      "(weft_comm_domain)",
+                      "(weft_comm_domain), and on host memory only within a machine",
                       comm->rank, peer, transport_names[wanted]);
-  if (wanted == WEFT_TRANSPORT_AUTO && weft_is_neighbour(comm, peer)) wanted = WEFT_TRANSPORT_MEMORY;
+  if (wanted == WEFT_TRANSPORT_AUTO && mapped) wanted = WEFT_TRANSPORT_MEMORY;
   if (wanted == WEFT_TRANSPORT_AUTO) WEFT_TRY(weft_network_read(&wanted));
   const weft_span *own = &window->spans[comm->rank];
   *end = (channel_end){window->id, (uintptr_t)own->base, own->bytes, -1, wanted, false};

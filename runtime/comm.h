@@ -119,5 +119,7 @@ void weft_window_unmap(weft_window *window);
 /* Whether this rank's adds to `peer`'s part are atomic. In host memory they are so only among one device's threads. */
 static inline bool weft_window_has_atomics(const weft_window *window, int peer) {
   const weft_comm *comm = window->comm;
-  return comm->members[peer].atomics && (!window->in_host_memory || comm->topology.link == WEFT_LINK_LOCAL);
+  bool on_link =
+      comm->members[peer].atomics || comm->topology.multicast; /* a switch shows it for GPUs that are hidden */
+  return on_link && (!window->in_host_memory || comm->topology.link == WEFT_LINK_LOCAL);
 }

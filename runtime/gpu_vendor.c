@@ -171,7 +171,11 @@ weft_status weft_legacy_open(const weft_ticket *ticket, size_t bytes, weft_regio
   GPU(IpcMemHandle_t) handle;
   void *base;
   memcpy(&handle, ticket->legacy, sizeof handle);
-  GPU_TRY(GPU(IpcOpenMemHandle)(&base, handle, GPU(IpcMemLazyEnablePeerAccess)), "open it");
+  weft_status status = weft_gpu_check(GPU(IpcOpenMemHandle)(&base, handle, GPU(IpcMemLazyEnablePeerAccess)), "open it");
+  if (status == WEFT_GPU)
+    return WEFT_ERROR(WEFT_UNSUPPORTED, "%s; such memory is shared only within a machine, so take it from weft_alloc",
+                      weft_last_error());
+  WEFT_TRY(status);
   *region = (weft_region){.base = base, .bytes = bytes, .origin = WEFT_OPENED, .legacy = true};
   return WEFT_OK;
 }

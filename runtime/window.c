@@ -135,7 +135,8 @@ static weft_status choose_slot(weft_comm *comm, draft *d) {
   return WEFT_OK;
 }
 
-static weft_status map_shares(weft_comm *comm, draft *d) {
+/* A domain may span machines, and their host memory does not. A part that is out of reach has no span. */
+static weft_status map_shares(weft_comm *comm, draft *d, source memory) {
   weft_window *window = d->window;
   WEFT_ON_DEVICE(comm->device);
   WEFT_TRY(choose_slot(comm, d));
@@ -145,6 +146,7 @@ static weft_status map_shares(weft_comm *comm, draft *d) {
     span->window = window->id;
     if (r == comm->rank || !weft_is_neighbour(comm, r)) continue;
     weft_status status = weft_import_mapping(&d->all[r].handle, &window->mappings[r], &span->base, &span->bytes);
+    if (status == WEFT_UNSUPPORTED && memory == NEW_ON_HOST) continue;
     if (status != WEFT_OK) return WEFT_ERROR(status, "cannot map rank %d's part of a window: %s", r, weft_last_error());
   }
   return weft_comm_copy(comm, device_spans(comm, slot_of(window)), window->spans, comm->ranks * sizeof(weft_span));
@@ -153,7 +155,7 @@ static weft_status map_shares(weft_comm *comm, draft *d) {
 static weft_status complete(weft_comm *comm, draft *d, source memory, void *pointer, size_t bytes) {
   WEFT_TRY(weft_vote(comm->bootstrap, offer_share(comm, d, memory, pointer, bytes)));
   WEFT_TRY(weft_bootstrap_allgather(comm->bootstrap, &d->mine, d->all, sizeof d->mine));
-  WEFT_TRY(weft_vote(comm->bootstrap, map_shares(comm, d)));
+  WEFT_TRY(weft_vote(comm->bootstrap, map_shares(comm, d, memory)));
   return weft_multicast_bind(d->window);
 }
 

@@ -101,6 +101,21 @@ static weft_status fit(loading *l, int resident_blocks) {
   return weft_plan_lay_out(l->plan, (size_t)l->mine.scratch_bytes);
 }
 
+/* The window for the proxy may lie in host memory, which ranks of other machines cannot address. */
+static weft_status check_reach(const loaded_plan *p) {
+  bool shared = false;
+  for (uint32_t i = 0; i < FIRST_SCRATCH + p->file.header->scratches; i++)
+    shared |= p->buffers[i].by_proxy && p->buffers[i].by_peers;
+  for (int r = 0; shared && r < weft_comm_ranks(p->comm); r++)
+    if (p->members[r] != NO_MEMBER && !weft_window_span(p->windows[FAR], r).base)
+      return WEFT_ERROR(
+          WEFT_UNSUPPORTED,
+          "plan %s has a buffer that both the proxy and peers use, which lies in host memory, and rank %d "
+          "is on another machine; give each a buffer of its own",
+          p->name, r);
+  return WEFT_OK;
+}
+
 static weft_status agree(const loading *l, weft_status mine) {
   return weft_bootstrap_agree(weft_comm_bootstrap(weft_coll_comm(l->coll)), mine) ?: mine;
 }
@@ -115,6 +130,7 @@ static weft_status set_up(loading *l, weft_status prepared) {
   __auto_type for_network = p->far_on_host ? weft_window_alloc_host : weft_window_alloc_network;
   if (p->has_proxy)
     WEFT_TRY((p->has_network ? for_network : weft_window_alloc)(p->comm, p->window_bytes[FAR], &p->windows[FAR]));
+  if (p->has_network) WEFT_TRY(agree(l, check_reach(p)));
   if (p->has_network && p->arguments.spans_domains)
     WEFT_TRY(weft_window_alloc_host(p->comm, p->file.header->ranks * sizeof(letters), &p->post));
   WEFT_TRY(weft_plan_connect(p, l->stream));

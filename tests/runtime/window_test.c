@@ -175,6 +175,21 @@ static void multicast_addresses(rank *r) {
   EXPECT(!weft_multicast_find(r->comm, own, 8));
 }
 
+static void hidden_peer(rank *r) {
+  int peer = 1 - r->index;
+  weft_window *window;
+  weft_channel channel;
+  r->comm->members[peer].atomics = false;
+  OK(weft_window_alloc(r->comm, 1000, &window));
+  OK(weft_channels_create(window, 1, &peer, &channel));
+  EXPECT(channel.atomics == weft_comm_topology(r->comm)->multicast);
+}
+
+Test(channels, to_a_device_that_cannot_be_seen_have_atomics_on_a_switch) {
+  RUN(hidden_peer, 2);
+  RUN(hidden_peer, 2, .settings = {"WEFT_MULTICAST=0"});
+}
+
 Test(windows, a_multicast_address_is_found_as_far_as_the_smallest_part_goes) { RUN(multicast_addresses, 2); }
 
 static void architecture(rank *r) {

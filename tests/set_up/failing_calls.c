@@ -69,9 +69,19 @@ FAILING(int, setsockopt, -1, ENOBUFS, (int a, int b, int c, const void *d, sockl
 FAILING(int, getsockname, -1, ENOBUFS, (int a, void *b, socklen_t *c), (a, b, c))
 FAILING(int, bind, -1, EADDRNOTAVAIL, (int a, const void *b, socklen_t c), (a, b, c))
 FAILING(int, listen, -1, EADDRINUSE, (int a, int b), (a, b))
-FAILING(int, connect, -1, EADDRNOTAVAIL, (int a, const void *b, socklen_t c), (a, b, c))
 FAILING(int, accept4, -1, EMFILE, (int a, void *b, socklen_t *c, int d), (a, b, c, d))
 FAILING(ssize_t, send, -1, ENOBUFS, (int a, const void *b, size_t c, int d), (a, b, c, d))
 FAILING(ssize_t, sendmsg, -1, ENOBUFS, (int a, const struct msghdr *b, int c), (a, b, c))
 FAILING(ssize_t, recv, -1, ENOMEM, (int a, void *b, size_t c, int d), (a, b, c, d))
 FAILING(ssize_t, recvmsg, -1, ENOMEM, (int a, struct msghdr *b, int c), (a, b, c))
+
+static atomic_bool elsewhere;
+
+void leave_the_machine(void) { elsewhere = true; }
+
+int __real_connect(int socket, const struct sockaddr *address, socklen_t length);
+
+int __wrap_connect(int socket, const struct sockaddr *address, socklen_t length) {
+  if (elsewhere && address->sa_family == AF_UNIX) return errno = ECONNREFUSED, -1;
+  return fails("connect", EADDRNOTAVAIL) ? -1 : __real_connect(socket, address, length);
+}
