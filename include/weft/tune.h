@@ -38,7 +38,7 @@ typedef struct weft_tune_options {
   uint32_t collectives; /* 1 << c for each; default all */
   int size_count;
   const size_t *sizes; /* ascending; default the powers of two from 1 KiB to 128 MiB */
-  weft_type type;      /* to sum or move; the table then serves every type */
+  weft_type type;      /* to sum or move, by default f32; the table then serves every type */
   bool windows;        /* time buffers that lie in windows, not plain memory */
   bool exhaustive;     /* time also what looks hopeless */
   const void *extra;   /* as in weft_call_options; without it, algorithms that need it are passed over */
