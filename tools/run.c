@@ -21,7 +21,8 @@ enum { MOST_RANKS = 4096, GRACE_SECONDS = 3 };
 static const char usage[] =
     "usage: weft run -n RANKS COMMAND [ARGUMENT...]\n"
     "Starts COMMAND once for each rank, ready for weft_comm_create(NULL, ...). Rank 0 gets standard input.\n"
-    "The exit status is that of the first rank to fail; the others are then ended.\n";
+    "The exit status is that of the first rank to fail; the others are then ended.\n"
+    "  -n, --ranks RANKS\n";
 
 typedef struct job {
   int ranks, running, status;

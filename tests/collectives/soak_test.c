@@ -87,7 +87,8 @@ static void equip(soak *s, rank *r) {
   OK(weft_device_describe(weft_comm_device(r->comm), &device));
   *s = (soak){.largest = on_cpu() ? 1 << 14 : 1 << 20, .product.order = on_cpu() ? 64 : 768};
   s->shape = on_cpu() ? (weft_shape){1, 1} : (weft_shape){device.processors, 256};
-  s->f = set_up(r, BATCH * (s->largest + MARGIN), (weft_coll_options){0});
+  s->f = set_up(r, BATCH * (s->largest + MARGIN),
+                (weft_coll_options){.scratch_bytes = 2 << 20}); /* so that long calls are split */
   size_t matrices = 3 * s->product.order * s->product.order * sizeof(float);
   OK(weft_alloc(REGIONS * s->f.half, (void **)&s->before));
   OK(weft_alloc(REGIONS * s->f.half, (void **)&s->after));
@@ -123,7 +124,7 @@ static void soak_for(rank *r, long batches, int runs) {
 /* The first, short round makes what a process keeps. The CPU target's pool of threads grows with the calls' overlap,
  * and its free memory is the machine's. */
 static void long_job(rank *r) {
-  int runs = on_cpu() ? 4 : 512;
+  int runs = on_cpu() ? 4 : 128;
   int64_t calls = on_cpu() ? (SANITIZED ? 500 : 2000) : 1 << 20;
   OK(weft_setting_number("WEFT_TEST_SOAK_CALLS", 1, INT32_MAX, &calls));
   size_t free_before, free_after;

@@ -18,7 +18,22 @@ def names_in(*paths):
 
 
 LISTED = names_in(Path("docs/api.md"))
-OPAQUE = {"weft_arrival", "weft_descriptor", "weft_mailbox", "weft_operands", "weft_scratch_head", "weft_vigil"}
+CAVEATS, TABLE = re.search(
+    r"but may change:(.*?)(\| Struct .*?)\n\n", Path("docs/api.md").read_text(), re.DOTALL
+).groups()
+MAY_CHANGE = set(re.findall(r"`((?:weft|WEFT)_\w+)`", CAVEATS))
+FIELDS_THAT_STAY = {row[0]: row[1:] for line in TABLE.splitlines() if (row := re.findall(r"`(\w+)`", line))}
+MADE_BY_WEFT = "Block|plan.Buffer|Kernel|MemoryChannel|Port|PortChannel|Rank|Semaphore|Span|SwitchChannel"
+
+
+def promised(declared):
+    """Of a struct that only weft fills, that is some fields and their types."""
+    for name, line in declared:
+        if name in FIELDS_THAT_STAY:
+            if re.match(rf"{name}\.({'|'.join(FIELDS_THAT_STAY[name])}) ", line):
+                yield re.sub(r" at \d+", "", line)
+        elif name not in MAY_CHANGE:
+            yield line
 
 
 def headers(pattern):
@@ -54,11 +69,11 @@ def device(host, tmp_path_factory):
 
 def test_host_headers(host):
     passed_on = re.findall(r"typedef struct .*\b(weft_\w+) {", (INCLUDE / "weft/watch.h").read_text())
-    assert_pinned("host.txt", [line for name, line in host if name not in {*passed_on, *OPAQUE}])
+    assert_pinned("host.txt", promised(pair for pair in host if pair[0] not in passed_on))
 
 
 def test_device_headers(device):
-    assert_pinned("device.txt", [line for name, line in device if name in LISTED - OPAQUE])
+    assert_pinned("device.txt", promised(pair for pair in device if pair[0] in LISTED))
 
 
 def test_the_manual_lists_every_host_call(host):
@@ -85,7 +100,7 @@ def test_the_drop_in():
 
 def test_the_command():
     commands = re.findall(r"^  (\w+)", run(PREFIX / "bin/weft", "--help"), re.MULTILINE)
-    helps = {command: run(PREFIX / "bin/weft", command, "--help") for command in commands}
+    helps = {c: run(PREFIX / "bin/weft", c, "--help").replace("weft run -n RANKS weft", "") for c in commands}
     flags = [f"weft {c} {flag}" for c in commands for flag in re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", helps[c])]
     assert_pinned("command.txt", flags)
 
@@ -104,7 +119,8 @@ def test_python():
     lines = [*python_listing.offered(weft, weft._api.__all__)]
     for module in [weft.plan, weft.ep, weft.torch, weft.triton]:
         lines += python_listing.offered(module, module.__all__)
-    assert_pinned("python.txt", lines)
+    may_change = rf"\.(({MADE_BY_WEFT})\.__init__|Handle\.|program$)"
+    assert_pinned("python.txt", [line for line in lines if not re.search(may_change, line)])
 
 
 def test_importing_everything_replaces_no_builtin():

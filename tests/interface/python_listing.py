@@ -1,5 +1,6 @@
 """Lists what a Python module offers, one name a line."""
 
+import dis
 import inspect
 
 
@@ -17,11 +18,16 @@ def is_ours(thing):
     return getattr(thing, "__module__", "").split(".")[0] == "weft"
 
 
+def set_by_constructor(kind):
+    code = getattr(vars(kind).get("__init__"), "__code__", None)
+    return [each.argval for each in dis.get_instructions(code) if each.opname == "STORE_ATTR"] if code else []
+
+
 def members(name, kind):
     yield f"{name} is a class"
     yield from (f"{name} is caught as {base.__name__}" for base in kind.__mro__[1:] if issubclass(base, Exception))
     for owner in filter(is_ours, kind.__mro__):
-        for member in {*vars(owner), *inspect.get_annotations(owner)}:
+        for member in {*vars(owner), *inspect.get_annotations(owner), *set_by_constructor(owner)}:
             if not member.startswith("_") or member in ("__init__", "__call__", "__enter__", "__getitem__"):
                 value = getattr(kind, member, None)
                 yield f"{name}.{member}{parameters(value) if inspect.isroutine(value) and callable(value) else ''}"

@@ -5,11 +5,12 @@
 #include <string.h>
 #include <weft/moe.h>
 #include <weft/plan.h>
+#include <weft/tune.h>
 
 #include "tests/runtime/windows.h"
 #include "tests/set_up/failing_calls.h"
 
-typedef enum stage { JOINING, SPLITTING, WINDOWS, CHANNELS, COLL, PLAN, MOE, STAGES } stage;
+typedef enum stage { JOINING, SPLITTING, SHRINKING, WINDOWS, CHANNELS, COLL, TUNING, PLAN, MOE, STAGES } stage;
 
 typedef struct made {
   rank *r;
@@ -31,6 +32,8 @@ static weft_status make(made *m, stage s) {
   switch (s) {
     case JOINING: return weft_comm_create(&m->r->options, &m->comm);
     case SPLITTING: m->parent = m->comm, m->comm = NULL; return weft_comm_split(m->parent, 0, 0, NULL, &m->comm);
+    case SHRINKING: m->parent = m->comm, m->comm = NULL; return weft_comm_shrink(m->parent, NULL, 0, NULL, &m->comm);
+    case TUNING: return weft_tuning_load(m->coll, "tests/tools/saved.tuning");
     case WINDOWS: return make_windows(m);
     case CHANNELS: return weft_channels_create(m->windows[0], 1, &(int){1 - m->r->index}, &channel);
     case COLL: return weft_coll_create(m->comm, &(weft_coll_options){sizeof(weft_coll_options), 1 << 20, 3}, &m->coll);
@@ -70,7 +73,7 @@ static void attempt(rank *r, stage swept, int victim, int passing) {
   made m = {r};
   outcome mine = {WEFT_OK};
   for (stage s = 0; s < STAGES && mine.status == WEFT_OK; s++) {
-    if ((s == SPLITTING || s > COLL) && s != swept) continue;
+    if ((s == SPLITTING || s == SHRINKING || s > COLL) && s != swept) continue;
     if (s == swept && r->index == victim) fail_call_after(passing);
     mine.status = make(&m, s);
     if (s == swept) snprintf(mine.failed_call, sizeof mine.failed_call, "%s", stop_failing() ?: "");
@@ -90,13 +93,13 @@ static void sweep(rank *r) {
   stage swept = r->argument % STAGES;
   int victim = (int)r->argument / STAGES, errors = 0;
   /* A rank that fails before it has met the others cannot tell them. */
-  r->options.timeout_ms = swept <= SPLITTING ? 250 : 20000;
+  r->options.timeout_ms = swept <= SHRINKING ? 250 : 20000;
   outcome *own = (outcome *)r->board->notes[victim], *peers = (outcome *)r->board->notes[!victim];
   attempt(r, swept, -1, 0); /* starts the threads that the process keeps */
   usage before = usage_now(r);
   for (int passing = 0; !passing || *own->failed_call; passing++) {
     attempt(r, swept, victim, passing);
-    bool waited_in_vain = swept > SPLITTING && (own->status == WEFT_TIMEOUT || peers->status == WEFT_TIMEOUT);
+    bool waited_in_vain = swept > SHRINKING && (own->status == WEFT_TIMEOUT || peers->status == WEFT_TIMEOUT);
     EXPECT_THAT(!own->status == !peers->status && !waited_in_vain && !takes_shortage_for_loss(own),
                 "in stage %d, call %d (%s) failed on rank %d, which says \"%s\"; its peer says \"%s\"", swept, passing,
                 own->failed_call, victim, own->cause, peers->cause);
@@ -113,10 +116,12 @@ static void sweep_both_ranks(stage swept, const char *domains) {
 
 Test(a_call_that_fails, in_joining) { sweep_both_ranks(JOINING, NULL); }
 Test(a_call_that_fails, in_a_split) { sweep_both_ranks(SPLITTING, NULL); }
+Test(a_call_that_fails, in_a_shrink) { sweep_both_ranks(SHRINKING, NULL); }
 Test(a_call_that_fails, in_making_windows) { sweep_both_ranks(WINDOWS, NULL); }
 Test(a_call_that_fails, in_making_a_memory_channel) { sweep_both_ranks(CHANNELS, NULL); }
 Test(a_call_that_fails, in_making_a_port_channel) { sweep_both_ranks(CHANNELS, "01"); }
 Test(a_call_that_fails, in_making_a_coll) { sweep_both_ranks(COLL, NULL); }
 Test(a_call_that_fails, in_making_a_coll_across_domains) { sweep_both_ranks(COLL, "01"); }
+Test(a_call_that_fails, in_loading_a_tuning_table) { sweep_both_ranks(TUNING, NULL); }
 Test(a_call_that_fails, in_loading_a_plan) { sweep_both_ranks(PLAN, NULL); }
 Test(a_call_that_fails, in_making_a_moe_across_domains) { sweep_both_ranks(MOE, "01"); }
