@@ -8,19 +8,17 @@
 #include "algorithms/collectives/coll.h"
 
 /* The kernel for every call, its own arguments, and the exact kernels that there are for n ranks. */
-#define KERNELS(name, n)                \
-  &(name), sizeof(rmsnorm_extra), {     \
-    (n) == 2   ? &name##_one_shot_2     \
-    : (n) == 4 ? &name##_one_shot_4     \
-               : NULL,                  \
-        (n) == 4   ? &name##_two_shot_4 \
-        : (n) == 8 ? &name##_two_shot_8 \
-                   : NULL,              \
-        (n) == 2   ? &name##_bulk_2     \
-        : (n) == 4 ? &name##_bulk_4     \
-        : (n) == 8 ? &name##_bulk_8     \
-                   : NULL,              \
-        &name##_unfused                 \
+#define KERNELS(name, n)                  \
+  &(name), sizeof(rmsnorm_extra), {       \
+    (n) == 2 ? &name##_one_shot_2 : NULL, \
+        (n) == 4   ? &name##_two_shot_4   \
+        : (n) == 8 ? &name##_two_shot_8   \
+                   : NULL,                \
+        (n) == 2   ? &name##_bulk_2       \
+        : (n) == 4 ? &name##_bulk_4       \
+        : (n) == 8 ? &name##_bulk_8       \
+                   : NULL,                \
+        &name##_unfused                   \
   }
 
 weft_status weft_rmsnorm_register(weft_coll *coll) {

@@ -103,7 +103,6 @@ WEFT_INLINE void rmsnorm(const rmsnorm_task *a, weft_rows rows) {
 #define DEFINE_RMSNORM(name, type)                                                    \
   WEFT_KERNEL(name, rmsnorm_task, a) { rmsnorm(&a, weft_rows_enter(&a.rows, type)); } \
   EXACT(name##_one_shot_2, type, WEFT_ROWS_ONE_SHOT, 2)                               \
-  EXACT(name##_one_shot_4, type, WEFT_ROWS_ONE_SHOT, 4)                               \
   EXACT(name##_two_shot_4, type, WEFT_ROWS_TWO_SHOT, 4)                               \
   EXACT(name##_two_shot_8, type, WEFT_ROWS_TWO_SHOT, 8)                               \
   EXACT(name##_bulk_2, type, WEFT_ROWS_BULK, 2)                                       \

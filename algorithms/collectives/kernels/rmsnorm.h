@@ -20,9 +20,9 @@ typedef struct rmsnorm_task {
   rmsnorm_extra extra;
 } rmsnorm_task;
 
-#define DECLARE_RMSNORM(name)                                                                                  \
-  WEFT_API const weft_kernel name, name##_one_shot_2, name##_one_shot_4, name##_two_shot_4, name##_two_shot_8, \
-      name##_bulk_2, name##_bulk_4, name##_bulk_8, name##_unfused
+#define DECLARE_RMSNORM(name)                                                                              \
+  WEFT_API const weft_kernel name, name##_one_shot_2, name##_two_shot_4, name##_two_shot_8, name##_bulk_2, \
+      name##_bulk_4, name##_bulk_8, name##_unfused
 
 DECLARE_RMSNORM(weft_rmsnorm_f16);
 DECLARE_RMSNORM(weft_rmsnorm_bf16);

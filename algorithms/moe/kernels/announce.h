@@ -1,8 +1,6 @@
 /* Every rank announces its number of tokens and their routes to all. Nothing in that grows with the experts. */
 #pragma once
 
-#include <weft/device/barrier.h>
-
 #include "algorithms/moe/kernels/routes.h"
 
 /* An announcement's first line has its number of tokens. */
@@ -12,26 +10,9 @@ WEFT_INLINE size_t announced_bytes(uint32_t tokens) { return MOE_LINE + tokens *
 /* The last block, since the first ones tally. */
 WEFT_INLINE bool is_announcer(void) { return weft_block_index() == weft_grid_blocks() - 1; }
 
-/* The grid checks the routes and puts them into the handle. */
-WEFT_INLINE bool read_routes_together(const moe_task *a) {
-  weft_group grid = weft_grid();
-  bool good = true;
-  WEFT_ROLLED
-  for (uint32_t token = grid.index; token < a->batch.own_tokens; token += grid.size) {
-    moe_routes routes;
-    good &= read_routes(a, a->dispatch.routes, token, &routes);
-    a->batch.routes[token] = routes;
-  }
-  return weft_block_all(good) && weft_grid_sync(&a->site.state->grid, a->site.watch);
-}
-
-/* All wait for the announcer, so the other blocks help it if that saves more than their meeting costs. */
 WEFT_INLINE bool announce(const moe_task *a) {
   const moe_site *site = &a->site;
   const moe_batch *batch = &a->batch;
-  bool helped = batch->own_tokens > 2 * weft_block_threads();
-  if (helped && !read_routes_together(a)) return false;
-  if (!is_announcer()) return true;
   moe_turn turn = take_turn(site, ANNOUNCEMENTS, 0, true, batch->note);
   moe_links relays = relay_links(site);
   if (!await_room(site, turn, relays)) return false;
@@ -39,9 +20,8 @@ WEFT_INLINE bool announce(const moe_task *a) {
   bool good = true;
   FOR_EACH_OF_BLOCK(token, batch->own_tokens) {
     moe_routes routes;
-    if (helped) routes = batch->routes[token];
-    else good &= read_routes(a, a->dispatch.routes, token, &routes), batch->routes[token] = routes;
-    announced_routes(site->window + slot)[token] = routes;
+    good &= read_routes(a, a->dispatch.routes, token, &routes);
+    announced_routes(site->window + slot)[token] = batch->routes[token] = routes;
     if (relays.count) announced_routes(site->network + slot)[token] = routes;
   }
   if (weft_thread_index() == 0) {

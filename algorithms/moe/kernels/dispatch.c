@@ -107,7 +107,7 @@ WEFT_INLINE bool dispatch(const moe_task *a) {
   WEFT_SHARED moe_roll roll;
   WEFT_SHARED dispatch_room room;
   if (!enter(a) || (!a->routed_here && !check_handle(a))) return false;
-  if (a->steps & MOE_ANNOUNCE && !announce(a)) return false;
+  if (a->steps & MOE_ANNOUNCE && is_announcer() && !announce(a)) return false;
   if (a->steps & MOE_SEND && !is_direct(a) && !send_round(a, NULL, 0, &room)) return false;
   if (!(a->steps & (MOE_PLACE | MOE_RECEIVE))) return true;
   if (a->steps & MOE_PLACE && !tally_parts(a, &room.tally)) return false;

@@ -152,38 +152,19 @@ WEFT_INLINE uint32_t scale_words(const moe_dispatch *d) {
   return d->format == WEFT_MOE_QUANTIZE_E8M0 ? (d->scale_count + 3) / 4 : d->scale_count;
 }
 
-WEFT_INLINE uint32_t scale_word(const moe_dispatch *d, const float *scales, uint32_t word) {
-  if (d->format != WEFT_MOE_QUANTIZE_E8M0) return weft_float_bits(scales[word]);
-  uint32_t bits = 0;
-  for (uint32_t i = 4 * word; i < smaller(4 * word + 4, d->scale_count); i++)
-    bits |= (uint32_t)weft_scale_to_e8m0(scales[i]) << i % 4 * 8;
-  return bits;
-}
-
-WEFT_INLINE void deliver_scale(const moe_task *a, moe_round round, moe_guest guest, uint32_t word, uint32_t bits) {
+WEFT_INLINE void deliver_scale(const moe_task *a, moe_round round, moe_guest guest, const float *scales,
+                               uint32_t word) {
   const moe_dispatch *d = &a->dispatch;
+  uint32_t bits = 0;
+  if (d->format != WEFT_MOE_QUANTIZE_E8M0) bits = weft_float_bits(scales[word]);
+  else
+    for (uint32_t i = 4 * word; i < smaller(4 * word + 4, d->scale_count); i++)
+      bits |= (uint32_t)weft_scale_to_e8m0(scales[i]) << i % 4 * 8;
   uint32_t run = a->batch.by_expert ? rows_of_expert(a) : 1; /* of rows whose scales lie side by side */
   WEFT_ROLLED
   for (uint32_t i = 0; i < guest.count; i++) {
     uint32_t row = place_of(a, round, guest, i) >> MOE_ROUTE_BITS;
     ((uint32_t *)d->out_scales)[((size_t)(row / run) * scale_words(d) + word) * run + row % run] = bits;
-  }
-}
-
-/* They are few bytes but many loads, so a thread has several under way. */
-WEFT_INLINE void deliver_scales(const moe_task *a, const moe_roll *roll, moe_round round, const moe_guest *guests,
-                                uint32_t count) {
-  uint32_t words = scale_words(&a->dispatch), threads = weft_block_threads();
-  WEFT_ROLLED
-  for (uint32_t first = weft_thread_index(); first < count * words; first += WEFT_IN_FLIGHT * threads) {
-    uint32_t bits[WEFT_IN_FLIGHT] = {0};
-    WEFT_UNROLL
-    for (uint32_t j = 0, i = first; j < WEFT_IN_FLIGHT; j++, i += threads)
-      if (i < count * words)
-        bits[j] = scale_word(&a->dispatch, scales_in(a, cell_of(a, roll, round, guests[i / words])), i % words);
-    WEFT_UNROLL
-    for (uint32_t j = 0, i = first; j < WEFT_IN_FLIGHT; j++, i += threads)
-      if (i < count * words) deliver_scale(a, round, guests[i / words], i % words, bits[j]);
   }
 }
 
@@ -196,7 +177,7 @@ WEFT_INLINE void deliver_route(const moe_task *a, size_t i, uint32_t expert, flo
 
 WEFT_INLINE void deliver_cells(const moe_task *a, const moe_roll *roll, moe_round round, const moe_guest *guests,
                                uint32_t count) {
-  uint32_t routes = a->batch.route_count;
+  uint32_t words = scale_words(&a->dispatch), routes = a->batch.route_count;
   FOR_EACH_OF_WARPS(i, is_direct(a) ? 0 : count * pieces_in(a->row_bytes)) {
     moe_piece piece = piece_of(i, a->row_bytes);
     moe_guest guest = guests[piece.row];
@@ -205,7 +186,8 @@ WEFT_INLINE void deliver_cells(const moe_task *a, const moe_roll *roll, moe_roun
     WEFT_ROLLED
     for (uint32_t j = 0; j < guest.count; j++) store_held(&held, row_at(a, place_of(a, round, guest, j)) + piece.at);
   }
-  deliver_scales(a, roll, round, guests, count);
+  FOR_EACH_OF_BLOCK(i, count * words)
+    deliver_scale(a, round, guests[i / words], scales_in(a, cell_of(a, roll, round, guests[i / words])), i % words);
   FOR_EACH_OF_BLOCK(i, a->batch.by_expert ? 0 : count * routes) {
     moe_guest guest = guests[i / routes];
     const moe_trailer *trailer = trailer_in(a, cell_of(a, roll, round, guest));
