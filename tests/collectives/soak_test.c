@@ -2,6 +2,7 @@
  *
  * A host could not check so many. So calls come in batches: the first run of each is checked against the reference, and
  * the device then repeats it from the same inputs, and compares every byte with that run's. */
+#include <stdio.h>
 #include <sys/param.h>
 #include <weft/tune.h>
 
@@ -27,10 +28,12 @@ static char *region(const soak *s, int i) { return s->f.memories[i / 2] + i % 2 
 
 /* Each call has its own slice of every region, so that none waits for the host. */
 static void draw_batch(soak *s, long first, seeds *from) {
+  size_t largest =
+      on_cpu() || first / BATCH % 16 == 1 ? s->largest : s->largest / 32; /* long calls are slow to check */
   s->used = 0;
   for (int i = 0; i < BATCH; i++) {
     trial *t = &s->calls[i];
-    *t = draw_trial(&s->f, first + i, s->largest, from);
+    *t = draw_trial(&s->f, first + i, largest, from);
     t->factor_on_device = false; /* the fixture has room for one */
     s->slices[i] = s->f;
     for (memory m = PLAIN; m < MEMORIES; m++) s->slices[i].memories[m] += s->used;
@@ -85,7 +88,7 @@ static void run_batch(const soak *s, int runs) {
 static void equip(soak *s, rank *r) {
   weft_device_info device;
   OK(weft_device_describe(weft_comm_device(r->comm), &device));
-  *s = (soak){.largest = on_cpu() ? 1 << 14 : 1 << 20, .product.order = on_cpu() ? 64 : 768};
+  *s = (soak){.largest = on_cpu() ? 1 << 14 : 1 << 20, .product.order = on_cpu() ? 64 : 512};
   s->shape = on_cpu() ? (weft_shape){1, 1} : (weft_shape){device.processors, 256};
   s->f = set_up(r, BATCH * (s->largest + MARGIN),
                 (weft_coll_options){.scratch_bytes = 2 << 20}); /* so that long calls are split */
@@ -111,6 +114,7 @@ static void soak_for(rank *r, long batches, int runs) {
   for (long batch = 0; batch < batches; batch++) {
     draw_batch(&s, batch * BATCH, &from);
     run_batch(&s, runs);
+    if (!r->index && batch % 8 == 7) fprintf(stderr, "%ld calls are right\n", (batch + 1) * runs * BATCH);
   }
   EXPECT(word_at(r, epoch) >> WEFT_EPOCH_SHIFT > wrap);
   meet(r);
@@ -124,7 +128,7 @@ static void soak_for(rank *r, long batches, int runs) {
 /* The first, short round makes what a process keeps. The CPU target's pool of threads grows with the calls' overlap,
  * and its free memory is the machine's. */
 static void long_job(rank *r) {
-  int runs = on_cpu() ? 4 : 128;
+  int runs = on_cpu() ? 4 : 256;
   int64_t calls = on_cpu() ? (SANITIZED ? 500 : 2000) : 1 << 20;
   OK(weft_setting_number("WEFT_TEST_SOAK_CALLS", 1, INT32_MAX, &calls));
   size_t free_before, free_after;

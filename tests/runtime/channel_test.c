@@ -170,12 +170,12 @@ static void signal_after_a_bad_put(rank *r) {
 
 Test(channel, a_signal_after_a_failure_counts_on_none_of_the_ranks_channels) { RUN_EACH(signal_after_a_bad_put, 2); }
 
-static weft_status in_own_words(int rank, int peer, const uint64_t detail[4]) {
-  return WEFT_ERROR(WEFT_INVALID, "own fault %lu between %d and %d", detail[0], rank, peer);
+static weft_status in_own_words(int own, int peer, const uint64_t detail[4]) {
+  return WEFT_ERROR(WEFT_INVALID, "own fault %lu between %d and %d", detail[0], own, peer);
 }
 
-static weft_status in_a_librarys_words(int rank, int peer, const uint64_t detail[4]) {
-  return WEFT_ERROR(WEFT_INVALID, "library's fault %lu between %d and %d", detail[0], rank, peer);
+static weft_status in_a_librarys_words(int own, int peer, const uint64_t detail[4]) {
+  return WEFT_ERROR(WEFT_INVALID, "library's fault %lu between %d and %d", detail[0], own, peer);
 }
 
 static void fail_on_purpose(rank *r) {

@@ -11,16 +11,24 @@ WEFT_INLINE course open_eagerly(weft_turn t, weft_buffers *peers) {
                     t.ranks);
 }
 
+/* Each draw takes time, so a warp that would make many gets longer tiles. */
+WEFT_INLINE size_t tile_bytes(size_t slice, uint32_t warps) {
+  enum { UNITS = 4, USUAL_TILES = 12, LONGEST = 8 }; /* of a lane; of a warp; in shortest tiles */
+  size_t shortest = weft_warp_size() * UNITS * sizeof(weft_pair), tile = shortest;
+  while (tile < LONGEST * shortest && 2 * tile * USUAL_TILES * warps <= slice) tile *= 2;
+  return tile;
+}
+
 /* Memory is fastest when it is swept in order, and threads with fixed shares drift apart. So a long slice is cut into
  * tiles, and each warp draws its next one while it reduces the last. */
 WEFT_INLINE void reduce_directly(weft_turn t, const weft_buffers *peers, bool for_all) {
-  enum { TILE_UNITS = 4, LEAST_TILES = 6 }; /* of a lane; of a warp */
+  enum { LEAST_TILES = 6 }; /* of a warp */
   const weft_task *a = t.task;
   weft_group warp = weft_warp(), grid = weft_grid();
-  size_t bytes = weft_slice_bytes(a->direct_slice, a->bytes, a->rank),
-         tile = warp.size * TILE_UNITS * sizeof(weft_pair);
-  uint32_t warps = grid.size / warp.size, tiles = (uint32_t)((bytes + tile - 1) / tile);
-  bool tiled = tiles >= LEAST_TILES * warps;
+  uint32_t warps = grid.size / warp.size;
+  size_t bytes = weft_slice_bytes(a->direct_slice, a->bytes, a->rank), tile = tile_bytes(bytes, warps);
+  bool tiled = bytes >= LEAST_TILES * tile * warps;
+  uint32_t tiles = tiled ? (uint32_t)((bytes + tile - 1) / tile) : 1;
   WEFT_ROLLED
   for (uint32_t i = tiled ? grid.index / warp.size : 0; i < tiles;) {
     bool draws = tiled && warp.index == 0;
