@@ -142,6 +142,7 @@ static void signal_never_comes(rank *r) {
   int64_t voided = 2 - ((int64_t)1 << 40); /* a signal that adds is still sent, but counts for nothing */
   EXPECT(arrived == (g.channel.atomics ? voided : 1) && packet == 0);
   EXPECT(PERFORM(&g, BLOCK, FLUSH) == (uint64_t)g.threads);
+  meet(r);
   EXPECT(PERFORM(&g, BLOCK, PUT_SIGNAL_FLUSH, 2048, 0, 8) == (uint64_t)g.threads);
 }
 
