@@ -114,7 +114,7 @@ static void soak_for(rank *r, long batches, int runs) {
   for (long batch = 0; batch < batches; batch++) {
     draw_batch(&s, batch * BATCH, &from);
     run_batch(&s, runs);
-    if (!r->index && batch % 8 == 7) fprintf(stderr, "%ld calls are right\n", (batch + 1) * runs * BATCH);
+    if (!r->index && runs > 2 && batch % 8 == 7) fprintf(stderr, "%ld calls are right\n", (batch + 1) * runs * BATCH);
   }
   EXPECT(word_at(r, epoch) >> WEFT_EPOCH_SHIFT > wrap);
   meet(r);
@@ -125,18 +125,21 @@ static void soak_for(rank *r, long batches, int runs) {
   OK(weft_comm_trim(r->comm));
 }
 
-/* The first, short round makes what a process keeps. The CPU target's pool of threads grows with the calls' overlap,
+/* Two short rounds make what a process keeps: the driver's pools grow to the largest graph and the deepest queue.
+ * The CPU target's pool of threads grows with the calls' overlap,
  * and its free memory is the machine's. */
 static void long_job(rank *r) {
   int runs = on_cpu() ? 4 : 256;
   int64_t calls = on_cpu() ? (SANITIZED ? 500 : 2000) : 1 << 20;
   OK(weft_setting_number("WEFT_TEST_SOAK_CALLS", 1, INT32_MAX, &calls));
   size_t free_before, free_after;
-  soak_for(r, 1, runs);
+  long batches = howmany(calls, (long)runs * BATCH);
+  soak_for(r, batches, 2);
+  soak_for(r, 2, runs);
   usage before = usage_now(r);
   OK(weft_device_free_bytes(&free_before));
   meet(r);
-  soak_for(r, howmany(calls, (long)runs * BATCH), runs);
+  soak_for(r, batches, runs);
   if (on_cpu()) before.threads = usage_now(r).threads;
   expect_usage(r, before);
   OK(weft_device_free_bytes(&free_after));
