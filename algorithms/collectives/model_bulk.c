@@ -69,8 +69,9 @@ static void bulk_divide(const weft_algorithm *self, const weft_query *query, wef
   task->direct_slice = weft_slice_of(task->bytes, cuts);
   task->share = roundup(howmany(task->bytes, blocks), cuts * WEFT_LINE);
   size_t least = 16 * movers * MAX(1, UNITS_IN_FLIGHT / ranks) * weft_link_model(site)->passes;
-  /* These stage a part once, and not once for each rank. */
-  if (!weft_reduces(self->collective) && self->collective != WEFT_ALLTOALL) least *= 2;
+  bool stages_once = !weft_reduces(self->collective) && self->collective != WEFT_ALLTOALL; /* not once for each rank */
+  bool few_blocks = 4 * shape.blocks <= MIN(site->places / 2, weft_link_model(site)->blocks);
+  least *= few_blocks ? 4 : stages_once ? 2 : 1; /* both leave room in the cache */
   size_t most_pieces = howmany(task->share / cuts, least);
   size_t wanted = least * (most_pieces <= 3 ? 3 : most_pieces <= 6 ? 2 : 1);
   /* The staging area has as much for results as for each rank's inboxes. */

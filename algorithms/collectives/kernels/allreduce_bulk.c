@@ -51,8 +51,8 @@ WEFT_INLINE void reduce_slices(weft_turn t, bool for_all) {
   if (c.direct) reduce_directly(t, &peers, for_all);
   for (piece p; next_step(t, &c);) {
     if (due(t, c, 0, &p))
-      weft_copy_each(block, weft_without_own(staged_on_peers(t, p), a->rank), weft_by_rank(t, a->in + p.start, p.slice),
-                     p.slice, p.bytes, NULL);
+      copy_slices(t, weft_without_own(staged_on_peers(t, p), a->rank), weft_by_rank(t, a->in + p.start, p.slice),
+                  p.slice, p.bytes);
     if (due(t, c, 1, &p)) {
       size_t mine = p.start + a->rank * p.slice;
       weft_operands result = weft_strided((char *)a->head + a->results + p.stage, 0, wanted ? 2 : 1);
@@ -61,8 +61,8 @@ WEFT_INLINE void reduce_slices(weft_turn t, bool for_all) {
                         weft_slice_bytes(p.slice, p.bytes, a->rank));
     }
     if (wanted && due(t, c, 2, &p))
-      weft_copy_each(block, peers_outputs_at(t, p.start, p.slice), weft_on_ranks(t, t.scratch, a->results + p.stage),
-                     p.slice, p.bytes, NULL);
+      copy_slices(t, peers_outputs_at(t, p.start, p.slice), weft_on_ranks(t, t.scratch, a->results + p.stage), p.slice,
+                  p.bytes);
   }
   close_course(t, c);
 }

@@ -112,9 +112,21 @@ WEFT_INLINE weft_operands peers_outputs_at(weft_turn t, size_t start, size_t str
   return weft_streamed(weft_without_own(weft_by_rank(t, t.task->out + start, stride), t.task->rank));
 }
 
+/* weft_copy_each, by the movers. That keeps loads free for the pair that is left out, which of two ranks is half. */
+WEFT_INLINE void copy_slices(weft_turn t, weft_operands to, weft_operands from, size_t slice, size_t total) {
+  if (t.unrolled && t.ranks == 2 && to.skips_own) {
+    int peer = 1 - to.own;
+    weft_operands only = weft_buffer(weft_operand_at(to, peer, 0));
+    weft_copy(weft_block_movers(), to.streamed ? weft_streamed(only) : only,
+              weft_buffer(weft_operand_at(from, peer, 0)), weft_slice_bytes(slice, total, peer), NULL);
+  } else {
+    weft_copy_each(weft_block_movers(), to, from, slice, total, NULL);
+  }
+}
+
 /* Copies the piece of each rank's part. */
 WEFT_INLINE void copy_pieces(weft_turn t, piece p, weft_operands to, weft_operands from) {
-  weft_copy_each(weft_block_movers(), to, from, p.bytes, t.ranks * p.bytes, NULL);
+  copy_slices(t, to, from, p.bytes, t.ranks * p.bytes);
 }
 
 WEFT_INLINE void copy_piece(piece p, weft_operands to, const char *from) {
