@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -34,6 +35,12 @@ def curves(element):
 
 def words(element):
     return [text.text for text in element.iterfind(".//{*}text")]
+
+
+def test_the_readmes_chart_is_that_of_its_figures(tmp_path):
+    files = [f"docs/allreduce/{name}.json" for name in ("weft", "NCCL", "MSCCL++")]
+    chart.main([*files, "-o", str(tmp_path / "chart.svg")])
+    assert (tmp_path / "chart.svg").read_bytes() == Path("docs/allreduce/chart.svg").read_bytes()
 
 
 def test_the_benchmarks_own_output(tmp_path):

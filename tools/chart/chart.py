@@ -28,8 +28,8 @@ class Case(NamedTuple):
     """What the cells of one panel share."""
 
     collective: str
-    ranks: int
     memory: str
+    ranks: int
     type: str
     op: str
     root: int
