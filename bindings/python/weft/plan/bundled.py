@@ -67,7 +67,9 @@ def allreduce_pipelined(ranks: int, piece_bytes: int | None = None, slots: int =
     """As `staged`, with a block for each phase: one scatters pieces, one reduces them, and one gathers the sums."""
     plan = Plan("allreduce_pipelined", "allreduce", ranks, chunks=ranks)
     inbox, total = plan.scratch(ranks, slots=slots), plan.scratch(1, slots=slots)
-    with plan.pipeline(piece_bytes or (128 if ranks == 2 else 64) << 10):
+    if piece_bytes is None:
+        piece_bytes = (128 if ranks == 2 else 64) << 10
+    with plan.pipeline(piece_bytes):
         for rank in plan.ranks:
             r, (scatter, reduce, gather) = rank.index, map(rank.block, range(3))
             sends = [scatter.memory_channel(peer.block(1), credits=slots) for peer in rank.peers]
