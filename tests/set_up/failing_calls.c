@@ -79,9 +79,11 @@ static atomic_bool elsewhere;
 
 void leave_the_machine(void) { elsewhere = true; }
 
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
 int __real_connect(int socket, const struct sockaddr *address, socklen_t length);
 
 int __wrap_connect(int socket, const struct sockaddr *address, socklen_t length) {
   if (elsewhere && address->sa_family == AF_UNIX) return errno = ECONNREFUSED, -1;
   return fails("connect", EADDRNOTAVAIL) ? -1 : __real_connect(socket, address, length);
 }
+// NOLINTEND(bugprone-reserved-identifier)
