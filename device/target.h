@@ -2,7 +2,7 @@
  *
  *   WEFT_KERNEL(name, type, args) { ... }   a kernel for weft_launch, with one argument; up to 1024 threads a block
  *   WEFT_BOUNDED_KERNEL(name, threads, ...) the same for smaller blocks, whose threads then get more registers
- *   WEFT_INLINE, WEFT_OUTLINE               device functions that are always, or never, inlined
+ *   WEFT_INLINE, WEFT_OUTLINE               device functions that a GPU's compiler always, or never, inlines
  *   WEFT_SHARED                             a variable that a block shares
  *   WEFT_IF_OBSERVED(call)                  the call, but only on the CPU target and under weft_stream_observe
  *   WEFT_SPINS                              how often a wait polls before it counts as slow

@@ -3,7 +3,8 @@
 
 #include <weft/lanes.h>
 
-#define WEFT_INLINE static inline __attribute__((always_inline))
+/* Forced inlining would make the data path take gcc ten times as long to compile. */
+#define WEFT_INLINE static inline
 #define WEFT_OUTLINE static __attribute__((noinline, unused))
 #define WEFT_SHARED static __thread
 #define WEFT_SPINS 64
