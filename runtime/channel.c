@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "runtime/ports.h"
+#include "runtime/window.h"
 
 /* What each end of a channel tells the other. */
 typedef struct channel_end {

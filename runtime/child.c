@@ -1,6 +1,6 @@
 /* Splitting and shrinking. The parent serves only for the child's ranks to trade cards; from there on the child is made
  * as any comm is, with sockets and a key of its own. */
-#include "runtime/comm.h"
+#include "runtime/create.h"
 #include "runtime/process.h"
 
 enum { HEARTBEATS_TO_MEET = 10 };

@@ -1,14 +1,12 @@
-/* A comm's state, which comm.c, domain.c, health.c, page.c, window.c and others each look after a part of. */
+/* A comm's state. Each of the layers above looks after a part of it. */
 #pragma once
 
+#include <weft/journal.h>
 #include <weft/trace.h>
 #include <weft/window.h>
 
 #include "runtime/bootstrap.h"
 #include "runtime/handle.h"
-#include "runtime/multicast.h"
-#include "runtime/page.h"
-#include "runtime/timeline.h"
 
 enum { WEFT_MAX_COMM_RANKS = 8192, WEFT_MAX_CHANNELS = 16384 };
 
@@ -60,11 +58,11 @@ struct weft_comm {
   weft_stream stream; /* for set-up, which must not wait for the user's streams */
   weft_topology topology;
   weft_member *members;
-  weft_multicast *multicast;
+  struct weft_multicast *multicast;
   _Atomic(struct weft_ports *) ports; /* from the first port channel on */
   char obstacle[WEFT_MESSAGE_BYTES];  /* the first that kept this rank from a neighbour's device memory, or empty */
-  weft_timeline *timeline;
-  weft_page *page;
+  struct weft_timeline *timeline;
+  struct weft_page *page;
   weft_region page_region;
   int page_fd;
   _Atomic(weft_describe_fn *) describe;
@@ -89,37 +87,10 @@ struct weft_comm {
 
 static inline weft_control *weft_own_control(const weft_comm *comm) { return comm->members[comm->rank].control; }
 
-/* The page as kernels see it. */
-static inline weft_page *weft_device_page(const weft_comm *comm) { return (weft_page *)comm->page_region.base; }
-
 static inline bool weft_is_neighbour(const weft_comm *comm, int peer) {
   return comm->members[peer].domain == comm->members[comm->rank].domain;
 }
 
-/* Collective. Makes a comm on the current device. It takes the bootstrap, also on failure. */
-weft_status weft_comm_start(weft_bootstrap *bootstrap, weft_comm **comm);
-
 /* Copies on the comm's stream, and waits for it. */
 weft_status weft_comm_copy(const weft_comm *comm, void *to, const void *from, size_t bytes);
 weft_status weft_comm_fill(const weft_comm *comm, void *to, int byte, size_t bytes);
-
-/* Collective. Finds the domains, and leaves a control block mapped throughout this rank's. */
-weft_status weft_domain_form(weft_comm *comm);
-
-/* Sets up the watch, publishes the page, and has the mesh's thread carry news between its record and the other ranks.
- */
-weft_status weft_health_start(weft_comm *comm);
-
-/* Whether the record shows a failure. It costs two loads, and knows of a kernel's sooner than the mesh does. */
-bool weft_health_failed(const weft_comm *comm);
-
-/* Releases the window's mappings and frees it. NULL is allowed. */
-void weft_window_unmap(weft_window *window);
-
-/* Whether this rank's adds to `peer`'s part are atomic. In host memory they are so only among one device's threads. */
-static inline bool weft_window_has_atomics(const weft_window *window, int peer) {
-  const weft_comm *comm = window->comm;
-  bool on_link =
-      comm->members[peer].atomics || comm->topology.multicast; /* a switch shows it for GPUs that are hidden */
-  return on_link && (!window->in_host_memory || comm->topology.link == WEFT_LINK_LOCAL);
-}

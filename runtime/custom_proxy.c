@@ -4,6 +4,7 @@
 #include <weft/proxy.h>
 
 #include "runtime/fifo.h"
+#include "runtime/page.h"
 #include "runtime/poller.h"
 
 /* A wave's threads may wait for room together, so all of their requests must fit. */

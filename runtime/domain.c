@@ -1,10 +1,11 @@
 /* Finding out which ranks can use each other's memory, by trying it against known answers: first with device
  * memory, then, if that does not join everyone, with shared host memory. */
+#include "runtime/domain.h"
+
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "runtime/comm.h"
 #include "runtime/process.h"
 
 enum { KNOCK = 0x5a };

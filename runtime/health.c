@@ -1,11 +1,14 @@
 /* The host's side of the error record: it puts a kernel's fault into words, tells the other ranks, and tells this
  * rank's kernels of theirs. Nothing here but the start makes a GPU call. */
+#include "runtime/health.h"
+
 #include <stdatomic.h>
 #include <stdio.h>
 #include <weft/types.h>
 
 #include "runtime/process.h"
 #include "runtime/report.h"
+#include "runtime/timeline.h"
 #include "runtime/witness.h"
 
 /* A peer's kernel stops this rank's directly. The reason takes longer, since it comes by way of both hosts. */
@@ -126,10 +129,6 @@ static weft_status explain(const weft_comm *comm, uint64_t fault) {
       return WEFT_ERROR(WEFT_PEER_LOST, "%s %d has %s; look at that rank's output", left ? "rank" : "a kernel of rank",
                         peer, left ? "left the job in the middle of a call" : "failed");
   }
-}
-
-bool weft_health_failed(const weft_comm *comm) {
-  return load(&record_of(comm)->fault) != WEFT_FAULT_NONE || load(&record_of(comm)->halted);
 }
 
 static weft_status fail_for(const weft_comm *comm, uint64_t fault) {

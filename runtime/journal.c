@@ -1,9 +1,9 @@
 /* The host's side of journals: their places, the launches that it has made, and the captions of their calls. */
+#include "runtime/journal.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
 #include <string.h>
-
-#include "runtime/witness.h"
-
-#define FLAG_OF(before) ((uint32_t)(before) | UINT32_C(0x80000000))
 
 static weft_status read_options(const weft_journal_options *given, weft_journal_options *options) {
   WEFT_TRY(weft_options_read(given, options, sizeof *options));
@@ -76,7 +76,7 @@ static weft_journal_book *book_of(const weft_comm *comm, const weft_journal *jou
 void weft_journal_close(weft_comm *comm, const weft_journal *journal) {
   weft_journal_book *book = book_of(comm, journal);
   if (!book || weft_mesh_inherited(comm->bootstrap->mesh)) return;
-  weft_witness_log_calls(comm);
+  weft_journals_log(comm);
   pthread_mutex_lock(&comm->journals_lock);
   __atomic_store_n(&comm->page->shown[book - comm->page->books].epoch_at, 0, __ATOMIC_RELAXED);
   book->open = false;
@@ -95,20 +95,8 @@ void weft_journal_launched(weft_comm *comm, const weft_journal *journal, uint64_
   uint64_t before = book->launched, *packets = book->launches[before % WEFT_JOURNAL_CALLS].packets;
   const uint32_t halves[] = {(uint32_t)word0, word0 >> 32, (uint32_t)word1, word1 >> 32};
   for (int i = 0; i < 4; i++)
-    __atomic_store_n(&packets[i], (uint64_t)FLAG_OF(before) << 32 | halves[i], __ATOMIC_RELAXED);
+    __atomic_store_n(&packets[i], (uint64_t)weft_packet_flag((uint32_t)before) << 32 | halves[i], __ATOMIC_RELAXED);
   __atomic_store_n(&book->launched, before + 1, __ATOMIC_RELAXED);
-}
-
-bool weft_journal_read(const weft_journal_entry *entry, uint64_t call[2], uint32_t *before) {
-  uint64_t packets[4];
-  for (int i = 0; i < 4; i++) {
-    packets[i] = __atomic_load_n(&entry->packets[i], __ATOMIC_RELAXED);
-    if (packets[i] >> 32 != FLAG_OF(packets[0] >> 32)) return false;
-  }
-  call[0] = (uint32_t)packets[0] | packets[1] << 32;
-  call[1] = (uint32_t)packets[2] | packets[3] << 32;
-  *before = packets[0] >> 32 & INT32_MAX;
-  return true;
 }
 
 static void caption_call(const uint64_t call[2], weft_describe_fn *describe, weft_caption *caption) {
@@ -144,4 +132,25 @@ void weft_journals_tend(weft_comm *comm) {
     if (comm->page->books[place].open)
       tend_book(&comm->page->books[place], &comm->page->shown[place], comm->describers[place]);
   pthread_mutex_unlock(&comm->journals_lock);
+}
+
+weft_report *weft_journals_report(weft_comm *comm) {
+  pthread_mutex_lock(&comm->journals_lock);
+  weft_report *report = weft_report_take(comm->page);
+  pthread_mutex_unlock(&comm->journals_lock);
+  return report;
+}
+
+void weft_journals_log(weft_comm *comm) {
+  weft_failure failure = weft_mesh_failure(comm->bootstrap->mesh);
+  if ((failure.status == WEFT_OK && !weft_health_failed(comm)) || comm->calls_logged) return;
+  weft_journals_tend(comm);
+  WEFT_SCOPED weft_report *report = weft_journals_report(comm);
+  if (atomic_exchange(&comm->calls_logged, true)) return; /* only now, or a journal might be closed first */
+  for (uint32_t j = 0; report && j < report->journal_count; j++) {
+    const weft_report_journal *journal = &report->journals[j];
+    for (const weft_report_call *call = journal->calls; call < journal->calls + journal->call_count; call++)
+      weft_log(failure.level, "rank %d: %s call %" PRIu64 " of its %s: %s", comm->rank,
+               weft_report_stage(journal, call->number), call->number, journal->name, call->text);
+  }
 }

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/comm.h"
 #include "runtime/host_memory.h"
 #include "runtime/process.h"
 
@@ -44,4 +43,22 @@ void weft_page_destroy(weft_comm *comm) {
   if (!comm->page || weft_device_enter(comm->device, &scope) != WEFT_OK) return;
   weft_host_release(&comm->page_region);
   weft_device_leave(&scope);
+}
+
+bool weft_health_failed(const weft_comm *comm) {
+  const weft_record *record = &comm->page->record;
+  return __atomic_load_n(&record->fault, __ATOMIC_ACQUIRE) != WEFT_FAULT_NONE ||
+         __atomic_load_n(&record->halted, __ATOMIC_ACQUIRE);
+}
+
+bool weft_journal_read(const weft_journal_entry *entry, uint64_t call[2], uint32_t *before) {
+  uint64_t packets[4];
+  for (int i = 0; i < 4; i++) {
+    packets[i] = __atomic_load_n(&entry->packets[i], __ATOMIC_RELAXED);
+    if (packets[i] >> 32 != weft_packet_flag((uint32_t)(packets[0] >> 32))) return false;
+  }
+  call[0] = (uint32_t)packets[0] | packets[1] << 32;
+  call[1] = (uint32_t)packets[2] | packets[3] << 32;
+  *before = packets[0] >> 32 & INT32_MAX;
+  return true;
 }

@@ -5,8 +5,7 @@
 
 #include <weft/journal.h>
 
-#include "runtime/address.h"
-#include "runtime/gpu.h"
+#include "runtime/comm.h"
 
 #define WEFT_PAGE_NAME "weft-status"
 #define WEFT_PAGE_MAGIC UINT64_C(0x3165676170746677) /* it changes with the layout of pages and reports */
@@ -77,6 +76,9 @@ static inline size_t weft_page_bytes(size_t ranks) {
   return sizeof(weft_page) + ranks * (sizeof(weft_peer_record) + sizeof(uint64_t) + sizeof(weft_identity));
 }
 
+/* The page as kernels see it. */
+static inline weft_page *weft_device_page(const weft_comm *comm) { return (weft_page *)comm->page_region.base; }
+
 /* On the current device. Of the roster it fills in this rank's own entry. */
 weft_status weft_page_create(weft_comm *comm);
 
@@ -85,8 +87,8 @@ weft_status weft_page_introduce(weft_comm *comm);
 
 void weft_page_destroy(weft_comm *comm);
 
-/* Brings the books of the comm's journals up to date, and the captions of a mismatch. */
-void weft_journals_tend(weft_comm *comm);
+/* Whether the record shows a failure. It costs two loads, and knows of a kernel's sooner than the mesh does. */
+bool weft_health_failed(const weft_comm *comm);
 
 /* Whether an entry is whole, and if so its call and the low 31 bits of the number of calls before it. */
 bool weft_journal_read(const weft_journal_entry *entry, uint64_t call[2], uint32_t *before);

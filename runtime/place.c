@@ -1,7 +1,7 @@
 /* The handles that only describe a part of a window, and so need no word with any peer. */
 #include <sys/param.h>
 
-#include "runtime/comm.h"
+#include "runtime/window.h"
 
 /* Whether every rank of the domain has `bytes` of aligned words at `offset`. */
 static weft_status check_room(const weft_window *window, size_t offset, size_t bytes, int count, const char *what) {

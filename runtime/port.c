@@ -2,6 +2,7 @@
  * so neither a long transfer nor a flush holds up another channel. */
 #include <sys/param.h>
 
+#include "runtime/page.h"
 #include "runtime/port_state.h"
 
 enum { REQUESTS_A_ROUND = 256, STEPS_A_TURN = 64, PIECES_A_PORT = 2, MESSAGES_A_PORT = WEFT_RELAY_SLOTS * 3 / 4 };

@@ -13,6 +13,7 @@
 #include "runtime/poller.h"
 #include "runtime/ports.h"
 #include "runtime/relay.h"
+#include "runtime/timeline.h"
 
 /* With this many orders queued, the FIFO is left to fill. */
 enum { WEFT_MOST_ORDERS = 1 << 16 };
@@ -111,6 +112,19 @@ struct weft_ports {
   bool failed, exiting;
 };
 
+/* The port with this number, if it is on the window in `slot`, or for -1 on any. */
+static inline weft_port *weft_port_on(const weft_ports *ports, int number, int slot) {
+  weft_port *port = ports->by_number[number];
+  return port && (slot < 0 || port->window->slot == slot) ? port : NULL;
+}
+
+/* `bytes` from `base`, which lies in `mapping`. */
+static inline weft_memory weft_memory_in(const weft_mapping *mapping, void *base, size_t bytes) {
+  const weft_region *region = &mapping->region;
+  weft_spot spot = weft_spot_at(region->base, weft_gpu_host_view(region), (char *)base - region->base);
+  return (weft_memory){spot.base, spot.host, bytes, region, false};
+}
+
 /* proxy.c */
 
 weft_status weft_proxy_attach(weft_ports *ports);
@@ -119,6 +133,13 @@ void weft_proxy_detach(weft_ports *ports);
 /* For any thread but the proxy's. Unlocking wakes it. */
 void weft_ports_lock(const weft_ports *ports);
 void weft_ports_unlock(const weft_ports *ports);
+
+/* Without the lock. Waits until the peers have all that was sent on one window, or on every one for a `slot` of -1.
+ * Gives up, and returns false, when the comm fails or nothing has moved for `patience_ms`, unless that is 0. */
+bool weft_ports_settle(weft_ports *ports, int slot, int64_t patience_ms);
+
+/* How long a rank that is leaving waits for a peer that takes nothing. */
+enum { WEFT_FAREWELL_MS = 5000 };
 
 /* port.c, under the lock. An error from any but the first is to fail the comm. */
 
@@ -140,8 +161,6 @@ bool weft_route_has_room(const weft_route *route, int operations);
 
 /* `owner` is NULL for the relay. */
 void weft_route_queue(weft_route *route, weft_port *owner, weft_operation operation);
-weft_status weft_route_post(weft_route *route);
-weft_status weft_route_progress(weft_route *route, bool *busy);
 
 /* The callbacks of weft_endpoint. */
 bool weft_route_signalled(weft_connection *connection, uint32_t target);
@@ -150,19 +169,14 @@ const weft_memory *weft_route_locate(weft_connection *connection, uint32_t targe
 /* The error for a get that the route's peer has left without answering. */
 weft_status weft_route_unanswered(const weft_route *route);
 
+/* progress.c, under the lock. */
+
+weft_status weft_route_post(weft_route *route);
+weft_status weft_route_progress(weft_route *route, bool *busy);
+
 /* ports.c, without the lock. */
-
-/* Waits until the peers have all that was sent on one window, or on every one for a `slot` of -1. Gives up, and
- * returns false, when the comm fails or nothing has moved for `patience_ms`, unless that is 0. */
-bool weft_ports_settle(weft_ports *ports, int slot, int64_t patience_ms);
-
-/* How long a rank that is leaving waits for a peer that takes nothing. */
-enum { WEFT_FAREWELL_MS = 5000 };
 
 weft_status weft_ports_expose(weft_window *window, weft_transport transport, weft_exposure **exposure);
 
 /* Whether signals for that window can be counted in device memory, which kernels poll faster. */
 weft_status weft_ports_count_on_device(weft_ports *ports, const weft_exposure *exposure, bool *can);
-
-/* `bytes` from `base`, which lies in `mapping`. */
-weft_memory weft_memory_in(const weft_mapping *mapping, void *base, size_t bytes);

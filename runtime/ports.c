@@ -7,12 +7,6 @@ static const weft_transport_calls *const transports[WEFT_TRANSPORTS] = {[WEFT_TR
                                                                         [WEFT_TRANSPORT_TCP] = &weft_tcp_transport,
                                                                         [WEFT_TRANSPORT_RDMA] = &weft_rdma_transport};
 
-weft_memory weft_memory_in(const weft_mapping *mapping, void *base, size_t bytes) {
-  const weft_region *region = &mapping->region;
-  weft_spot spot = weft_spot_at(region->base, weft_gpu_host_view(region), (char *)base - region->base);
-  return (weft_memory){spot.base, spot.host, bytes, region, false};
-}
-
 static weft_status set_up(weft_ports *ports) {
   WEFT_TRY(weft_idle_create(&ports->idle));
   WEFT_TRY(weft_fifo_open(ports->comm, WEFT_FIFO_CAPACITY, &ports->fifo));
@@ -120,42 +114,6 @@ weft_status weft_ports_count_on_device(weft_ports *ports, const weft_exposure *e
   return WEFT_OK;
 }
 
-static weft_port *port_on(const weft_ports *ports, int number, int slot) {
-  weft_port *port = ports->by_number[number];
-  return port && (slot < 0 || port->window->slot == slot) ? port : NULL;
-}
-
-static weft_status order_settling(weft_ports *ports, int slot) {
-  WEFT_TRY(weft_ports_take_requests(ports, ports->fifo.capacity, &(bool){false}));
-  for (int number = 0; number < WEFT_MAX_CHANNELS; number++) {
-    weft_port *port = port_on(ports, number, slot);
-    if (port && slot >= 0) port->closed = true;
-    if (!port || !port->used) continue;
-    WEFT_TRY(weft_port_order(port, (weft_request){.kind = WEFT_REQUEST_SETTLE | WEFT_REQUEST_FLUSH}, NULL, 0));
-    port->used = false;
-    ports->settling++;
-  }
-  return WEFT_OK;
-}
-
-bool weft_ports_settle(weft_ports *ports, int slot, int64_t patience_ms) {
-  weft_ports_lock(ports);
-  weft_status status = ports->failed ? WEFT_OK : order_settling(ports, slot);
-  if (status != WEFT_OK) weft_mesh_fail(ports->comm->bootstrap->mesh, status);
-  weft_idle idle = {0};
-  uint64_t rounds = ports->busy_rounds;
-  for (int64_t end = weft_deadline(patience_ms); ports->settling && !ports->failed && weft_now_ms() < end;) {
-    weft_ports_unlock(ports);
-    weft_idle_rest(&idle, NULL);
-    weft_ports_lock(ports);
-    if (rounds != ports->busy_rounds) end = weft_deadline(patience_ms);
-    rounds = ports->busy_rounds;
-  }
-  bool settled = !ports->settling && status == WEFT_OK;
-  weft_ports_unlock(ports);
-  return settled;
-}
-
 static bool is_exposed(const weft_ports *ports, int slot) {
   const weft_exposure *exposure = ports ? ports->exposures : NULL;
   while (exposure && exposure->slot != slot) exposure = exposure->next;
@@ -183,7 +141,7 @@ static void free_orders(weft_order *order) {
 /* Releasing memory can wait for the device, so it happens once the proxy has lost sight of it, outside the lock. */
 static void release(weft_ports *ports, int slot, bool served) {
   for (int number = 0; number < WEFT_MAX_CHANNELS; number++) {
-    weft_port *port = port_on(ports, number, slot);
+    weft_port *port = weft_port_on(ports, number, slot);
     if (!port) continue;
     if (served) weft_ports_lock(ports);
     ports->by_number[number] = NULL;

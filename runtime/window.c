@@ -1,7 +1,10 @@
 /* Windows. Each has a slot, the same on all ranks, in a table that the host and the device both hold. */
+#include "runtime/window.h"
+
 #include <string.h>
 #include <sys/param.h>
 
+#include "runtime/multicast.h"
 #include "runtime/ports.h"
 
 /* What a rank brings to a new window. */

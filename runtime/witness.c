@@ -1,44 +1,20 @@
 #include "runtime/witness.h"
 
-#include <inttypes.h>
-#include <stdatomic.h>
-
+#include "runtime/journal.h"
 #include "runtime/process.h"
-#include "runtime/report.h"
 
 /* Kernels show their journals when they hear of a failure, and the log gives them this long to. */
 enum { SHOWING_MS = 200 };
-
-static weft_report *take_report(weft_comm *comm) {
-  pthread_mutex_lock(&comm->journals_lock);
-  weft_report *report = weft_report_take(comm->page);
-  pthread_mutex_unlock(&comm->journals_lock);
-  return report;
-}
 
 void weft_witness_answer(void *context, weft_wire *wire, const weft_frame *inquiry) {
   weft_comm *comm = context;
   bool admitted = inquiry->header.bytes == WEFT_PASS_BYTES &&
                   weft_same_secret(inquiry->data, weft_page_roster(comm->page)[comm->rank].pass, WEFT_PASS_BYTES);
-  WEFT_SCOPED weft_report *report = admitted && !wire->queued ? take_report(comm) : NULL;
+  WEFT_SCOPED weft_report *report = admitted && !wire->queued ? weft_journals_report(comm) : NULL;
   wire->dropped = !report;
   if (!report) return;
   uint32_t bytes = (uint32_t)weft_report_bytes(report->journal_count, report->wait_count);
   weft_wire_send(wire, (weft_header){WEFT_FRAME_REPORT, bytes, 0, 0}, report);
-}
-
-void weft_witness_log_calls(weft_comm *comm) {
-  weft_failure failure = weft_mesh_failure(comm->bootstrap->mesh);
-  if ((failure.status == WEFT_OK && !weft_health_failed(comm)) || comm->calls_logged) return;
-  weft_journals_tend(comm);
-  WEFT_SCOPED weft_report *report = take_report(comm);
-  if (atomic_exchange(&comm->calls_logged, true)) return; /* only now, or a journal might be closed first */
-  for (uint32_t j = 0; report && j < report->journal_count; j++) {
-    const weft_report_journal *journal = &report->journals[j];
-    for (const weft_report_call *call = journal->calls; call < journal->calls + journal->call_count; call++)
-      weft_log(failure.level, "rank %d: %s call %" PRIu64 " of its %s: %s", comm->rank,
-               weft_report_stage(journal, call->number), call->number, journal->name, call->text);
-  }
 }
 
 void weft_witness_tick(weft_comm *comm, bool last) {
@@ -61,5 +37,5 @@ void weft_witness_tick(weft_comm *comm, bool last) {
     __atomic_store_n(&page->status, status, __ATOMIC_RELEASE);
   }
   if (last || now - comm->failed_ms >= SHOWING_MS || __atomic_load_n(&page->record.fault, __ATOMIC_ACQUIRE))
-    weft_witness_log_calls(comm);
+    weft_journals_log(comm);
 }

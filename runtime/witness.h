@@ -7,8 +7,5 @@
 /* `last` says that the thread is about to end. */
 void weft_witness_tick(weft_comm *comm, bool last);
 
-/* If the comm has failed, and they have not been logged yet. From any thread. */
-void weft_witness_log_calls(weft_comm *comm);
-
 /* A weft_mesh_observer's `answer`, with the comm as its context. */
 void weft_witness_answer(void *comm, weft_wire *wire, const weft_frame *inquiry);

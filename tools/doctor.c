@@ -9,7 +9,7 @@
 #include <weft/coll.h>
 
 #include "examples/check.h"
-#include "runtime/comm.h"
+#include "runtime/create.h"
 #include "tools/arguments.h"
 #include "tools/commands.h"
 #include "tools/shared.h"

@@ -5,6 +5,9 @@
 
 enum { WEFT_MAX_DOMAIN = 72 };
 
+/* The flag of the packets that belong to number `count` of a series. It is never 0, which cleared memory is. */
+WEFT_ANYWHERE uint32_t weft_packet_flag(uint32_t count) { return count | 0x80000000; }
+
 typedef enum weft_wait_kind {
   WEFT_WAIT_CALL,    /* for a rank to start the same collective */
   WEFT_WAIT_RELAYED, /* for a packet that the peer must first have from another domain */
