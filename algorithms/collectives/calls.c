@@ -1,7 +1,10 @@
 /* The collectives as programs call them, and the checks of their arguments. */
+#include "algorithms/collectives/calls.h"
+
 #include <weft/support.h>
 
-#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/choice.h"
+#include "algorithms/collectives/launcher.h"
 
 /* A domain's sum crosses undivided, and in f16 it could overflow where the average does not. */
 static weft_type wire_of(weft_reduction how, bool f32_wire) {
@@ -86,6 +89,19 @@ weft_status weft_coll_choice(const weft_coll *coll, const weft_call *call, const
   chosen->algorithm = made.row->name;
   chosen->blocks = made.shape.blocks;
   chosen->threads = made.shape.threads;
+  return WEFT_OK;
+}
+
+weft_status weft_coll_estimate(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
+                               double *microseconds) {
+  WEFT_REQUIRE(microseconds, "weft_coll_estimate needs a place for the time");
+  request asked;
+  choice made;
+  WEFT_TRY(weft_request_read(coll, call, options, &asked));
+  WEFT_TRY(weft_choose(coll, &asked.query, &asked.options, &made));
+  if (!made.row->algorithm.cost)
+    return WEFT_ERROR(WEFT_UNSUPPORTED, "%s states no cost; give it one, or measure the call", made.row->name);
+  *microseconds = weft_row_cost(made.row, &asked.query);
   return WEFT_OK;
 }
 

@@ -1,5 +1,7 @@
 /* Choosing a call's algorithm and grid, from what all ranks know alike. The first of these to name an algorithm wins:
  * the call's options, WEFT_ALGORITHM, the user's selector, the tuning table, the cost model. */
+#include "algorithms/collectives/choice.h"
+
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
@@ -10,8 +12,8 @@
 #include <weft/support.h>
 #include <weft/tune.h>
 
-#include "algorithms/collectives/coll.h"
 #include "algorithms/collectives/model.h"
+#include "algorithms/collectives/table.h"
 
 /* "[COLLECTIVE=]ALGORITHM[:BLOCKS[:THREADS]]" */
 static bool read_wish(weft_coll *coll, char *text) {
@@ -96,7 +98,7 @@ static weft_status follow_selector(const weft_coll *coll, const weft_query *quer
 }
 
 /* A call that exceeds the capacity is full launches and then one for the rest. */
-static double cost_of_launches(const row *r, const weft_query *query) {
+double weft_row_cost(const row *r, const weft_query *query) {
   weft_query full = *query, rest = *query;
   full.bytes = weft_row_capacity(r, query);
   size_t full_launches = query->bytes ? (query->bytes - 1) / full.bytes : 0;
@@ -111,7 +113,7 @@ static weft_status follow_model(const weft_coll *coll, const weft_query *query, 
   const char *why = NULL;
   for (const row *r = coll->rows[query->collective]; r; r = r->next) {
     if (r->lacking || !r->algorithm.cost || (why = obstacle_to_unasked(r, query, options))) continue;
-    double cost = cost_of_launches(r, query);
+    double cost = weft_row_cost(r, query);
     WEFT_REQUIRE(!isnan(cost), "the cost of %s is not a number; give its microseconds", r->name);
     if (!made->row || cost < least) *made = (choice){r, .reason = "the cost model"}, least = cost;
   }
@@ -193,19 +195,6 @@ weft_status weft_choose(const weft_coll *coll, const weft_query *query, const we
   if (!made->row) WEFT_TRY(follow_model(coll, query, options, made));
   if (options->blocks || options->threads) made->shape = (weft_shape){options->blocks, options->threads};
   return complete_grid(coll, query, made);
-}
-
-weft_status weft_coll_estimate(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
-                               double *microseconds) {
-  WEFT_REQUIRE(microseconds, "weft_coll_estimate needs a place for the time");
-  request asked;
-  choice made;
-  WEFT_TRY(weft_request_read(coll, call, options, &asked));
-  WEFT_TRY(weft_choose(coll, &asked.query, &asked.options, &made));
-  if (!made.row->algorithm.cost)
-    return WEFT_ERROR(WEFT_UNSUPPORTED, "%s states no cost; give it one, or measure the call", made.row->name);
-  *microseconds = cost_of_launches(made.row, &asked.query);
-  return WEFT_OK;
 }
 
 void weft_coll_select(weft_coll *coll, weft_selector_fn *selector, void *context) {

@@ -1,11 +1,13 @@
 /* A call with an epilogue: its checks, and its launches, each for a stretch of whole rows. */
+#include "algorithms/collectives/epilogue_call.h"
+
 #include <string.h>
 #include <strings.h>
 #include <sys/param.h>
 #include <weft/support.h>
 
-#include "algorithms/collectives/coll.h"
-#include "algorithms/collectives/epilogue_rules.h"
+#include "algorithms/collectives/calls.h"
+#include "algorithms/collectives/launcher.h"
 
 static weft_status check_against_outputs(const weft_rows_call *call, int outputs, const void *buffer, size_t bytes,
                                          size_t row_bytes) {

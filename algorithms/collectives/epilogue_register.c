@@ -1,4 +1,6 @@
 /* Adding an epilogue to a coll. It gets a row of the table for each schedule, so that the one launcher serves it. */
+#include "algorithms/collectives/epilogue_register.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,9 +8,9 @@
 #include <weft/memory.h>
 #include <weft/support.h>
 
-#include "algorithms/collectives/coll.h"
 #include "algorithms/collectives/epilogue_rules.h"
 #include "algorithms/collectives/model.h"
+#include "algorithms/collectives/table.h"
 
 enum { MOST_LETTERS = NAME_BYTES - sizeof "_one_shot_exact" };
 

@@ -4,7 +4,7 @@
 #include <sys/param.h>
 #include <weft/support.h>
 
-#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/choice.h"
 #include "algorithms/collectives/kernels/kernels.h"
 #include "algorithms/collectives/model.h"
 

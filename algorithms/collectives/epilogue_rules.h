@@ -6,6 +6,15 @@
 
 enum { SCHEDULES = WEFT_ROWS_UNFUSED + 1 };
 
+struct weft_epilogue {
+  weft_coll *coll;
+  int number;
+  weft_type type;
+  size_t extra_bytes;
+  const weft_algorithm *algorithms[SCHEDULES]; /* in the table, by schedule; NULL if it cannot serve */
+  const weft_algorithm *exact[SCHEDULES];      /* the same, of its exact kernels */
+};
+
 /* NULL for what is not a weft_row_schedule. */
 const char *weft_schedule_name(int schedule);
 

@@ -1,12 +1,14 @@
 /* The one launcher: it gives a call its algorithm, orders it after the last, and launches it in as many goes as the
  * scratch needs. */
+#include "algorithms/collectives/launcher.h"
+
 #include <string.h>
 #include <sys/param.h>
 #include <weft/journal.h>
 #include <weft/support.h>
 #include <weft/trace.h>
 
-#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/choice.h"
 #include "algorithms/collectives/descriptor.h"
 
 weft_status weft_coll_enqueue(weft_coll *coll, weft_stream stream, weft_launch_fn *launch, void *context) {

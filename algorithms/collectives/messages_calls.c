@@ -2,8 +2,10 @@
 #include <weft/support.h>
 #include <weft/trace.h>
 
-#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/calls.h"
+#include "algorithms/collectives/launcher.h"
 #include "algorithms/collectives/messages.h"
+#include "algorithms/collectives/uneven.h"
 
 static weft_status launch_and_note(void *context, weft_stream stream) {
   const messenger *m = context;

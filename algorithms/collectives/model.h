@@ -30,6 +30,9 @@ size_t weft_usual_blocks(const weft_site *site);
 /* One of `cuts` slices of whole lines. */
 size_t weft_slice_of(size_t bytes, size_t cuts);
 
+/* Across domains: the blocks that have channels and slots. */
+int weft_rail_blocks(const weft_site *site);
+
 /* Each has only the functions and the threads of its rows. */
 extern const weft_algorithm weft_one_shot_rules, weft_two_shot_rules, weft_switch_packets_rules, weft_bulk_rules,
     weft_staged_rules, weft_switch_rules, weft_rails_rules, weft_rails_packets_rules;

@@ -129,3 +129,13 @@ const weft_algorithm weft_rails_packets_rules = {.max_threads = BULK_THREADS,
                                                  .cost = packets_cost,
                                                  .shape = packets_shape,
                                                  .divide = rails_divide};
+
+/* More domains make smaller slots, which fewer blocks make up for. Wide domains need fewer still, if an all-to-all is
+ * to have a cell for each pair of ranks. */
+int weft_rail_blocks(const weft_site *site) {
+  size_t width = site->topology.domain_ranks, domains = site->topology.domains;
+  size_t slot = SLOT_HEADER + CELL_GRAIN * width * width, stage = CELL_GRAIN * width * site->ranks * 2;
+  size_t fitting =
+      MIN(site->network_bytes / RING_SLOTS / SLOT_KINDS / domains / slot, site->staging_bytes / STAGES / stage);
+  return (int)MIN(MIN((size_t)site->max_blocks, MAX(2, 32 / domains)), fitting ?: SIZE_MAX);
+}

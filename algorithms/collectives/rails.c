@@ -1,21 +1,13 @@
 /* Setting up a rank's rails: its channels to the other domains, and the tables by which kernels find their way. */
+#include "algorithms/collectives/rails.h"
+
 #include <stdlib.h>
 #include <sys/param.h>
 #include <weft/memory.h>
 #include <weft/support.h>
 
-#include "algorithms/collectives/coll.h"
 #include "algorithms/collectives/kernels/kernels.h"
-
-/* More domains make smaller slots, which fewer blocks make up for. Wide domains need fewer still, if an all-to-all is
- * to have a cell for each pair of ranks. */
-int weft_rail_blocks(const weft_site *site) {
-  size_t width = site->topology.domain_ranks, domains = site->topology.domains;
-  size_t slot = SLOT_HEADER + CELL_GRAIN * width * width, stage = CELL_GRAIN * width * site->ranks * 2;
-  size_t fitting =
-      MIN(site->network_bytes / RING_SLOTS / SLOT_KINDS / domains / slot, site->staging_bytes / STAGES / stage);
-  return (int)MIN(MIN((size_t)site->max_blocks, MAX(2, 32 / domains)), fitting ?: SIZE_MAX);
-}
+#include "algorithms/collectives/model.h"
 
 static void sort_by_domain(const weft_comm *comm, int domains, int *order, int *starts) {
   int ranks = weft_comm_ranks(comm);

@@ -4,9 +4,10 @@
 #include <sys/param.h>
 #include <weft/support.h>
 
-#include "algorithms/collectives/coll.h"
 #include "algorithms/collectives/kernels/kernels.h"
 #include "algorithms/collectives/model.h"
+#include "algorithms/collectives/table.h"
+#include "algorithms/collectives/tuning.h"
 
 /* What ranks compare. */
 typedef struct entry {

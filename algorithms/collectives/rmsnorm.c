@@ -1,11 +1,13 @@
 /* weft_allreduce_rmsnorm, as an epilogue that every coll has. */
+#include "algorithms/collectives/rmsnorm.h"
+
+#include "algorithms/collectives/calls.h"
+#include "algorithms/collectives/epilogue_call.h"
 #include "algorithms/collectives/kernels/rmsnorm.h"
 
 #include <math.h>
 #include <sys/param.h>
 #include <weft/support.h>
-
-#include "algorithms/collectives/coll.h"
 
 /* The kernel for every call, its own arguments, and the exact kernels that there are for n ranks. */
 #define KERNELS(name, n)                  \

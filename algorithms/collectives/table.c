@@ -1,4 +1,6 @@
 /* The table of algorithms, and its built-in rows. */
+#include "algorithms/collectives/table.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +8,6 @@
 #include <sys/param.h>
 #include <weft/support.h>
 
-#include "algorithms/collectives/coll.h"
 #include "algorithms/collectives/kernels/kernels.h"
 #include "algorithms/collectives/model.h"
 

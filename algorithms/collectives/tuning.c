@@ -1,10 +1,13 @@
 /* Giving a coll its table, the same on every rank. */
+#include "algorithms/collectives/tuning.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <weft/support.h>
 #include <weft/tune.h>
 
-#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/choice.h"
+#include "algorithms/collectives/table.h"
 
 tuning_topology weft_tuning_topology(const weft_coll *coll) {
   const weft_site *site = weft_coll_site(coll);

@@ -3,26 +3,6 @@
 
 #include "algorithms/collectives/tuning_table.h"
 
-typedef struct tuned_choice {
-  tuning_entry entry;
-  const struct row *row; /* NULL if the entry names no algorithm, or one that is yet to be registered */
-} tuned_choice;
-
-/* All zero if there is no table. */
-typedef struct tuning {
-  tuned_choice *choices;            /* by collective, and then by size */
-  int starts[WEFT_COLLECTIVES + 1]; /* of each collective's */
-} tuning;
-
-/* What the table has for a call of that size, or NULL. Every call may ask, so this only bisects. */
-static inline const tuned_choice *weft_tuning_find(const tuning *t, weft_collective collective, size_t size) {
-  int count = t->starts[collective + 1] - t->starts[collective];
-  if (!count) return NULL;
-  const tuned_choice *c = &t->choices[t->starts[collective]];
-  for (; count > 1; count -= count / 2) c += c[count / 2].entry.from <= size ? count / 2 : 0;
-  return c->row && c->entry.from <= size && size < c->entry.to ? c : NULL;
-}
-
 /* Finds the algorithms that the entries name, among those that the coll has now. */
 void weft_tuning_bind(weft_coll *coll);
 

@@ -7,7 +7,8 @@
 #include <weft/support.h>
 #include <weft/weft.h>
 
-#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/table.h"
+#include "algorithms/collectives/tuning.h"
 #include "algorithms/collectives/tuning_search.h"
 
 enum { ALL_COLLECTIVES = (1 << WEFT_COLLECTIVES) - 1, BUFFER_ALIGNMENT = 4096 };

@@ -14,17 +14,6 @@
 
 #include "algorithms/collectives/tuning.h"
 
-bool weft_entry_displace(const tuning_entry *old, tuning_news news, tuning_entry left[2]) {
-  size_t from = SIZE_MAX, to = 0;
-  for (const tuning_entry *e = news.entries; e < news.entries + news.count; e++)
-    if (e->collective == old->collective) from = MIN(from, e->from), to = MAX(to, e->to);
-  bool overlaps = from < old->to && old->from < to;
-  left[0] = left[1] = *old;
-  if (overlaps) left[0].to = MAX(from, old->from);
-  left[1].from = overlaps ? MIN(to, old->to) : old->to;
-  return overlaps;
-}
-
 typedef struct editor {
   FILE *out;
   const char *copied; /* how far the old text has been dealt with */

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <weft/measure.h>
 #include <weft/support.h>
 
@@ -209,4 +210,15 @@ void weft_tuning_free(tuning_table *table) {
 
 weft_status weft_tuning_blame(const tuning_table *table, int line, weft_status status) {
   return status == WEFT_OK ? status : WEFT_ERROR(status, "%s, line %d: %s", table->path, line, weft_last_error());
+}
+
+bool weft_entry_displace(const tuning_entry *old, tuning_news news, tuning_entry left[2]) {
+  size_t from = SIZE_MAX, to = 0;
+  for (const tuning_entry *e = news.entries; e < news.entries + news.count; e++)
+    if (e->collective == old->collective) from = MIN(from, e->from), to = MAX(to, e->to);
+  bool overlaps = from < old->to && old->from < to;
+  left[0] = left[1] = *old;
+  if (overlaps) left[0].to = MAX(from, old->from);
+  left[1].from = overlaps ? MIN(to, old->to) : old->to;
+  return overlaps;
 }

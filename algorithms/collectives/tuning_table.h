@@ -2,9 +2,8 @@
 #pragma once
 
 #include <stdio.h>
-#include <weft/algorithm.h>
 
-enum { TUNING_NAME_BYTES = 32 };
+#include "algorithms/collectives/tuned.h"
 
 /* What a section is for. */
 typedef struct tuning_topology {
@@ -12,15 +11,6 @@ typedef struct tuning_topology {
   int ranks, domains, ranks_per_device;
   weft_link link;
 } tuning_topology;
-
-/* The choice for calls whose size is at least `from` and less than `to`. What is empty or 0 is left to the model. */
-typedef struct tuning_entry {
-  size_t from, to; /* the latter is SIZE_MAX for no limit */
-  weft_collective collective;
-  int blocks, threads;
-  bool users; /* the algorithm is a user's, which may not have been registered yet */
-  char algorithm[TUNING_NAME_BYTES];
-} tuning_entry;
 
 /* A line that says something: a topology, or an entry for the topology above it. */
 typedef struct tuning_line {

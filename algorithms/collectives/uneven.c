@@ -1,11 +1,14 @@
 /* Allgather and reduce-scatter of parts that differ in length. */
+#include "algorithms/collectives/uneven.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <weft/support.h>
 
-#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/calls.h"
 #include "algorithms/collectives/kernels/kernels.h"
+#include "algorithms/collectives/launcher.h"
 
 weft_status weft_parts_read(weft_parts given, int ranks, weft_type type, bool apart, weft_part *parts) {
   WEFT_REQUIRE(given.counts, "an uneven call needs a count for each rank");

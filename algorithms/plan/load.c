@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <weft/memory.h>
 
 #include "algorithms/plan/loaded.h"
 
@@ -21,27 +20,6 @@ typedef struct loading {
   weft_stream stream;
   offer mine, *all;
 } loading;
-
-void weft_plan_release(void *plan) {
-  loaded_plan *p = plan;
-  if (!p) return;
-  weft_free((void *)p->arguments.pages);
-  weft_free(p->channels);
-  for (int w = NEAR; w < WINDOWS; w++) weft_window_destroy(p->windows[w]);
-  weft_window_destroy(p->post);
-  free(p->channel_starts);
-  free(p->members);
-  free(p->channels_used);
-  free(p->buffers);
-  free(p->file.header);
-  free(p);
-}
-
-weft_status weft_plan_upload(const void *data, size_t bytes, weft_stream stream, void **device) {
-  weft_status status = weft_alloc(bytes, device);
-  if (status == WEFT_OK) status = weft_memcpy(*device, data, bytes, stream);
-  return weft_stream_synchronize(stream) ?: status;
-}
 
 static weft_status read_options(const weft_plan_options *given, const char *own_name, offer *mine) {
   weft_plan_options options;

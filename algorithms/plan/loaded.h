@@ -74,7 +74,7 @@ weft_status weft_plan_load_kernels(const weft_site *site, int *resident_blocks);
 weft_status weft_plan_settle_instances(loaded_plan *p, const weft_site *site, int resident_blocks);
 weft_algorithm weft_plan_row(loaded_plan *p, bool only_when_named);
 
-/* load.c */
+/* loaded.c */
 void weft_plan_release(void *plan);
 
 /* Copies to memory of the device, which the caller frees even after an error. */

@@ -1,0 +1,215 @@
+/* Making and destroying a coll: everything that a call must not do. */
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/param.h>
+#include <weft/journal.h>
+#include <weft/support.h>
+#include <weft/trace.h>
+#include <weft/tune.h>
+
+#include "algorithms/collectives/choice.h"
+#include "algorithms/collectives/describe.h"
+#include "algorithms/collectives/epilogue_register.h"
+#include "algorithms/collectives/kernels/kernels.h"
+#include "algorithms/collectives/messages.h"
+#include "algorithms/collectives/rails.h"
+#include "algorithms/collectives/rmsnorm.h"
+#include "algorithms/collectives/table.h"
+
+enum { DEFAULT_SCRATCH = 48 << 20, LEAST_SCRATCH = 1 << 20, MOST_SCRATCH = 1 << 30 };
+
+/* What each rank brings to the table. */
+typedef struct offer {
+  struct {
+    int64_t scratch_bytes, max_blocks, own_scratch, any_order;
+  } asked;
+  weft_site site;
+} offer;
+
+static weft_status read_options(const weft_coll_options *options, offer *mine) {
+  WEFT_REQUIRE(!options->scratch || (options->scratch_bytes && (uintptr_t)options->scratch % WEFT_LINE == 0),
+               "scratch of your own needs its scratch_bytes, and an address that is a multiple of %d", WEFT_LINE);
+  const char *order = weft_setting("WEFT_ORDER") ?: "rank";
+  bool any_order = !strcasecmp(order, "any");
+  WEFT_REQUIRE(any_order || !strcasecmp(order, "rank"), "WEFT_ORDER is \"%s\"; set it to rank or any", order);
+  int64_t bytes = options->scratch_bytes ? (int64_t)options->scratch_bytes : DEFAULT_SCRATCH,
+          blocks = options->max_blocks;
+  if (!options->scratch_bytes) WEFT_TRY(weft_setting_number("WEFT_SCRATCH_BYTES", LEAST_SCRATCH, MOST_SCRATCH, &bytes));
+  if (!options->max_blocks) WEFT_TRY(weft_setting_number("WEFT_MAX_BLOCKS", 0, MOST_BLOCKS, &blocks));
+  WEFT_REQUIRE(bytes >= LEAST_SCRATCH && bytes <= MOST_SCRATCH, "scratch_bytes is %zu; give from 1 MiB to 1 GiB",
+               options->scratch_bytes);
+  WEFT_REQUIRE(blocks >= 0 && blocks <= MOST_BLOCKS, "max_blocks is %d; give from 1 to %d", options->max_blocks,
+               MOST_BLOCKS);
+  if (options->any_order) any_order = options->any_order != WEFT_RANK_ORDER;
+  *mine = (offer){{bytes, blocks, options->scratch != NULL, any_order}};
+  return WEFT_OK;
+}
+
+static weft_status prepare_locally(weft_coll *coll, const weft_coll_options *options, offer *mine) {
+  WEFT_TRY(read_options(options, mine));
+  WEFT_TRY(weft_wishes_read(coll));
+  const weft_topology *topology = weft_comm_topology(coll->comm);
+  weft_device_info device;
+  int places;
+  WEFT_TRY(weft_device_describe(weft_comm_device(coll->comm), &device));
+  WEFT_TRY(weft_table_load(coll, device.block_threads, &places));
+  if (places < topology->ranks_per_device)
+    return WEFT_ERROR(WEFT_EXHAUSTED, "%d ranks share a device that holds %d blocks at once; use fewer ranks",
+                      topology->ranks_per_device, places);
+  mine->site = (weft_site){weft_comm_ranks(coll->comm),
+                           *topology,
+                           topology->domain_ranks,
+                           .warp_size = device.warp_size,
+                           .block_threads = device.block_threads,
+                           .places = places / topology->ranks_per_device,
+                           .any_order = mine->asked.any_order,
+                           .plans_named = weft_setting("WEFT_PLANS") != NULL};
+  memcpy(mine->site.architecture, device.architecture, sizeof device.architecture);
+  return weft_order_start(&coll->order, coll->comm);
+}
+
+/* Every rank must come to the same launches, so all take the least that any can do. */
+static weft_status settle_site(weft_site *site, const offer *all, int ranks) {
+  *site = all[0].site;
+  for (int r = 1; r < ranks; r++) {
+    const weft_site *other = &all[r].site;
+    if (memcmp(&all[r].asked, &all[0].asked, sizeof all->asked) != 0)
+      return WEFT_ERROR(
+          WEFT_MISMATCH,
+          "rank 0 asks for %ld bytes of %s scratch, a limit of %ld blocks and %s order, rank %d for %ld of "
+          "%s, %ld and %s order; give every rank the same options and settings",
+          all->asked.scratch_bytes, all->asked.own_scratch ? "its own" : "new", all->asked.max_blocks,
+          all->asked.any_order ? "any" : "rank", r, all[r].asked.scratch_bytes,
+          all[r].asked.own_scratch ? "its own" : "new", all[r].asked.max_blocks,
+          all[r].asked.any_order ? "any" : "rank");
+    site->topology.domain_ranks = MAX(site->topology.domain_ranks, other->topology.domain_ranks);
+    site->topology.ranks_per_device = MAX(site->topology.ranks_per_device, other->topology.ranks_per_device);
+    site->topology.link = MAX(site->topology.link, other->topology.link);
+    site->topology.multicast &= other->topology.multicast;
+    site->min_domain_ranks = MIN(site->min_domain_ranks, other->min_domain_ranks);
+    site->warp_size = MAX(site->warp_size, other->warp_size);
+    site->block_threads = MAX(site->block_threads, other->block_threads);
+    site->places = MIN(site->places, other->places);
+    site->plans_named |= other->plans_named;
+  }
+  /* Each stage of each block needs a line for each rank and one more, and those may take a quarter of the scratch. */
+  int64_t stageable = all->asked.scratch_bytes / 4 / STAGES / WEFT_LINE / (site->topology.domain_ranks + 1);
+  site->max_blocks = (int)MIN(MIN(all->asked.max_blocks ?: MOST_BLOCKS, stageable), site->places);
+  return WEFT_OK;
+}
+
+/* Packets take a quarter of the scratch, messages another, and the staging area most of the rest. */
+static void lay_out_scratch(weft_coll *coll, size_t bytes) {
+  weft_site *site = &coll->site;
+  weft_task *shared = &coll->constants;
+  shared->barrier =
+      (weft_barrier){.offset = sizeof(weft_scratch_head),
+                     .slots = site->max_blocks,
+                     .slot_bytes = roundup((site->topology.domain_ranks + 1) * sizeof(uint64_t), WEFT_LINE)};
+  shared->packets = roundup(shared->barrier.offset + (size_t)site->max_blocks * shared->barrier.slot_bytes, 4096);
+  shared->packet_area_bytes = site->packet_area_bytes = bytes / 8 / WEFT_LINE * WEFT_LINE;
+  shared->staging = shared->packets + 2 * site->packet_area_bytes;
+  shared->staging_bytes = site->staging_bytes = 6 * site->packet_area_bytes - shared->staging;
+  site->network_bytes = site->topology.domains > 1 ? 4 * site->packet_area_bytes : 0;
+}
+
+/* Tells kernels where the domain's scratch is. Scratch that the user gave may hold anything. */
+static weft_status start_scratch(weft_coll *coll, size_t bytes_to_clear, weft_stream stream) {
+  weft_comm *comm = coll->comm;
+  weft_task *shared = &coll->constants;
+  weft_scratch_head head = {0};
+  int rank = weft_comm_rank(comm);
+  for (int r = 0; r < coll->site.ranks; r++) {
+    if (weft_comm_domain(comm, r) != weft_comm_domain(comm, rank)) continue;
+    if (r == rank) shared->rank = shared->ranks;
+    head.members[shared->ranks] = r;
+    head.spans[shared->ranks] = weft_window_span(coll->scratch, r);
+    shared->scratch[shared->ranks] = head.spans[shared->ranks].base;
+    shared->ranks++;
+  }
+  shared->head = weft_window_local(coll->scratch);
+  shared->multicast = weft_window_multicast(coll->scratch);
+  shared->watch = shared->barrier.watch = weft_comm_watch(comm);
+  shared->windows = weft_comm_windows(comm);
+  shared->barrier.window =
+      (weft_view){(char *)shared->head, shared->multicast, shared->head->spans, shared->rank, shared->ranks};
+  shared->barrier.members = coll->site.topology.domains > 1 ? shared->head->members : NULL;
+  WEFT_TRY(weft_memset(shared->head, 0, bytes_to_clear, stream));
+  WEFT_TRY(weft_memcpy(shared->head, &head, sizeof head, stream));
+  WEFT_TRY(weft_stream_synchronize(stream));
+  weft_journal_options calls = {sizeof calls,     "collectives",    weft_describe_call,
+                                .together = true, .deferred = true, .epoch = &shared->head->epoch};
+  WEFT_TRY(weft_journal_open(comm, &calls, &coll->journal));
+  shared->journal = coll->journal.entries;
+  return WEFT_OK;
+}
+
+static weft_status equip(weft_coll *coll, void *given, size_t bytes, weft_stream stream) {
+  weft_comm *comm = coll->comm;
+  weft_bootstrap *bootstrap = weft_comm_bootstrap(comm);
+  lay_out_scratch(coll, bytes);
+  WEFT_TRY(given ? weft_window_register(comm, given, bytes, &coll->scratch)
+                 : weft_window_alloc(comm, bytes, &coll->scratch));
+  weft_status status = start_scratch(coll, given ? bytes : 0, stream);
+  WEFT_TRY(weft_bootstrap_agree(bootstrap, status == WEFT_OK ? weft_table_fill(coll) : status));
+  if (coll->site.network_bytes) {
+    WEFT_TRY(weft_window_alloc_network(comm, bytes, &coll->network));
+    WEFT_TRY(weft_bootstrap_agree(bootstrap, weft_rails_create(coll, stream)));
+  }
+  WEFT_TRY(weft_rmsnorm_register(coll));
+  const weft_site *site = &coll->site;
+  window_range near = {coll->scratch, coll->constants.staging + site->staging_bytes, 2 * site->packet_area_bytes};
+  window_range far = {coll->network, site->network_bytes, site->network_bytes};
+  return weft_messenger_create(comm, site, near, far, &coll->messenger);
+}
+
+/* `prepared` is how this rank has fared so far. */
+static weft_status set_up(weft_comm *comm, weft_coll *coll, const weft_coll_options *given, offer *all,
+                          weft_stream *stream, weft_status prepared) {
+  weft_coll_options options = {0};
+  offer mine = {0};
+  if (prepared == WEFT_OK) prepared = weft_options_read(given, &options, sizeof options);
+  if (prepared == WEFT_OK) prepared = prepare_locally(coll, &options, &mine);
+  if (prepared == WEFT_OK) prepared = weft_stream_create(stream);
+  WEFT_TRY(weft_bootstrap_agree(weft_comm_bootstrap(comm), prepared));
+  WEFT_TRY(prepared);
+  WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(comm), &mine, all, sizeof mine));
+  WEFT_TRY(settle_site(&coll->site, all, weft_comm_ranks(comm)));
+  weft_library_describe_calls(comm, weft_describe_call);
+  WEFT_TRY(equip(coll, options.scratch, (size_t)mine.asked.scratch_bytes, *stream));
+  return weft_tuning_load(coll, weft_setting("WEFT_TUNING"));
+}
+
+weft_status weft_coll_create(weft_comm *comm, const weft_coll_options *options, weft_coll **made) {
+  WEFT_REQUIRE(comm && made, "weft_coll_create needs a comm and a place for the coll");
+  WEFT_RANGE(comm, "weft_coll_create");
+  weft_coll *coll = aligned_alloc(_Alignof(weft_coll), sizeof *coll);
+  offer *all = calloc(weft_comm_ranks(comm), sizeof *all);
+  if (coll) *coll = (weft_coll){comm};
+  weft_device_scope scope;
+  weft_status entered = coll && all ? weft_device_enter(weft_comm_device(comm), &scope)
+                                    : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a coll");
+  weft_stream stream = NULL;
+  weft_status status = set_up(comm, coll, options, all, &stream, entered);
+  weft_stream_destroy(stream);
+  if (entered == WEFT_OK) weft_device_leave(&scope);
+  free(all);
+  if (status == WEFT_OK) *made = coll;
+  else weft_coll_destroy(coll);
+  return status;
+}
+
+void weft_coll_destroy(weft_coll *coll) {
+  if (!coll) return;
+  weft_order_end(&coll->order);
+  weft_journal_close(coll->comm, &coll->journal);
+  weft_messenger_destroy(coll->messenger);
+  weft_rails_destroy(coll);
+  weft_table_destroy(coll);
+  weft_epilogues_destroy(coll);
+  free(coll->tuning.choices);
+  weft_window_destroy(coll->network);
+  weft_window_destroy(coll->scratch);
+  free(coll);
+}

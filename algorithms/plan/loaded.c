@@ -1,0 +1,25 @@
+#include "algorithms/plan/loaded.h"
+
+#include <stdlib.h>
+#include <weft/memory.h>
+
+void weft_plan_release(void *plan) {
+  loaded_plan *p = plan;
+  if (!p) return;
+  weft_free((void *)p->arguments.pages);
+  weft_free(p->channels);
+  for (int w = NEAR; w < WINDOWS; w++) weft_window_destroy(p->windows[w]);
+  weft_window_destroy(p->post);
+  free(p->channel_starts);
+  free(p->members);
+  free(p->channels_used);
+  free(p->buffers);
+  free(p->file.header);
+  free(p);
+}
+
+weft_status weft_plan_upload(const void *data, size_t bytes, weft_stream stream, void **device) {
+  weft_status status = weft_alloc(bytes, device);
+  if (status == WEFT_OK) status = weft_memcpy(*device, data, bytes, stream);
+  return weft_stream_synchronize(stream) ?: status;
+}
