@@ -9,8 +9,8 @@
 #include <weft/plan.h>
 #include <weft/tune.h>
 
-#include "examples/join.h"
 #include "tools/commands.h"
+#include "tools/job.h"
 
 typedef struct bench {
   const bench_plan *plan;

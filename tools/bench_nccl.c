@@ -4,8 +4,8 @@
 #include <weft/support.h>
 
 #include "bindings/nccl/abi.h"
-#include "examples/join.h"
 #include "tools/bench.h"
+#include "tools/job.h"
 
 struct nccl {
   void *handle;

@@ -13,7 +13,7 @@ typedef struct doctor {
   int counts[LEVELS]; /* of the findings that rank 0 has printed */
 } doctor;
 
-/* doctor.c */
+/* doctor_print.c */
 
 /* Collective. Prints every rank's finding, and one line for those that are alike. */
 void publish(doctor *d, const char *check, finding mine);

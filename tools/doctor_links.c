@@ -1,9 +1,9 @@
 /* Each rank sends a pattern to each other, over the channel that a job would use. It is timed, and then compared. */
-#include "examples/check.h"
 #include "runtime/process.h"
 #include "tools/bench_kernels.h"
 #include "tools/doctor.h"
 #include "tools/doctor_kernels.h"
+#include "tools/job.h"
 #include "tools/shared.h"
 
 enum {

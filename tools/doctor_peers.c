@@ -1,9 +1,9 @@
 /* How ranks reach each other's memory: the kinds of handle, the domains that they form, and multicast. */
 #include <string.h>
 
-#include "examples/check.h"
-#include "runtime/comm.h"
+#include "runtime/page.h"
 #include "tools/doctor.h"
+#include "tools/job.h"
 
 enum { SAMPLE_BYTES = 2 << 20 };
 

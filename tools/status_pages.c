@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/comm.h"
 #include "tools/commands.h"
 #include "tools/status.h"
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "bindings/nccl/background.h"
+#include "bindings/nccl/fall_back.h"
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static ncclComm_t list;
@@ -80,14 +81,40 @@ ncclComm_t weft_nccl_comm_hold(ncclComm_t comm) {
   return comm;
 }
 
+static void abort_twin(ncclComm_t comm) {
+  pthread_mutex_lock(&comm->lock);
+  ncclComm_t twin = atomic_exchange(&comm->twin, NULL);
+  pthread_mutex_unlock(&comm->lock);
+  if (twin) weft_nccl_report(TWIN(ncclCommAbort, twin));
+}
+
+/* The twin was made last, and goes first. This can wait for the device. */
+static void dismantle(void *argument) {
+  ncclComm_t comm = argument;
+  if (comm->made)
+    weft_log(WEFT_LOG_INFO, "rank %d of %d: weft has served %zu of NCCL's calls, and the fall-back %zu",
+             weft_comm_rank(comm->comm), weft_comm_ranks(comm->comm), comm->served_calls, comm->forwarded_calls);
+  weft_device_scope scope;
+  bool entered = weft_device_enter(comm->device, &scope) == WEFT_OK; /* or else the process is ending */
+  if (comm->aborted) abort_twin(comm);                               /* it may have been made since */
+  if (comm->twin) weft_nccl_report(TWIN(ncclCommDestroy, comm->twin));
+  weft_coll_destroy(comm->coll);
+  weft_comm_destroy(comm->comm);
+  weft_event_destroy(comm->junction);
+  if (entered) weft_device_leave(&scope);
+  for (ticket *t = comm->tickets, *next; t; t = next) {
+    next = t->next;
+    free(t);
+  }
+  free(comm);
+}
+
 static bool drop_hold(ncclComm_t comm) {
   pthread_mutex_lock(&list_lock);
   bool last = --comm->holds == 0;
   pthread_mutex_unlock(&list_lock);
   return last;
 }
-
-static void dismantle(void *comm) { weft_nccl_comm_dismantle(comm); }
 
 /* Without a thread the comm's memory is lost, which is better than a wait here. */
 static void dismantle_elsewhere(ncclComm_t comm) {
@@ -96,7 +123,7 @@ static void dismantle_elsewhere(ncclComm_t comm) {
 
 void weft_nccl_comm_release(ncclComm_t comm) {
   if (!comm || !drop_hold(comm)) return;
-  if (comm->destroyed && pthread_equal(comm->destroyer, pthread_self())) weft_nccl_comm_dismantle(comm);
+  if (comm->destroyed && pthread_equal(comm->destroyer, pthread_self())) dismantle(comm);
   else dismantle_elsewhere(comm);
 }
 
@@ -113,6 +140,27 @@ weft_status weft_nccl_comm_hold_for_graph(ncclComm_t comm, weft_stream stream) {
   if (status == WEFT_OK) comm->held_capture = capture;
   else weft_nccl_comm_release(comm);
   return status;
+}
+
+static void abort_twin_and_release(void *comm) {
+  abort_twin(comm);
+  weft_nccl_comm_release(comm);
+}
+
+/* NCCL's abort waits for its kernels, which may be behind another comm's, and until its graphs are gone. */
+void weft_nccl_twin_abort(ncclComm_t comm) {
+  if (!comm->twin) return;
+  weft_nccl_comm_hold(comm);
+  if (weft_nccl_is_exiting() || weft_nccl_in_background(abort_twin_and_release, comm) != ncclSuccess)
+    abort_twin_and_release(comm);
+}
+
+/* Programs abort comms that are merely done with, so peers hear a goodbye and not a failure. */
+void weft_nccl_comm_abort(ncclComm_t comm) {
+  comm->aborted = true;
+  weft_comm_leave(comm->comm);
+  weft_nccl_comm_unlist(comm, NULL);
+  weft_nccl_twin_abort(comm);
 }
 
 ncclResult_t weft_nccl_comm_ready(ncclComm_t comm) {

@@ -85,6 +85,12 @@ weft_status weft_nccl_comm_hold_for_graph(ncclComm_t comm, weft_stream stream);
 
 static inline void weft_nccl_comm_release_scoped(ncclComm_t *comm) { weft_nccl_comm_release(*comm); }
 
+/* Ends this rank's calls, and takes the comm off the list. */
+void weft_nccl_comm_abort(ncclComm_t comm);
+
+/* Aborts the twin, if there is one, without waiting for that. */
+void weft_nccl_twin_abort(ncclComm_t comm);
+
 /* Refuses a comm that is not yet made, or is still in a call. */
 ncclResult_t weft_nccl_comm_ready(ncclComm_t comm);
 
@@ -113,13 +119,8 @@ void weft_nccl_end_waiting(ncclComm_t comm);
 
 /* teardown.c */
 
-void weft_nccl_comm_abort(ncclComm_t comm);
-
 /* Ends the calls under way, on every rank, but leaves the comm able to have children. */
 void weft_nccl_comm_revoke(ncclComm_t comm);
-
-/* Frees everything. It can wait for the device. */
-void weft_nccl_comm_dismantle(ncclComm_t comm);
 
 /* memory.c */
 

@@ -18,9 +18,8 @@ static ncclResult_t open_library(const char *path) {
   void *earlier = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
   void *library = earlier ?: dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
   if (!library) return FAILURE(ncclSystemError, "cannot load WEFT_NCCL_LIBRARY: %s", dlerror());
-  void *probe = dlsym(library, "ncclGetLastError");
-  REQUIRE(probe, "WEFT_NCCL_LIBRARY, %s, is not NCCL or RCCL 2.14 or later", path);
-  is_itself = probe == (void *)ncclGetLastError;
+  REQUIRE(dlsym(library, "ncclGetLastError"), "WEFT_NCCL_LIBRARY, %s, is not NCCL or RCCL 2.14 or later", path);
+  is_itself = dlsym(library, "ncclGetErrorString") == (void *)ncclGetErrorString;
   REQUIRE(
       is_itself || !earlier,
       "the program has already loaded WEFT_NCCL_LIBRARY, %s, whose own calls would now reach weft; set the variable "
