@@ -8,7 +8,7 @@
 #include <sys/param.h>
 #include <weft/coll.h>
 
-#include "runtime/create.h"
+#include "runtime/comm/create.h"
 #include "tools/arguments.h"
 #include "tools/commands.h"
 #include "tools/job.h"

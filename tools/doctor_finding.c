@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <weft/window.h>
 
-#include "runtime/support.h"
+#include "runtime/base/support.h"
 #include "tools/shared.h"
 
 finding find(level how, const char *remedy, const char *format, ...) {

@@ -1,5 +1,5 @@
 /* Each rank sends a pattern to each other, over the channel that a job would use. It is timed, and then compared. */
-#include "runtime/process.h"
+#include "runtime/base/process.h"
 #include "tools/bench_kernels.h"
 #include "tools/doctor.h"
 #include "tools/doctor_kernels.h"

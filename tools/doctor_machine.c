@@ -4,8 +4,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "runtime/mapping.h"
-#include "runtime/rdma_account.h"
+#include "runtime/memory/mapping.h"
+#include "runtime/transport/rdma/describe.h"
 #include "tools/doctor.h"
 
 enum { ENOUGH_SHM_MIB = 256, TRIAL_BYTES = 16 << 20 };

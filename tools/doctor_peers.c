@@ -1,7 +1,7 @@
 /* How ranks reach each other's memory: the kinds of handle, the domains that they form, and multicast. */
 #include <string.h>
 
-#include "runtime/page.h"
+#include "runtime/diagnostics/status_page.h"
 #include "tools/doctor.h"
 #include "tools/job.h"
 

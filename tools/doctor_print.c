@@ -1,7 +1,7 @@
 /* Collecting the ranks' findings, and printing them. */
 #include <string.h>
 
-#include "runtime/support.h"
+#include "runtime/base/support.h"
 #include "tools/doctor.h"
 #include "tools/job.h"
 #include "tools/shared.h"

@@ -3,7 +3,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "runtime/support.h"
+#include "runtime/base/support.h"
 #include "tools/doctor.h"
 #include "tools/shared.h"
 

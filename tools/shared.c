@@ -2,7 +2,7 @@
 
 #include <err.h>
 
-#include "runtime/support.h"
+#include "runtime/base/support.h"
 
 void *allocate(size_t count, size_t size) {
   void *memory = calloc(count ?: 1, size);

@@ -1,7 +1,7 @@
 /* The steps of `weft status`: gather every rank's report, judge them together, and print the outcome. */
 #pragma once
 
-#include "runtime/report.h"
+#include "runtime/diagnostics/report.h"
 #include "tools/shared.h"
 
 typedef enum presence {

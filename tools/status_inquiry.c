@@ -2,8 +2,8 @@
 #include <err.h>
 #include <sys/resource.h>
 
-#include "runtime/process.h"
-#include "runtime/wire.h"
+#include "runtime/base/process.h"
+#include "runtime/bootstrap/socket.h"
 #include "tools/status.h"
 
 enum { ANSWER_MS = 1500 }; /* allows for one lost packet at the start of a connection */

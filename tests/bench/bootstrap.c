@@ -7,7 +7,7 @@
 #include <weft/weft.h>
 
 #include "examples/check.h"
-#include "runtime/process.h"
+#include "runtime/base/process.h"
 
 enum { SOCKETS, HEAP, RESIDENT, JOIN, BARRIER, FIGURES };
 enum { BARRIERS = 20 };

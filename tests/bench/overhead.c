@@ -8,7 +8,7 @@
 #include <weft/weft.h>
 
 #include "examples/check.h"
-#include "runtime/process.h"
+#include "runtime/base/process.h"
 #include "tests/bench/overhead_kernels.h"
 #include "tools/bench.h"
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 #include <weft/lanes.h>
 
-#include "runtime/gpu_multicast.h"
+#include "runtime/gpu/multicast.h"
 #include "tests/harness/ranks.h"
 
 typedef enum flaw { SOUND, NO_DEVICE, NO_SLOT, NO_OPEN, NO_JOIN, NO_BIND, WRONG_SUM, LOST_STORE, FLAWS } flaw;

@@ -1,6 +1,6 @@
 /* A capture in the vendor's global mode, which is PyTorch's default, forbids calls to every thread that has not left
  * that mode. One such call would fail, and spoil the graph. */
-#include "runtime/gpu_vendor.h"
+#include "runtime/gpu/vendor.h"
 #include "tests/runtime/rig.h"
 
 static weft_status synchronise(void *stream) { return weft_stream_synchronize(stream); }

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/port_state.h"
+#include "runtime/proxy/state.h"
 #include "tests/runtime/rig.h"
 
 static uint8_t pattern(int owner, size_t at) { return (uint8_t)mix(2 * at + owner); }

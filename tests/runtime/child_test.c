@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/comm.h"
+#include "runtime/state/comm.h"
 #include "tests/runtime/rig.h"
 #include "tests/runtime/windows.h"
 

@@ -3,9 +3,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "runtime/mesh_state.h"
-#include "runtime/port_state.h"
-#include "runtime/tcp.h"
+#include "runtime/bootstrap/mesh_state.h"
+#include "runtime/proxy/state.h"
+#include "runtime/transport/tcp/tcp.h"
 #include "tests/runtime/rig.h"
 
 enum { WINDOW = 40000, GUARD = 64, STREAM = 1 << 18, TARGET = 7 };

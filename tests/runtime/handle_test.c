@@ -1,8 +1,8 @@
 /* Sharing memory by handles, without a window. */
 #include <unistd.h>
 
-#include "runtime/courier.h"
-#include "runtime/gpu.h"
+#include "runtime/gpu/gpu.h"
+#include "runtime/memory/fd_passing.h"
 #include "tests/harness/ranks.h"
 
 static void handles(rank *r) {

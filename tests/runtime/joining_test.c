@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/address.h"
-#include "runtime/wire.h"
+#include "runtime/base/address.h"
+#include "runtime/bootstrap/socket.h"
 #include "tests/harness/ranks.h"
 #include "tests/runtime/strays.h"
 

@@ -2,9 +2,9 @@
 #include <poll.h>
 #include <string.h>
 
-#include "runtime/comm.h"
-#include "runtime/process.h"
-#include "runtime/report.h"
+#include "runtime/base/process.h"
+#include "runtime/diagnostics/report.h"
+#include "runtime/state/comm.h"
 #include "tests/harness/ranks.h"
 
 static weft_status open_named(const rank *r, const char *name, weft_journal *journal) {

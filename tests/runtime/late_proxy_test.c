@@ -1,5 +1,5 @@
 /* What must wait for a peer's proxy. That is seldom late enough to show, so rank 0 holds its own back. */
-#include "runtime/port_state.h"
+#include "runtime/proxy/state.h"
 #include "tests/runtime/rig.h"
 
 static rig rig_up_and_hold(rank *r) {

@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/port_state.h"
-#include "runtime/tcp.h"
+#include "runtime/proxy/state.h"
+#include "runtime/transport/tcp/tcp.h"
 #include "tests/runtime/rig.h"
 #include "tests/runtime/strays.h"
 #include "tests/runtime/windows.h"

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/poller.h"
+#include "runtime/transport/poller.h"
 #include "tests/runtime/proxy_kernels.h"
 #include "tests/runtime/rig.h"
 

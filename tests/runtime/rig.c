@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/comm.h"
+#include "runtime/state/comm.h"
 #include "tests/runtime/windows.h"
 
 /* How run_each tells the ranks. */

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "runtime/wire.h"
+#include "runtime/bootstrap/socket.h"
 #include "tests/harness/ranks.h"
 
 int pester_own_ports(void) {

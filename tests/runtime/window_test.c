@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/comm.h"
+#include "runtime/state/comm.h"
 #include "tests/runtime/windows.h"
 
 static void during_a_capture(rank *r) {

@@ -1,7 +1,7 @@
 /* The sweep meets this only by chance, since a caller is greeted on another thread and often after set-up. */
 #include <unistd.h>
 
-#include "runtime/wire.h"
+#include "runtime/bootstrap/socket.h"
 #include "tests/harness/ranks.h"
 #include "tests/set_up/failing_calls.h"
 

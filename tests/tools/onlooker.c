@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/process.h"
+#include "runtime/base/process.h"
 
 enum { NAMING_MS = SANITIZED ? 30000 : 5000 };
 

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/rdma_pair.h"
-#include "runtime/rdma_survey.h"
+#include "runtime/transport/rdma/discover.h"
+#include "runtime/transport/rdma/qp.h"
 #include "tests/harness/ranks.h"
 
 #define SWITCH_A "pci0000:10/0000:10:01.0/0000:11:00.0/"

@@ -1,7 +1,7 @@
 /* What the GPU tells and gives to a network card. */
 #include <unistd.h>
 
-#include "runtime/gpu_dma.h"
+#include "runtime/gpu/dma.h"
 #include "tests/harness/ranks.h"
 
 static void export_pages(rank *r) {

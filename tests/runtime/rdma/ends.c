@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 
-#include "runtime/process.h"
+#include "runtime/base/process.h"
 
 enum { PATIENCE_MS = 90000 };
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "runtime/rdma_flush.h"
+#include "runtime/transport/rdma/flush.h"
 #include "tests/harness/ranks.h"
 
 enum { COUNTERS = 4 };

@@ -1,6 +1,6 @@
 #include "tests/runtime/rdma/gdrcopy.h"
 
-#include "runtime/rdma_library.h"
+#include "runtime/transport/rdma/loader.h"
 #include "tests/harness/ranks.h"
 
 struct gdr gdr;

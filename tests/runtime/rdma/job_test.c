@@ -2,8 +2,8 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "runtime/port_state.h"
-#include "runtime/rdma_flush.h"
+#include "runtime/proxy/state.h"
+#include "runtime/transport/rdma/flush.h"
 #include "tests/runtime/rdma/gdrcopy.h"
 #include "tests/runtime/rig.h"
 #include "tests/runtime/windows.h"

@@ -1,4 +1,4 @@
-#include "runtime/transport.h"
+#include "runtime/transport/transport.h"
 #include "tests/harness/ranks.h"
 
 static void open_rdma(rank *r) {

@@ -2,8 +2,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/rdma_survey.h"
-#include "runtime/transport.h"
+#include "runtime/transport/rdma/discover.h"
+#include "runtime/transport/transport.h"
 #include "tests/harness/ranks.h"
 
 static void open_rdma(rank *r) {

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "runtime/rdma_account.h"
-#include "runtime/rdma_survey.h"
+#include "runtime/transport/rdma/describe.h"
+#include "runtime/transport/rdma/discover.h"
 #include "tests/runtime/rdma/ends.h"
 
 /* A second cable, whose ends rxe2 and rxe3 have only link-local addresses. */

@@ -1,0 +1,38 @@
+/* What weft holds on behalf of the whole process, and how that survives a fork. */
+#pragma once
+
+#include <pthread.h>
+#include <sys/socket.h>
+
+#include "runtime/base/support.h"
+
+/* Random, and drawn afresh in a forked child. Host names and PIDs repeat across containers; this does not. */
+uint64_t weft_process_id(void);
+
+weft_status weft_random(void *bytes, size_t count);
+
+/* Compares in constant time. */
+bool weft_same_secret(const void *a, const void *b, size_t bytes);
+
+/* Non-blocking sockets that a forked child closes at once: kept open, they would hide this process's death.
+ * Both return -1 and set errno on failure. */
+int weft_socket_open(int family, int type);
+int weft_socket_accept(int listener);
+void weft_socket_close(int fd);
+
+/* A file in memory that a forked child closes likewise. weft_socket_close closes it too. */
+int weft_private_file_open(const char *name);
+
+int64_t weft_time_of_day_ns(void);
+
+/* The monotonic clock. */
+int64_t weft_now_ns(void);
+int64_t weft_now_ms(void);
+
+#define WEFT_NEVER INT64_MAX
+
+/* The time `timeout_ms` from now, or WEFT_NEVER for 0. */
+int64_t weft_deadline(int64_t timeout_ms);
+
+/* A timeout for poll that ends by `deadline`, and after `most_ms` at the latest. */
+int weft_poll_ms(int64_t deadline, int most_ms);

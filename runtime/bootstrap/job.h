@@ -1,0 +1,37 @@
+/* Who this rank is and how it meets the others: the options, completed from the launcher's environment. */
+#pragma once
+
+#include <weft/bootstrap.h>
+
+#include "runtime/base/address.h"
+
+enum { WEFT_MAX_RANKS = 1 << 20, WEFT_SECRET_BYTES = 96, WEFT_HOST_ID_BYTES = 64 };
+
+/* Where the ranks meet, and what admits to it. This is what a weft_id holds. */
+typedef struct weft_venue {
+  uint32_t magic;
+  weft_address address;
+  uint8_t secret[WEFT_SECRET_BYTES];
+} weft_venue;
+
+#define WEFT_VENUE_MAGIC 0x31666577U
+
+typedef struct weft_job {
+  int rank, ranks;
+  weft_venue venue;
+  bool hosted; /* the venue was open before any rank came; otherwise rank 0 opens it */
+  weft_allgather_fn *allgather;
+  void *context;
+  char interface[WEFT_INTERFACE_BYTES], host_id[WEFT_HOST_ID_BYTES];
+  int64_t timeout_ms, heartbeat_ms; /* 0 for none */
+  bool hold;
+  bool is_child, no_multicast;
+} weft_job;
+
+weft_status weft_job_read(const weft_options *options, weft_job *job);
+
+/* A child's job, but for `rank` and `ranks`. With no `interface`, it is to listen where the parent does. */
+weft_status weft_job_inherit(const weft_job *parent, const weft_options *options, weft_job *job);
+
+/* `given`, else the setting, else empty. */
+weft_status weft_interface_read(const char *given, char interface[WEFT_INTERFACE_BYTES]);

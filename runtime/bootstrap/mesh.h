@@ -1,0 +1,90 @@
+/* The sockets that ranks keep to each other: tagged messages, heartbeats, the first failure and the goodbye.
+ * A wire is made when it is first needed, and one thread serves all of them. */
+#pragma once
+
+#include "runtime/bootstrap/rendezvous.h"
+#include "runtime/bootstrap/socket.h"
+
+typedef struct weft_mesh weft_mesh;
+
+/* Tags below 2^32 are the user's. */
+#define WEFT_TAG_STEP (UINT64_C(1) << 32)
+#define WEFT_TAG_CHANNEL (WEFT_TAG_STEP + 1)
+#define WEFT_TAG_ACQUAINT (WEFT_TAG_STEP + 2)
+#define WEFT_TAG_PORT (WEFT_TAG_STEP + 3)
+
+/* Takes what the roster holds, and leaves it empty. */
+weft_status weft_mesh_create(const weft_job *job, weft_roster *roster, weft_mesh **mesh);
+
+/* Says goodbye first. So does the process's exit, for every mesh that is still alive. */
+void weft_mesh_destroy(weft_mesh *mesh);
+
+/* Whether the mesh came to this process by a fork, without its thread and sockets. */
+bool weft_mesh_inherited(const weft_mesh *mesh);
+
+/* Returns when the system has taken the message. `note` travels in its header. */
+weft_status weft_mesh_send(weft_mesh *mesh, int peer, uint64_t tag, uint64_t note, const void *data, size_t bytes,
+                           int64_t deadline);
+
+/* Takes the next message with that tag, for the caller to free. At the deadline it returns WEFT_TIMEOUT, and leaves
+ * it to the caller to explain and to fail the mesh. */
+weft_status weft_mesh_receive(weft_mesh *mesh, int peer, uint64_t tag, int64_t deadline, weft_frame **frame);
+
+/* Makes a message that was taken the next one again. */
+void weft_mesh_put_back(weft_mesh *mesh, int peer, weft_frame *frame);
+
+/* Counts one more collective step begun by this rank. */
+void weft_mesh_begin_step(weft_mesh *mesh);
+
+/* Asks every rank whether it has begun this rank's latest step, and lists those that do not say so in time.
+ * If all do, `missing` stays as it is. */
+void weft_mesh_roll_call(weft_mesh *mesh, char *missing, size_t capacity);
+
+/* Fails the job on every rank with this thread's last error, unless it has failed already.
+ * Like weft_mesh_status, it returns the first failure and makes that the last error. */
+weft_status weft_mesh_fail(weft_mesh *mesh, weft_status status);
+weft_status weft_mesh_status(weft_mesh *mesh);
+
+/* The same, for a failure that is the doing of rank `blamed`, or with -1 of no known rank. weft_mesh_fail blames this
+ * rank, unless the status says that some other is late, lost or at odds with it. */
+weft_status weft_mesh_blame(weft_mesh *mesh, weft_status status, int blamed);
+
+typedef struct weft_failure {
+  weft_status status;
+  int blamed;
+  weft_log_level level; /* at which it is news */
+} weft_failure;
+
+/* Its status is WEFT_OK while there is none. It leaves the last error alone. */
+weft_failure weft_mesh_failure(const weft_mesh *mesh);
+
+/* weft_mesh_fail for this rank alone: the others hear a goodbye instead. It does not wait for that to go out. */
+weft_status weft_mesh_leave(weft_mesh *mesh, weft_status status);
+
+/* weft_mesh_status, after waiting until `deadline` for news of a failure. */
+weft_status weft_mesh_await_failure(weft_mesh *mesh, int64_t deadline);
+
+/* The address at which peers reach this rank, with port 0. */
+weft_address weft_mesh_address(const weft_mesh *mesh);
+
+/* Where `peer` listens, with the job's key as the secret. Those who ask to join there are referred to the address that
+ * the peer has last given to weft_mesh_refer, unless that was NULL. This works also when the job has failed. */
+weft_venue weft_mesh_venue(const weft_mesh *mesh, int peer);
+void weft_mesh_refer(weft_mesh *mesh, const weft_address *meeting);
+
+/* Whether `peer` had a wire to this rank and has said goodbye. */
+bool weft_mesh_departed(const weft_mesh *mesh, int peer);
+
+/* Since when, by weft_now_ms, a thread has been waiting for a message from `peer`; or 0. */
+int64_t weft_mesh_awaited_since(const weft_mesh *mesh, int peer);
+
+/* What the mesh's thread calls, for as long as the mesh lives. */
+typedef struct weft_mesh_observer {
+  void (*tick)(void *context, bool last); /* after every event, and many times a second */
+
+  /* For a stranger's WEFT_FRAME_INQUIRY, under the mesh's lock. It answers on the wire, or drops it. */
+  void (*answer)(void *context, weft_wire *wire, const weft_frame *inquiry);
+  void *context;
+} weft_mesh_observer;
+
+void weft_mesh_observe(weft_mesh *mesh, weft_mesh_observer observer);

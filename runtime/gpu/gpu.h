@@ -1,0 +1,69 @@
+/* What each target supplies to the rest of the runtime, besides <weft/gpu.h>. All of it acts on the current device. */
+#pragma once
+
+#include <weft/gpu.h>
+
+#include "runtime/base/support.h"
+
+/* The ways in which another process can open memory, in the order in which it tries them. */
+typedef enum weft_way { WEFT_WAY_DESCRIPTOR, WEFT_WAY_FABRIC, WEFT_WAY_LEGACY, WEFT_WAYS } weft_way;
+
+typedef enum weft_origin { WEFT_ALLOCATED, WEFT_ADOPTED, WEFT_OPENED } weft_origin;
+
+/* One whole allocation, mapped in this process. */
+typedef struct weft_region {
+  char *base; /* for kernels */
+  size_t bytes;
+  char *host; /* for the CPU, if this is shared host memory */
+  int fd;     /* of shared host memory that this process allocated */
+  int device;
+  weft_origin origin;
+  bool legacy;     /* not of the virtual memory interface */
+  uint64_t vendor; /* the vendor's handle, if one is held */
+  uint64_t id;     /* the vendor's number for an adopted allocation, which is never reused; else 0 */
+} weft_region;
+
+/* The vendor's part of a handle. */
+typedef struct weft_ticket {
+  uint32_t ways; /* a bit for each weft_way */
+  uint8_t fabric[64], legacy[64];
+} weft_ticket;
+
+weft_status weft_gpu_alloc(size_t bytes, weft_region *region);
+
+/* As the vendor's plain allocator does, and so most programs. */
+weft_status weft_gpu_alloc_legacy(size_t bytes, weft_region *region);
+
+/* Finds the allocation, not weft's own, that holds the range. */
+weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *region);
+
+/* These three are not for shared host memory. `fd` is opened, or used, only for WEFT_WAY_DESCRIPTOR. */
+weft_status weft_gpu_export(const weft_region *region, weft_ticket *ticket, int *fd);
+weft_status weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_t bytes, weft_region *region);
+void weft_gpu_release(const weft_region *region);
+
+/* Lets the current device use a region that another device of this process has. */
+weft_status weft_gpu_grant(const weft_region *region, int device);
+
+/* Makes host memory usable by every device, at `base`. */
+weft_status weft_gpu_pin(void *host, size_t bytes, char **base);
+void weft_gpu_unpin(void *host);
+
+/* Whether an add by `device` on the memory of another, known by its UUID, is atomic.
+ * It cannot be known if this process does not see that other device. */
+typedef enum weft_atomics { WEFT_ATOMICS_UNKNOWN = -1, WEFT_ATOMICS_ABSENT, WEFT_ATOMICS_PRESENT } weft_atomics;
+weft_atomics weft_gpu_atomics(int device, const uint8_t uuid[16]);
+
+/* As sysfs spells it, such as "0000:1b:00.0". Empty on the CPU target. */
+enum { WEFT_PCI_ADDRESS_BYTES = 32 };
+weft_status weft_gpu_pci_address(int device, char address[WEFT_PCI_ADDRESS_BYTES]);
+
+/* Where the CPU can load and store the region, or NULL. */
+char *weft_gpu_host_view(const weft_region *region);
+
+/* The rate of weft_ticks. */
+uint32_t weft_gpu_ticks_per_ms(int device);
+
+/* A range on this thread, for the vendor's profiler. Without one they do nothing, and they need no device. */
+void weft_gpu_range_push(const char *name);
+void weft_gpu_range_pop(void);

@@ -1,0 +1,20 @@
+/* weft_export and weft_import, for callers that hold mappings. */
+#pragma once
+
+#include "runtime/memory/mapping.h"
+
+/* Offers `bytes` from `pointer`, which lie in `mapping`. */
+weft_status weft_offer_mapping(weft_mapping *mapping, const void *pointer, size_t bytes, weft_offer **offer,
+                               weft_handle *handle);
+
+/* Takes a hold on the mapping, and yields the range that was offered. */
+weft_status weft_import_mapping(const weft_handle *handle, weft_mapping **mapping, char **pointer, size_t *bytes);
+
+/* "descriptor", "fabric" or "legacy". */
+const char *weft_way_name(weft_way way);
+
+/* Whether the handle offers that way. */
+bool weft_handle_offers(const weft_handle *handle, weft_way way);
+
+/* Opens another process's handle in that way alone, and closes it again. */
+weft_status weft_handle_try(const weft_handle *handle, weft_way way);

@@ -1,0 +1,164 @@
+#include "runtime/memory/mapping.h"
+
+#include "runtime/base/process.h"
+#include "runtime/gpu/host_memory.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static weft_mapping *mappings;
+static uint64_t last_id = UINT64_C(1) << 63; /* far above the vendors' ids */
+
+/* A child has no right to its parent's device memory, and the lock's holder is not there to release it. */
+static void forget_in_child(void) {
+  lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  mappings = NULL;
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_in_child); }
+
+static void lock_table(void) {
+  pthread_once(&once, watch_forks);
+  pthread_mutex_lock(&lock);
+}
+
+static void release_region(const weft_region *region) {
+  int code = errno;
+  weft_device_scope scope;
+  if (weft_device_enter(region->device, &scope) != WEFT_OK) return; /* the process is ending, and takes it along */
+  if (region->host) weft_host_release(region);
+  else weft_gpu_release(region);
+  weft_device_leave(&scope);
+  errno = code;
+}
+
+/* Takes the region, also on failure. An `id` of 0 asks for a new one. */
+static weft_status enter(weft_region region, uint64_t exporter, uint64_t id, weft_mapping **entered) {
+  weft_mapping *mapping = malloc(sizeof *mapping);
+  if (!mapping) release_region(&region);
+  WEFT_ENSURE(mapping, "keep track of an allocation");
+  *mapping = (weft_mapping){region, exporter, id ? id : ++last_id, .holds = 1, .next = mappings};
+  *entered = mappings = mapping;
+  return WEFT_OK;
+}
+
+static bool contains(const weft_mapping *mapping, const void *pointer) {
+  return (uintptr_t)pointer - (uintptr_t)mapping->region.base < mapping->region.bytes;
+}
+
+weft_status weft_mapping_alloc(size_t bytes, bool in_host_memory, weft_mapping **mapping) {
+  WEFT_REQUIRE(bytes && bytes <= PTRDIFF_MAX, "cannot allocate %zu bytes; ask for a size from 1 to the memory's",
+               bytes);
+  weft_region region;
+  int device;
+  WEFT_TRY(weft_device_get(&device));
+  WEFT_TRY(in_host_memory ? weft_host_alloc(bytes, &region) : weft_gpu_alloc(bytes, &region));
+  region.device = device;
+  lock_table();
+  weft_status status = enter(region, weft_process_id(), 0, mapping);
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+static weft_status find_or_adopt(void *pointer, size_t bytes, weft_mapping **found) {
+  for (weft_mapping *mapping = mappings; mapping; mapping = mapping->next) {
+    /* The user may have freed adopted memory since, so its address proves nothing. */
+    if (mapping->region.origin == WEFT_ADOPTED || !contains(mapping, pointer)) continue;
+    WEFT_REQUIRE(mapping->region.origin == WEFT_ALLOCATED, "%p is another process's memory; let that one share it",
+                 pointer);
+    WEFT_REQUIRE(bytes <= (size_t)(mapping->region.base + mapping->region.bytes - (char *)pointer),
+                 "%zu bytes from %p run past the end of their allocation", bytes, pointer);
+    mapping->holds++;
+    *found = mapping;
+    return WEFT_OK;
+  }
+  weft_region region;
+  WEFT_TRY(weft_gpu_adopt(pointer, bytes, &region));
+  return enter(region, weft_process_id(), region.id, found);
+}
+
+weft_status weft_mapping_of(void *pointer, size_t bytes, weft_mapping **mapping) {
+  WEFT_REQUIRE(pointer && bytes && bytes <= PTRDIFF_MAX, "cannot share %zu bytes at %p; give some device memory", bytes,
+               pointer);
+  lock_table();
+  weft_status status = find_or_adopt(pointer, bytes, mapping);
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+static weft_status find_or_open(uint64_t exporter, uint64_t id, weft_open_fn *open, const void *context,
+                                weft_mapping **found) {
+  int device;
+  WEFT_TRY(weft_device_get(&device));
+  bool own = exporter == weft_process_id();
+  for (weft_mapping *mapping = mappings; mapping; mapping = mapping->next) {
+    if (mapping->exporter != exporter || mapping->id != id) continue;
+    bool usable = mapping->region.device == device || mapping->region.host;
+    if (!usable && !own) continue;
+    if (!usable) WEFT_TRY(weft_gpu_grant(&mapping->region, device));
+    mapping->holds++;
+    *found = mapping;
+    return WEFT_OK;
+  }
+  WEFT_REQUIRE(!own, "the handle's memory has been freed");
+  weft_region region;
+  WEFT_TRY(open(context, &region));
+  region.device = device;
+  return enter(region, exporter, id, found);
+}
+
+/* The lock is held while opening, because some ways must not open one allocation twice. */
+weft_status weft_mapping_open(uint64_t exporter, uint64_t id, weft_open_fn *open, const void *context,
+                              weft_mapping **mapping) {
+  lock_table();
+  weft_status status = find_or_open(exporter, id, open, context, mapping);
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+void weft_mapping_hold(weft_mapping *mapping) {
+  lock_table();
+  mapping->holds++;
+  pthread_mutex_unlock(&lock);
+}
+
+void weft_mapping_lend(weft_mapping *mapping) {
+  lock_table();
+  mapping->loans++;
+  pthread_mutex_unlock(&lock);
+}
+
+void weft_mapping_release(weft_mapping *mapping) {
+  lock_table();
+  weft_mapping **link = &mappings;
+  while (*link && *link != mapping) link = &(*link)->next;
+  bool last = *link && --mapping->holds == 0;
+  if (last) *link = mapping->next;
+  pthread_mutex_unlock(&lock);
+  if (!last) return;
+  release_region(&mapping->region);
+  free(mapping);
+}
+
+weft_status weft_alloc(size_t bytes, void **pointer) {
+  WEFT_REQUIRE(pointer, "weft_alloc needs a place for the pointer");
+  int device;
+  weft_mapping *mapping;
+  WEFT_TRY(weft_device_get(&device));
+  WEFT_ON_DEVICE(device);
+  WEFT_TRY(weft_mapping_alloc(bytes, false, &mapping));
+  weft_mapping_lend(mapping);
+  *pointer = mapping->region.base;
+  return WEFT_OK;
+}
+
+weft_status weft_free(void *pointer) {
+  if (!pointer) return WEFT_OK;
+  lock_table();
+  weft_mapping *mapping = mappings;
+  while (mapping && !(mapping->loans && contains(mapping, pointer))) mapping = mapping->next;
+  if (mapping) mapping->loans--;
+  pthread_mutex_unlock(&lock);
+  WEFT_REQUIRE(mapping, "%p did not come from weft_alloc or weft_import, or has been freed already", pointer);
+  weft_mapping_release(mapping);
+  return WEFT_OK;
+}

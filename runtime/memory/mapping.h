@@ -1,0 +1,40 @@
+/* The process's counted table of allocations: its own, users' that it has shared, and those opened from others.
+ * An entry is known by its exporter and an id that is never reused, not by its address. */
+#pragma once
+
+#include <weft/memory.h>
+
+#include "runtime/gpu/gpu.h"
+
+typedef struct weft_mapping {
+  weft_region region;
+  uint64_t exporter, id;
+  int holds;
+  int loans; /* the holds that weft_free may give up */
+  struct weft_mapping *next;
+} weft_mapping;
+
+/* Each call that yields a mapping takes a hold on it, and acts on the current device. */
+weft_status weft_mapping_alloc(size_t bytes, bool in_host_memory, weft_mapping **mapping);
+
+/* The allocation of this process that holds the range. */
+weft_status weft_mapping_of(void *pointer, size_t bytes, weft_mapping **mapping);
+
+/* Finds the entry that this device may use, or else makes it with `open`. */
+typedef weft_status weft_open_fn(const void *context, weft_region *region);
+weft_status weft_mapping_open(uint64_t exporter, uint64_t id, weft_open_fn *open, const void *context,
+                              weft_mapping **mapping);
+
+void weft_mapping_hold(weft_mapping *mapping);
+
+/* Turns the caller's hold into one for weft_free. */
+void weft_mapping_lend(weft_mapping *mapping);
+
+/* The last hold unmaps, which can wait for the device. NULL is allowed. */
+void weft_mapping_release(weft_mapping *mapping);
+
+/* Runs the rest of the enclosing block between weft_device_enter and weft_device_leave. */
+#define WEFT_ON_DEVICE(device)                         \
+  weft_device_scope weft_entered_;                     \
+  WEFT_TRY(weft_device_enter(device, &weft_entered_)); \
+  __attribute__((cleanup(weft_device_leave), unused)) const weft_device_scope weft_scope_ = weft_entered_

@@ -1,0 +1,228 @@
+/* A port's orders: checked, queued, and cut into pieces. Ports take turns and each has only a few pieces under way,
+ * so neither a long transfer nor a flush holds up another channel. */
+#include <sys/param.h>
+
+#include "runtime/diagnostics/status_page.h"
+#include "runtime/proxy/state.h"
+
+enum { REQUESTS_A_ROUND = 256, STEPS_A_TURN = 64, PIECES_A_PORT = 2, MESSAGES_A_PORT = WEFT_RELAY_SLOTS * 3 / 4 };
+
+static weft_status check_range(const weft_port *port, const char *who, uint64_t offset, uint64_t bytes, uint64_t size) {
+  WEFT_REQUIRE(offset <= size && bytes <= size - offset,
+               "%s of rank %d, dealing with rank %d, asked for %lu from offset %lu of a window whose size is %lu; keep "
+               "within it",
+               who, port->route->ports->comm->rank, port->route->connection.peer, bytes, offset, size);
+  return WEFT_OK;
+}
+
+static weft_status check_alignment(const weft_port *port, const char *who, const char *did, uint64_t offset, int unit) {
+  WEFT_REQUIRE((port->remote_address + offset) % unit == 0,
+               "%s of rank %d, dealing with rank %d, %s at offset %lu; the address must be a multiple of %d", who,
+               port->route->ports->comm->rank, port->route->connection.peer, did, offset, unit);
+  return WEFT_OK;
+}
+
+weft_status weft_port_check(const weft_port *port, const weft_request *r, const char *who) {
+  uint64_t local_bytes = port->window->registration.memory.bytes;
+  WEFT_REQUIRE(!port->closed, "%s used a channel whose window has been destroyed; keep the window until it ends", who);
+  switch (r->kind & WEFT_REQUEST_TRANSFER) {
+    case 0: return WEFT_OK;
+    case WEFT_REQUEST_PUT:
+      WEFT_TRY(check_range(port, who, r->from, r->bytes, local_bytes));
+      return check_range(port, who, r->to, r->bytes, port->remote_bytes);
+    case WEFT_REQUEST_GET:
+      WEFT_TRY(check_range(port, who, r->to, r->bytes, local_bytes));
+      return check_range(port, who, r->from, r->bytes, port->remote_bytes);
+    case WEFT_REQUEST_PACKETS:
+      WEFT_TRY(check_range(port, who, r->from, r->bytes, local_bytes));
+      WEFT_TRY(check_range(port, who, r->to, (r->bytes + 7) / 8 * 16, port->remote_bytes));
+      return check_alignment(port, who, "placed packets", r->to, 16);
+    case WEFT_REQUEST_ADD:
+      WEFT_TRY(check_range(port, who, r->to, sizeof(uint64_t), port->remote_bytes));
+      return check_alignment(port, who, "added to a word", r->to, sizeof(uint64_t));
+    default: return WEFT_ERROR(WEFT_INVALID, "%s made a request of the unknown kind %u", who, r->kind);
+  }
+}
+
+static void line_up(weft_ports *ports, weft_port *port) {
+  port->next_waiting = NULL;
+  *(ports->first_waiting ? &ports->last_waiting->next_waiting : &ports->first_waiting) = port;
+  ports->last_waiting = port;
+}
+
+weft_status weft_port_order(weft_port *port, weft_request request, uint64_t *flushed, uint64_t count) {
+  weft_ports *ports = port->route->ports;
+  weft_order *order = ports->spare_orders;
+  if (order) ports->spare_orders = order->next;
+  else WEFT_ENSURE(order = malloc(sizeof *order), "queue a request");
+  int transfer = request.kind & WEFT_REQUEST_TRANSFER;
+  if (transfer == WEFT_REQUEST_ADD) request.bytes = sizeof(uint64_t);
+  if (!request.bytes) request.kind &= ~WEFT_REQUEST_TRANSFER;
+  order->next = NULL, order->request = request, order->flushed = flushed, order->count = count;
+  if (ports->comm->timeline)
+    order->asked = (weft_slice){WEFT_TRACK_REQUESTS,  weft_now_ns(),         .peer = port->route->connection.peer,
+                                .kind = request.kind, .place = port->number, .bytes = request.bytes};
+  if (!port->first) line_up(ports, port);
+  *(port->first ? &port->last->next : &port->first) = order;
+  port->last = order;
+  port->used = true;
+  ports->orders++;
+  return WEFT_OK;
+}
+
+weft_status weft_ports_take_requests(weft_ports *ports, uint64_t most, bool *busy) {
+  weft_tally *tallies = (weft_tally *)ports->tallies->region.host;
+  uint64_t taken = 0;
+  for (weft_request request; taken < most && weft_fifo_pop(&ports->fifo, &request); taken++) {
+    weft_port *port = request.port < WEFT_MAX_CHANNELS ? ports->by_number[request.port] : NULL;
+    WEFT_REQUIRE(port && request.kind < WEFT_REQUEST_SETTLE,
+                 "a kernel of rank %d made a request of kind %u on channel %u, which has no such thing; keep a "
+                 "channel's window until its kernels have ended",
+                 ports->comm->rank, request.kind, request.port);
+    WEFT_TRY(weft_port_check(port, &request, "a kernel"));
+    WEFT_TRY(weft_port_order(port, request, &tallies[request.port].flushed, ports->fifo.popped));
+  }
+  if (taken) weft_fifo_publish(&ports->fifo);
+  *busy |= taken > 0;
+  return WEFT_OK;
+}
+
+/* The peer's host carries relayed messages out later than its transport does operations, so none may follow them.
+ * And at the peer, RDMA lets what follows a read overtake it. */
+static bool may_queue(const weft_port *port, weft_verb verb) {
+  return !port->messages && (verb == WEFT_VERB_READ || !port->reads) && weft_route_has_room(port->route, 1) &&
+         port->bytes < PIECES_A_PORT * port->route->connection.endpoint->piece_bytes;
+}
+
+/* This and the next start one piece of a request, and return whether there was room to. */
+static bool relay_piece(weft_port *port, weft_request *piece) {
+  weft_relay *relay = &port->route->relay;
+  /* A get's answer lies at the peer until it is read, and a signal would let the peer leave with it. */
+  if (port->reads && piece->kind != WEFT_REQUEST_GET) return false;
+  if (port->messages >= MESSAGES_A_PORT || !weft_relay_has_room(relay)) return false;
+  piece->bytes = MIN(piece->bytes, relay->data_bytes);
+  weft_relay_send(port, *piece);
+  return true;
+}
+
+static bool queue_piece(weft_port *port, weft_request *piece) {
+  weft_operation op = {.target = port->their_number, .remote = &port->remote, .remote_offset = piece->to};
+  const weft_registration *local = &port->window->registration;
+  piece->bytes = MIN(piece->bytes, port->route->connection.endpoint->piece_bytes);
+  switch (piece->kind) {
+    case WEFT_REQUEST_PUT:
+      op = (weft_operation){WEFT_VERB_WRITE, op.target, local, op.remote, piece->from, piece->to, piece->bytes};
+      break;
+    case WEFT_REQUEST_GET:
+      op = (weft_operation){WEFT_VERB_READ, op.target, local, op.remote, piece->to, piece->from, piece->bytes};
+      break;
+    case WEFT_REQUEST_ADD: op.verb = WEFT_VERB_ADD, op.value = piece->from; break;
+    default:
+      op = (weft_operation){WEFT_VERB_SIGNAL, op.target, .remote = &port->remote_counter,
+                            .remote_offset = port->remote_counter_offset, .value = port->sent + 1};
+  }
+  if (!may_queue(port, op.verb)) return false;
+  weft_route_queue(port->route, port, op);
+  port->sent += op.verb == WEFT_VERB_SIGNAL;
+  return true;
+}
+
+static bool is_relayed(const weft_port *port, int kind) {
+  if (kind == WEFT_REQUEST_ADD) return !port->adds;
+  return port->route->staged || kind == WEFT_REQUEST_PACKETS || kind == WEFT_REQUEST_SETTLE;
+}
+
+static bool start_piece(weft_port *port, weft_request *piece) {
+  if (port->route->gone) return true;
+  return is_relayed(port, piece->kind) ? relay_piece(port, piece) : queue_piece(port, piece);
+}
+
+static bool step_transfer(weft_port *port, weft_request *rest) {
+  weft_request piece = *rest;
+  piece.kind &= WEFT_REQUEST_TRANSFER;
+  if (!start_piece(port, &piece)) return false;
+  rest->from += piece.bytes;
+  rest->to += piece.kind == WEFT_REQUEST_PACKETS ? 2 * piece.bytes : piece.bytes;
+  rest->bytes -= piece.bytes;
+  if (!rest->bytes) rest->kind &= ~WEFT_REQUEST_TRANSFER;
+  return true;
+}
+
+static bool finish_flush(const weft_port *port, const weft_order *order) {
+  if (port->operations || port->messages) return false;
+  if (order->flushed) __atomic_store_n(order->flushed, order->count, __ATOMIC_RELEASE);
+  else port->route->ports->settling--;
+  return true;
+}
+
+/* Takes the port's first order one step further, if it can go on now. */
+static bool step(weft_ports *ports, weft_port *port) {
+  weft_order *order = port->first;
+  uint8_t *kind = &order->request.kind;
+  if (*kind & WEFT_REQUEST_TRANSFER) return step_transfer(port, &order->request);
+  uint8_t notice = *kind & (WEFT_REQUEST_SIGNAL | WEFT_REQUEST_SETTLE); /* never both */
+  if (notice && !start_piece(port, &(weft_request){.kind = notice})) return false;
+  *kind &= ~notice;
+  if (*kind & WEFT_REQUEST_FLUSH && !finish_flush(port, order)) return false;
+  if (ports->comm->timeline && !(order->asked.kind & WEFT_REQUEST_SETTLE)) {
+    order->asked.end_ns = weft_now_ns();
+    weft_timeline_add(ports->comm->timeline, order->asked);
+  }
+  port->first = order->next;
+  order->next = ports->spare_orders;
+  ports->spare_orders = order;
+  ports->orders--;
+  return true;
+}
+
+/* Ports that got no turn keep their place at the front, so they are the first to get any room that comes free. */
+static weft_status give_turns(weft_ports *ports, bool *busy) {
+  weft_port *line = ports->first_waiting, *served = NULL;
+  ports->first_waiting = NULL;
+  for (weft_port *port; (port = line);) {
+    line = port->next_waiting;
+    int steps = 0;
+    for (; steps < STEPS_A_TURN && port->first; steps++) {
+      if (port->route->gone && (port->first->request.kind & WEFT_REQUEST_TRANSFER) == WEFT_REQUEST_GET)
+        return weft_route_unanswered(port->route);
+      if (!step(ports, port)) break;
+    }
+    *busy |= steps > 0;
+    if (!steps) line_up(ports, port);
+    else if (port->first) port->next_waiting = served, served = port;
+  }
+  for (weft_port *port; (port = served); line_up(ports, port)) served = port->next_waiting;
+  return WEFT_OK;
+}
+
+static weft_status serve(weft_ports *ports, bool *busy) {
+  WEFT_TRY(weft_mesh_status(ports->comm->bootstrap->mesh));
+  if (ports->copier && weft_copier_status(ports->copier) != WEFT_OK)
+    return WEFT_ERROR(WEFT_GPU, "the proxy of rank %d has failed: %s", ports->comm->rank, weft_last_error());
+  if (ports->orders < WEFT_MOST_ORDERS) WEFT_TRY(weft_ports_take_requests(ports, REQUESTS_A_ROUND, busy));
+  WEFT_TRY(give_turns(ports, busy));
+  for (weft_route *route = ports->routes; route; route = route->next) {
+    if (!route->live) continue;
+    WEFT_TRY(weft_route_post(route));
+    WEFT_TRY(weft_route_progress(route, busy));
+    WEFT_TRY(weft_route_post(route)); /* what the relay has queued */
+  }
+  return WEFT_OK;
+}
+
+static void fail_comm(const weft_ports *ports, weft_status status) {
+  weft_mesh *mesh = ports->comm->bootstrap->mesh;
+  if (ports->lost) weft_mesh_blame(mesh, status, ports->lost->connection.peer);
+  else weft_mesh_fail(mesh, status);
+}
+
+bool weft_ports_serve(weft_ports *ports) {
+  bool busy = false;
+  ports->failed |= weft_health_failed(ports->comm);
+  weft_status status = ports->failed ? WEFT_OK : serve(ports, &busy);
+  ports->failed |= status != WEFT_OK;
+  /* The GPU runtime shuts down as the process exits, and peers should hear only the goodbye. */
+  if (status != WEFT_OK && !ports->exiting) fail_comm(ports, status);
+  ports->busy_rounds += busy;
+  return busy;
+}

@@ -1,0 +1,169 @@
+#include "runtime/transport/copier.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "runtime/memory/mapping.h"
+#include "runtime/transport/poller.h"
+
+enum { STORES_AT_ONCE = 256 };
+
+/* Pinned, since a copy from pageable memory can hold up the whole runtime. */
+typedef struct scratch {
+  uint64_t stores[STORES_AT_ONCE];
+  uint64_t words[WEFT_MOST_CHORE_PACKED / sizeof(uint32_t)];
+} scratch;
+
+struct weft_copier {
+  int device;
+  weft_stream stream;
+  weft_mapping *scratch;
+  weft_idle idle;
+  pthread_t thread;
+  sem_t bell;
+  bool running;
+  atomic_bool closing;
+  _Atomic(weft_chore *) submitted; /* the latest first */
+  _Atomic weft_status status;      /* stored once, after the message */
+  char message[WEFT_MESSAGE_BYTES];
+};
+
+static size_t packet_words(const weft_chore *chore) { return (chore->bytes + 7) / 8 * 2; }
+
+static void pack(uint64_t *words, const weft_chore *chore, uint32_t flag) {
+  for (size_t i = 0, at = 0; i < packet_words(chore); i++, at += sizeof(uint32_t)) {
+    uint32_t data = 0;
+    if (at < chore->bytes) memcpy(&data, chore->from.host + at, MIN(sizeof data, chore->bytes - at));
+    __atomic_store_n(&words[i], (uint64_t)flag << 32 | data, __ATOMIC_RELAXED);
+  }
+}
+
+static bool cpu_reaches(const weft_chore *chore) {
+  return chore->to.host && (chore->kind != WEFT_CHORE_COPY || chore->from.host);
+}
+
+bool weft_chore_try(const weft_chore *chore) {
+  if (!cpu_reaches(chore)) return false;
+  switch (chore->kind) {
+    case WEFT_CHORE_COPY: memmove(chore->to.host, chore->from.host, chore->bytes); break;
+    case WEFT_CHORE_STORE: __atomic_store_n((uint64_t *)chore->to.host, chore->value, __ATOMIC_RELEASE); break;
+    case WEFT_CHORE_ADD: __atomic_fetch_add((uint64_t *)chore->to.host, chore->value, __ATOMIC_RELEASE); break;
+    case WEFT_CHORE_PACKETS: pack((uint64_t *)chore->to.host, chore, (uint32_t)chore->value); break;
+  }
+  return true;
+}
+
+static weft_status copy_now(const weft_copier *copier, void *to, const void *from, size_t bytes) {
+  WEFT_TRY(weft_memcpy(to, from, bytes, copier->stream));
+  return weft_stream_synchronize(copier->stream);
+}
+
+static weft_status add_on_device(const weft_copier *copier, const weft_chore *chore, uint64_t *word) {
+  WEFT_TRY(copy_now(copier, word, chore->to.base, sizeof *word));
+  *word += chore->value;
+  return copy_now(copier, chore->to.base, word, sizeof *word);
+}
+
+/* A copy is not promised to keep a word whole. So the data goes ahead, under a flag that differs from the true one in
+ * every byte, and the second copy changes only the flags. */
+static weft_status pack_on_device(const weft_copier *copier, const weft_chore *chore, uint64_t *words) {
+  size_t bytes = packet_words(chore) * sizeof *words;
+  pack(words, chore, ~(uint32_t)chore->value);
+  WEFT_TRY(copy_now(copier, chore->to.base, words, bytes));
+  pack(words, chore, (uint32_t)chore->value);
+  return copy_now(copier, chore->to.base, words, bytes);
+}
+
+static bool is_queueable(const weft_chore *chore) {
+  return chore && !cpu_reaches(chore) && (chore->kind == WEFT_CHORE_COPY || chore->kind == WEFT_CHORE_STORE);
+}
+
+/* Does one chore, or as many as the stream can take without a wait between them. `*end` is the first not done. */
+static weft_status do_some(const weft_copier *copier, weft_chore *chore, weft_chore **end) {
+  scratch *pinned = (scratch *)copier->scratch->region.host;
+  *end = chore->next;
+  if (weft_chore_try(chore)) return WEFT_OK;
+  if (chore->kind == WEFT_CHORE_ADD) return add_on_device(copier, chore, pinned->words);
+  if (chore->kind == WEFT_CHORE_PACKETS) return pack_on_device(copier, chore, pinned->words);
+  for (int i = 0; i < STORES_AT_ONCE && is_queueable(chore); i++, chore = chore->next) {
+    pinned->stores[i] = chore->value;
+    if (chore->kind == WEFT_CHORE_COPY)
+      WEFT_TRY(weft_memcpy(chore->to.base, chore->from.base, chore->bytes, copier->stream));
+    else WEFT_TRY(weft_memcpy(chore->to.base, &pinned->stores[i], sizeof(uint64_t), copier->stream));
+  }
+  *end = chore;
+  return weft_stream_synchronize(copier->stream);
+}
+
+static weft_chore *take_submitted(weft_copier *copier) {
+  weft_chore *first = NULL;
+  for (weft_chore *chore = copier->submitted ? atomic_exchange(&copier->submitted, NULL) : NULL, *earlier; chore;
+       chore = earlier) {
+    earlier = chore->next;
+    chore->next = first;
+    first = chore;
+  }
+  return first;
+}
+
+static weft_status do_chores(weft_copier *copier) {
+  WEFT_ON_DEVICE(copier->device);
+  for (weft_chore *chore = NULL, *end; !copier->closing;) {
+    if (!chore && !(chore = take_submitted(copier))) {
+      weft_idle_rest(&copier->idle, &copier->bell);
+      continue;
+    }
+    WEFT_TRY(do_some(copier, chore, &end));
+    for (weft_chore *next; chore != end; chore = next) {
+      next = chore->next; /* before its owner may use it again */
+      atomic_store_explicit(&chore->pending, false, memory_order_release);
+    }
+    copier->idle.since_ns = 0;
+  }
+  return WEFT_OK;
+}
+
+static void *serve(void *argument) {
+  weft_copier *copier = argument;
+  weft_status status = do_chores(copier);
+  snprintf(copier->message, sizeof copier->message, "%s", weft_last_error());
+  copier->status = status;
+  return NULL;
+}
+
+weft_status weft_copier_create(int device, weft_copier **made) {
+  weft_copier *copier = *made = calloc(1, sizeof *copier);
+  WEFT_ENSURE(copier, "make a copier");
+  copier->device = device;
+  sem_init(&copier->bell, 0, 0);
+  WEFT_TRY(weft_idle_create(&copier->idle));
+  WEFT_TRY(weft_stream_create(&copier->stream));
+  WEFT_TRY(weft_mapping_alloc(sizeof(scratch), true, &copier->scratch));
+  WEFT_TRY(weft_poller_start(device, "weft-copier", &copier->thread, serve, copier));
+  copier->running = true;
+  return WEFT_OK;
+}
+
+void weft_copier_destroy(weft_copier *copier) {
+  if (!copier) return;
+  copier->closing = true;
+  weft_bell_ring(&copier->bell);
+  if (copier->running) pthread_join(copier->thread, NULL);
+  weft_stream_destroy(copier->stream);
+  weft_mapping_release(copier->scratch);
+  free(copier);
+}
+
+void weft_copier_submit(weft_copier *copier, weft_chore *chore) {
+  atomic_store_explicit(&chore->pending, true, memory_order_relaxed);
+  chore->next = copier->submitted;
+  while (!atomic_compare_exchange_weak(&copier->submitted, &chore->next, chore)) {
+  }
+  weft_bell_ring(&copier->bell);
+}
+
+weft_status weft_copier_status(const weft_copier *copier) {
+  weft_status status = copier->status;
+  return status == WEFT_OK ? WEFT_OK : WEFT_ERROR(status, "%s", copier->message);
+}

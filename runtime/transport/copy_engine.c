@@ -1,0 +1,73 @@
+/* The transport within a domain: each operation is a chore for the copier, on memory that is mapped here. */
+#include "runtime/transport/copier.h"
+
+enum { PIECE_BYTES = 16 << 20 };
+
+typedef struct chores {
+  weft_chore ring[WEFT_QUEUE_DEPTH];
+  uint64_t posted;
+} chores;
+
+static weft_status open_endpoint(weft_endpoint *endpoint) {
+  endpoint->connections = 1;
+  endpoint->piece_bytes = PIECE_BYTES;
+  return WEFT_OK;
+}
+
+static weft_status prepare(weft_connection *connection, weft_connection_card *mine) {
+  (void)mine;
+  WEFT_ENSURE(connection->state = calloc(1, sizeof(chores)), "make a connection");
+  return WEFT_OK;
+}
+
+static weft_status join(weft_connection *connection, const weft_connection_card *theirs) {
+  return (void)connection, (void)theirs, WEFT_OK;
+}
+
+static weft_status register_memory(weft_endpoint *endpoint, weft_registration *registration) {
+  return (void)endpoint, (void)registration, WEFT_OK;
+}
+
+static void deregister_memory(weft_endpoint *endpoint, weft_registration *registration) {
+  (void)endpoint, (void)registration;
+}
+
+static weft_chore chore_for(const weft_operation *op) {
+  weft_spot remote = weft_spot_at(op->remote->base, op->remote->host, op->remote_offset);
+  if (op->verb == WEFT_VERB_SIGNAL) return (weft_chore){WEFT_CHORE_STORE, remote, .value = op->value};
+  weft_spot local = weft_spot_in(&op->local->memory, op->local_offset);
+  if (op->verb == WEFT_VERB_WRITE) return (weft_chore){WEFT_CHORE_COPY, remote, local, op->bytes};
+  return (weft_chore){WEFT_CHORE_COPY, local, remote, op->bytes};
+}
+
+static weft_status post(weft_connection *connection) {
+  for (chores *c = connection->state; c->posted != connection->queued; c->posted++) {
+    weft_chore *chore = &c->ring[c->posted % WEFT_QUEUE_DEPTH];
+    *chore = chore_for(&connection->queue[c->posted % WEFT_QUEUE_DEPTH]);
+    weft_copier_submit(connection->endpoint->copier, chore);
+  }
+  return WEFT_OK;
+}
+
+static weft_status progress(weft_connection *connection, bool *busy) {
+  const chores *c = connection->state;
+  while (connection->completed != c->posted && weft_chore_done(&c->ring[connection->completed % WEFT_QUEUE_DEPTH])) {
+    connection->completed++;
+    *busy = true;
+  }
+  return WEFT_OK;
+}
+
+static void disconnect(weft_connection *connection) { free(connection->state); }
+static void close_endpoint(weft_endpoint *endpoint) { (void)endpoint; }
+
+const weft_transport_calls weft_copy_transport = {.name = "copy engine",
+                                                  .open = open_endpoint,
+                                                  .prepare = prepare,
+                                                  .connect = join,
+                                                  .register_memory = register_memory,
+                                                  .deregister_memory = deregister_memory,
+                                                  .post = post,
+                                                  .progress = progress,
+                                                  .disconnect = disconnect,
+                                                  .close = close_endpoint};
