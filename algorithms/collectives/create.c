@@ -8,14 +8,14 @@
 #include <weft/trace.h>
 #include <weft/tune.h>
 
-#include "algorithms/collectives/choice.h"
 #include "algorithms/collectives/describe.h"
-#include "algorithms/collectives/epilogue_register.h"
+#include "algorithms/collectives/fused/register.h"
+#include "algorithms/collectives/fused/rmsnorm.h"
 #include "algorithms/collectives/kernels/kernels.h"
-#include "algorithms/collectives/messages.h"
+#include "algorithms/collectives/messages/messenger.h"
 #include "algorithms/collectives/rails.h"
-#include "algorithms/collectives/rmsnorm.h"
-#include "algorithms/collectives/table.h"
+#include "algorithms/collectives/select/choice.h"
+#include "algorithms/collectives/select/table.h"
 
 enum { DEFAULT_SCRATCH = 48 << 20, LEAST_SCRATCH = 1 << 20, MOST_SCRATCH = 1 << 30 };
 

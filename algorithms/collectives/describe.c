@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "algorithms/collectives/descriptor.h"
-#include "algorithms/collectives/epilogue_rules.h"
-#include "algorithms/collectives/messages.h"
-#include "algorithms/collectives/table.h"
+#include "algorithms/collectives/fused/rules.h"
+#include "algorithms/collectives/launch/descriptor.h"
+#include "algorithms/collectives/messages/messenger.h"
+#include "algorithms/collectives/select/table.h"
 
 /* Indices come from a peer, so none is trusted. */
 static const char *or_unknown(const char *name) { return name ? name : "?"; }

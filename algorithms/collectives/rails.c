@@ -7,7 +7,7 @@
 #include <weft/support.h>
 
 #include "algorithms/collectives/kernels/kernels.h"
-#include "algorithms/collectives/model.h"
+#include "algorithms/collectives/select/model.h"
 
 static void sort_by_domain(const weft_comm *comm, int domains, int *order, int *starts) {
   int ranks = weft_comm_ranks(comm);

@@ -5,9 +5,9 @@
 #include <weft/support.h>
 
 #include "algorithms/collectives/kernels/kernels.h"
-#include "algorithms/collectives/model.h"
-#include "algorithms/collectives/table.h"
-#include "algorithms/collectives/tuning.h"
+#include "algorithms/collectives/select/model.h"
+#include "algorithms/collectives/select/table.h"
+#include "algorithms/collectives/tuning/tuning.h"
 
 /* What ranks compare. */
 typedef struct entry {

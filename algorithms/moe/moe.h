@@ -6,8 +6,8 @@
 #include <weft/trace.h>
 #include <weft/window.h>
 
+#include "algorithms/common/order.h"
 #include "algorithms/moe/kernels/task.h"
-#include "algorithms/order/order.h"
 
 /* A dispatch's slot takes one part in so many of a lane's scratch, and a combine's the rest: it has a cell a route. */
 enum { MOE_SCRATCH_PARTS = 9 };
@@ -39,7 +39,7 @@ struct weft_moe {
   moe_queue queues[2]; /* the lowest bit of a ticket says which */
 };
 
-/* site.c: lays out the windows for moe->site.lanes, makes them, and connects the relays. Collective. */
+/* buffers.c: lays out the windows for moe->site.lanes, makes them, and connects the relays. Collective. */
 weft_status weft_moe_site_create(weft_moe *moe, size_t scratch_bytes, weft_stream stream);
 size_t weft_moe_window_bytes(const moe_site *site);
 
@@ -50,6 +50,6 @@ weft_status weft_moe_task_start(const weft_moe *moe, const weft_moe_batch *batch
 weft_status weft_moe_launch(weft_moe *moe, moe_launch *launch, weft_moe_ticket *ticket, weft_stream stream);
 weft_status weft_moe_enqueue(weft_moe *moe, const moe_launch *launch, weft_stream stream);
 
-/* words.c */
+/* describe.c */
 void weft_moe_describe(const uint64_t call[2], char *text, size_t capacity);
 weft_status weft_moe_explain(int rank, int peer, const uint64_t detail[4]);

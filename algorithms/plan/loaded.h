@@ -6,7 +6,7 @@
 #include <weft/support.h>
 #include <weft/window.h>
 
-#include "algorithms/plan/executor.h"
+#include "algorithms/plan/kernels/executor.h"
 
 /* Buffers that a proxy moves lie in a window of their own, which may have to be in host memory. */
 enum { NEAR, FAR, WINDOWS };
@@ -55,7 +55,7 @@ static inline bool is_by_proxy(const loaded_plan *p, const step_walk *w) {
          needs_proxy(p, &p->file.channels[w->channels->number]);
 }
 
-/* survey.c: what the plan needs on this comm, and whether it suits it. */
+/* requirements.c: what the plan needs on this comm, and whether it suits it. */
 weft_status weft_plan_survey(loaded_plan *p, const weft_site *site);
 
 /* layout.c: where its buffers lie, in up to `budget` bytes. */
@@ -64,10 +64,10 @@ weft_status weft_plan_lay_out(loaded_plan *p, size_t budget);
 /* connect.c: its channels. Collective. */
 weft_status weft_plan_connect(loaded_plan *p, weft_stream stream);
 
-/* pages.c: this rank's steps, on the device. */
+/* lower.c: this rank's steps, on the device. */
 weft_status weft_plan_write_pages(loaded_plan *p, weft_stream stream);
 
-/* row.c */
+/* algorithm.c */
 
 /* Says how many of the executor's largest blocks this rank's share of its device holds at once. */
 weft_status weft_plan_load_kernels(const weft_site *site, int *resident_blocks);

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "algorithms/plan/loaded.h"
-#include "algorithms/plan/place.h"
+#include "algorithms/plan/paths.h"
 
 /* Adds the files that match `pattern` within `folder`, whose own name is taken as it is. */
 static weft_status add_matches(const char *folder, const char *pattern, glob_t *found) {

@@ -141,7 +141,7 @@ bool weft_ports_settle(weft_ports *ports, int slot, int64_t patience_ms);
 /* How long a rank that is leaving waits for a peer that takes nothing. */
 enum { WEFT_FAREWELL_MS = 5000 };
 
-/* port.c, under the lock. An error from any but the first is to fail the comm. */
+/* requests.c, under the lock. An error from any but the first is to fail the comm. */
 
 weft_status weft_port_check(const weft_port *port, const weft_request *request, const char *who);
 weft_status weft_port_order(weft_port *port, weft_request request, uint64_t *flushed, uint64_t count);
@@ -174,7 +174,7 @@ weft_status weft_route_unanswered(const weft_route *route);
 weft_status weft_route_post(weft_route *route);
 weft_status weft_route_progress(weft_route *route, bool *busy);
 
-/* ports.c, without the lock. */
+/* registry.c, without the lock. */
 
 weft_status weft_ports_expose(weft_window *window, weft_transport transport, weft_exposure **exposure);
 

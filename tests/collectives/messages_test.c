@@ -2,8 +2,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "algorithms/collectives/coll.h"
-#include "algorithms/collectives/messages.h"
+#include "algorithms/collectives/messages/messenger.h"
+#include "algorithms/collectives/state/coll.h"
 #include "tests/collectives/post.h"
 #include "tests/harness/traffic.h"
 

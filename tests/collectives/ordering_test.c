@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/state/coll.h"
 #include "tests/collectives/fixture.h"
 #include "tests/collectives/kernels.h"
 

@@ -6,7 +6,7 @@
 #include <sys/param.h>
 #include <weft/tune.h>
 
-#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/state/coll.h"
 #include "tests/collectives/random_trial.h"
 #include "tests/collectives/soak_kernels.h"
 #include "tests/runtime/windows.h"

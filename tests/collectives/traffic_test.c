@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "algorithms/collectives/coll.h"
+#include "algorithms/collectives/state/coll.h"
 #include "tests/collectives/fixture.h"
 #include "tests/harness/traffic.h"
 

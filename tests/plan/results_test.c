@@ -3,7 +3,7 @@
 #include <string.h>
 #include <weft/algorithm.h>
 
-#include "algorithms/plan/executor.h"
+#include "algorithms/plan/kernels/executor.h"
 #include "tests/plan/plans.h"
 
 #define BUNDLED                                                                             \

@@ -2,7 +2,7 @@
  * one thread, tells the peer of the piece before, and its steward chooses the one after. */
 #include <weft/collectives/steps.h>
 
-#include "algorithms/collectives/kernels/messages_seats.h"
+#include "algorithms/collectives/kernels/messages_scheduler.h"
 
 enum { STEPS = 4 }; /* whose pieces are kept: the one before, this one and the next, rounded up */
 

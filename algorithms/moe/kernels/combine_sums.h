@@ -2,8 +2,8 @@
  * By rank only the first route to each rank is used, and across the network only the first to each domain. */
 #pragma once
 
-#include "algorithms/moe/kernels/lending.h"
 #include "algorithms/moe/kernels/routes.h"
+#include "algorithms/moe/kernels/zero_copy.h"
 
 /* A cell's first line. */
 typedef struct moe_label {

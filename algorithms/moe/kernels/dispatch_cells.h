@@ -5,8 +5,8 @@
 
 #include <weft/device/scale.h>
 
-#include "algorithms/moe/kernels/lending.h"
 #include "algorithms/moe/kernels/routing.h"
+#include "algorithms/moe/kernels/zero_copy.h"
 
 WEFT_INLINE bool is_direct(const moe_task *a) { return a->lends_output; }
 

@@ -4,7 +4,7 @@
 
 #include <weft/device/convert.h>
 
-#include "algorithms/moe/kernels/tracks.h"
+#include "algorithms/moe/kernels/slots.h"
 
 #define NO_PLACE (~0U)
 

@@ -1,7 +1,7 @@
 /* Reads the routes that a caller gives. */
 #pragma once
 
-#include "algorithms/moe/kernels/tracks.h"
+#include "algorithms/moe/kernels/slots.h"
 
 /* For one thread. A bad route fails the comm. */
 WEFT_INLINE bool read_routes(const moe_task *a, const int64_t *given, size_t token, moe_routes *routes) {

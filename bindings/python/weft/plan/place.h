@@ -1,1 +1,1 @@
-../../../../algorithms/plan/place.h
+../../../../algorithms/plan/paths.h

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "algorithms/collectives/launch/request.h"
+
+/* Checks all but the buffers. */
+weft_status weft_request_read(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
+                              request *asked);
+
+weft_status weft_check_buffer(const void *buffer, size_t bytes, weft_type type);
+weft_status weft_check_factor(const request *asked);
+
+/* Whether two ranges share a byte. */
+static inline bool weft_overlap(uintptr_t a, size_t a_bytes, uintptr_t b, size_t b_bytes) {
+  return a_bytes && b_bytes && (b - a < a_bytes || a - b < b_bytes);
+}

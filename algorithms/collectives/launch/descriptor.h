@@ -1,0 +1,22 @@
+/* The words by which ranks compare their calls. */
+#pragma once
+
+#include "algorithms/collectives/launch/request.h"
+
+/* An allreduce has no uneven form, so there that bit tells a row-wise call. */
+typedef union form {
+  struct {
+    uint64_t collective : 4, uneven : 1, op : 3, type : 5, accumulator : 5, f32_wire : 1, algorithm : 8;
+    uint64_t blocks : 11, threads : 11, root : 15;
+  };
+  uint64_t word;
+} form;
+
+/* An uneven call's count is the sum of its counts, below a hash of them. */
+enum { SUM_BITS = 40 };
+
+/* With buffers that are out of reach. */
+weft_descriptor weft_call_descriptor(const request *asked, choice chosen);
+
+/* Where peers can find a buffer, or WEFT_OUT_OF_REACH if it is misaligned or in no window. */
+uint64_t weft_buffer_place(weft_comm *comm, const void *buffer, size_t bytes);

@@ -1,0 +1,126 @@
+/* The one launcher: it gives a call its algorithm, orders it after the last, and launches it in as many goes as the
+ * scratch needs. */
+#include "algorithms/collectives/launch/launcher.h"
+
+#include <string.h>
+#include <sys/param.h>
+#include <weft/journal.h>
+#include <weft/support.h>
+#include <weft/trace.h>
+
+#include "algorithms/collectives/launch/descriptor.h"
+#include "algorithms/collectives/select/choice.h"
+
+weft_status weft_coll_enqueue(weft_coll *coll, weft_stream stream, weft_launch_fn *launch, void *context) {
+  return weft_order_enqueue(&coll->order, stream, launch, context);
+}
+
+typedef struct job {
+  const weft_coll *coll;
+  const request *asked;
+  choice chosen;
+  const weft_kernel *kernel;
+  union {
+    weft_task task;
+    char bytes[MOST_ARGUMENT_BYTES];
+  } args;
+} job;
+
+/* Where peers can find the stretch of a buffer that this launch takes. */
+static uint64_t publish(const job *j, const char *buffer, bool has_parts, bool needed, char **multicast) {
+  const weft_task *task = &j->args.task;
+  if (!needed || !buffer) return WEFT_NOT_NEEDED;
+  size_t bytes = task->bytes + (has_parts ? (task->ranks - 1) * task->stride : 0);
+  if (task->multicast) *multicast = weft_multicast_find(j->coll->comm, buffer, bytes);
+  return weft_buffer_place(j->coll->comm, buffer, bytes);
+}
+
+static void publish_buffers(job *j) {
+  const weft_algorithm *algorithm = &j->chosen.row->algorithm;
+  weft_task *task = &j->args.task;
+  bool parts_in = weft_in_has_parts(task->collective), parts_out = weft_out_has_parts(task->collective);
+  /* In an all-to-all in place, a rank would overwrite what its peer has yet to send. */
+  bool clashes = parts_in && parts_out && task->in == task->out;
+  if (!(algorithm->reads_inputs || algorithm->writes_outputs) || j->asked->query.uneven || clashes || !task->bytes)
+    return;
+  task->call.in = publish(j, task->in, parts_in, algorithm->reads_inputs, &task->multicast_in);
+  task->call.out = publish(j, task->out, parts_out, algorithm->writes_outputs, &task->multicast_out);
+}
+
+static weft_status launch_in_stretches(void *context, weft_stream stream) {
+  job *j = context;
+  const weft_query *query = &j->asked->query;
+  const weft_algorithm *algorithm = &j->chosen.row->algorithm;
+  weft_task *task = &j->args.task;
+  size_t capacity = weft_row_capacity(j->chosen.row, query);
+  do {
+    task->in = j->asked->call.in ? (const char *)j->asked->call.in + task->done : NULL;
+    task->out = j->asked->call.out ? (char *)j->asked->call.out + task->done : NULL;
+    task->bytes = MIN(query->bytes - task->done, capacity);
+    publish_buffers(j);
+    algorithm->divide(algorithm, query, j->chosen.shape, task);
+    WEFT_TRY(weft_launch(j->kernel, j->chosen.shape, task, stream));
+    weft_journal_launched(j->coll->comm, &j->coll->journal, task->call.count, task->call.form, stream);
+  } while ((task->done += task->bytes) < query->bytes);
+  return WEFT_OK;
+}
+
+/* The number of ranks, as weft_weights have it. */
+static uint64_t divisor_of(int ranks, weft_type type) {
+  union {
+    uint64_t bits;
+    float single;
+    double twice;
+  } divisor = {weft_is_integer(type) ? ranks : 0};
+  if (weft_fits_f32(type)) divisor.single = (float)ranks;
+  if (type == WEFT_F64) divisor.twice = ranks;
+  return divisor.bits;
+}
+
+static void write_task(const job *j, weft_task *task) {
+  const request *asked = j->asked;
+  const weft_query *query = &asked->query;
+  int ranks = query->site->ranks;
+  *task = j->coll->constants;
+  task->collective = query->collective;
+  task->stride = query->bytes;
+  task->root = asked->call.root;
+  task->early = j->chosen.shape.early;
+  task->call = weft_call_descriptor(asked, j->chosen);
+  task->whole_out = asked->call.out;
+  if (query->uneven && !weft_out_has_parts(query->collective)) task->whole_bytes = asked->parts[task->rank].bytes;
+  if (!query->uneven && asked->call.out)
+    task->whole_bytes = query->bytes * (weft_out_has_parts(query->collective) ? ranks : 1);
+
+  task->how = query->how;
+  if (query->how.op > WEFT_MAX) task->how.op = WEFT_SUM;
+  if (query->how.op == WEFT_AVERAGE && ranks > 1) task->divisor = divisor_of(ranks, query->how.type);
+  task->premultiplied = query->how.op == WEFT_PREMULTIPLIED_SUM;
+  if (task->premultiplied && asked->options.factor_on_device) task->factor_at = asked->options.factor;
+  else if (task->premultiplied) memcpy(&task->factor, asked->options.factor, weft_type_bytes(query->how.type));
+}
+
+weft_status weft_request_launch(weft_coll *coll, const request *asked, weft_stream stream) {
+  const weft_query *query = &asked->query;
+  WEFT_RANGE(coll->comm, weft_collective_name(query->collective));
+  job j; /* not cleared, since most of it is room for arguments that are seldom there */
+  j.coll = coll, j.asked = asked;
+  WEFT_TRY(weft_choose(coll, query, &asked->options, &j.chosen));
+  const weft_algorithm *algorithm = &j.chosen.row->algorithm;
+  size_t extra_bytes = query->uneven ? query->site->ranks * sizeof *asked->parts : algorithm->extra_bytes;
+  const void *extra = query->uneven ? asked->parts : algorithm->extra ?: asked->options.extra;
+  WEFT_REQUIRE(extra || !extra_bytes, "%s takes %zu bytes of extra arguments; give them in the options",
+               algorithm->name, extra_bytes);
+  weft_log(WEFT_LOG_DEBUG, "rank %d: %s of %zu bytes by %s on %d x %d threads, as %s says", weft_comm_rank(coll->comm),
+           weft_collective_name(query->collective), query->bytes, algorithm->name, j.chosen.shape.blocks,
+           j.chosen.shape.threads, j.chosen.reason);
+
+  bool common = weft_is_common(query->how) && algorithm->common_kernel;
+  j.kernel = query->uneven ? algorithm->uneven_kernel : common ? algorithm->common_kernel : algorithm->kernel;
+  write_task(&j, &j.args.task);
+  memset(j.args.bytes + sizeof(weft_task), 0, j.kernel->args_bytes - sizeof(weft_task));
+  if (extra) memcpy(j.args.bytes + sizeof(weft_task), extra, extra_bytes);
+  /* The parts of a call have been enqueued as one. */
+  return asked->part_of_uneven ? launch_in_stretches(&j, stream)
+                               : weft_coll_enqueue(coll, stream, launch_in_stretches, &j);
+}

@@ -1,0 +1,136 @@
+/* Connecting ranks of different domains: each gives the other two rings from its pool, and they make two channels. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <weft/support.h>
+
+#include "algorithms/collectives/messages/messenger.h"
+
+enum { CONNECT_TAG = 0x77656674 };
+
+/* Where a rank will receive a peer's pieces. */
+typedef struct invitation {
+  uint64_t offset;
+  uint32_t slot_bits, slot_bytes; /* both 0 if it has no room */
+} invitation;
+
+static int compare_ranks(const void *a, const void *b) { return *(const int *)a - *(const int *)b; }
+
+/* Lists the peers that are not connected, each once. */
+static int list_strangers(const messenger *m, int count, const int *peers, int *strangers) {
+  int found = 0, kept = 0;
+  for (int i = 0; i < count; i++)
+    if (!m->routes[peers[i]].connected) strangers[found++] = peers[i];
+  qsort(strangers, found, sizeof *strangers, compare_ranks);
+  for (int i = 0; i < found; i++)
+    if (!kept || strangers[i] != strangers[kept - 1]) strangers[kept++] = strangers[i];
+  return kept;
+}
+
+static weft_status check_invitation(const messenger *m, int peer, invitation theirs) {
+  ring_shape shape = m->constants.far;
+  int rank = weft_comm_rank(m->comm);
+  const window_range *pool = &m->network;
+  if (!theirs.slot_bytes)
+    return WEFT_ERROR(WEFT_EXHAUSTED, "rank %d has no room to connect to rank %d; raise WEFT_NETWORK_PEERS", peer,
+                      rank);
+  if (theirs.slot_bits == shape.slot_bits && theirs.slot_bytes == shape.slot_bytes &&
+      theirs.offset - pool->offset <= pool->bytes - ring_offset(shape, 1))
+    return WEFT_OK;
+  return WEFT_ERROR(WEFT_MISMATCH,
+                    "ranks %d and %d divide their memory for messages differently; give every rank the "
+                    "same WEFT_NETWORK_PEERS",
+                    rank, peer);
+}
+
+/* A pair's rings are the first that no other peer has. They stay with this one for now. */
+static uint16_t claim_rings(messenger *m, int peer) {
+  int place = 0;
+  while (m->places_taken[place]) place++;
+  m->places_taken[place] = true;
+  return m->routes[peer].ring = (uint16_t)(2 * place);
+}
+
+/* Leaves in `peers` those with whom both sides have room. Every invitation is sent before any is awaited, and a rank
+ * without room says so, so that no peer is left waiting. */
+static weft_status invite(messenger *m, int *count, int *peers) {
+  weft_bootstrap *bootstrap = weft_comm_bootstrap(m->comm);
+  ring_shape shape = m->constants.far;
+  int asked = *count;
+  bool room = m->far_peers + asked <= m->most_far_peers;
+  *count = 0;
+  for (int i = 0; i < asked; i++) {
+    invitation mine = {0};
+    if (room)
+      mine = (invitation){m->network.offset + ring_offset(shape, claim_rings(m, peers[i]) + RECEIVING), shape.slot_bits,
+                          shape.slot_bytes};
+    WEFT_TRY(weft_bootstrap_send(bootstrap, peers[i], CONNECT_TAG, &mine, sizeof mine));
+  }
+  weft_status status = WEFT_OK;
+  for (int i = 0; i < asked; i++) {
+    invitation theirs;
+    route *to = &m->routes[peers[i]];
+    WEFT_TRY(weft_bootstrap_receive(bootstrap, peers[i], CONNECT_TAG, &theirs, sizeof theirs));
+    if (!room) continue;
+    weft_status accepted = check_invitation(m, peers[i], theirs);
+    to->there = theirs.offset;
+    if (accepted == WEFT_OK) peers[(*count)++] = peers[i];
+    else status = accepted, m->places_taken[to->ring / 2] = false;
+  }
+  m->far_peers += *count;
+  if (room) return status;
+  return WEFT_ERROR(WEFT_EXHAUSTED,
+                    "rank %d has room for %d ranks of other domains, is connected to %d, and cannot add %d; raise "
+                    "WEFT_NETWORK_PEERS",
+                    weft_comm_rank(m->comm), m->most_far_peers, m->far_peers, asked);
+}
+
+/* The first of a pair's channels carries what the lower rank sends. */
+static weft_status upload_ends(messenger *m, int count, const weft_channel *channels, weft_stream stream) {
+  for (const weft_channel *pair = channels; pair < channels + 2 * count; pair += 2) {
+    route *to = &m->routes[pair->peer];
+    bool higher = weft_comm_rank(m->comm) > pair->peer;
+    far_end ends[2] = {[SENDING] = {pair[higher]}, [RECEIVING] = {pair[!higher]}};
+    WEFT_TRY(weft_memcpy(m->constants.far_ends + to->ring, ends, sizeof ends, stream));
+    WEFT_TRY(weft_stream_synchronize(stream));
+    to->connected = to->far = true;
+  }
+  return WEFT_OK;
+}
+
+/* `peers` has room for twice `count`. */
+static weft_status make_channels(messenger *m, int count, int *peers, weft_channel *channels) {
+  for (int i = 2 * count - 1; i > 0; i--) peers[i] = peers[i / 2];
+  WEFT_TRY(weft_channels_create(m->network.window, 2 * count, peers, channels));
+  weft_device_scope scope;
+  weft_stream stream;
+  WEFT_TRY(weft_device_enter(weft_comm_device(m->comm), &scope));
+  weft_status status = weft_stream_create(&stream);
+  if (status == WEFT_OK) {
+    status = upload_ends(m, count, channels, stream);
+    weft_stream_destroy(stream);
+  }
+  weft_device_leave(&scope);
+  return status;
+}
+
+weft_status weft_messenger_connect(messenger *m, int count, const int *peers) {
+  WEFT_REQUIRE(count >= 0 && (peers || !count), "weft_connect needs a count and that many peers");
+  for (int i = 0; i < count; i++)
+    WEFT_REQUIRE(peers[i] >= 0 && peers[i] < weft_comm_ranks(m->comm), "there is no rank %d of %d to connect to",
+                 peers[i], weft_comm_ranks(m->comm));
+  WEFT_TRY(weft_comm_status(m->comm));
+  int *strangers = malloc((2 * (size_t)count + 1) * sizeof *strangers);
+  weft_channel *channels = malloc((2 * (size_t)count + 1) * sizeof *channels);
+  if (!strangers || !channels) weft_comm_abort(m->comm); /* or peers would wait for this rank's invitations */
+  weft_status status = strangers && channels ? WEFT_OK : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory to connect");
+  count = status == WEFT_OK ? list_strangers(m, count, peers, strangers) : 0;
+  if (count) status = invite(m, &count, strangers);
+  /* Peers that have accepted go on to their channels, whatever has become of the others. */
+  char cause[256];
+  snprintf(cause, sizeof cause, "%s", weft_last_error());
+  weft_status made = count ? make_channels(m, count, strangers, channels) : WEFT_OK;
+  free(strangers);
+  free(channels);
+  WEFT_TRY(made);
+  return status == WEFT_OK ? WEFT_OK : WEFT_ERROR(status, "%s", cause);
+}

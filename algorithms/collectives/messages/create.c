@@ -1,0 +1,165 @@
+/* Making a messenger: its rings, its kernels and its first connections. */
+#include "algorithms/collectives/messages/messenger.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <weft/memory.h>
+#include <weft/support.h>
+
+#include "algorithms/collectives/select/model.h"
+
+enum {
+  LEAST_SLOT_BITS = 2, /* a slot each for filling, announcing, emptying and crediting */
+  LEAST_SLOT = 4 * WEFT_LINE,
+  NEAR_SLOT = 40 << 10,   /* about what a block copies during a fence; up to twice this */
+  MOST_PACKETS = 8 << 10, /* bytes of a slot */
+  FAR_SLOT = 128 << 10,
+  FAR_SLOT_BITS = 4,
+  SCRATCH_A_MESSAGE = 2048,
+  LEAST_MESSAGES = 256,
+  MOST_MESSAGES = 16384,
+  DEFAULT_FAR_PEERS = 128,
+  MOST_FAR_PEERS = 8192,
+};
+
+/* As many slots of `usual` bytes as fit in `room`, within bounds. They then grow to fill it, or shrink to fit. */
+static ring_shape ring_in(size_t room, size_t usual, size_t most_slots) {
+  uint32_t bits = LEAST_SLOT_BITS;
+  while ((size_t)2 << bits <= MIN(room / usual, most_slots)) bits++;
+  uint32_t slot_bytes = (uint32_t)(MIN(room >> bits, 2 * usual) / WEFT_LINE * WEFT_LINE);
+  return (ring_shape){bits, slot_bytes, slot_bytes - sizeof(slot_head)};
+}
+
+/* A rank keeps a ring for each of the domain's other ranks, in their order. */
+static weft_status lay_out_domain(messenger *m, const window_range *scratch) {
+  int rank = weft_comm_rank(m->comm), domain = weft_comm_domain(m->comm, rank);
+  int peers = weft_comm_topology(m->comm)->domain_ranks - 1, own = 0;
+  m->most_messages = (int)MIN(MAX(scratch->bytes / SCRATCH_A_MESSAGE, LEAST_MESSAGES), MOST_MESSAGES);
+  size_t rings = roundup(sizeof(messages_head) + 2 * sizeof(plan_entry) * m->most_messages, WEFT_LINE);
+  size_t room = scratch->bytes > rings ? (scratch->bytes - rings) / MAX(peers, 1) : 0;
+  ring_shape shape = ring_in(room, NEAR_SLOT, MIN(4 * m->usual_blocks, 1024));
+  if (shape.slot_bytes < LEAST_SLOT)
+    return WEFT_ERROR(WEFT_EXHAUSTED, "%zu bytes are too few for the messages of %d ranks; raise WEFT_SCRATCH_BYTES",
+                      scratch->bytes, peers + 1);
+  shape.raw_bytes -= MIN(shape.slot_bytes / 4 / WEFT_LINE * WEFT_LINE, MOST_PACKETS);
+
+  char *start = (char *)weft_window_local(scratch->window) + scratch->offset;
+  m->constants = (group_launch){(messages_head *)start, weft_comm_watch(m->comm), start + rings, .near = shape};
+  for (int r = 0; r < rank; r++) own += weft_comm_domain(m->comm, r) == domain;
+  for (int r = 0, ring = 0; r < weft_comm_ranks(m->comm); r++) {
+    if (r == rank || weft_comm_domain(m->comm, r) != domain) continue;
+    char *theirs = weft_window_span(scratch->window, r).base + scratch->offset + rings;
+    m->routes[r] = (route){(uintptr_t)theirs + ring_offset(shape, own - (r < rank)), ring++, .connected = true};
+  }
+  m->routes[rank].connected = true;
+  return WEFT_OK;
+}
+
+/* The pool is divided alike on every rank, so that a pair's slots are of one size. */
+static weft_status lay_out_network(messenger *m) {
+  const window_range *network = &m->network;
+  int domains = weft_comm_topology(m->comm)->domains;
+  int64_t wanted = DEFAULT_FAR_PEERS;
+  WEFT_TRY(weft_setting_number("WEFT_NETWORK_PEERS", 0, MOST_FAR_PEERS, &wanted));
+  if (domains == 1) return WEFT_OK;
+  m->most_far_peers = MIN(MAX((int)wanted, domains + 1), weft_comm_ranks(m->comm) - m->site.min_domain_ranks);
+  m->constants.far = ring_in(network->bytes / m->most_far_peers / 2, FAR_SLOT, 1 << FAR_SLOT_BITS);
+  if (m->constants.far.slot_bytes < LEAST_SLOT)
+    return WEFT_ERROR(WEFT_EXHAUSTED,
+                      "%zu bytes are too few for messages to %d ranks of other domains; raise WEFT_SCRATCH_BYTES, or "
+                      "lower WEFT_NETWORK_PEERS",
+                      network->bytes, m->most_far_peers);
+  m->constants.far_rings = (char *)weft_window_local(network->window) + network->offset;
+  return weft_alloc(2 * sizeof(far_end) * m->most_far_peers, (void **)&m->constants.far_ends);
+}
+
+static weft_status load_kernels(messenger *m) {
+  const weft_kernel *kernels[] = {&weft_brief_short_group, &weft_brief_group, &weft_usual_group, &weft_long_group,
+                                  &weft_load_group};
+  for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
+    weft_kernel_info info;
+    WEFT_TRY(weft_kernel_load(kernels[i], m->place_threads, &info));
+    m->can_start_early = info.can_start_early;
+    m->site.places = MIN(m->site.places, MAX(1, info.resident_blocks / weft_comm_topology(m->comm)->ranks_per_device));
+  }
+  return WEFT_OK;
+}
+
+/* Lists this rank's rail and the ranks next to it. `sizes` has a zero for each domain. */
+static int list_neighbours(const weft_comm *comm, int *sizes, int *peers) {
+  int rank = weft_comm_rank(comm), own = 0, count = 0;
+  for (int r = 0; r < rank; r++) own += weft_comm_domain(comm, r) == weft_comm_domain(comm, rank);
+  for (int r = 0; r < weft_comm_ranks(comm); r++)
+    if (sizes[weft_comm_domain(comm, r)]++ == own || r == (rank + 1) % weft_comm_ranks(comm) ||
+        rank == (r + 1) % weft_comm_ranks(comm))
+      peers[count++] = r;
+  return count;
+}
+
+static weft_status prepare_locally(messenger *m, window_range scratch) {
+  WEFT_TRY(lay_out_domain(m, &scratch));
+  WEFT_TRY(weft_messenger_open_journal(m));
+  m->plan = malloc(2 * sizeof *m->plan * m->most_messages);
+  m->order = malloc(sizeof *m->order * m->most_messages);
+  m->extents = malloc(sizeof *m->extents * m->most_messages);
+  m->parts = malloc(sizeof *m->parts * weft_comm_ranks(m->comm));
+  m->exchange = malloc(2 * sizeof *m->exchange * weft_comm_ranks(m->comm));
+  m->places_taken = calloc(weft_comm_ranks(m->comm), sizeof *m->places_taken);
+  if (!m->plan || !m->order || !m->extents || !m->parts || !m->exchange || !m->places_taken)
+    return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a coll's messages");
+  weft_device_scope scope;
+  WEFT_TRY(weft_device_enter(weft_comm_device(m->comm), &scope));
+  weft_status status = lay_out_network(m);
+  if (status == WEFT_OK) status = load_kernels(m);
+  weft_device_leave(&scope);
+  return status;
+}
+
+weft_status weft_messenger_create(weft_comm *comm, const weft_site *site, window_range scratch, window_range network,
+                                  messenger **made) {
+  int ranks = weft_comm_ranks(comm), count = 0;
+  int *sizes = calloc(2 * (size_t)ranks, sizeof *sizes);
+  messenger *m = calloc(1, sizeof *m);
+  if (m)
+    *m = (messenger){comm,
+                     *site,
+                     network,
+                     (int)weft_usual_blocks(site),
+                     weft_place_threads(GROUP_THREADS, site->block_threads),
+                     .routes = calloc(ranks, sizeof *m->routes)};
+  weft_status status =
+      sizes && m && m->routes ? WEFT_OK : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a coll's messages");
+  if (status == WEFT_OK) {
+    count = list_neighbours(comm, sizes, sizes + ranks);
+    status = prepare_locally(m, scratch);
+  }
+  weft_status agreed = weft_bootstrap_agree(weft_comm_bootstrap(comm), status);
+  if (agreed == WEFT_OK && status == WEFT_OK && weft_comm_topology(comm)->domains > 1)
+    agreed = weft_bootstrap_agree(weft_comm_bootstrap(comm), weft_messenger_connect(m, count, sizes + ranks));
+  free(sizes);
+  if (agreed == WEFT_OK) *made = m;
+  else weft_messenger_destroy(m);
+  return agreed;
+}
+
+void weft_messenger_destroy(messenger *m) {
+  if (!m) return;
+  weft_journal_close(m->comm, &m->journal);
+  weft_free(m->constants.far_ends);
+  free(m->routes);
+  free(m->places_taken);
+  free(m->plan);
+  free(m->order);
+  free(m->extents);
+  free(m->parts);
+  free(m->exchange);
+  free(m);
+}
+
+bool weft_describe_message(const uint64_t call[2], char *text, size_t capacity) {
+  if (call[1] != CALLED_SEND && call[1] != CALLED_RECEIVE) return false;
+  snprintf(text, capacity, "%s(%" PRIu64 " bytes)", call[1] == CALLED_SEND ? "send" : "receive", call[0]);
+  return true;
+}

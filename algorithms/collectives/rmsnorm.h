@@ -1,6 +1,0 @@
-#pragma once
-
-#include "algorithms/collectives/coll.h"
-
-/* Collective. Registers the built-in epilogues. */
-weft_status weft_rmsnorm_register(weft_coll *coll);

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "algorithms/collectives/state/coll.h"
+
+typedef struct choice {
+  const row *row;
+  weft_shape shape;
+  const char *reason;
+} choice;
+
+weft_status weft_wishes_read(weft_coll *coll);
+
+/* The most bytes of each part that one launch takes. */
+size_t weft_row_capacity(const row *r, const weft_query *query);
+
+/* In microseconds, for all of the launches that the call takes. */
+double weft_row_cost(const row *r, const weft_query *query);
+
+/* Until the shape is `complete`, zeros pass, as does any number of blocks. */
+weft_status weft_check_grid(const weft_algorithm *algorithm, const weft_site *site, weft_shape shape, bool complete);
+
+weft_status weft_choose(const weft_coll *coll, const weft_query *query, const weft_call_options *options, choice *made);

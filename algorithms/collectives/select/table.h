@@ -1,0 +1,23 @@
+#pragma once
+
+#include "algorithms/collectives/state/coll.h"
+
+/* Loads the kernels that the comm may need, and says how many places for them this rank's device has in all. */
+weft_status weft_table_load(weft_coll *coll, int block_threads, int *places);
+
+/* Lists the built-in algorithms, once the site is settled. */
+weft_status weft_table_fill(weft_coll *coll);
+void weft_table_destroy(weft_coll *coll);
+
+/* Loads the algorithm's kernels, and lowers `least` to what holds for each in blocks of `threads`. */
+weft_status weft_row_load(const weft_algorithm *algorithm, int threads, weft_kernel_info *least);
+
+/* A row is the caller's to free until it has been appended. */
+weft_status weft_row_draft(const weft_coll *coll, const weft_algorithm *algorithm, int traits, int id, row **made);
+void weft_row_append(weft_coll *coll, row *added);
+
+/* NULL if the collective has none of that name, in any letter case. */
+const row *weft_table_find(const weft_coll *coll, weft_collective collective, const char *name);
+
+/* The name of a built-in algorithm's id; NULL for any other. */
+const char *weft_built_in_name(int id);

@@ -1,0 +1,71 @@
+/* A coll's state on the host. */
+#pragma once
+
+#include <weft/algorithm.h>
+#include <weft/epilogue.h>
+#include <weft/window.h>
+
+#include "algorithms/collectives/kernels/rails.h"
+#include "algorithms/collectives/state/tuned.h"
+#include "algorithms/common/order.h"
+
+enum { NAME_BYTES = 32, FIRST_OWN_ID = 64, MOST_OWN_ALGORITHMS = 64, MOST_BLOCKS = 1024, MOST_ARGUMENT_BYTES = 4096 };
+
+/* An epilogue has a row for each schedule, and those have the same ids for all. */
+enum { FIRST_EPILOGUE_ID = FIRST_OWN_ID + MOST_OWN_ALGORITHMS, BUILT_IN_EPILOGUES = 2, MOST_OWN_EPILOGUES = 64 };
+
+/* What sets a built-in algorithm apart. */
+enum {
+  BY_SWITCH = 1,
+  IN_ANY_ORDER = 2,
+  ACROSS_DOMAINS = 4,
+  IN_TWO_HOPS = 8,
+  READS_INPUTS = 16,
+  WRITES_OUTPUTS = 32,
+  BY_PACKETS = 64,
+  ROW_WISE = 128
+};
+
+typedef struct row {
+  weft_algorithm algorithm; /* the context of a built-in one is the coll */
+  int traits;
+  char name[NAME_BYTES];
+  int id;              /* by which descriptors name it */
+  int places;          /* that its kernels have, if those need more room than their threads tell; or 0 */
+  const char *lacking; /* why this coll can never run it, or NULL */
+  struct row *next;    /* for the same collective */
+} row;
+
+static inline bool has_trait(const weft_algorithm *algorithm, int trait) {
+  return ((const row *)algorithm)->traits & trait;
+}
+
+/* An algorithm by name, and with it a grid, or zeros. */
+typedef struct wish {
+  char algorithm[NAME_BYTES];
+  int blocks, threads;
+} wish;
+
+struct weft_coll {
+  weft_comm *comm;
+  weft_site site;
+  weft_window *scratch, *network;
+  weft_task constants; /* the arguments that every launch shares */
+  weft_journal journal;
+  rail_map rails; /* its tables are one allocation, which starts with the channels */
+  struct messenger *messenger;
+  bool can_start_early;
+
+  row *rows[WEFT_COLLECTIVES];
+  int own_algorithms;
+  wish wishes[WEFT_COLLECTIVES], wish_for_all; /* by WEFT_ALGORITHM */
+  weft_selector_fn *selector;
+  void *selector_context;
+  tuning tuning;
+
+  weft_epilogue *epilogues[BUILT_IN_EPILOGUES + MOST_OWN_EPILOGUES];
+  int epilogue_count;
+  void *sums; /* where the allreduce of an unfused call leaves them for the epilogue */
+
+  weft_order order;
+};

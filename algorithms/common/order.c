@@ -1,0 +1,61 @@
+#include "algorithms/common/order.h"
+
+#include <weft/port.h>
+
+weft_status weft_order_start(weft_order *order, weft_comm *comm) {
+  order->comm = comm;
+  for (int i = 0; i < WEFT_OPEN_CAPTURES; i++) WEFT_TRY(weft_event_create(&order->captured[i].event));
+  WEFT_TRY(weft_event_create(&order->eager.event));
+  return weft_comm_track(comm, order->eager.event);
+}
+
+void weft_order_end(weft_order *order) {
+  if (!order->comm) return;
+  weft_comm_untrack(order->comm, order->eager.event);
+  weft_device_scope scope;
+  if (weft_device_enter(weft_comm_device(order->comm), &scope) != WEFT_OK) return;
+  if (order->eager.call) weft_event_synchronize(order->eager.event);
+  weft_event_destroy(order->eager.event);
+  for (int i = 0; i < WEFT_OPEN_CAPTURES; i++) weft_event_destroy(order->captured[i].event);
+  weft_device_leave(&scope);
+}
+
+/* The capture's chain, or else the one that has lain unused the longest. */
+static weft_chain *chain_of_capture(weft_order *order, uint64_t capture) {
+  weft_chain *oldest = order->captured;
+  for (weft_chain *c = order->captured; c < order->captured + WEFT_OPEN_CAPTURES; c++) {
+    if (c->capture == capture) return c;
+    if (c->call < oldest->call) oldest = c;
+  }
+  return oldest;
+}
+
+static weft_status launch_in_order(weft_order *order, weft_stream stream, weft_launch_fn *launch, void *context) {
+  uint64_t capture;
+  WEFT_TRY(weft_stream_capture(stream, &capture));
+  weft_chain *last = capture ? chain_of_capture(order, capture) : &order->eager;
+  bool same_stream = last->stream == stream && pthread_equal(last->thread, pthread_self());
+  if (last->call && last->capture == capture && !same_stream) WEFT_TRY(weft_stream_wait(stream, last->event));
+  if (!capture) weft_comm_wake(order->comm);
+  WEFT_TRY(launch(context, stream));
+  *last = (weft_chain){last->event, stream, pthread_self(), capture, ++order->calls};
+  return weft_event_record(last->event, stream);
+}
+
+weft_status weft_order_enqueue(weft_order *order, weft_stream stream, weft_launch_fn *launch, void *context) {
+  weft_device_scope scope;
+  WEFT_TRY(weft_comm_status(order->comm));
+  WEFT_TRY(weft_device_enter(weft_comm_device(order->comm), &scope));
+  weft_status status = launch_in_order(order, stream, launch, context);
+  weft_device_leave(&scope);
+  /* Where the call has already run, as on the CPU target's NULL stream, its failure is known. */
+  return status == WEFT_OK ? weft_comm_status(order->comm) : status;
+}
+
+weft_status weft_order_synchronize(weft_order *order) {
+  weft_device_scope scope;
+  WEFT_TRY(weft_device_enter(weft_comm_device(order->comm), &scope));
+  weft_status status = order->eager.call ? weft_event_synchronize(order->eager.event) : WEFT_OK;
+  weft_device_leave(&scope);
+  return status == WEFT_OK ? weft_comm_status(order->comm) : status;
+}
