@@ -8,9 +8,9 @@
 #include <weft/plan.h>
 #include <weft/tune.h>
 
-#include "tools/arguments.h"
-#include "tools/commands.h"
-#include "tools/job.h"
+#include "tools/cli/arguments.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/job.h"
 
 static const char usage[] =
     "usage: weft run -n RANKS weft tune FILE [COLLECTIVE]... [OPTION]... [SIZE]...\n"

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tools/commands.h"
+#include "tools/cli/commands.h"
 
 static const struct {
   const char *name, *summary;

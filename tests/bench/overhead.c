@@ -10,7 +10,7 @@
 #include "examples/check.h"
 #include "runtime/base/process.h"
 #include "tests/bench/overhead_kernels.h"
-#include "tools/bench.h"
+#include "tools/bench/bench.h"
 
 static const char usage[] = "usage: weft run -n RANKS overhead [LIBNCCL]\n";
 

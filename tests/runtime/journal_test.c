@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/base/process.h"
+#include "runtime/diagnostics/journal.h"
 #include "runtime/diagnostics/report.h"
 #include "runtime/state/comm.h"
 #include "tests/harness/ranks.h"

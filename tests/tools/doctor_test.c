@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "tests/harness/programs.h"
-#include "tools/doctor_finding.h"
+#include "tools/doctor/finding.h"
 
 #define SET_UP "export WEFT_SOCKET_IFNAME=lo WEFT_CPU_WARP_SIZE=4; "
 #define DOCTOR "tools/weft doctor --bytes 256K"

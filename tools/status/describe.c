@@ -2,7 +2,7 @@
 #include <err.h>
 #include <inttypes.h>
 
-#include "tools/status.h"
+#include "tools/status/status.h"
 
 /* Starts the next clause. */
 static FILE *clause(FILE *out) {

@@ -1,5 +1,5 @@
 /* `weft bench`: checks and times collectives, weft's or those of any library with NCCL's interface. */
-#include "tools/bench.h"
+#include "tools/bench/bench.h"
 
 #include <err.h>
 #include <string.h>
@@ -9,8 +9,8 @@
 #include <weft/plan.h>
 #include <weft/tune.h>
 
-#include "tools/commands.h"
-#include "tools/job.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/job.h"
 
 typedef struct bench {
   const bench_plan *plan;

@@ -1,5 +1,5 @@
 /* `weft doctor`: checks a machine, or all the machines of a job, before the job does. */
-#include "tools/doctor.h"
+#include "tools/doctor/doctor.h"
 
 #include <err.h>
 #include <getopt.h>
@@ -9,10 +9,10 @@
 #include <weft/coll.h>
 
 #include "runtime/comm/create.h"
-#include "tools/arguments.h"
-#include "tools/commands.h"
-#include "tools/job.h"
-#include "tools/shared.h"
+#include "tools/cli/arguments.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/job.h"
+#include "tools/cli/shared.h"
 
 static const char usage[] =
     "usage: weft doctor [OPTION]...\n"

@@ -21,11 +21,11 @@ static inline weft_status choose_device(int local_rank, int *device) {
 }
 
 static inline weft_comm *join(void) {
-  weft_placement placement;
+  weft_placement launched;
   weft_comm *comm;
   int device;
-  check(weft_placement_get(&placement));
-  check(choose_device(placement.local_rank, &device));
+  check(weft_placement_get(&launched));
+  check(choose_device(launched.local_rank, &device));
   check(weft_comm_create(NULL, &comm));
   return comm;
 }

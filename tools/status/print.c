@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "tools/status.h"
+#include "tools/status/status.h"
 
 static const char *const verdict_names[] = {"running", "stuck", "deadlocked", "failed"};
 

@@ -1,10 +1,10 @@
 /* Each rank sends a pattern to each other, over the channel that a job would use. It is timed, and then compared. */
 #include "runtime/base/process.h"
-#include "tools/bench_kernels.h"
-#include "tools/doctor.h"
-#include "tools/doctor_kernels.h"
-#include "tools/job.h"
-#include "tools/shared.h"
+#include "tools/cli/job.h"
+#include "tools/cli/pattern.h"
+#include "tools/cli/shared.h"
+#include "tools/doctor/doctor.h"
+#include "tools/doctor/kernels.h"
 
 enum {
   PERIOD = 251, /* a prime, so that data in the wrong place shows */

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "tools/bench.h"
-#include "tools/shared.h"
+#include "tools/bench/bench.h"
+#include "tools/cli/shared.h"
 
 /* GB/s of the larger buffer. */
 static double algorithm_rate(const cell *c, const outcome *o) { return (double)c->bytes / o->microseconds / 1e3; }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/diagnostics/report.h"
-#include "tools/shared.h"
+#include "tools/cli/shared.h"
 
 typedef enum presence {
   SILENT, /* it does not answer */

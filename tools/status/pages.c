@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tools/commands.h"
-#include "tools/status.h"
+#include "tools/cli/commands.h"
+#include "tools/status/status.h"
 
 /* Ends a text within its array, and keeps it from commanding a terminal. */
 #define TIDY(text) tidy(text, sizeof(text))

@@ -4,7 +4,7 @@
 
 #include "runtime/base/process.h"
 #include "runtime/bootstrap/socket.h"
-#include "tools/status.h"
+#include "tools/status/status.h"
 
 enum { ANSWER_MS = 1500 }; /* allows for one lost packet at the start of a connection */
 

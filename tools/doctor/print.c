@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "runtime/base/support.h"
-#include "tools/doctor.h"
-#include "tools/job.h"
-#include "tools/shared.h"
+#include "tools/cli/job.h"
+#include "tools/cli/shared.h"
+#include "tools/doctor/doctor.h"
 
 void *gather(const doctor *d, const void *mine, size_t bytes) {
   void *all = allocate(d->ranks, bytes);

@@ -12,8 +12,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tools/arguments.h"
-#include "tools/commands.h"
+#include "tools/cli/arguments.h"
+#include "tools/cli/commands.h"
 
 /* After a failure the other ranks get this long to report it, and as long again to obey SIGTERM. */
 enum { MOST_RANKS = 4096, GRACE_SECONDS = 3 };

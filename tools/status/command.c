@@ -1,12 +1,12 @@
 /* `weft status`: looks at live jobs from outside, and names the rank that holds one up. It makes no GPU call. */
-#include "tools/status.h"
+#include "tools/status/status.h"
 
 #include <err.h>
 #include <getopt.h>
 #include <limits.h>
 
-#include "tools/arguments.h"
-#include "tools/commands.h"
+#include "tools/cli/arguments.h"
+#include "tools/cli/commands.h"
 
 static const char usage[] =
     "usage: weft status [OPTION]... [PID]...\n"

@@ -6,7 +6,7 @@
 
 #include "runtime/memory/mapping.h"
 #include "runtime/transport/rdma/describe.h"
-#include "tools/doctor.h"
+#include "tools/doctor/doctor.h"
 
 enum { ENOUGH_SHM_MIB = 256, TRIAL_BYTES = 16 << 20 };
 

@@ -5,9 +5,9 @@
 #include <weft/device/convert.h>
 #include <weft/support.h>
 
-#include "tools/bench.h"
-#include "tools/bench_kernels.h"
-#include "tools/job.h"
+#include "tools/bench/bench.h"
+#include "tools/cli/job.h"
+#include "tools/cli/pattern.h"
 
 /* Primes, so that data from the wrong place in the right buffer shows. */
 enum { PERIOD = 1021, OTHER_PERIOD = 1019 };

@@ -4,7 +4,7 @@
 #include <weft/bootstrap.h>
 #include <weft/window.h>
 
-#include "tools/doctor_finding.h"
+#include "tools/doctor/finding.h"
 
 typedef struct doctor {
   weft_bootstrap *bootstrap;
@@ -13,7 +13,7 @@ typedef struct doctor {
   int counts[LEVELS]; /* of the findings that rank 0 has printed */
 } doctor;
 
-/* doctor_print.c */
+/* print.c */
 
 /* Collective. Prints every rank's finding, and one line for those that are alike. */
 void publish(doctor *d, const char *check, finding mine);

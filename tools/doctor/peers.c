@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "runtime/diagnostics/status_page.h"
-#include "tools/doctor.h"
-#include "tools/job.h"
+#include "tools/cli/job.h"
+#include "tools/doctor/doctor.h"
 
 enum { SAMPLE_BYTES = 2 << 20 };
 

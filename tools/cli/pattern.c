@@ -1,4 +1,4 @@
-#include "tools/bench_kernels.h"
+#include "tools/cli/pattern.h"
 
 #include <weft/device/group.h>
 

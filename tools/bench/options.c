@@ -5,8 +5,8 @@
 #include <limits.h>
 #include <string.h>
 
-#include "tools/bench.h"
-#include "tools/commands.h"
+#include "tools/bench/bench.h"
+#include "tools/cli/commands.h"
 
 static const char usage[] =
     "usage: weft run -n RANKS weft bench COLLECTIVE... [OPTION]... [SIZE[:ALGORITHM[:BLOCKS[:THREADS]]]]...\n"

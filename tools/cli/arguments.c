@@ -1,4 +1,4 @@
-#include "tools/arguments.h"
+#include "tools/cli/arguments.h"
 
 #include <ctype.h>
 #include <err.h>
@@ -9,7 +9,7 @@
 #include <weft/measure.h>
 #include <weft/tune.h>
 
-#include "tools/commands.h"
+#include "tools/cli/commands.h"
 
 int number_argument(const char *flag, const char *text, int least, int most) {
   char *end;

@@ -1,4 +1,4 @@
-#include "tools/doctor_kernels.h"
+#include "tools/doctor/kernels.h"
 
 #include <weft/device/channel.h>
 

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "runtime/base/support.h"
-#include "tools/doctor.h"
-#include "tools/shared.h"
+#include "tools/cli/shared.h"
+#include "tools/doctor/doctor.h"
 
 /* These place a rank, describe its machine, or say where its output goes; and the secret is never shown. */
 static bool may_differ(const char *entry) {

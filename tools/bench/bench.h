@@ -3,7 +3,7 @@
 
 #include <weft/coll.h>
 
-#include "tools/arguments.h"
+#include "tools/cli/arguments.h"
 
 /* An operation is a weft_collective, or this: each rank sends to the next and receives from the one before. */
 enum { SENDRECV = WEFT_COLLECTIVES };

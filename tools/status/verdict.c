@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "tools/status.h"
+#include "tools/status/status.h"
 
 static const weft_report_call *find_call(const weft_report_journal *journal, uint64_t number) {
   for (int i = 0; journal && i < journal->call_count; i++)

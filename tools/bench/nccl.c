@@ -4,8 +4,8 @@
 #include <weft/support.h>
 
 #include "bindings/nccl/abi.h"
-#include "tools/bench.h"
-#include "tools/job.h"
+#include "tools/bench/bench.h"
+#include "tools/cli/job.h"
 
 struct nccl {
   void *handle;

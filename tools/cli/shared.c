@@ -1,4 +1,4 @@
-#include "tools/shared.h"
+#include "tools/cli/shared.h"
 
 #include <err.h>
 

@@ -1,11 +1,11 @@
-#include "tools/doctor_finding.h"
+#include "tools/doctor/finding.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <weft/window.h>
 
 #include "runtime/base/support.h"
-#include "tools/shared.h"
+#include "tools/cli/shared.h"
 
 finding find(level how, const char *remedy, const char *format, ...) {
   finding found = {how};
