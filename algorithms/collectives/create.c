@@ -16,10 +16,11 @@
 #include "algorithms/collectives/rails.h"
 #include "algorithms/collectives/select/choice.h"
 #include "algorithms/collectives/select/table.h"
+#include "algorithms/common/create.h"
+#include "algorithms/common/domains.h"
 
 enum { DEFAULT_SCRATCH = 48 << 20, LEAST_SCRATCH = 1 << 20, MOST_SCRATCH = 1 << 30 };
 
-/* What each rank brings to the table. */
 typedef struct offer {
   struct {
     int64_t scratch_bytes, max_blocks, own_scratch, any_order;
@@ -46,7 +47,10 @@ static weft_status read_options(const weft_coll_options *options, offer *mine) {
   return WEFT_OK;
 }
 
-static weft_status prepare_locally(weft_coll *coll, const weft_coll_options *options, offer *mine) {
+static weft_status prepare_locally(weft_comm *comm, const weft_coll_options *options, weft_coll **made, offer *mine) {
+  weft_coll *coll = *made = aligned_alloc(_Alignof(weft_coll), sizeof *coll);
+  WEFT_ENSURE(coll, "make a coll");
+  *coll = (weft_coll){comm};
   WEFT_TRY(read_options(options, mine));
   WEFT_TRY(weft_wishes_read(coll));
   const weft_topology *topology = weft_comm_topology(coll->comm);
@@ -69,20 +73,24 @@ static weft_status prepare_locally(weft_coll *coll, const weft_coll_options *opt
   return weft_order_start(&coll->order, coll->comm);
 }
 
+static weft_status compare_options(const weft_creation *creation) {
+  const offer *all = creation->configs;
+  int r = weft_creation_odd_rank(creation, sizeof all->asked);
+  if (!r) return WEFT_OK;
+  return WEFT_ERROR(WEFT_MISMATCH,
+                    "rank 0 asks for %ld bytes of %s scratch, a limit of %ld blocks and %s order, rank %d for %ld of "
+                    "%s, %ld and %s order; give every rank the same options and settings",
+                    all->asked.scratch_bytes, all->asked.own_scratch ? "its own" : "new", all->asked.max_blocks,
+                    all->asked.any_order ? "any" : "rank", r, all[r].asked.scratch_bytes,
+                    all[r].asked.own_scratch ? "its own" : "new", all[r].asked.max_blocks,
+                    all[r].asked.any_order ? "any" : "rank");
+}
+
 /* Every rank must come to the same launches, so all take the least that any can do. */
-static weft_status settle_site(weft_site *site, const offer *all, int ranks) {
+static void agree_on_site(weft_site *site, const offer *all, int ranks) {
   *site = all[0].site;
   for (int r = 1; r < ranks; r++) {
     const weft_site *other = &all[r].site;
-    if (memcmp(&all[r].asked, &all[0].asked, sizeof all->asked) != 0)
-      return WEFT_ERROR(
-          WEFT_MISMATCH,
-          "rank 0 asks for %ld bytes of %s scratch, a limit of %ld blocks and %s order, rank %d for %ld of "
-          "%s, %ld and %s order; give every rank the same options and settings",
-          all->asked.scratch_bytes, all->asked.own_scratch ? "its own" : "new", all->asked.max_blocks,
-          all->asked.any_order ? "any" : "rank", r, all[r].asked.scratch_bytes,
-          all[r].asked.own_scratch ? "its own" : "new", all[r].asked.max_blocks,
-          all[r].asked.any_order ? "any" : "rank");
     site->topology.domain_ranks = MAX(site->topology.domain_ranks, other->topology.domain_ranks);
     site->topology.ranks_per_device = MAX(site->topology.ranks_per_device, other->topology.ranks_per_device);
     site->topology.link = MAX(site->topology.link, other->topology.link);
@@ -96,7 +104,6 @@ static weft_status settle_site(weft_site *site, const offer *all, int ranks) {
   /* Each stage of each block needs a line for each rank and one more, and those may take a quarter of the scratch. */
   int64_t stageable = all->asked.scratch_bytes / 4 / STAGES / WEFT_LINE / (site->topology.domain_ranks + 1);
   site->max_blocks = (int)MIN(MIN(all->asked.max_blocks ?: MOST_BLOCKS, stageable), site->places);
-  return WEFT_OK;
 }
 
 /* Packets take a quarter of the scratch, messages another, and the staging area most of the rest. */
@@ -120,13 +127,11 @@ static weft_status start_scratch(weft_coll *coll, size_t bytes_to_clear, weft_st
   weft_task *shared = &coll->constants;
   weft_scratch_head head = {0};
   int rank = weft_comm_rank(comm);
-  for (int r = 0; r < coll->site.ranks; r++) {
-    if (weft_comm_domain(comm, r) != weft_comm_domain(comm, rank)) continue;
-    if (r == rank) shared->rank = shared->ranks;
-    head.members[shared->ranks] = r;
-    head.spans[shared->ranks] = weft_window_span(coll->scratch, r);
-    shared->scratch[shared->ranks] = head.spans[shared->ranks].base;
-    shared->ranks++;
+  shared->rank = weft_index_in_domain(comm, rank);
+  shared->ranks = weft_domain_members(comm, weft_comm_domain(comm, rank), head.members);
+  for (int i = 0; i < shared->ranks; i++) {
+    head.spans[i] = weft_window_span(coll->scratch, head.members[i]);
+    shared->scratch[i] = head.spans[i].base;
   }
   shared->head = weft_window_local(coll->scratch);
   shared->multicast = weft_window_multicast(coll->scratch);
@@ -136,8 +141,7 @@ static weft_status start_scratch(weft_coll *coll, size_t bytes_to_clear, weft_st
       (weft_view){(char *)shared->head, shared->multicast, shared->head->spans, shared->rank, shared->ranks};
   shared->barrier.members = coll->site.topology.domains > 1 ? shared->head->members : NULL;
   WEFT_TRY(weft_memset(shared->head, 0, bytes_to_clear, stream));
-  WEFT_TRY(weft_memcpy(shared->head, &head, sizeof head, stream));
-  WEFT_TRY(weft_stream_synchronize(stream));
+  WEFT_TRY(weft_upload(shared->head, &head, sizeof head, stream));
   weft_journal_options calls = {sizeof calls,     "collectives",    weft_describe_call,
                                 .together = true, .deferred = true, .epoch = &shared->head->epoch};
   WEFT_TRY(weft_journal_open(comm, &calls, &coll->journal));
@@ -145,7 +149,7 @@ static weft_status start_scratch(weft_coll *coll, size_t bytes_to_clear, weft_st
   return WEFT_OK;
 }
 
-static weft_status equip(weft_coll *coll, void *given, size_t bytes, weft_stream stream) {
+static weft_status make_scratch(weft_coll *coll, void *given, size_t bytes, weft_stream stream) {
   weft_comm *comm = coll->comm;
   weft_bootstrap *bootstrap = weft_comm_bootstrap(comm);
   lay_out_scratch(coll, bytes);
@@ -164,37 +168,25 @@ static weft_status equip(weft_coll *coll, void *given, size_t bytes, weft_stream
   return weft_messenger_create(comm, site, near, far, &coll->messenger);
 }
 
-/* `prepared` is how this rank has fared so far. */
-static weft_status set_up(weft_comm *comm, weft_coll *coll, const weft_coll_options *given, offer *all,
-                          weft_stream *stream, weft_status prepared) {
+static weft_status set_up(weft_comm *comm, const weft_coll_options *given, weft_coll **coll) {
   weft_coll_options options = {0};
   offer mine = {0};
-  if (prepared == WEFT_OK) prepared = weft_options_read(given, &options, sizeof options);
-  if (prepared == WEFT_OK) prepared = prepare_locally(coll, &options, &mine);
-  if (prepared == WEFT_OK) prepared = weft_stream_create(stream);
-  WEFT_TRY(weft_bootstrap_agree(weft_comm_bootstrap(comm), prepared));
-  WEFT_TRY(prepared);
-  WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(comm), &mine, all, sizeof mine));
-  WEFT_TRY(settle_site(&coll->site, all, weft_comm_ranks(comm)));
+  WEFT_CREATION(creation, comm, offer);
+  weft_status prepared = creation.status ?: weft_options_read(given, &options, sizeof options);
+  prepared = prepared ?: prepare_locally(comm, &options, coll, &mine);
+  WEFT_TRY(weft_creation_gather(&creation, prepared ?: weft_stream_create(&creation.stream), &mine));
+  WEFT_TRY(compare_options(&creation));
+  agree_on_site(&(*coll)->site, creation.configs, weft_comm_ranks(comm));
   weft_library_describe_calls(comm, weft_describe_call);
-  WEFT_TRY(equip(coll, options.scratch, (size_t)mine.asked.scratch_bytes, *stream));
-  return weft_tuning_load(coll, weft_setting("WEFT_TUNING"));
+  WEFT_TRY(make_scratch(*coll, options.scratch, (size_t)mine.asked.scratch_bytes, creation.stream));
+  return weft_tuning_load(*coll, weft_setting("WEFT_TUNING"));
 }
 
 weft_status weft_coll_create(weft_comm *comm, const weft_coll_options *options, weft_coll **made) {
   WEFT_REQUIRE(comm && made, "weft_coll_create needs a comm and a place for the coll");
   WEFT_RANGE(comm, "weft_coll_create");
-  weft_coll *coll = aligned_alloc(_Alignof(weft_coll), sizeof *coll);
-  offer *all = calloc(weft_comm_ranks(comm), sizeof *all);
-  if (coll) *coll = (weft_coll){comm};
-  weft_device_scope scope;
-  weft_status entered = coll && all ? weft_device_enter(weft_comm_device(comm), &scope)
-                                    : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a coll");
-  weft_stream stream = NULL;
-  weft_status status = set_up(comm, coll, options, all, &stream, entered);
-  weft_stream_destroy(stream);
-  if (entered == WEFT_OK) weft_device_leave(&scope);
-  free(all);
+  weft_coll *coll = NULL;
+  weft_status status = set_up(comm, options, &coll);
   if (status == WEFT_OK) *made = coll;
   else weft_coll_destroy(coll);
   return status;

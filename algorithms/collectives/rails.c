@@ -8,13 +8,8 @@
 
 #include "algorithms/collectives/kernels/kernels.h"
 #include "algorithms/collectives/select/model.h"
-
-static void sort_by_domain(const weft_comm *comm, int domains, int *order, int *starts) {
-  int ranks = weft_comm_ranks(comm);
-  for (int r = 0; r < ranks; r++) starts[weft_comm_domain(comm, r)]++;
-  for (int d = 1; d <= domains; d++) starts[d] += starts[d - 1];
-  for (int r = ranks; r--;) order[--starts[weft_comm_domain(comm, r)]] = r;
-}
+#include "algorithms/common/create.h"
+#include "algorithms/common/domains.h"
 
 /* The rank that entry `i` of the table of channels leads to; or -1 if it stays empty. */
 static int peer_along_rail(const weft_coll *coll, const int *order, const int *starts, int i) {
@@ -38,29 +33,40 @@ static weft_status connect_rails(const weft_coll *coll, const int *order, const 
   return status;
 }
 
-/* Ranks vote before they connect, since one that went no further would leave its peers waiting. */
-static weft_status make_tables(weft_coll *coll, weft_status so_far, weft_stream stream) {
-  rail_map *map = &coll->rails;
-  size_t sets = (size_t)weft_rail_blocks(&coll->site) * HOPS, entries = sets * map->domains;
-  size_t order = entries * sizeof(weft_channel), starts = order + map->ranks * sizeof(int);
-  size_t next_slots = starts + (map->domains + 1) * sizeof(int), bytes = next_slots + sets * sizeof(uint32_t);
-  char *host = calloc(bytes + entries * sizeof(int), 1); /* the tables, and then room for a list of peers */
-  weft_status status = host ? so_far : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a rail");
-  if (status == WEFT_OK) status = weft_alloc(bytes, (void **)&map->channels);
-  status = weft_bootstrap_agree(weft_comm_bootstrap(coll->comm), status) ?: status;
-  if (status != WEFT_OK) return free(host), status;
+/* Where each table starts in their one allocation, which begins with the channels. */
+typedef struct table_offsets {
+  size_t order, starts, next_slots, end;
+} table_offsets;
 
-  char *device = (char *)map->channels;
-  map->order = (int *)(device + order);
-  map->starts = (int *)(device + starts);
-  map->next_slots = (uint32_t *)(device + next_slots);
-  sort_by_domain(coll->comm, map->domains, (int *)(host + order), (int *)(host + starts));
-  status = connect_rails(coll, (int *)(host + order), (int *)(host + starts), (int)entries, (int *)(host + bytes),
-                         (weft_channel *)host);
-  if (status == WEFT_OK) status = weft_memcpy(device, host, bytes, stream);
-  if (status == WEFT_OK) status = weft_stream_synchronize(stream);
-  free(host);
-  return status;
+/* The host's copy is followed by room for a list of peers. */
+static weft_status allocate_tables(weft_coll *coll, table_offsets at, size_t entries, char **host) {
+  rail_map *map = &coll->rails;
+  char *device;
+  WEFT_TRY(weft_kernel_load(&weft_spoil_if_failed, coll->site.block_threads, NULL));
+  WEFT_ENSURE(*host = calloc(at.end + entries * sizeof(int), 1), "connect the rails");
+  WEFT_TRY(weft_alloc(at.end, (void **)&device));
+  map->channels = (weft_channel *)device;
+  map->order = (int *)(device + at.order);
+  map->starts = (int *)(device + at.starts);
+  map->next_slots = (uint32_t *)(device + at.next_slots);
+  return WEFT_OK;
+}
+
+/* Ranks vote before they connect, since one that went no further would leave its peers waiting. */
+static weft_status make_tables(weft_coll *coll, weft_stream stream) {
+  const rail_map *map = &coll->rails;
+  size_t rings = (size_t)weft_rail_blocks(&coll->site) * HOPS, entries = rings * map->domains;
+  table_offsets at = {entries * sizeof(weft_channel)};
+  at.starts = at.order + map->ranks * sizeof(int);
+  at.next_slots = at.starts + (map->domains + 1) * sizeof(int);
+  at.end = at.next_slots + rings * sizeof(uint32_t);
+  WEFT_SCOPED char *host = NULL;
+  WEFT_TRY(weft_vote(weft_comm_bootstrap(coll->comm), allocate_tables(coll, at, entries, &host)));
+
+  int *order = (int *)(host + at.order), *starts = (int *)(host + at.starts);
+  weft_sort_by_domain(coll->comm, order, starts);
+  WEFT_TRY(connect_rails(coll, order, starts, (int)entries, (int *)(host + at.end), (weft_channel *)host));
+  return weft_upload((void *)map->channels, host, at.end, stream);
 }
 
 weft_status weft_rails_create(weft_coll *coll, weft_stream stream) {
@@ -75,7 +81,7 @@ weft_status weft_rails_create(weft_coll *coll, weft_stream stream) {
   if (coll->rails.slot_bytes <= SLOT_HEADER)
     return WEFT_ERROR(WEFT_EXHAUSTED, "the scratch is too small for %d domains; raise WEFT_SCRATCH_BYTES",
                       site->topology.domains);
-  return make_tables(coll, weft_kernel_load(&weft_spoil_if_failed, site->block_threads, NULL), stream);
+  return make_tables(coll, stream);
 }
 
 void weft_rails_destroy(weft_coll *coll) { weft_free((void *)coll->rails.channels); }

@@ -8,12 +8,13 @@
 #include "algorithms/collectives/select/model.h"
 #include "algorithms/collectives/select/table.h"
 #include "algorithms/collectives/tuning/tuning.h"
+#include "algorithms/common/create.h"
 
 /* What ranks compare. */
-typedef struct entry {
+typedef struct rank_config {
   char name[NAME_BYTES];
   int collective, max_blocks;
-} entry;
+} rank_config;
 
 static weft_status check_kernel(const weft_kernel *kernel, size_t extra_bytes) {
   WEFT_REQUIRE(
@@ -51,13 +52,8 @@ static weft_status check(const weft_coll *coll, const weft_algorithm *a) {
 static weft_status load(const weft_coll *coll, weft_algorithm *algorithm, int *places) {
   const weft_site *site = &coll->site;
   weft_kernel_info least = {MOST_BLOCKS * WEFT_MAX_DOMAIN, true}, small = least;
-  weft_device_scope scope;
-  WEFT_TRY(weft_device_enter(weft_comm_device(coll->comm), &scope));
-  weft_status status = weft_row_load(algorithm, algorithm->max_threads, &least);
-  if (status == WEFT_OK)
-    status = weft_row_load(algorithm, weft_place_threads(algorithm->max_threads, site->block_threads), &small);
-  weft_device_leave(&scope);
-  WEFT_TRY(status);
+  WEFT_TRY(weft_row_load(algorithm, algorithm->max_threads, &least));
+  WEFT_TRY(weft_row_load(algorithm, weft_place_threads(algorithm->max_threads, site->block_threads), &small));
   algorithm->max_blocks = MIN(algorithm->max_blocks, least.resident_blocks / site->topology.ranks_per_device);
   *places = MIN(site->places, small.resident_blocks / site->topology.ranks_per_device);
   if (algorithm->max_blocks) return WEFT_OK;
@@ -65,7 +61,7 @@ static weft_status load(const weft_coll *coll, weft_algorithm *algorithm, int *p
                     algorithm->name);
 }
 
-static weft_status draft(const weft_coll *coll, const weft_algorithm *given, row **added) {
+static weft_status draft(const weft_coll *coll, const weft_algorithm *given, row **added, rank_config *mine) {
   weft_algorithm algorithm;
   WEFT_REQUIRE(given, "weft_algorithm_register needs an algorithm");
   WEFT_TRY(weft_options_read(given, &algorithm, sizeof algorithm));
@@ -79,32 +75,31 @@ static weft_status draft(const weft_coll *coll, const weft_algorithm *given, row
   WEFT_TRY(load(coll, &algorithm, &places));
   WEFT_TRY(weft_row_draft(coll, &algorithm, 0, FIRST_OWN_ID + coll->own_algorithms, added));
   (*added)->places = places;
+  *mine = (rank_config){.collective = algorithm.collective, .max_blocks = algorithm.max_blocks};
+  memcpy(mine->name, (*added)->name, sizeof mine->name);
   return WEFT_OK;
 }
 
-static weft_status compare(const weft_coll *coll, row *added, entry *all) {
-  entry mine = {.collective = added->algorithm.collective, .max_blocks = added->algorithm.max_blocks};
-  memcpy(mine.name, added->name, sizeof mine.name);
-  WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(coll->comm), &mine, all, sizeof mine));
-  for (int r = 0; r < coll->site.ranks; r++) {
-    if (strncmp(all[r].name, all->name, NAME_BYTES) != 0 || all[r].collective != all->collective)
-      return WEFT_ERROR(
-          WEFT_MISMATCH, "rank 0 registers %.31s for %s, but rank %d %.31s for %s; register the same on every rank",
-          all->name, weft_collective_name(all->collective), r, all[r].name, weft_collective_name(all[r].collective));
+static weft_status compare(const weft_creation *creation, row *added) {
+  const rank_config *all = creation->configs;
+  int odd = weft_creation_odd_rank(creation, offsetof(rank_config, max_blocks));
+  if (odd)
+    return WEFT_ERROR(WEFT_MISMATCH,
+                      "rank 0 registers %.31s for %s, but rank %d %.31s for %s; register the same on every rank",
+                      all->name, weft_collective_name(all->collective), odd, all[odd].name,
+                      weft_collective_name(all[odd].collective));
+  for (int r = 0; r < weft_comm_ranks(creation->comm); r++)
     added->algorithm.max_blocks = MIN(added->algorithm.max_blocks, all[r].max_blocks);
-  }
   return WEFT_OK;
 }
 
 weft_status weft_algorithm_register(weft_coll *coll, const weft_algorithm *algorithm) {
   WEFT_REQUIRE(coll, "weft_algorithm_register needs a coll");
   row *added = NULL;
-  entry *all = calloc(coll->site.ranks, sizeof *all);
-  weft_status mine =
-      all ? draft(coll, algorithm, &added) : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for an algorithm");
-  weft_status status = weft_bootstrap_agree(weft_comm_bootstrap(coll->comm), mine) ?: mine;
-  if (status == WEFT_OK) status = compare(coll, added, all);
-  free(all);
+  rank_config mine = {0};
+  WEFT_CREATION(creation, coll->comm, rank_config);
+  weft_status status = weft_creation_gather(&creation, creation.status ?: draft(coll, algorithm, &added, &mine), &mine);
+  if (status == WEFT_OK) status = compare(&creation, added);
   if (status != WEFT_OK) return free(added), status;
   weft_row_append(coll, added);
   coll->own_algorithms++;

@@ -1,6 +1,7 @@
 #include "algorithms/common/order.h"
 
 #include <weft/port.h>
+#include <weft/support.h>
 
 weft_status weft_order_start(weft_order *order, weft_comm *comm) {
   order->comm = comm;
@@ -43,19 +44,15 @@ static weft_status launch_in_order(weft_order *order, weft_stream stream, weft_l
 }
 
 weft_status weft_order_enqueue(weft_order *order, weft_stream stream, weft_launch_fn *launch, void *context) {
-  weft_device_scope scope;
   WEFT_TRY(weft_comm_status(order->comm));
-  WEFT_TRY(weft_device_enter(weft_comm_device(order->comm), &scope));
-  weft_status status = launch_in_order(order, stream, launch, context);
-  weft_device_leave(&scope);
+  WEFT_ON_DEVICE(weft_comm_device(order->comm));
+  WEFT_TRY(launch_in_order(order, stream, launch, context));
   /* Where the call has already run, as on the CPU target's NULL stream, its failure is known. */
-  return status == WEFT_OK ? weft_comm_status(order->comm) : status;
+  return weft_comm_status(order->comm);
 }
 
 weft_status weft_order_synchronize(weft_order *order) {
-  weft_device_scope scope;
-  WEFT_TRY(weft_device_enter(weft_comm_device(order->comm), &scope));
-  weft_status status = order->eager.call ? weft_event_synchronize(order->eager.event) : WEFT_OK;
-  weft_device_leave(&scope);
-  return status == WEFT_OK ? weft_comm_status(order->comm) : status;
+  WEFT_ON_DEVICE(weft_comm_device(order->comm));
+  if (order->eager.call) WEFT_TRY(weft_event_synchronize(order->eager.event));
+  return weft_comm_status(order->comm);
 }

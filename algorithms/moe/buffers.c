@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <weft/memory.h>
 
+#include "algorithms/common/create.h"
+#include "algorithms/common/domains.h"
 #include "algorithms/moe/moe.h"
 
 /* All that a kernel reads or keeps in device memory of this rank's own. */
@@ -12,14 +14,10 @@ typedef struct tables {
   weft_channel channels[];
 } tables;
 
-/* A rank's relay has the same place in its domain, so the two are on one rail; a smaller domain wraps around. */
+/* A rank's relay has the same index in its domain, so the two are on one rail; a smaller domain wraps around. */
 static int relay_of(const weft_comm *comm, int rank, int domain) {
-  int place = 0, members[WEFT_MAX_DOMAIN] = {0}, count = 0;
-  for (int r = 0; r < weft_comm_ranks(comm); r++) {
-    place += r < rank && weft_comm_domain(comm, r) == weft_comm_domain(comm, rank);
-    if (weft_comm_domain(comm, r) == domain) members[count++] = r;
-  }
-  return members[place % (count ?: 1)];
+  int members[WEFT_MAX_DOMAIN], count = weft_domain_members(comm, domain, members);
+  return members[weft_index_in_domain(comm, rank) % count];
 }
 
 /* Which of its relay's areas a rank of another domain has. */
@@ -102,7 +100,8 @@ static weft_status allocate_tables(moe_site *site, tables **host) {
   site->links = device->links;
   site->channels = device->channels;
   *host = calloc(1, tables_bytes(site) + count_channels(site) * (sizeof(weft_channel) + 2 * sizeof(int)));
-  return *host ? WEFT_OK : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a moe");
+  WEFT_ENSURE(*host, "make a moe");
+  return WEFT_OK;
 }
 
 static weft_status fill_tables(weft_moe *moe, tables *host, weft_stream stream) {
@@ -110,8 +109,7 @@ static weft_status fill_tables(weft_moe *moe, tables *host, weft_stream stream) 
   int *peers = (int *)(host->channels + 2 * channels);
   find_sources(moe, host);
   if (channels) WEFT_TRY(connect_links(moe, host, peers, peers + channels, host->channels + channels));
-  WEFT_TRY(weft_memcpy(moe->site.state, host, tables_bytes(&moe->site), stream));
-  return weft_stream_synchronize(stream);
+  return weft_upload(moe->site.state, host, tables_bytes(&moe->site), stream);
 }
 
 /* Every kernel advances the epoch, so each counts as a call. Ranks do not make them `together`: a layout is local. */
@@ -132,12 +130,7 @@ weft_status weft_moe_site_create(weft_moe *moe, size_t scratch_bytes, weft_strea
   }
   /* The first vote keeps peers from waiting for the channels of a rank that has given up. */
   weft_bootstrap *bootstrap = weft_comm_bootstrap(moe->comm);
-  tables *host = NULL;
-  weft_status status = weft_bootstrap_agree(bootstrap, allocate_tables(site, &host));
-  if (status == WEFT_OK && host) {
-    status = fill_tables(moe, host, stream);
-    status = weft_bootstrap_agree(bootstrap, status == WEFT_OK ? open_journal(moe) : status);
-  }
-  free(host);
-  return status;
+  WEFT_SCOPED tables *host = NULL;
+  WEFT_TRY(weft_vote(bootstrap, allocate_tables(site, &host)));
+  return weft_vote(bootstrap, fill_tables(moe, host, stream) ?: open_journal(moe));
 }

@@ -2,13 +2,13 @@
 #include "algorithms/moe/moe.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <weft/memory.h>
 
+#include "algorithms/common/create.h"
+
 enum { DEFAULT_SCRATCH = 64 << 20, DEFAULT_BLOCKS = 32, DEFAULT_TOKENS = 32768, MOST_TOKENS = 1 << 24 };
 
-/* What each rank brings to the table. */
 typedef struct offer {
   struct {
     size_t scratch_bytes;
@@ -20,7 +20,7 @@ typedef struct offer {
 static weft_status join_order(weft_moe *moe, const weft_moe *other) {
   WEFT_REQUIRE(!other || other->comm == moe->comm, "in_turn_with is a moe of another comm; give one of this comm");
   moe->order = other ? other->order : calloc(1, sizeof *moe->order);
-  if (!moe->order) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a moe");
+  WEFT_ENSURE(moe->order, "make a moe");
   __atomic_fetch_add(&moe->order->users, 1, __ATOMIC_RELAXED);
   return other ? WEFT_OK : weft_order_start(&moe->order->calls, moe->comm);
 }
@@ -34,7 +34,7 @@ static void leave_order(moe_order *order) {
   free(order);
 }
 
-static weft_status make_offer(weft_moe_options options, offer *mine) {
+static weft_status read_options(weft_moe_options options, offer *mine) {
   int64_t tokens = options.max_tokens ?: DEFAULT_TOKENS;
   WEFT_REQUIRE(options.scratch_bytes <= (size_t)1 << 40, "scratch_bytes is %zu; give at most 1 TiB",
                options.scratch_bytes);
@@ -68,38 +68,39 @@ static weft_status load_kernels(weft_moe *moe, offer *mine) {
 }
 
 /* Every rank must have the same lanes, so all take the least that any can do. */
-static weft_status settle_lanes(weft_moe *moe, const offer *mine) {
-  offer all[WEFT_MOE_MAX_RANKS];
-  WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(moe->comm), mine, all, sizeof *mine));
-  moe->max_tokens = mine->asked.max_tokens;
-  moe->site.lanes = MIN(mine->asked.max_blocks, WEFT_MOE_MAX_BLOCKS);
-  for (int r = 0; r < weft_comm_ranks(moe->comm); r++) {
-    if (memcmp(&all[r].asked, &all->asked, sizeof all->asked) != 0)
-      return WEFT_ERROR(WEFT_MISMATCH,
-                        "rank 0 asks for a moe of %zu bytes, %d blocks and %d tokens, but rank %d for %zu, %d and %d; "
-                        "give every rank the same options",
-                        all->asked.scratch_bytes, all->asked.max_blocks, all->asked.max_tokens, r,
-                        all[r].asked.scratch_bytes, all[r].asked.max_blocks, all[r].asked.max_tokens);
-    moe->site.lanes = MIN(moe->site.lanes, (int)all[r].places);
-  }
+static weft_status agree_on_limits(weft_moe *moe, const weft_creation *creation) {
+  const offer *all = creation->configs;
+  int odd = weft_creation_odd_rank(creation, sizeof all->asked);
+  if (odd)
+    return WEFT_ERROR(WEFT_MISMATCH,
+                      "rank 0 asks for a moe of %zu bytes, %d blocks and %d tokens, but rank %d for %zu, %d and %d; "
+                      "give every rank the same options",
+                      all->asked.scratch_bytes, all->asked.max_blocks, all->asked.max_tokens, odd,
+                      all[odd].asked.scratch_bytes, all[odd].asked.max_blocks, all[odd].asked.max_tokens);
+  moe->max_tokens = all->asked.max_tokens;
+  moe->site.lanes = MIN(all->asked.max_blocks, WEFT_MOE_MAX_BLOCKS);
+  for (int r = 0; r < weft_comm_ranks(moe->comm); r++) moe->site.lanes = MIN(moe->site.lanes, (int)all[r].places);
   return WEFT_OK;
 }
 
-/* `prepared` is how this rank has fared so far. */
-static weft_status set_up(weft_comm *comm, weft_moe *moe, const weft_moe_options *given, weft_stream *stream,
-                          weft_status prepared) {
+static weft_status prepare_locally(weft_comm *comm, const weft_moe_options *given, weft_moe **moe, offer *mine) {
+  weft_moe_options options;
+  WEFT_ENSURE(*moe = calloc(1, sizeof **moe), "make a moe");
+  (*moe)->comm = comm;
+  WEFT_TRY(weft_options_read(given, &options, sizeof options));
+  WEFT_TRY(read_options(options, mine));
+  WEFT_TRY(load_kernels(*moe, mine));
+  return join_order(*moe, options.in_turn_with);
+}
+
+static weft_status set_up(weft_comm *comm, const weft_moe_options *options, weft_moe **moe) {
   offer mine = {0};
-  weft_moe_options options = {0};
-  if (prepared == WEFT_OK) prepared = weft_options_read(given, &options, sizeof options);
-  if (prepared == WEFT_OK) prepared = make_offer(options, &mine);
-  if (prepared == WEFT_OK) prepared = load_kernels(moe, &mine);
-  if (prepared == WEFT_OK) prepared = join_order(moe, options.in_turn_with);
-  if (prepared == WEFT_OK) prepared = weft_stream_create(stream);
-  WEFT_TRY(weft_bootstrap_agree(weft_comm_bootstrap(comm), prepared));
-  WEFT_TRY(prepared);
-  WEFT_TRY(settle_lanes(moe, &mine));
+  WEFT_CREATION(creation, comm, offer);
+  weft_status prepared = creation.status ?: prepare_locally(comm, options, moe, &mine);
+  WEFT_TRY(weft_creation_gather(&creation, prepared ?: weft_stream_create(&creation.stream), &mine));
+  WEFT_TRY(agree_on_limits(*moe, &creation));
   weft_library_explain_faults(comm, weft_moe_explain);
-  return weft_moe_site_create(moe, mine.asked.scratch_bytes, *stream);
+  return weft_moe_site_create(*moe, mine.asked.scratch_bytes, creation.stream);
 }
 
 weft_status weft_moe_create(weft_comm *comm, const weft_moe_options *options, weft_moe **made) {
@@ -107,15 +108,8 @@ weft_status weft_moe_create(weft_comm *comm, const weft_moe_options *options, we
   WEFT_RANGE(comm, "weft_moe_create");
   if (weft_comm_ranks(comm) > WEFT_MOE_MAX_RANKS)
     return WEFT_ERROR(WEFT_EXHAUSTED, "a moe has at most %d ranks; split the comm", WEFT_MOE_MAX_RANKS);
-  weft_moe *moe = calloc(1, sizeof *moe);
-  if (moe) moe->comm = comm;
-  weft_device_scope scope;
-  weft_status entered = moe ? weft_device_enter(weft_comm_device(comm), &scope)
-                            : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a moe");
-  weft_stream stream = NULL;
-  weft_status status = set_up(comm, moe, options, &stream, entered);
-  weft_stream_destroy(stream);
-  if (entered == WEFT_OK) weft_device_leave(&scope);
+  weft_moe *moe = NULL;
+  weft_status status = set_up(comm, options, &moe);
   if (status == WEFT_OK) *made = moe;
   else weft_moe_destroy(moe);
   return status;

@@ -2,6 +2,7 @@
  * rank to itself. A courier leads to each peer in another domain, for the calls' descriptors. */
 #include <stdlib.h>
 
+#include "algorithms/common/create.h"
 #include "algorithms/plan/loaded.h"
 
 typedef struct wiring {
@@ -56,15 +57,14 @@ static weft_status make_room(loaded_plan *p, wiring *w) {
   *w = (wiring){0, calloc(room, sizeof *w->peers), calloc(room, sizeof *w->transports),
                 calloc(room, sizeof *w->first_awaited), calloc(room, sizeof *w->made)};
   p->channel_starts = calloc(p->file.header->channels + 1, sizeof *p->channel_starts);
-  if (!w->peers || !w->transports || !w->first_awaited || !w->made || !p->channel_starts) return out_of_memory();
+  WEFT_ENSURE(w->peers && w->transports && w->first_awaited && w->made && p->channel_starts, "load a plan");
   list_channels(p, w);
   return WEFT_OK;
 }
 
 static weft_status wire(loaded_plan *p, wiring *w, weft_stream stream) {
   weft_bootstrap *bootstrap = weft_comm_bootstrap(p->comm);
-  weft_status room = make_room(p, w);
-  WEFT_TRY(weft_bootstrap_agree(bootstrap, room) ?: room);
+  WEFT_TRY(weft_vote(bootstrap, make_room(p, w)));
   int own = w->count - p->arguments.abroad;
   for (int transport = WEFT_TRANSPORTS, first = 0, end = 0; transport--; first = end) {
     if (transport != WEFT_TRANSPORT_MEMORY && !p->has_proxy) continue;
@@ -80,8 +80,9 @@ static weft_status wire(loaded_plan *p, wiring *w, weft_stream stream) {
   weft_status status = WEFT_OK;
   for (int i = 0; i < w->count && status == WEFT_OK; i++)
     if (w->first_awaited[i])
-      status = weft_memcpy(&w->made[i].counters->awaited, &w->first_awaited[i], sizeof(uint64_t), stream);
-  status = weft_plan_upload(w->made, (w->count + 1) * sizeof *w->made, stream, (void **)&p->channels) ?: status;
+      status = weft_upload(&w->made[i].counters->awaited, &w->first_awaited[i], sizeof(uint64_t), stream);
+  if (status == WEFT_OK)
+    status = weft_plan_upload(w->made, (w->count + 1) * sizeof *w->made, stream, (void **)&p->channels);
   if (status == WEFT_OK) p->arguments.couriers = p->channels + own;
   return weft_bootstrap_agree(bootstrap, status);
 }

@@ -180,7 +180,7 @@ weft_status weft_plan_read(const void *data, size_t bytes, plan_file *file) {
   WEFT_REQUIRE(data && bytes >= sizeof(file_header) && bytes <= MOST_PLAN_BYTES,
                "%zu bytes are not a plan file; make one with weft.compile", data ? bytes : 0);
   plan_file copy = {malloc(bytes)};
-  if (!copy.header) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a plan");
+  WEFT_ENSURE(copy.header, "read a plan");
   memcpy(copy.header, data, bytes);
   weft_status status = check_file(&copy, bytes);
   if (status == WEFT_OK) *file = copy;
@@ -200,7 +200,7 @@ static weft_status read_whole(FILE *stream, const char *path, void **data, size_
   WEFT_REQUIRE(!fstat(fileno(stream), &facts) && S_ISREG(facts.st_mode) && facts.st_size <= MOST_PLAN_BYTES,
                "%s is not a plan file", path);
   void *contents = malloc(facts.st_size + 1);
-  if (!contents) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a plan");
+  WEFT_ENSURE(contents, "read a plan");
   size_t length = fread(contents, 1, facts.st_size, stream);
   if (ferror(stream)) return free(contents), WEFT_ERROR(WEFT_SYSTEM, "cannot read the plan %s", path);
   *data = contents, *bytes = length;

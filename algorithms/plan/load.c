@@ -3,11 +3,12 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "algorithms/common/create.h"
 #include "algorithms/plan/loaded.h"
 
 enum { DEFAULT_SCRATCH = 64 << 20, LEAST_SCRATCH = 4 << 10, MOST_SCRATCH = 1 << 30 };
 
-/* What each rank brings to the table. */
+/* All but the last must be the same on every rank. */
 typedef struct offer {
   char name[PLAN_NAME_BYTES];
   uint64_t checksum;
@@ -17,8 +18,8 @@ typedef struct offer {
 typedef struct loading {
   weft_coll *coll;
   loaded_plan *plan;
-  weft_stream stream;
-  offer mine, *all;
+  weft_creation *creation;
+  offer mine;
 } loading;
 
 static weft_status read_options(const weft_plan_options *given, const char *own_name, offer *mine) {
@@ -39,8 +40,7 @@ static weft_status read_options(const weft_plan_options *given, const char *own_
 static weft_status prepare_locally(loading *l, const void *data, size_t bytes, const weft_plan_options *options) {
   weft_comm *comm = weft_coll_comm(l->coll);
   loaded_plan *p = l->plan = calloc(1, sizeof *p);
-  l->all = calloc(weft_comm_ranks(comm), sizeof *l->all);
-  if (!p || !l->all) return out_of_memory();
+  WEFT_ENSURE(p, "load a plan");
   WEFT_TRY(weft_plan_read(data, bytes, &p->file));
   const file_header *h = p->file.header;
   WEFT_TRY(read_options(options, h->name, &l->mine));
@@ -52,23 +52,20 @@ static weft_status prepare_locally(loading *l, const void *data, size_t bytes, c
   WEFT_TRY(weft_plan_load_kernels(weft_coll_site(l->coll), &resident_blocks));
   l->mine.checksum = h->checksum;
   l->mine.resident_blocks = resident_blocks;
-  return weft_stream_create(&l->stream);
+  return weft_stream_create(&l->creation->stream);
 }
 
-static weft_status compare(loading *l, int *resident_blocks) {
-  weft_comm *comm = l->plan->comm;
-  const offer *all = l->all;
-  WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(comm), &l->mine, l->all, sizeof l->mine));
+static weft_status compare(const weft_creation *creation, int *resident_blocks) {
+  const offer *all = creation->configs;
+  int odd = weft_creation_odd_rank(creation, offsetof(offer, resident_blocks));
+  if (odd)
+    return WEFT_ERROR(WEFT_MISMATCH,
+                      "ranks 0 and %d load different plans, or with different options: %.31s with checksum %016lx, and "
+                      "%.31s with %016lx; give every rank the same",
+                      odd, all->name, all->checksum, all[odd].name, all[odd].checksum);
   *resident_blocks = (int)all->resident_blocks;
-  for (int r = 1; r < weft_comm_ranks(comm); r++) {
-    if (memcmp(&all[r], all, offsetof(offer, resident_blocks)) != 0)
-      return WEFT_ERROR(
-          WEFT_MISMATCH,
-          "ranks 0 and %d load different plans, or with different options: %.31s with checksum %016lx, and "
-          "%.31s with %016lx; give every rank the same",
-          r, all->name, all->checksum, all[r].name, all[r].checksum);
+  for (int r = 1; r < weft_comm_ranks(creation->comm); r++)
     *resident_blocks = (int)MIN(*resident_blocks, all[r].resident_blocks);
-  }
   return WEFT_OK;
 }
 
@@ -94,25 +91,22 @@ static weft_status check_reach(const loaded_plan *p) {
   return WEFT_OK;
 }
 
-static weft_status agree(const loading *l, weft_status mine) {
-  return weft_bootstrap_agree(weft_comm_bootstrap(weft_coll_comm(l->coll)), mine) ?: mine;
-}
-
 static weft_status set_up(loading *l, weft_status prepared) {
   loaded_plan *p = l->plan;
   int resident_blocks;
-  WEFT_TRY(agree(l, prepared));
-  WEFT_TRY(compare(l, &resident_blocks));
-  WEFT_TRY(agree(l, fit(l, resident_blocks)));
+  weft_bootstrap *bootstrap = weft_comm_bootstrap(l->creation->comm);
+  WEFT_TRY(weft_creation_gather(l->creation, prepared, &l->mine));
+  WEFT_TRY(compare(l->creation, &resident_blocks));
+  WEFT_TRY(weft_vote(bootstrap, fit(l, resident_blocks)));
   WEFT_TRY(weft_window_alloc(p->comm, p->window_bytes[NEAR], &p->windows[NEAR]));
   __auto_type for_network = p->far_on_host ? weft_window_alloc_host : weft_window_alloc_network;
   if (p->has_proxy)
     WEFT_TRY((p->has_network ? for_network : weft_window_alloc)(p->comm, p->window_bytes[FAR], &p->windows[FAR]));
-  if (p->has_network) WEFT_TRY(agree(l, check_reach(p)));
+  if (p->has_network) WEFT_TRY(weft_vote(bootstrap, check_reach(p)));
   if (p->has_network && p->arguments.spans_domains)
     WEFT_TRY(weft_window_alloc_host(p->comm, p->file.header->ranks * sizeof(letters), &p->post));
-  WEFT_TRY(weft_plan_connect(p, l->stream));
-  WEFT_TRY(agree(l, weft_plan_write_pages(p, l->stream)));
+  WEFT_TRY(weft_plan_connect(p, l->creation->stream));
+  WEFT_TRY(weft_vote(bootstrap, weft_plan_write_pages(p, l->creation->stream)));
   weft_algorithm row = weft_plan_row(p, l->mine.only_when_named);
   return weft_algorithm_register(l->coll, &row);
 }
@@ -120,16 +114,12 @@ static weft_status set_up(loading *l, weft_status prepared) {
 /* A rank that could not fetch its file still comes to the vote. */
 static weft_status load(weft_coll *coll, weft_status fetched, const char *path, const void *data, size_t bytes,
                         const weft_plan_options *options) {
-  loading l = {coll};
-  weft_device_scope scope;
-  weft_status entered = fetched ?: weft_device_enter(weft_comm_device(weft_coll_comm(coll)), &scope);
-  weft_status prepared = entered ?: prepare_locally(&l, data, bytes, options);
+  WEFT_CREATION(creation, weft_coll_comm(coll), offer);
+  loading l = {coll, .creation = &creation};
+  weft_status prepared = fetched ?: creation.status ?: prepare_locally(&l, data, bytes, options);
   if (path && fetched == WEFT_OK && prepared != WEFT_OK) weft_set_last_error("%s: %s", path, weft_last_error());
   weft_status status = set_up(&l, prepared);
   if (status != WEFT_OK) weft_plan_release(l.plan);
-  weft_stream_destroy(l.stream);
-  if (entered == WEFT_OK) weft_device_leave(&scope);
-  free(l.all);
   return status;
 }
 
@@ -140,10 +130,8 @@ weft_status weft_plan_load(weft_coll *coll, const void *data, size_t bytes, cons
 
 weft_status weft_plan_load_file(weft_coll *coll, const char *path, const weft_plan_options *options) {
   WEFT_REQUIRE(coll, "weft_plan_load_file needs a coll");
-  void *data = NULL;
+  WEFT_SCOPED void *data = NULL;
   size_t bytes = 0;
   weft_status fetched = weft_plan_fetch(path, &data, &bytes);
-  weft_status status = load(coll, fetched, path, data, bytes, options);
-  free(data);
-  return status;
+  return load(coll, fetched, path, data, bytes, options);
 }

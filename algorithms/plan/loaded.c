@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <weft/memory.h>
 
+#include "algorithms/common/create.h"
+
 void weft_plan_release(void *plan) {
   loaded_plan *p = plan;
   if (!p) return;
@@ -19,7 +21,6 @@ void weft_plan_release(void *plan) {
 }
 
 weft_status weft_plan_upload(const void *data, size_t bytes, weft_stream stream, void **device) {
-  weft_status status = weft_alloc(bytes, device);
-  if (status == WEFT_OK) status = weft_memcpy(*device, data, bytes, stream);
-  return weft_stream_synchronize(stream) ?: status;
+  WEFT_TRY(weft_alloc(bytes, device));
+  return weft_upload(*device, data, bytes, stream);
 }

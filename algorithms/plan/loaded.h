@@ -41,8 +41,6 @@ typedef struct loaded_plan {
   plan_arguments arguments;
 } loaded_plan;
 
-static inline weft_status out_of_memory(void) { return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a plan"); }
-
 /* Within a domain a port channel loads and stores, unless it names a transport. */
 static inline bool needs_proxy(const loaded_plan *p, const file_channel *c) {
   return c->link == LINK_PORT &&

@@ -136,7 +136,7 @@ static int translate(const loaded_plan *p, const step_walk *w, page_step *s, pag
 static weft_status turn_page(book *b) {
   if (b->count == b->room) {
     page *more = realloc(b->pages, (b->room *= 2) * sizeof *more);
-    if (!more) return out_of_memory();
+    WEFT_ENSURE(more, "load a plan");
     b->pages = more;
   }
   memset(&b->pages[b->count], 0, sizeof *b->pages);
@@ -209,7 +209,8 @@ weft_status weft_plan_write_pages(loaded_plan *p, weft_stream stream) {
   WEFT_TRY(write_addresses(p));
   uint32_t blocks = p->file.header->blocks;
   book b = {calloc(blocks, sizeof(page)), blocks, blocks};
-  weft_status status = b.pages ? write_book(p, &b, stream) : out_of_memory();
+  WEFT_ENSURE(b.pages, "load a plan");
+  weft_status status = write_book(p, &b, stream);
   free(b.pages);
   return status;
 }

@@ -78,7 +78,7 @@ weft_status weft_plan_survey(loaded_plan *p, const weft_site *site) {
   p->buffers = calloc(FIRST_SCRATCH + h->scratches, sizeof *p->buffers);
   p->channels_used = calloc(h->channels + 1, sizeof *p->channels_used);
   p->members = calloc(h->ranks, sizeof *p->members);
-  if (!p->buffers || !p->channels_used || !p->members) return out_of_memory();
+  WEFT_ENSURE(p->buffers && p->channels_used && p->members, "load a plan");
   bool as_declared = true;
   for (int r = 0, members = 0; r < site->ranks; r++) {
     as_declared &= (int)p->file.domains[r] == weft_comm_domain(p->comm, r);

@@ -1,4 +1,5 @@
 /* WEFT_PLANS: files, folders of them, and the names of installed plans, with commas between. */
+#include <errno.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -11,14 +12,15 @@
 
 /* Adds the files that match `pattern` within `folder`, whose own name is taken as it is. */
 static weft_status add_matches(const char *folder, const char *pattern, glob_t *found) {
-  char *whole = malloc(2 * strlen(folder) + strlen(pattern) + 2), *end = whole;
-  if (!whole) return out_of_memory();
+  WEFT_SCOPED char *whole = malloc(2 * strlen(folder) + strlen(pattern) + 2);
+  WEFT_ENSURE(whole, "look for plans");
+  char *end = whole;
   for (const char *c = folder; *c; *end++ = *c++)
     if (strchr("*?[\\", *c)) *end++ = '\\';
   sprintf(end, "%s%s", *pattern ? "/" : "", pattern);
   int outcome = glob(whole, found->gl_pathv ? GLOB_APPEND : 0, NULL, found);
-  free(whole);
-  return outcome == GLOB_NOSPACE ? out_of_memory() : outcome ? WEFT_INVALID : WEFT_OK;
+  if (outcome == GLOB_NOSPACE) return errno = ENOMEM, weft_system_error("look for plans");
+  return outcome ? WEFT_INVALID : WEFT_OK;
 }
 
 static weft_status add_installed(const char *name, int ranks, glob_t *found) {
@@ -61,11 +63,11 @@ static weft_status add_entry(const char *entry, int ranks, glob_t *found) {
 
 static weft_status list_files(int ranks, glob_t *found) {
   const char *setting = weft_setting("WEFT_PLANS");
-  char *copy = setting ? strdup(setting) : NULL;
-  weft_status status = setting && !copy ? out_of_memory() : WEFT_OK;
-  for (char *rest = copy; rest && status == WEFT_OK;) status = add_entry(strsep(&rest, ","), ranks, found);
-  free(copy);
-  return status;
+  if (!setting) return WEFT_OK;
+  WEFT_SCOPED char *copy = strdup(setting);
+  WEFT_ENSURE(copy, "look for plans");
+  for (char *rest = copy; rest;) WEFT_TRY(add_entry(strsep(&rest, ","), ranks, found));
+  return WEFT_OK;
 }
 
 static weft_status load_files(weft_coll *coll, weft_status listed, const glob_t *found) {

@@ -48,14 +48,11 @@ static weft_status settle(const terms *all, int ranks, terms *agreed) {
 static weft_status negotiate(ncclComm_t comm, terms *agreed) {
   weft_bootstrap *bootstrap = weft_comm_bootstrap(comm->comm);
   int ranks = weft_comm_ranks(comm->comm);
-  terms mine = {0}, *all = calloc(ranks, sizeof *all);
-  weft_status prepared =
-      all ? prepare_locally(comm, &mine) : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a comm");
-  weft_status status = weft_bootstrap_agree(bootstrap, prepared) ?: prepared;
-  if (status == WEFT_OK) status = weft_bootstrap_allgather(bootstrap, &mine, all, sizeof mine);
-  if (status == WEFT_OK) status = settle(all, ranks, agreed);
-  free(all);
-  return status;
+  terms mine = {0};
+  WEFT_SCOPED terms *all = calloc(ranks, sizeof *all);
+  WEFT_TRY(weft_vote(bootstrap, all ? prepare_locally(comm, &mine) : weft_not_ok(weft_system_error("list the ranks"))));
+  WEFT_TRY(weft_bootstrap_allgather(bootstrap, &mine, all, sizeof mine));
+  return settle(all, ranks, agreed);
 }
 
 static weft_status extend(weft_coll *coll) {

@@ -31,16 +31,13 @@ static ncclResult_t forward_one(const operation *op) {
 }
 
 /* NCCL's own ncclCommDestroy would wait until the graph is gone. */
-static ncclResult_t hold_for_graph(const operation *op) {
-  weft_device_scope scope;
-  TRY_WEFT(weft_device_enter(op->comm->device, &scope));
-  weft_status status = weft_nccl_comm_hold_for_graph(op->comm, op->stream);
-  weft_device_leave(&scope);
-  return weft_nccl_result(status);
+static weft_status hold_for_graph(const operation *op) {
+  WEFT_ON_DEVICE(op->comm->device);
+  return weft_nccl_comm_hold_for_graph(op->comm, op->stream);
 }
 
 ncclResult_t weft_nccl_forward(batch b, ncclSimInfo_t *estimate) {
-  for (const operation *op = b.begin; op < b.end && !estimate; op++) TRY(hold_for_graph(op));
+  for (const operation *op = b.begin; op < b.end && !estimate; op++) TRY_WEFT(hold_for_graph(op));
   outcome first = {ncclSuccess};
   TRY(TWIN(ncclGroupStart));
   for (const operation *op = b.begin; op < b.end && first.result == ncclSuccess; op++)

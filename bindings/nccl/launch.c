@@ -27,34 +27,31 @@ static weft_status join_streams(batch messages, bool into_first) {
 }
 
 static weft_status launch_messages(batch b) {
-  weft_message *messages = malloc((b.end - b.begin) * sizeof *messages), *next = messages;
-  if (!messages) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a group's messages");
+  WEFT_SCOPED weft_message *messages = malloc((b.end - b.begin) * sizeof *messages);
+  WEFT_ENSURE(messages, "list a group's messages");
+  weft_message *next = messages;
   for (const operation *op = b.begin; op < b.end; op++) /* NCCL lets a group's buffers overlap */
     *next++ = (weft_message){op->call.root, op->call.out, op->call.count * weft_type_bytes(op->call.type),
                              op->receives ? WEFT_RECEIVE_UNCHECKED : WEFT_SEND};
-  weft_status status = join_streams(b, true);
-  if (status == WEFT_OK)
-    status = weft_sendrecv(b.begin->comm->coll, messages, (int)(next - messages), b.begin->stream, NULL);
-  free(messages);
-  return status == WEFT_OK ? join_streams(b, false) : status;
+  WEFT_TRY(join_streams(b, true));
+  WEFT_TRY(weft_sendrecv(b.begin->comm->coll, messages, (int)(next - messages), b.begin->stream, NULL));
+  return join_streams(b, false);
 }
 
 /* `b` is one collective, or all the messages of a comm. */
-static ncclResult_t serve(batch b) {
+static weft_status serve(batch b) {
   const operation *op = b.begin;
   ncclComm_t comm = op->comm;
   weft_call_options options = options_of(op);
-  weft_device_scope scope;
-  TRY_WEFT(weft_device_enter(comm->device, &scope));
+  WEFT_ON_DEVICE(comm->device);
   bool synchronous = weft_nccl_is_synchronous(op);
   if (synchronous) weft_nccl_begin_waiting(comm);
   weft_status status = weft_nccl_comm_hold_for_graph(comm, op->stream);
   if (status == WEFT_OK)
     status = op->phase == MESSAGE ? launch_messages(b) : weft_coll_call(comm->coll, &op->call, op->stream, &options);
   if (synchronous) weft_nccl_end_waiting(comm);
-  weft_device_leave(&scope);
   if (status == WEFT_OK) comm->served_calls += b.end - b.begin;
-  return weft_nccl_result(status);
+  return status;
 }
 
 static bool goes_with(const operation *first, const operation *op, int lane) {
@@ -77,7 +74,7 @@ ncclResult_t weft_nccl_launch(batch b, int lane) {
     const operation *first = run.end++;
     if (first->phase == SET_UP || first->phase == TEAR_DOWN || (lane != EVERY_LANE && first->lane != lane)) continue;
     while (run.end < b.end && goes_with(first, run.end, lane)) run.end++;
-    ncclResult_t result = first->forwarded ? weft_nccl_forward(run, NULL) : serve(run);
+    ncclResult_t result = first->forwarded ? weft_nccl_forward(run, NULL) : weft_nccl_result(serve(run));
     if (result != ncclSuccess) return fail_if_shared(b, first, result);
   }
   return ncclSuccess;

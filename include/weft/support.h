@@ -4,7 +4,9 @@
 #include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <weft/status.h>
+#include <stdlib.h>
+#include <weft/bootstrap.h>
+#include <weft/gpu.h>
 
 /* Sets this thread's weft_last_error, which may itself be one of the arguments. */
 WEFT_API void weft_set_last_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -17,6 +19,37 @@ WEFT_API void weft_set_last_error(const char *format, ...) __attribute__((format
   do {                                                              \
     if (!(condition)) return WEFT_ERROR(WEFT_INVALID, __VA_ARGS__); \
   } while (0)
+
+/* Sets the last error to "cannot `what`: " and errno's text. Returns WEFT_EXHAUSTED if something ran out,
+ * and otherwise WEFT_SYSTEM. */
+WEFT_API weft_status weft_system_error(const char *what);
+
+/* Returns from the calling function, with errno's error, unless `condition` holds. */
+#define WEFT_ENSURE(condition, what)                               \
+  do {                                                             \
+    if (!(condition)) return weft_not_ok(weft_system_error(what)); \
+  } while (0)
+
+/* Spells out for compilers and analysers that an error made elsewhere is one. */
+static inline weft_status weft_not_ok(weft_status status) { return status == WEFT_OK ? WEFT_SYSTEM : status; }
+
+/* Frees a heap variable when it goes out of scope: `WEFT_SCOPED int *ranks = calloc(...);`. */
+#define WEFT_SCOPED __attribute__((cleanup(weft_free_scoped)))
+
+/* The cleanup function of WEFT_SCOPED. */
+static inline void weft_free_scoped(void *variable) { free(*(void **)variable); }
+
+/* Runs the rest of the enclosing block between weft_device_enter and weft_device_leave. */
+#define WEFT_ON_DEVICE(device)                         \
+  weft_device_scope weft_entered_;                     \
+  WEFT_TRY(weft_device_enter(device, &weft_entered_)); \
+  __attribute__((cleanup(weft_device_leave), unused)) const weft_device_scope weft_scope_ = weft_entered_
+
+/* Collective. weft_bootstrap_agree, spelled so that an analyser sees that it fails wherever `mine` is a failure. */
+static inline weft_status weft_vote(weft_bootstrap *bootstrap, weft_status mine) {
+  weft_status outcome = weft_bootstrap_agree(bootstrap, mine);
+  return outcome == WEFT_OK ? mine : outcome;
+}
 
 typedef enum weft_log_level { WEFT_LOG_WARN = 1, WEFT_LOG_INFO, WEFT_LOG_DEBUG } weft_log_level;
 

@@ -14,9 +14,3 @@ weft_status weft_bootstrap_start(const weft_job *job, weft_roster *roster, weft_
 /* weft_bootstrap_send and weft_bootstrap_receive, for the runtime's own tags too. */
 weft_status weft_message_send(weft_bootstrap *bootstrap, int peer, uint64_t tag, const void *data, size_t bytes);
 weft_status weft_message_receive(weft_bootstrap *bootstrap, int peer, uint64_t tag, void *data, size_t bytes);
-
-/* A vote whose outcome, spelled so, is plainly no success if this rank's own part was none. */
-static inline weft_status weft_vote(weft_bootstrap *bootstrap, weft_status mine) {
-  weft_status outcome = weft_bootstrap_agree(bootstrap, mine);
-  return outcome == WEFT_OK ? mine : outcome;
-}

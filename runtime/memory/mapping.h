@@ -32,9 +32,3 @@ void weft_mapping_lend(weft_mapping *mapping);
 
 /* The last hold unmaps, which can wait for the device. NULL is allowed. */
 void weft_mapping_release(weft_mapping *mapping);
-
-/* Runs the rest of the enclosing block between weft_device_enter and weft_device_leave. */
-#define WEFT_ON_DEVICE(device)                         \
-  weft_device_scope weft_entered_;                     \
-  WEFT_TRY(weft_device_enter(device, &weft_entered_)); \
-  __attribute__((cleanup(weft_device_leave), unused)) const weft_device_scope weft_scope_ = weft_entered_

@@ -11,19 +11,20 @@
 #include "algorithms/collectives/fused/rules.h"
 #include "algorithms/collectives/select/model.h"
 #include "algorithms/collectives/select/table.h"
+#include "algorithms/common/create.h"
 
 enum { MOST_LETTERS = NAME_BYTES - sizeof "_one_shot_exact" };
 
 /* What ranks compare. */
-typedef struct entry {
+typedef struct rank_config {
   char name[MOST_LETTERS + 1];
   int type, exact_kernels, max_blocks; /* the second is a set of schedules */
-} entry;
+} rank_config;
 
 typedef struct draft {
   weft_epilogue *epilogue;
   row *rows[2][SCHEDULES]; /* the second are the exact ones */
-  entry mine, *all;
+  rank_config mine;
 } draft;
 
 static weft_status check(const weft_coll *coll, const weft_epilogue_options *given) {
@@ -65,14 +66,11 @@ static weft_status draft_row(const weft_coll *coll, const weft_epilogue_options 
   return weft_row_draft(coll, &algorithm, ROW_WISE, FIRST_EPILOGUE_ID + (int)schedule, &d->rows[exact][schedule]);
 }
 
-/* With the comm's device current. */
 static weft_status draft_epilogue(weft_coll *coll, const weft_epilogue_options *options, draft *d) {
   weft_epilogue_options given;
   WEFT_TRY(weft_options_read(options, &given, sizeof given));
   WEFT_TRY(check(coll, &given));
-  d->epilogue = malloc(sizeof *d->epilogue);
-  d->all = calloc(coll->site.ranks, sizeof *d->all);
-  if (!d->epilogue || !d->all) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for an epilogue");
+  WEFT_ENSURE(d->epilogue = malloc(sizeof *d->epilogue), "register an epilogue");
   *d->epilogue = (weft_epilogue){coll, coll->epilogue_count, given.type, given.extra_bytes};
   snprintf(d->mine.name, sizeof d->mine.name, "%s", given.name);
   d->mine.type = given.type;
@@ -83,9 +81,8 @@ static weft_status draft_epilogue(weft_coll *coll, const weft_epilogue_options *
   return coll->sums ? WEFT_OK : weft_alloc(weft_sums_bytes(&coll->site), &coll->sums);
 }
 
-static weft_status compare(const weft_coll *coll, draft *d) {
-  WEFT_TRY(weft_bootstrap_allgather(weft_comm_bootstrap(coll->comm), &d->mine, d->all, sizeof d->mine));
-  for (const entry *first = d->all, *e = first; e < first + coll->site.ranks; e++) {
+static weft_status compare(const weft_coll *coll, const rank_config *all, draft *d) {
+  for (const rank_config *first = all, *e = first; e < first + coll->site.ranks; e++) {
     if (strncmp(e->name, first->name, sizeof e->name) != 0 || e->type != first->type)
       return WEFT_ERROR(WEFT_MISMATCH,
                         "rank 0 registers epilogue %.16s of %s, but rank %td %.16s of %s; register the same on all",
@@ -103,15 +100,9 @@ weft_status weft_epilogue_register(weft_coll *coll, const weft_epilogue_options 
   WEFT_REQUIRE(coll && epilogue, "weft_epilogue_register needs a coll and a place for the epilogue");
   draft d;
   memset(&d, 0, sizeof d); /* its padding too, which is sent */
-  weft_device_scope scope;
-  weft_status mine = weft_device_enter(weft_comm_device(coll->comm), &scope);
-  if (mine == WEFT_OK) {
-    mine = draft_epilogue(coll, options, &d);
-    weft_device_leave(&scope);
-  }
-  weft_status status = weft_bootstrap_agree(weft_comm_bootstrap(coll->comm), mine) ?: mine;
-  if (status == WEFT_OK) status = compare(coll, &d);
-  free(d.all);
+  WEFT_CREATION(creation, coll->comm, rank_config);
+  weft_status status = weft_creation_gather(&creation, creation.status ?: draft_epilogue(coll, options, &d), &d.mine);
+  if (status == WEFT_OK) status = compare(coll, creation.configs, &d);
   for (int i = 0; i < 2 * SCHEDULES; i++) {
     row *r = d.rows[i % 2][i / 2];
     if (status != WEFT_OK || !r) {

@@ -99,11 +99,9 @@ static weft_status call_uneven(weft_coll *coll, weft_call call, weft_parts given
   request asked;
   WEFT_TRY(weft_request_read(coll, &call, options, &asked));
   WEFT_TRY(weft_check_factor(&asked));
-  weft_part *parts = calloc(coll->site.ranks, sizeof *parts);
-  if (!parts) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a call's parts");
-  weft_status status = launch_parts(coll, &asked, given, parts, stream);
-  free(parts);
-  return status;
+  WEFT_SCOPED weft_part *parts = calloc(coll->site.ranks, sizeof *parts);
+  WEFT_ENSURE(parts, "list a call's parts");
+  return launch_parts(coll, &asked, given, parts, stream);
 }
 
 weft_status weft_allgatherv(weft_coll *coll, const void *in, void *out, weft_parts out_parts, weft_type type,

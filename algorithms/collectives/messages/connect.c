@@ -4,6 +4,7 @@
 #include <weft/support.h>
 
 #include "algorithms/collectives/messages/messenger.h"
+#include "algorithms/common/create.h"
 
 enum { CONNECT_TAG = 0x77656674 };
 
@@ -90,8 +91,7 @@ static weft_status upload_ends(messenger *m, int count, const weft_channel *chan
     route *to = &m->routes[pair->peer];
     bool higher = weft_comm_rank(m->comm) > pair->peer;
     far_end ends[2] = {[SENDING] = {pair[higher]}, [RECEIVING] = {pair[!higher]}};
-    WEFT_TRY(weft_memcpy(m->constants.far_ends + to->ring, ends, sizeof ends, stream));
-    WEFT_TRY(weft_stream_synchronize(stream));
+    WEFT_TRY(weft_upload(m->constants.far_ends + to->ring, ends, sizeof ends, stream));
     to->connected = to->far = true;
   }
   return WEFT_OK;
@@ -101,15 +101,11 @@ static weft_status upload_ends(messenger *m, int count, const weft_channel *chan
 static weft_status make_channels(messenger *m, int count, int *peers, weft_channel *channels) {
   for (int i = 2 * count - 1; i > 0; i--) peers[i] = peers[i / 2];
   WEFT_TRY(weft_channels_create(m->network.window, 2 * count, peers, channels));
-  weft_device_scope scope;
+  WEFT_ON_DEVICE(weft_comm_device(m->comm));
   weft_stream stream;
-  WEFT_TRY(weft_device_enter(weft_comm_device(m->comm), &scope));
-  weft_status status = weft_stream_create(&stream);
-  if (status == WEFT_OK) {
-    status = upload_ends(m, count, channels, stream);
-    weft_stream_destroy(stream);
-  }
-  weft_device_leave(&scope);
+  WEFT_TRY(weft_stream_create(&stream));
+  weft_status status = upload_ends(m, count, channels, stream);
+  weft_stream_destroy(stream);
   return status;
 }
 
@@ -119,18 +115,14 @@ weft_status weft_messenger_connect(messenger *m, int count, const int *peers) {
     WEFT_REQUIRE(peers[i] >= 0 && peers[i] < weft_comm_ranks(m->comm), "there is no rank %d of %d to connect to",
                  peers[i], weft_comm_ranks(m->comm));
   WEFT_TRY(weft_comm_status(m->comm));
-  int *strangers = malloc((2 * (size_t)count + 1) * sizeof *strangers);
-  weft_channel *channels = malloc((2 * (size_t)count + 1) * sizeof *channels);
-  if (!strangers || !channels) weft_comm_abort(m->comm); /* or peers would wait for this rank's invitations */
-  weft_status status = strangers && channels ? WEFT_OK : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory to connect");
-  count = status == WEFT_OK ? list_strangers(m, count, peers, strangers) : 0;
-  if (count) status = invite(m, &count, strangers);
+  WEFT_SCOPED int *strangers = malloc((2 * (size_t)count + 1) * sizeof *strangers);
+  WEFT_SCOPED weft_channel *channels = malloc((2 * (size_t)count + 1) * sizeof *channels);
+  if (!strangers || !channels) return weft_abort_for_memory(m->comm, "connect");
+  count = list_strangers(m, count, peers, strangers);
+  weft_status status = count ? invite(m, &count, strangers) : WEFT_OK;
   /* Peers that have accepted go on to their channels, whatever has become of the others. */
   char cause[256];
   snprintf(cause, sizeof cause, "%s", weft_last_error());
-  weft_status made = count ? make_channels(m, count, strangers, channels) : WEFT_OK;
-  free(strangers);
-  free(channels);
-  WEFT_TRY(made);
+  if (count) WEFT_TRY(make_channels(m, count, strangers, channels));
   return status == WEFT_OK ? WEFT_OK : WEFT_ERROR(status, "%s", cause);
 }

@@ -9,6 +9,7 @@
 #include <weft/support.h>
 
 #include "algorithms/collectives/select/model.h"
+#include "algorithms/common/domains.h"
 
 enum {
   LEAST_SLOT_BITS = 2, /* a slot each for filling, announcing, emptying and crediting */
@@ -34,8 +35,8 @@ static ring_shape ring_in(size_t room, size_t usual, size_t most_slots) {
 
 /* A rank keeps a ring for each of the domain's other ranks, in their order. */
 static weft_status lay_out_domain(messenger *m, const window_range *scratch) {
-  int rank = weft_comm_rank(m->comm), domain = weft_comm_domain(m->comm, rank);
-  int peers = weft_comm_topology(m->comm)->domain_ranks - 1, own = 0;
+  int rank = weft_comm_rank(m->comm), own = weft_index_in_domain(m->comm, rank), members[WEFT_MAX_DOMAIN];
+  int peers = weft_domain_members(m->comm, weft_comm_domain(m->comm, rank), members) - 1;
   m->most_messages = (int)MIN(MAX(scratch->bytes / SCRATCH_A_MESSAGE, LEAST_MESSAGES), MOST_MESSAGES);
   size_t rings = roundup(sizeof(messages_head) + 2 * sizeof(plan_entry) * m->most_messages, WEFT_LINE);
   size_t room = scratch->bytes > rings ? (scratch->bytes - rings) / MAX(peers, 1) : 0;
@@ -47,11 +48,10 @@ static weft_status lay_out_domain(messenger *m, const window_range *scratch) {
 
   char *start = (char *)weft_window_local(scratch->window) + scratch->offset;
   m->constants = (group_launch){(messages_head *)start, weft_comm_watch(m->comm), start + rings, .near = shape};
-  for (int r = 0; r < rank; r++) own += weft_comm_domain(m->comm, r) == domain;
-  for (int r = 0, ring = 0; r < weft_comm_ranks(m->comm); r++) {
-    if (r == rank || weft_comm_domain(m->comm, r) != domain) continue;
+  for (int ring = 0; ring < peers; ring++) {
+    int r = members[ring + (ring >= own)];
     char *theirs = weft_window_span(scratch->window, r).base + scratch->offset + rings;
-    m->routes[r] = (route){(uintptr_t)theirs + ring_offset(shape, own - (r < rank)), ring++, .connected = true};
+    m->routes[r] = (route){(uintptr_t)theirs + ring_offset(shape, own - (r < rank)), ring, .connected = true};
   }
   m->routes[rank].connected = true;
   return WEFT_OK;
@@ -89,8 +89,7 @@ static weft_status load_kernels(messenger *m) {
 
 /* Lists this rank's rail and the ranks next to it. `sizes` has a zero for each domain. */
 static int list_neighbours(const weft_comm *comm, int *sizes, int *peers) {
-  int rank = weft_comm_rank(comm), own = 0, count = 0;
-  for (int r = 0; r < rank; r++) own += weft_comm_domain(comm, r) == weft_comm_domain(comm, rank);
+  int rank = weft_comm_rank(comm), own = weft_index_in_domain(comm, rank), count = 0;
   for (int r = 0; r < weft_comm_ranks(comm); r++)
     if (sizes[weft_comm_domain(comm, r)]++ == own || r == (rank + 1) % weft_comm_ranks(comm) ||
         rank == (r + 1) % weft_comm_ranks(comm))
@@ -99,6 +98,7 @@ static int list_neighbours(const weft_comm *comm, int *sizes, int *peers) {
 }
 
 static weft_status prepare_locally(messenger *m, window_range scratch) {
+  WEFT_ENSURE(m && (m->routes = calloc(m->site.ranks, sizeof *m->routes)), "prepare for messages");
   WEFT_TRY(lay_out_domain(m, &scratch));
   WEFT_TRY(weft_messenger_open_journal(m));
   m->plan = malloc(2 * sizeof *m->plan * m->most_messages);
@@ -107,41 +107,31 @@ static weft_status prepare_locally(messenger *m, window_range scratch) {
   m->parts = malloc(sizeof *m->parts * weft_comm_ranks(m->comm));
   m->exchange = malloc(2 * sizeof *m->exchange * weft_comm_ranks(m->comm));
   m->places_taken = calloc(weft_comm_ranks(m->comm), sizeof *m->places_taken);
-  if (!m->plan || !m->order || !m->extents || !m->parts || !m->exchange || !m->places_taken)
-    return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a coll's messages");
-  weft_device_scope scope;
-  WEFT_TRY(weft_device_enter(weft_comm_device(m->comm), &scope));
-  weft_status status = lay_out_network(m);
-  if (status == WEFT_OK) status = load_kernels(m);
-  weft_device_leave(&scope);
-  return status;
+  WEFT_ENSURE(m->plan && m->order && m->extents && m->parts && m->exchange && m->places_taken, "prepare for messages");
+  WEFT_TRY(lay_out_network(m));
+  return load_kernels(m);
+}
+
+static weft_status set_up(weft_comm *comm, messenger *m, window_range scratch) {
+  weft_bootstrap *bootstrap = weft_comm_bootstrap(comm);
+  int ranks = weft_comm_ranks(comm);
+  WEFT_SCOPED int *sizes = calloc(2 * (size_t)ranks, sizeof *sizes); /* and then the peers */
+  WEFT_TRY(
+      weft_vote(bootstrap, sizes ? prepare_locally(m, scratch) : weft_not_ok(weft_system_error("list the ranks"))));
+  if (weft_comm_topology(comm)->domains == 1) return WEFT_OK;
+  return weft_vote(bootstrap, weft_messenger_connect(m, list_neighbours(comm, sizes, sizes + ranks), sizes + ranks));
 }
 
 weft_status weft_messenger_create(weft_comm *comm, const weft_site *site, window_range scratch, window_range network,
                                   messenger **made) {
-  int ranks = weft_comm_ranks(comm), count = 0;
-  int *sizes = calloc(2 * (size_t)ranks, sizeof *sizes);
-  messenger *m = calloc(1, sizeof *m);
+  messenger *m = malloc(sizeof *m);
   if (m)
-    *m = (messenger){comm,
-                     *site,
-                     network,
-                     (int)weft_usual_blocks(site),
-                     weft_place_threads(GROUP_THREADS, site->block_threads),
-                     .routes = calloc(ranks, sizeof *m->routes)};
-  weft_status status =
-      sizes && m && m->routes ? WEFT_OK : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a coll's messages");
-  if (status == WEFT_OK) {
-    count = list_neighbours(comm, sizes, sizes + ranks);
-    status = prepare_locally(m, scratch);
-  }
-  weft_status agreed = weft_bootstrap_agree(weft_comm_bootstrap(comm), status);
-  if (agreed == WEFT_OK && status == WEFT_OK && weft_comm_topology(comm)->domains > 1)
-    agreed = weft_bootstrap_agree(weft_comm_bootstrap(comm), weft_messenger_connect(m, count, sizes + ranks));
-  free(sizes);
-  if (agreed == WEFT_OK) *made = m;
+    *m = (messenger){comm, *site, network, (int)weft_usual_blocks(site),
+                     weft_place_threads(GROUP_THREADS, site->block_threads)};
+  weft_status status = set_up(comm, m, scratch);
+  if (status == WEFT_OK) *made = m;
   else weft_messenger_destroy(m);
-  return agreed;
+  return status;
 }
 
 void weft_messenger_destroy(messenger *m) {

@@ -54,8 +54,8 @@ typedef struct messenger {
   weft_message *exchange; /* two for each */
 } messenger;
 
-/* Collective. Loads the kernels, and connects this rank to its domain, its rail and the ranks next to it.
- * `network` is used only if there are several domains. */
+/* Collective, with the comm's device current. Loads the kernels, and connects this rank to its domain, its rail and the
+ * ranks next to it. `network` is used only if there are several domains. */
 weft_status weft_messenger_create(weft_comm *comm, const weft_site *site, window_range scratch, window_range network,
                                   messenger **made);
 

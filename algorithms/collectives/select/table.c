@@ -157,7 +157,7 @@ weft_status weft_table_load(weft_coll *coll, int block_threads, int *places) {
 weft_status weft_row_draft(const weft_coll *coll, const weft_algorithm *algorithm, int traits, int id, row **made) {
   const weft_site *site = &coll->site;
   row *r = *made = malloc(sizeof *r);
-  if (!r) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for an algorithm");
+  WEFT_ENSURE(r, "add an algorithm");
   *r = (row){*algorithm, traits, .id = id};
   r->lacking = lacking(algorithm, traits, site->topology.domains, coll->constants.multicast, site->any_order);
   snprintf(r->name, sizeof r->name, "%s", algorithm->name);

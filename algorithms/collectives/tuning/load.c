@@ -37,8 +37,8 @@ void weft_tuning_bind(weft_coll *coll) {
 }
 
 static weft_status make_room(tuning *t, int entries) {
-  t->choices = calloc(entries + 1, sizeof *t->choices);
-  return t->choices ? WEFT_OK : WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for a tuning table");
+  WEFT_ENSURE(t->choices = calloc(entries + 1, sizeof *t->choices), "keep a tuning table");
+  return WEFT_OK;
 }
 
 static void append(tuning *t, const tuning_entry *entry) {

@@ -57,7 +57,7 @@ static weft_status prepare_rank(run *r, const weft_tune_options *given) {
   WEFT_TRY(read_tune_options(r, given));
   WEFT_TRY(save(r)); /* with no news yet, a rehearsal */
   r->news.entries = calloc(r->options.size_count, WEFT_COLLECTIVES * sizeof *r->news.entries);
-  if (!r->news.entries) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for tuning");
+  WEFT_ENSURE(r->news.entries, "tune");
   WEFT_TRY(weft_stream_create(&r->stream));
   if (r->options.windows) return WEFT_OK;
   WEFT_TRY(weft_alloc(2 * r->buffer_bytes, (void **)&r->buffers));
@@ -149,8 +149,7 @@ static weft_status tune(run *r, const weft_tune_options *options) {
 weft_status weft_coll_tune(weft_coll *coll, const weft_tune_options *options) {
   WEFT_REQUIRE(coll, "weft_coll_tune needs a coll");
   run r = {coll, weft_coll_comm(coll)};
-  weft_device_scope scope;
-  WEFT_TRY(weft_device_enter(weft_comm_device(r.comm), &scope));
+  WEFT_ON_DEVICE(weft_comm_device(r.comm));
   weft_status status = tune(&r, options);
   if (r.stream) weft_stream_synchronize(r.stream);
   weft_stream_destroy(r.stream);
@@ -158,6 +157,5 @@ weft_status weft_coll_tune(weft_coll *coll, const weft_tune_options *options) {
   else weft_free(r.buffers);
   if (r.window) weft_comm_trim(r.comm);
   free(r.news.entries);
-  weft_device_leave(&scope);
   return status;
 }

@@ -9,6 +9,8 @@
 #include <weft/measure.h>
 #include <weft/support.h>
 
+#include "algorithms/common/create.h"
+
 /* One warp of a block may be set aside for control, so some sizes are a power of two and one. */
 static const int block_warps[] = {2, 4, 5, 8, 9, 12, 16, 24, 32};
 
@@ -216,10 +218,7 @@ weft_status weft_tuning_search(const tuning_bench *bench, const weft_call *call,
   size_t algorithms = 0;
   while (weft_algorithm_name(bench->coll, call->collective, (int)algorithms)) algorithms++;
   search s = {bench, call, 1, calloc(algorithms * (BLOCK_SIZES + 1) * (MOST_GRID_SIZES + 1) + 3, sizeof(candidate))};
-  if (!s.candidates) {
-    weft_comm_abort(weft_coll_comm(bench->coll));
-    return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for tuning");
-  }
+  if (!s.candidates) return weft_abort_for_memory(weft_coll_comm(bench->coll), "tune");
   weft_status status = run_search(&s, choice, found);
   free(s.candidates);
   return status;
