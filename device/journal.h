@@ -15,8 +15,8 @@
 /* weft_journal_begin for one thread of the grid, which knows how many calls came `before` this one. */
 WEFT_INLINE void weft_journal_note(weft_journal_entry *entries, uint32_t before, uint64_t word0, uint64_t word1) {
   weft_packet16 *entry = (weft_packet16 *)entries[before % WEFT_JOURNAL_CALLS].packets;
-  weft_packet16_write(&entry[0], word0, before | 0x80000000);
-  weft_packet16_write(&entry[1], word1, before | 0x80000000);
+  weft_packet16_write(&entry[0], word0, weft_packet_flag(before));
+  weft_packet16_write(&entry[1], word1, weft_packet_flag(before));
 }
 
 /* One thread of each block calls this first. The journal's weft_describe_fn puts the two words into text. */

@@ -21,7 +21,7 @@ WEFT_INLINE void weft_trace_wait(const weft_watch *watch, weft_wait_kind kind, i
   uint64_t sign = weft_pack8((uint32_t)now + warp, what);
   if (weft_exchange(&tracer->signs[(warp * 31 + peer) % WEFT_TRACE_SIGNS], sign) == sign) return;
 
-  uint32_t ticket = (uint32_t)weft_fetch_add(&tracer->tickets, 1), flag = ticket | 0x80000000;
+  uint32_t ticket = (uint32_t)weft_fetch_add(&tracer->tickets, 1), flag = weft_packet_flag(ticket);
   weft_packet16 *to = (weft_packet16 *)tracer->waits[ticket % WEFT_TRACE_WAITS].packets;
   weft_packet16_write(&to[0], now, flag);
   weft_packet16_write(&to[1], weft_pack8((uint32_t)now - mark, waited_ms), flag);

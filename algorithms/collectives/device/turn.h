@@ -142,7 +142,7 @@ WEFT_INLINE char *const *weft_turn_await(const weft_task *a, int ranks) {
 WEFT_INLINE weft_turn weft_turn_begin(const weft_task *a, char *const *scratch, int ranks, bool unrolled, bool common) {
   WEFT_SHARED uint64_t factors[WEFT_MAX_DOMAIN];
   uint32_t epoch = (uint32_t)weft_epoch_read(&a->head->epoch), stop = (uint32_t)weft_load_cached(&a->watch->stop);
-  weft_turn t = {a, ranks, unrolled, common, scratch, NULL, NULL, stop ? 0 : epoch | 0x80000000};
+  weft_turn t = {a, ranks, unrolled, common, scratch, NULL, NULL, stop ? 0 : weft_packet_flag(epoch)};
   if (weft_block_index() == 0 && weft_is_steward()) weft_turn_post(t);
   /* Were a turn returned on each side of a branch, the compiler would merge them whole and lose the constants. */
   bool weighs = !common && a->premultiplied;

@@ -2,16 +2,8 @@
  * one clears its packet area. */
 #pragma once
 
-#include <weft/device/epoch.h>
-#include <weft/device/path.h>
+#include <weft/device/failure.h>
 #include <weft/task.h>
-
-/* Waits until the grid's other blocks have left. That needs no deadline of its own: each of them has one. */
-WEFT_OUTLINE void weft_await_own_blocks(const uint64_t *word, uint64_t epoch) {
-  if (weft_thread_index() == 0)
-    while (weft_load_acquire(word) != weft_epoch_end(epoch)) weft_nap();
-  weft_block_sync();
-}
 
 /* Peers that were invited to write to the output may be at it still. One that has not left this turn after a while
  * is taken to be dead, or not to have begun it, and then it will find the comm stopped and write nothing. */
@@ -27,18 +19,6 @@ WEFT_INLINE void weft_await_peers(char *const *scratch, int ranks, uint64_t epoc
   weft_block_sync();
 }
 
-/* By a block. The stores are relaxed where they can be, as any to a packet area must be. */
-WEFT_OUTLINE void weft_fill(char *to, size_t bytes, uint64_t word) {
-  weft_group block = weft_block();
-  weft_pair data = {word, word};
-  WEFT_ROLLED
-  for (size_t at = block.index * sizeof data; at < bytes; at += block.size * sizeof data) {
-    uint32_t part = (uint32_t)(bytes - at < sizeof data ? bytes - at : sizeof data);
-    if (part == sizeof data && (size_t)to % sizeof data == 0) weft_store_pair_if(true, (weft_pair *)(to + at), data);
-    else weft_store_part(to + at, data, part);
-  }
-}
-
 /* A block makes the whole output NaN, or all ones. */
 WEFT_INLINE void weft_spoil_output(const weft_task *a, const weft_part *parts) {
   uint64_t nan = weft_is_fnuz(a->how.type) ? 0x8080808080808080 : ~(uint64_t)0;
@@ -48,15 +28,12 @@ WEFT_INLINE void weft_spoil_output(const weft_task *a, const weft_part *parts) {
     weft_fill(a->whole_out + parts[r].offset, parts[r].bytes, nan);
 }
 
-/* One block spoils the output. If all waited to, a late block might never start. Those that have ended well made no
- * fence, which every call would pay for. Their stores may thus outlast the fill, but are of right values. */
+/* Blocks that have ended well made no fence, which every call would pay for. Their stores may thus outlast the fill,
+ * but are of right values. */
 WEFT_INLINE void weft_clean_up_failure(const weft_task *a, const weft_part *parts, char *const *scratch,
                                        uint64_t epoch) {
-  uint64_t mark = weft_epoch_end(epoch) | 1;
-  uint64_t before = weft_thread_index() == 0 ? weft_exchange(&a->head->cleaner, mark) : mark;
-  if (weft_block_all(before == mark)) return;
-  weft_await_own_blocks(&a->head->epoch, epoch);
-  bool first_failure = !weft_block_all(before != 0); /* later calls invite nobody */
+  bool first_failure; /* later calls let no peer write to their output */
+  if (!weft_elect_filler(&a->head->cleaner, &a->head->epoch, epoch, &first_failure)) return;
   if (first_failure && a->call.out > WEFT_NOT_NEEDED)
     weft_await_peers(scratch, a->ranks, epoch, (uint64_t)WEFT_GRACE_MS * a->watch->ticks_per_ms);
   weft_spoil_output(a, parts);
@@ -65,12 +42,7 @@ WEFT_INLINE void weft_clean_up_failure(const weft_task *a, const weft_part *part
 /* For a block that has failed, or else has a packet area to `scrub`. */
 WEFT_OUTLINE void weft_leave_and_clean(const weft_task *a, const weft_part *parts, char *const *scratch, char *scrub) {
   if (!scrub) weft_sound(a->watch, weft_load_relaxed(&a->watch->stop)); /* the host may not know yet */
-  uint64_t epoch = weft_epoch_read(&a->head->epoch);
-  weft_block_sync();
-  if (weft_thread_index() == 0) {
-    weft_fence(); /* this block's accesses come before any fill */
-    weft_epoch_advance(&a->head->epoch);
-  }
+  uint64_t epoch = weft_leave_fenced(&a->head->epoch);
   if (!scrub) {
     weft_clean_up_failure(a, parts, scratch, epoch);
   } else if (weft_block_index() == 0) {

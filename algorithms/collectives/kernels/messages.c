@@ -8,7 +8,7 @@ enum { STEPS = 4 }; /* whose pieces are kept: the one before, this one and the n
 
 WEFT_INLINE bool move(weft_group group, weft_watch *watch, const piece *p) {
   weft_operands to = weft_buffer(p->to), from = weft_buffer(p->from);
-  uint32_t flag = packet_flag(p->number);
+  uint32_t flag = weft_packet_flag(p->number);
   if (!p->packets) return weft_copy(group, to, from, p->bytes, NULL);
   if (p->way == SENDING) return weft_copy(group, weft_as_packets(to, flag, p->peer), from, p->bytes, watch);
   return weft_copy(group, to, weft_as_packets(from, flag, p->peer), p->bytes, watch);
@@ -63,11 +63,7 @@ WEFT_INLINE void note_group(const group_launch *a, uint32_t thread) {
 
 /* One block fills every receive buffer, once the others have left. */
 WEFT_INLINE void leave_failed(messages_head *head, const plan_entry *plan, uint32_t queues) {
-  uint64_t epoch = weft_epoch_read(&head->epoch), mark = weft_epoch_end(epoch) | 1;
-  weft_publish(weft_block());
-  if (weft_thread_index() == 0) weft_epoch_advance(&head->epoch);
-  if (weft_block_all(weft_thread_index() != 0 || weft_exchange(&head->cleaner, mark) == mark)) return;
-  weft_await_own_blocks(&head->epoch, epoch);
+  if (!weft_elect_filler(&head->cleaner, &head->epoch, weft_leave_fenced(&head->epoch), NULL)) return;
   WEFT_ROLLED
   for (uint32_t k = 0; k < queues; k++) {
     WEFT_ROLLED

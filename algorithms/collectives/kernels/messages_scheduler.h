@@ -57,8 +57,6 @@ WEFT_INLINE uint64_t stamp(ring_shape shape, uint32_t number, uint32_t laps_late
   return (uint64_t)((number >> shape.slot_bits) + laps_later) << STAMP_SHIFT;
 }
 
-WEFT_INLINE uint32_t packet_flag(uint32_t number) { return number | 0x80000000; /* never 0, as cleared memory is */ }
-
 /* Moves the seat on by `pieces`, through its queue's parcels. */
 WEFT_INLINE void move_on(shift s, seat *at, uint32_t pieces) {
   uint32_t index = at->index + pieces, entry = at->parcel, end = s.plan[at->queue].queue.end;

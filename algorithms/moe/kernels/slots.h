@@ -5,8 +5,8 @@
  * A whole block makes these calls. Those that return false do so in all its threads, once the comm has failed. */
 #pragma once
 
-#include <weft/collectives/turn_failure.h>
 #include <weft/device/channel.h>
+#include <weft/device/failure.h>
 #include <weft/device/journal.h>
 
 #include "algorithms/moe/kernels/task.h"
@@ -193,17 +193,11 @@ WEFT_INLINE bool enter(const moe_task *a) {
  * were lent, and get time to end it; later calls lend none. */
 WEFT_OUTLINE void leave_and_spoil(const moe_task *a) {
   moe_state *state = a->site.state;
-  uint64_t epoch = weft_epoch_read(&state->epoch), mark = weft_epoch_end(epoch) | 1, before = mark;
-  weft_block_sync();
-  if (weft_thread_index() == 0) {
-    before = weft_exchange(&state->cleaner, mark);
-    weft_fence(); /* this block's accesses come before the fill */
-    weft_epoch_advance(&state->epoch);
-  }
-  if (weft_block_all(before == mark)) return;
+  bool first_failure;
+  if (!weft_elect_filler(&state->cleaner, &state->epoch, weft_leave_fenced(&state->epoch), &first_failure)) return;
   uint64_t start = weft_ticks(), grace = (uint64_t)WEFT_GRACE_MS * a->site.watch->ticks_per_ms;
-  while (!before && a->lends_output && weft_ticks() - start < grace) weft_nap();
-  weft_await_own_blocks(&state->epoch, epoch);
+  while (weft_thread_index() == 0 && first_failure && a->lends_output && weft_ticks() - start < grace) weft_nap();
+  weft_block_sync();
   WEFT_ROLLED
   for (int i = 0; i < MOE_OUTPUTS; i++) weft_fill((char *)a->outputs[i].data, a->outputs[i].bytes, ~(uint64_t)0);
 }

@@ -82,11 +82,8 @@ WEFT_INLINE bool open_together(runner *r) {
 }
 
 /* Clears this call's packets, once all blocks have left, so that no flag is still there when it recurs. */
-WEFT_OUTLINE void leave_and_scrub(const plan_arguments *plan, uint64_t epoch) {
-  if (weft_thread_index() == 0) {
-    weft_fence(); /* this block's accesses come before the fill */
-    weft_epoch_advance(&plan->head->epoch);
-  }
+WEFT_OUTLINE void leave_and_scrub(const plan_arguments *plan) {
+  uint64_t epoch = weft_leave_fenced(&plan->head->epoch);
   if (weft_block_index()) return;
   weft_await_own_blocks(&plan->head->epoch, epoch);
   WEFT_ROLLED
@@ -115,7 +112,7 @@ WEFT_INLINE void execute(const plan_task *a, speciality kernel, uint64_t *factor
   uint64_t epoch = weft_epoch_read(&plan->head->epoch);
   weft_turn turn = weft_turn_begin(&a->task, scratch, a->task.ranks, false, kernel != FOR_ALL);
   if (!prepares_first) prepare(&ours, a, kernel, group.size);
-  runner r = {kernel, turn, plan, group, &ours, factors, (uint32_t)epoch | 0x80000000, plan->staged, 0};
+  runner r = {kernel, turn, plan, group, &ours, factors, weft_packet_flag((uint32_t)epoch), plan->staged, 0};
 
   bool ok = !together || open_together(&r);
   bool is_envoy = kernel == FOR_ALL && plan->abroad && weft_block_index() == 0;
@@ -125,7 +122,7 @@ WEFT_INLINE void execute(const plan_task *a, speciality kernel, uint64_t *factor
   if (kernel == FOR_ALL && plan->switched) weft_fence_alias();
   weft_turn_leave_agreed(turn, ok);
 
-  if (kernel != FOR_BULK && WEFT_RARELY((epoch + 2) % WEFT_SCRUB_PERIOD < 2)) leave_and_scrub(plan, epoch);
+  if (kernel != FOR_BULK && WEFT_RARELY((epoch + 2) % WEFT_SCRUB_PERIOD < 2)) leave_and_scrub(plan);
   else if (weft_thread_index() == 0) weft_epoch_advance(&plan->head->epoch);
 }
 
