@@ -1,6 +1,5 @@
 /* Channels: the two ends take counters from their comms' pools, and agree on a transport. */
 #include <string.h>
-#include <strings.h>
 
 #include "runtime/comm/window.h"
 #include "runtime/proxy/registry.h"
@@ -10,54 +9,23 @@ typedef struct channel_end {
   uint64_t window, address, bytes;
   int64_t counters; /* the index in its pool, or -1 if it could not have any */
   weft_transport wanted;
-  uint32_t has_rdma;
+  weft_transport_set networks;
 } channel_end;
-
-static const char *const transport_names[WEFT_TRANSPORTS] = {"auto", "memory", "copy", "tcp", "rdma"};
-
-const char *weft_transport_name(weft_transport transport) {
-  return (unsigned)transport < WEFT_TRANSPORTS ? transport_names[transport] : "an unknown transport";
-}
-
-weft_status weft_transport_find(const char *name, weft_transport *named) {
-  WEFT_REQUIRE(name && named, "weft_transport_find needs a name and a place for the transport");
-  for (weft_transport transport = 0; transport < WEFT_TRANSPORTS; transport++)
-    if (!strcasecmp(name, transport_names[transport])) return *named = transport, WEFT_OK;
-  return WEFT_ERROR(WEFT_INVALID, "there is no transport \"%s\"; take auto, memory, copy, tcp or rdma", name);
-}
-
-static bool is_network(weft_transport transport) {
-  return transport != WEFT_TRANSPORT_MEMORY && transport != WEFT_TRANSPORT_COPY;
-}
-
-weft_status weft_network_read(weft_transport *network) {
-  const char *name = weft_setting("WEFT_NETWORK") ?: "auto";
-  if (weft_transport_find(name, network) == WEFT_OK && is_network(*network)) return WEFT_OK;
-  return WEFT_ERROR(WEFT_INVALID, "WEFT_NETWORK is \"%s\"; set it to auto, tcp or rdma", name);
-}
 
 static weft_status draft_end(const weft_window *window, int peer, weft_transport wanted, channel_end *end) {
   const weft_comm *comm = window->comm;
   WEFT_REQUIRE(peer >= 0 && peer < comm->ranks, "there is no rank %d of %d", peer, comm->ranks);
   bool mapped = window->spans[peer].base;
-  if (!mapped && !is_network(wanted))
+  if (!mapped && !weft_is_network(wanted))
     return WEFT_ERROR(WEFT_UNSUPPORTED,
                       "rank %d cannot map the memory of rank %d; use the %s transport only within a domain "
                       "(weft_comm_domain), and on host memory only within a machine",
-                      comm->rank, peer, transport_names[wanted]);
+                      comm->rank, peer, weft_transport_name(wanted));
   if (wanted == WEFT_TRANSPORT_AUTO && mapped) wanted = WEFT_TRANSPORT_MEMORY;
   if (wanted == WEFT_TRANSPORT_AUTO) WEFT_TRY(weft_network_read(&wanted));
   const weft_span *own = &window->spans[comm->rank];
-  *end = (channel_end){window->id, (uintptr_t)own->base, own->bytes, -1, wanted, false};
+  *end = (channel_end){window->id, (uintptr_t)own->base, own->bytes, -1, wanted};
   return WEFT_OK;
-}
-
-/* A machine without RDMA is no error unless RDMA was asked for. */
-static weft_status look_for_rdma(weft_comm *comm, channel_end *end) {
-  if (end->wanted != WEFT_TRANSPORT_AUTO && end->wanted != WEFT_TRANSPORT_RDMA) return WEFT_OK;
-  weft_status status = weft_ports_open(comm, WEFT_TRANSPORT_RDMA);
-  end->has_rdma = status == WEFT_OK;
-  return status == WEFT_UNSUPPORTED && end->wanted == WEFT_TRANSPORT_AUTO ? WEFT_OK : status;
 }
 
 /* Takes zeroed counters for each channel, or none at all. */
@@ -94,15 +62,14 @@ static weft_status agree(const weft_comm *comm, int peer, channel_end mine, chan
                       comm->rank, peer);
   if (theirs.counters < 0 || theirs.counters >= WEFT_MAX_CHANNELS)
     return WEFT_ERROR(WEFT_EXHAUSTED, "rank %d could not make its end of a channel; its own error says why", peer);
-  bool rdma = mine.has_rdma && theirs.has_rdma;
+  weft_transport_set common = mine.networks & theirs.networks;
   *agreed = mine.wanted != WEFT_TRANSPORT_AUTO ? mine.wanted : theirs.wanted;
-  if (*agreed == WEFT_TRANSPORT_AUTO) *agreed = rdma ? WEFT_TRANSPORT_RDMA : WEFT_TRANSPORT_TCP;
+  if (*agreed == WEFT_TRANSPORT_AUTO) *agreed = weft_network_best(common);
   bool left_open = mine.wanted == WEFT_TRANSPORT_AUTO || theirs.wanted == WEFT_TRANSPORT_AUTO;
-  bool possible = *agreed == WEFT_TRANSPORT_TCP || (*agreed == WEFT_TRANSPORT_RDMA && rdma);
-  if (mine.wanted == theirs.wanted || (left_open && possible)) return WEFT_OK;
+  if (mine.wanted == theirs.wanted || (left_open && weft_set_has(common, *agreed))) return WEFT_OK;
   return WEFT_ERROR(WEFT_MISMATCH,
                     "rank %d asked for a channel by %s, but rank %d by %s; give both the same options and WEFT_NETWORK",
-                    comm->rank, transport_names[mine.wanted], peer, weft_transport_name(theirs.wanted));
+                    comm->rank, weft_transport_name(mine.wanted), peer, weft_transport_name(theirs.wanted));
 }
 
 /* Lets a kernel that fails find the count that the channel's signals add to. */
@@ -149,7 +116,7 @@ static weft_status meet_peers(weft_window *window, int count, const int *peers, 
   WEFT_ON_DEVICE(comm->device);
   WEFT_SCOPED weft_port_plan *plans = calloc(count + 1, sizeof *plans);
   if (!plans) return out_of_memory(comm);
-  for (int i = 0; i < count; i++) WEFT_TRY(look_for_rdma(comm, &ends[i]));
+  for (int i = 0; i < count; i++) WEFT_TRY(weft_ports_find_networks(comm, ends[i].wanted, &ends[i].networks));
 
   /* Every end is sent before any is awaited, so that no order of peers can deadlock; and all are sent and received
    * even after an error, so that the peers hear of it and nothing is left over for the next call. */

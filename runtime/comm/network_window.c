@@ -5,11 +5,9 @@
 /* Opens the transport that this rank's channels to other domains take if their peers have it too. */
 static weft_status open_network(weft_comm *comm, weft_transport *transport) {
   WEFT_TRY(weft_network_read(transport));
-  if (*transport == WEFT_TRANSPORT_AUTO) {
-    weft_status status = weft_ports_open(comm, *transport = WEFT_TRANSPORT_RDMA);
-    if (status != WEFT_UNSUPPORTED) return status;
-    *transport = WEFT_TRANSPORT_TCP;
-  }
+  weft_transport_set usable;
+  WEFT_TRY(weft_ports_find_networks(comm, *transport, &usable));
+  if (*transport == WEFT_TRANSPORT_AUTO) *transport = weft_network_best(usable);
   return weft_ports_open(comm, *transport);
 }
 

@@ -3,10 +3,6 @@
 
 #include "runtime/proxy/state.h"
 
-static const weft_transport_calls *const transports[WEFT_TRANSPORTS] = {[WEFT_TRANSPORT_COPY] = &weft_copy_transport,
-                                                                        [WEFT_TRANSPORT_TCP] = &weft_tcp_transport,
-                                                                        [WEFT_TRANSPORT_RDMA] = &weft_rdma_transport};
-
 static weft_status set_up(weft_ports *ports) {
   WEFT_TRY(weft_idle_create(&ports->idle));
   WEFT_TRY(weft_fifo_open(ports->comm, WEFT_FIFO_CAPACITY, &ports->fifo));
@@ -35,20 +31,21 @@ static weft_status need_copier(weft_ports *ports) {
 static weft_status open_carrier(weft_ports *ports, weft_transport transport) {
   const weft_comm *comm = ports->comm;
   weft_carrier *carrier = &ports->carriers[transport];
+  const weft_transport_calls *calls = weft_transport_calls_of(transport);
   if (transport == WEFT_TRANSPORT_COPY) WEFT_TRY(need_copier(ports));
-  carrier->endpoint = (weft_endpoint){.calls = transports[transport],
+  carrier->endpoint = (weft_endpoint){.calls = calls,
                                       .rank = comm->rank,
                                       .device = comm->device,
                                       .address = weft_mesh_address(comm->bootstrap->mesh),
                                       .copier = ports->copier,
                                       .signalled = weft_route_signalled,
                                       .locate = weft_route_locate};
-  WEFT_TRY(transports[transport]->open(&carrier->endpoint));
+  WEFT_TRY(calls->open(&carrier->endpoint));
   carrier->open = true;
   carrier->tallies.memory =
       weft_memory_in(ports->tallies, ports->tallies->region.base, WEFT_MAX_CHANNELS * sizeof(weft_tally));
   carrier->tallies.memory.counters = true;
-  WEFT_TRY(transports[transport]->register_memory(&carrier->endpoint, &carrier->tallies));
+  WEFT_TRY(calls->register_memory(&carrier->endpoint, &carrier->tallies));
   carrier->has_tallies = true;
   return WEFT_OK;
 }
@@ -60,9 +57,21 @@ weft_status weft_ports_open(weft_comm *comm, weft_transport transport) {
     carrier->refusal = open_carrier(comm->ports, transport);
     snprintf(carrier->reason, sizeof carrier->reason, "%s", weft_last_error());
     if (carrier->refusal != WEFT_OK)
-      weft_log(WEFT_LOG_INFO, "rank %d: no %s: %s", comm->rank, transports[transport]->name, carrier->reason);
+      weft_log(WEFT_LOG_INFO, "rank %d: no %s: %s", comm->rank, weft_transport_calls_of(transport)->name,
+               carrier->reason);
   }
   return carrier->refusal == WEFT_OK ? WEFT_OK : WEFT_ERROR(carrier->refusal, "%s", carrier->reason);
+}
+
+weft_status weft_ports_find_networks(weft_comm *comm, weft_transport wanted, weft_transport_set *usable) {
+  *usable = 1U << weft_networks[WEFT_NETWORKS - 1];
+  for (const weft_transport *network = weft_networks; network < weft_networks + WEFT_NETWORKS - 1; network++) {
+    if (wanted != WEFT_TRANSPORT_AUTO && wanted != *network) continue;
+    weft_status status = weft_ports_open(comm, *network);
+    if (status == WEFT_OK) *usable |= 1U << *network;
+    else if (status != WEFT_UNSUPPORTED || wanted == *network) return status;
+  }
+  return WEFT_OK;
 }
 
 /* Device memory that is out of the transport's reach is a finding, and no error. */

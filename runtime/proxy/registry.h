@@ -1,6 +1,7 @@
 /* Port channels, as the rest of the runtime sees them. Calls that take `ports` allow NULL, for a comm that has none. */
 #pragma once
 
+#include "runtime/proxy/transports.h"
 #include "runtime/state/comm.h"
 
 typedef struct weft_ports weft_ports;
@@ -12,11 +13,12 @@ typedef struct weft_port_plan {
   uint64_t their_address; /* of their part of the window, for its alignment */
 } weft_port_plan;
 
-/* What WEFT_NETWORK asks for between domains: a transport, or WEFT_TRANSPORT_AUTO. */
-weft_status weft_network_read(weft_transport *network);
-
 /* Starts the comm's proxy if this is its first port channel, and opens the transport if it has not been tried. */
 weft_status weft_ports_open(weft_comm *comm, weft_transport transport);
+
+/* Finds the networks that a channel could take that has asked for `wanted`. One that the machine lacks is an error only
+ * if it was asked for. The last resort is taken on trust, and opened only when it is used. */
+weft_status weft_ports_find_networks(weft_comm *comm, weft_transport wanted, weft_transport_set *usable);
 
 /* Connects the channels, together with their peers. After an error the comm must fail, or those would wait. */
 weft_status weft_ports_connect(weft_window *window, int count, const weft_port_plan *plans);
