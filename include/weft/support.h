@@ -47,8 +47,8 @@ static inline void weft_free_scoped(void *variable) { free(*(void **)variable); 
 
 /* Collective. weft_bootstrap_agree, spelled so that an analyser sees that it fails wherever `mine` is a failure. */
 static inline weft_status weft_vote(weft_bootstrap *bootstrap, weft_status mine) {
-  weft_status outcome = weft_bootstrap_agree(bootstrap, mine);
-  return outcome == WEFT_OK ? mine : outcome;
+  weft_status weft_agreed_ = weft_bootstrap_agree(bootstrap, mine);
+  return weft_agreed_ == WEFT_OK ? mine : weft_agreed_;
 }
 
 typedef enum weft_log_level { WEFT_LOG_WARN = 1, WEFT_LOG_INFO, WEFT_LOG_DEBUG } weft_log_level;
