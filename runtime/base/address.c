@@ -149,14 +149,14 @@ weft_status weft_address_choose(const char *interfaces, weft_address *address) {
 }
 
 weft_status weft_listen(weft_address *address, int *fd) {
-  int listener = weft_socket_open(address->any.sa_family, SOCK_STREAM), on = 1;
+  int listener = weft_fd_open_socket(address->any.sa_family, SOCK_STREAM), on = 1;
   WEFT_ENSURE(listener >= 0, "open a socket");
   socklen_t length = length_of(&address->any);
-  /* A given port may still have connections winding down from the last meeting on it. */
+  /* A given port may still have connections winding down from the last rendezvous on it. */
   if (*port_of(address)) setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   if (bind(listener, &address->any, length) || listen(listener, SOMAXCONN) ||
       getsockname(listener, &address->any, &length)) {
-    weft_socket_close(listener);
+    weft_fd_close(listener);
     const char *reason = strerror(errno);
     return WEFT_ERROR(WEFT_SYSTEM,
                       "cannot listen on %s: %s; set WEFT_ADDRESS to a free port on rank 0's machine, or "
@@ -168,12 +168,12 @@ weft_status weft_listen(weft_address *address, int *fd) {
 }
 
 weft_status weft_dial(const weft_address *remote, int *fd, weft_address *local) {
-  int dialler = weft_socket_open(remote->any.sa_family, SOCK_STREAM);
+  int dialler = weft_fd_open_socket(remote->any.sa_family, SOCK_STREAM);
   WEFT_ENSURE(dialler >= 0, "open a socket");
   socklen_t length = length_of(&remote->any);
   if ((connect(dialler, &remote->any, length) && errno != EINPROGRESS) ||
       (local && getsockname(dialler, &local->any, &length))) {
-    weft_socket_close(dialler);
+    weft_fd_close(dialler);
     WEFT_ENSURE(!weft_is_shortage(errno), "open a connection");
     const char *reason = strerror(errno);
     return WEFT_ERROR(WEFT_PEER_LOST, "%s: %s", weft_address_format(remote).text, reason);

@@ -82,7 +82,7 @@ static int list_socket(int fd) {
   return fd;
 }
 
-int weft_socket_open(int family, int type) {
+int weft_fd_open_socket(int family, int type) {
   pthread_once(&once, initialise);
   lock_sockets();
   int fd = list_socket(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
@@ -90,14 +90,14 @@ int weft_socket_open(int family, int type) {
   return fd;
 }
 
-int weft_socket_accept(int listener) {
+int weft_fd_accept(int listener) {
   lock_sockets();
   int fd = list_socket(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
   unlock_sockets();
   return fd;
 }
 
-int weft_private_file_open(const char *name) {
+int weft_fd_open_memory(const char *name) {
   pthread_once(&once, initialise);
   lock_sockets();
   int fd = list_socket(memfd_create(name, MFD_CLOEXEC));
@@ -105,7 +105,7 @@ int weft_private_file_open(const char *name) {
   return fd;
 }
 
-void weft_socket_close(int fd) {
+void weft_fd_close(int fd) {
   if (fd < 0) return;
   int code = errno;
   lock_sockets();

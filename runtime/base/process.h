@@ -16,12 +16,12 @@ bool weft_same_secret(const void *a, const void *b, size_t bytes);
 
 /* Non-blocking sockets that a forked child closes at once: kept open, they would hide this process's death.
  * Both return -1 and set errno on failure. */
-int weft_socket_open(int family, int type);
-int weft_socket_accept(int listener);
-void weft_socket_close(int fd);
+int weft_fd_open_socket(int family, int type);
+int weft_fd_accept(int listener);
+void weft_fd_close(int fd);
 
-/* A file in memory that a forked child closes likewise. weft_socket_close closes it too. */
-int weft_private_file_open(const char *name);
+/* A file in memory that a forked child closes likewise. weft_fd_close closes it too. */
+int weft_fd_open_memory(const char *name);
 
 int64_t weft_time_of_day_ns(void);
 

@@ -187,12 +187,12 @@ weft_status weft_bootstrap_receive(weft_bootstrap *bootstrap, int peer, uint32_t
   return weft_message_receive(bootstrap, peer, tag, data, bytes);
 }
 
-weft_status weft_bootstrap_start(const weft_job *job, weft_roster *roster, weft_bootstrap **made) {
+weft_status weft_bootstrap_start(const weft_job *job, weft_rank_table *table, weft_bootstrap **made) {
   weft_bootstrap *bootstrap = calloc(1, sizeof *bootstrap);
   WEFT_ENSURE(bootstrap, "make a bootstrap");
   bootstrap->job = *job;
-  weft_status status = weft_mesh_create(job, roster, &bootstrap->mesh);
-  /* This makes the wires by which the news of a failure reaches every rank. */
+  weft_status status = weft_mesh_create(job, table, &bootstrap->mesh);
+  /* This makes the sockets by which the news of a failure reaches every rank. */
   if (status == WEFT_OK) status = weft_bootstrap_barrier(bootstrap);
   if (status == WEFT_OK) *made = bootstrap;
   else weft_bootstrap_destroy(bootstrap);
@@ -202,10 +202,10 @@ weft_status weft_bootstrap_start(const weft_job *job, weft_roster *roster, weft_
 weft_status weft_bootstrap_create(const weft_options *options, weft_bootstrap **made) {
   WEFT_REQUIRE(made, "weft_bootstrap_create needs a place for the bootstrap");
   weft_job job;
-  WEFT_SCOPED_ROSTER(roster);
+  WEFT_SCOPED_RANK_TABLE(table);
   WEFT_TRY(weft_job_read(options, &job));
-  WEFT_TRY(weft_meeting_join(&job, &roster));
-  return weft_bootstrap_start(&job, &roster, made);
+  WEFT_TRY(weft_rendezvous_join(&job, &table));
+  return weft_bootstrap_start(&job, &table, made);
 }
 
 void weft_bootstrap_destroy(weft_bootstrap *bootstrap) {

@@ -8,8 +8,8 @@ struct weft_bootstrap {
   weft_mesh *mesh;
 };
 
-/* Collective, for ranks that have met. The roster goes to weft_mesh_create. */
-weft_status weft_bootstrap_start(const weft_job *job, weft_roster *roster, weft_bootstrap **bootstrap);
+/* Collective, for ranks that have met. The rank table goes to weft_mesh_create. */
+weft_status weft_bootstrap_start(const weft_job *job, weft_rank_table *table, weft_bootstrap **bootstrap);
 
 /* weft_bootstrap_send and weft_bootstrap_receive, for the runtime's own tags too. */
 weft_status weft_message_send(weft_bootstrap *bootstrap, int peer, uint64_t tag, const void *data, size_t bytes);

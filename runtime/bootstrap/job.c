@@ -101,24 +101,24 @@ static weft_status launcher_address(const launcher *found, int ranks, char *text
   return WEFT_OK;
 }
 
-static weft_status read_venue(const weft_options *options, weft_job *job) {
+static weft_status read_rendezvous(const weft_options *options, weft_job *job) {
   if (options->id) {
-    memcpy(&job->venue, options->id, sizeof job->venue);
-    WEFT_REQUIRE(job->venue.magic == WEFT_VENUE_MAGIC, "the id is not one that weft_id_create made");
+    memcpy(&job->rendezvous, options->id, sizeof job->rendezvous);
+    WEFT_REQUIRE(job->rendezvous.magic == WEFT_RENDEZVOUS_MAGIC, "the id is not one that weft_id_create made");
     job->hosted = true;
     return WEFT_OK;
   }
   const launcher *found = find_launcher();
   const char *secret = options->secret ? options->secret : weft_setting("WEFT_SECRET");
   WEFT_REQUIRE(!secret || strlen(secret) <= WEFT_SECRET_BYTES, "the secret may have up to %d bytes", WEFT_SECRET_BYTES);
-  if (secret) memcpy(job->venue.secret, secret, strlen(secret));
-  else if (!options->address) snprintf((char *)job->venue.secret, WEFT_SECRET_BYTES, "%" PRIx64, job_mark(found));
+  if (secret) memcpy(job->rendezvous.secret, secret, strlen(secret));
+  else if (!options->address) snprintf((char *)job->rendezvous.secret, WEFT_SECRET_BYTES, "%" PRIx64, job_mark(found));
 
   char derived[NI_MAXHOST + 16];
   const char *address = options->address ? options->address : weft_setting("WEFT_ADDRESS");
   if (!address && job->ranks == 1) return WEFT_OK;
   if (!address) WEFT_TRY(launcher_address(found, job->ranks, derived, sizeof derived));
-  return weft_address_parse(address ? address : derived, job->interface, &job->venue.address);
+  return weft_address_parse(address ? address : derived, job->interface, &job->rendezvous.address);
 }
 
 weft_status weft_interface_read(const char *given, char interface[WEFT_INTERFACE_BYTES]) {
@@ -166,7 +166,7 @@ weft_status weft_job_read(const weft_options *given, weft_job *job) {
   if (!options.interface) WEFT_TRY(weft_interface_read(NULL, job->interface));
   if (!options.host_id) options.host_id = weft_setting("WEFT_HOST_ID");
   WEFT_TRY(read_terms(&options, job));
-  return options.allgather ? WEFT_OK : read_venue(&options, job);
+  return options.allgather ? WEFT_OK : read_rendezvous(&options, job);
 }
 
 weft_status weft_job_inherit(const weft_job *parent, const weft_options *given, weft_job *job) {

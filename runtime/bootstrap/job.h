@@ -8,18 +8,18 @@
 enum { WEFT_MAX_RANKS = 1 << 20, WEFT_SECRET_BYTES = 96, WEFT_HOST_ID_BYTES = 64 };
 
 /* Where the ranks meet, and what admits to it. This is what a weft_id holds. */
-typedef struct weft_venue {
+typedef struct weft_rendezvous_address {
   uint32_t magic;
   weft_address address;
   uint8_t secret[WEFT_SECRET_BYTES];
-} weft_venue;
+} weft_rendezvous_address;
 
-#define WEFT_VENUE_MAGIC 0x31666577U
+#define WEFT_RENDEZVOUS_MAGIC 0x31666577U
 
 typedef struct weft_job {
   int rank, ranks;
-  weft_venue venue;
-  bool hosted; /* the venue was open before any rank came; otherwise rank 0 opens it */
+  weft_rendezvous_address rendezvous;
+  bool hosted; /* the rendezvous was open before any rank came; otherwise rank 0 opens it */
   weft_allgather_fn *allgather;
   void *context;
   char interface[WEFT_INTERFACE_BYTES], host_id[WEFT_HOST_ID_BYTES];

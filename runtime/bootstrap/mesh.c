@@ -25,7 +25,7 @@ static void begin_leaving(weft_mesh *mesh) {
   pthread_mutex_lock(&mesh->lock);
   mesh->leaving = true;
   pthread_mutex_unlock(&mesh->lock);
-  eventfd_write(mesh->board.waker, 1);
+  eventfd_write(mesh->server.waker, 1);
 }
 
 /* A destructor runs after the program's exit handlers, which may still use or destroy their comms. */
@@ -38,7 +38,7 @@ __attribute__((destructor)) static void leave_all(void) {
 
 static weft_status start(weft_mesh *mesh) {
   WEFT_ENSURE(mesh->peers = calloc(mesh->ranks, sizeof *mesh->peers), "list the ranks");
-  WEFT_ENSURE((mesh->board.waker = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) >= 0, "open an event descriptor");
+  WEFT_ENSURE((mesh->server.waker = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) >= 0, "open an event descriptor");
   WEFT_TRY(weft_thread_start(&mesh->thread, weft_mesh_serve, mesh));
   pthread_once(&alive_once, watch_forks);
   pthread_mutex_lock(&alive_lock);
@@ -48,18 +48,18 @@ static weft_status start(weft_mesh *mesh) {
   return WEFT_OK;
 }
 
-weft_status weft_mesh_create(const weft_job *job, weft_roster *roster, weft_mesh **made) {
+weft_status weft_mesh_create(const weft_job *job, weft_rank_table *table, weft_mesh **made) {
   weft_mesh *mesh = malloc(sizeof *mesh);
   WEFT_ENSURE(mesh, "make a bootstrap");
   *mesh = (weft_mesh){.rank = job->rank,
                       .ranks = job->ranks,
                       .heartbeat_ms = job->heartbeat_ms,
                       .process = weft_process_id(),
-                      .cards = roster->cards,
+                      .infos = table->infos,
                       .lock = PTHREAD_MUTEX_INITIALIZER,
                       .changed = PTHREAD_COND_INITIALIZER,
-                      .board = {roster->listener, -1, .owner = mesh}};
-  *roster = (weft_roster){NULL, -1};
+                      .server = {table->listener, -1, .owner = mesh}};
+  *table = (weft_rank_table){NULL, -1};
   weft_status status = start(mesh);
   if (status == WEFT_OK) *made = mesh;
   else weft_mesh_destroy(mesh);
@@ -80,11 +80,11 @@ void weft_mesh_destroy(weft_mesh *mesh) {
     begin_leaving(mesh);
     pthread_join(mesh->thread, NULL);
   }
-  weft_switchboard_close(&mesh->board);
-  if (mesh->board.waker >= 0) close(mesh->board.waker);
+  weft_socket_server_close(&mesh->server);
+  if (mesh->server.waker >= 0) close(mesh->server.waker);
   for (int r = 0; mesh->peers && r < mesh->ranks; r++) weft_frames_free(mesh->peers[r].inbox);
   free(mesh->peers);
-  free(mesh->cards);
+  free(mesh->infos);
   free(mesh);
 }
 
@@ -118,7 +118,7 @@ weft_status weft_mesh_leave(weft_mesh *mesh, weft_status status) {
   mesh->fails_alone |= mesh->status == WEFT_OK;
   weft_mesh_fail_locked(mesh, status, mesh->rank);
   pthread_mutex_unlock(&mesh->lock);
-  eventfd_write(mesh->board.waker, 1);
+  eventfd_write(mesh->server.waker, 1);
   return weft_mesh_status(mesh);
 }
 
@@ -148,24 +148,24 @@ static weft_status peer_has_left(weft_mesh *mesh, int peer) {
   return weft_not_ok(weft_mesh_status(mesh));
 }
 
-static weft_status find_wire(weft_mesh *mesh, int peer, weft_wire **wire) {
+static weft_status find_socket(weft_mesh *mesh, int peer, weft_socket **sock) {
   weft_peer *to = &mesh->peers[peer];
   if (to->departed) return peer_has_left(mesh, peer);
   WEFT_REQUIRE(!mesh->leaving, "the process is exiting");
-  if (!to->wire) {
+  if (!to->sock) {
     int fd;
-    weft_status status = weft_dial(&mesh->cards[peer].address, &fd, NULL);
-    if (status == WEFT_OK) status = weft_switchboard_add(&mesh->board, fd, peer, &to->wire);
+    weft_status status = weft_dial(&mesh->infos[peer].address, &fd, NULL);
+    if (status == WEFT_OK) status = weft_socket_server_add(&mesh->server, fd, peer, &to->sock);
     if (status != WEFT_OK) {
       weft_set_last_error("rank %d cannot connect to rank %d (%s); check WEFT_SOCKET_IFNAME on both", mesh->rank, peer,
                           weft_last_error());
       weft_mesh_fail_locked(mesh, status, -1);
       return status;
     }
-    weft_wire_send(to->wire, (weft_header){WEFT_FRAME_HELLO, WEFT_KEY_BYTES, mesh->rank, 0}, mesh->cards[0].key);
-    eventfd_write(mesh->board.waker, 1);
+    weft_socket_send(to->sock, (weft_header){WEFT_FRAME_HELLO, WEFT_KEY_BYTES, mesh->rank, 0}, mesh->infos[0].key);
+    eventfd_write(mesh->server.waker, 1);
   }
-  *wire = to->wire;
+  *sock = to->sock;
   return WEFT_OK;
 }
 
@@ -177,13 +177,13 @@ static weft_status send_locked(weft_mesh *mesh, int peer, weft_header header, co
     pthread_cond_broadcast(&mesh->changed);
     return WEFT_OK;
   }
-  weft_wire *wire;
-  WEFT_TRY(find_wire(mesh, peer, &wire));
-  weft_wire_send(wire, header, data);
-  uint64_t number = wire->queued;
-  if (wire->written < number) eventfd_write(mesh->board.waker, 1);
-  /* A wire that has gone took the message or has failed the mesh, unless its peer left without wanting it. */
-  while (mesh->peers[peer].wire == wire && wire->written < number) {
+  weft_socket *sock;
+  WEFT_TRY(find_socket(mesh, peer, &sock));
+  weft_socket_send(sock, header, data);
+  uint64_t number = sock->queued;
+  if (sock->written < number) eventfd_write(mesh->server.waker, 1);
+  /* A socket that has gone took the message or has failed the mesh, unless its peer left without wanting it. */
+  while (mesh->peers[peer].sock == sock && sock->written < number) {
     WEFT_TRY(weft_mesh_status(mesh));
     if (!await_change(mesh, deadline)) return WEFT_TIMEOUT;
   }
@@ -242,11 +242,11 @@ void weft_mesh_begin_step(weft_mesh *mesh) {
 void weft_mesh_roll_call(weft_mesh *mesh, char *missing, size_t capacity) {
   WEFT_SCOPED bool *absent = calloc(mesh->ranks, sizeof *absent);
   pthread_mutex_lock(&mesh->lock);
-  weft_wire *wire;
+  weft_socket *sock;
   for (int r = 0; r < mesh->ranks; r++) {
     mesh->peers[r].steps = r == mesh->rank ? mesh->steps : 0;
-    if (r != mesh->rank && !mesh->peers[r].departed && find_wire(mesh, r, &wire) == WEFT_OK)
-      weft_wire_send(wire, (weft_header){WEFT_FRAME_ROLL_CALL, 0, 0, 0}, NULL);
+    if (r != mesh->rank && !mesh->peers[r].departed && find_socket(mesh, r, &sock) == WEFT_OK)
+      weft_socket_send(sock, (weft_header){WEFT_FRAME_ROLL_CALL, 0, 0, 0}, NULL);
   }
   for (int64_t end = weft_deadline(ROLL_CALL_MS); mesh->status == WEFT_OK && await_change(mesh, end);) {
   }
@@ -257,22 +257,22 @@ void weft_mesh_roll_call(weft_mesh *mesh, char *missing, size_t capacity) {
 }
 
 weft_address weft_mesh_address(const weft_mesh *mesh) {
-  weft_address address = mesh->cards[mesh->rank].address;
+  weft_address address = mesh->infos[mesh->rank].address;
   if (address.any.sa_family == AF_UNSPEC) /* a rank that is alone does not listen */
     address.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
   address.v4.sin_port = 0; /* both families keep it in the same place */
   return address;
 }
 
-weft_venue weft_mesh_venue(const weft_mesh *mesh, int peer) {
-  weft_venue venue = {WEFT_VENUE_MAGIC, mesh->cards[peer].address};
-  memcpy(venue.secret, mesh->cards[0].key, WEFT_KEY_BYTES);
-  return venue;
+weft_rendezvous_address weft_mesh_rendezvous(const weft_mesh *mesh, int peer) {
+  weft_rendezvous_address rendezvous = {WEFT_RENDEZVOUS_MAGIC, mesh->infos[peer].address};
+  memcpy(rendezvous.secret, mesh->infos[0].key, WEFT_KEY_BYTES);
+  return rendezvous;
 }
 
-void weft_mesh_refer(weft_mesh *mesh, const weft_address *meeting) {
+void weft_mesh_refer(weft_mesh *mesh, const weft_address *host) {
   pthread_mutex_lock(&mesh->lock);
-  mesh->referral = meeting;
+  mesh->referral = host;
   pthread_mutex_unlock(&mesh->lock);
 }
 

@@ -1,5 +1,5 @@
 /* The sockets that ranks keep to each other: tagged messages, heartbeats, the first failure and the goodbye.
- * A wire is made when it is first needed, and one thread serves all of them. */
+ * A socket is made when it is first needed, and one thread serves all of them. */
 #pragma once
 
 #include "runtime/bootstrap/rendezvous.h"
@@ -10,11 +10,11 @@ typedef struct weft_mesh weft_mesh;
 /* Tags below 2^32 are the user's. */
 #define WEFT_TAG_STEP (UINT64_C(1) << 32)
 #define WEFT_TAG_CHANNEL (WEFT_TAG_STEP + 1)
-#define WEFT_TAG_ACQUAINT (WEFT_TAG_STEP + 2)
+#define WEFT_TAG_DOMAIN (WEFT_TAG_STEP + 2)
 #define WEFT_TAG_PORT (WEFT_TAG_STEP + 3)
 
-/* Takes what the roster holds, and leaves it empty. */
-weft_status weft_mesh_create(const weft_job *job, weft_roster *roster, weft_mesh **mesh);
+/* Takes what the rank table holds, and leaves it empty. */
+weft_status weft_mesh_create(const weft_job *job, weft_rank_table *table, weft_mesh **mesh);
 
 /* Says goodbye first. So does the process's exit, for every mesh that is still alive. */
 void weft_mesh_destroy(weft_mesh *mesh);
@@ -69,10 +69,10 @@ weft_address weft_mesh_address(const weft_mesh *mesh);
 
 /* Where `peer` listens, with the job's key as the secret. Those who ask to join there are referred to the address that
  * the peer has last given to weft_mesh_refer, unless that was NULL. This works also when the job has failed. */
-weft_venue weft_mesh_venue(const weft_mesh *mesh, int peer);
-void weft_mesh_refer(weft_mesh *mesh, const weft_address *meeting);
+weft_rendezvous_address weft_mesh_rendezvous(const weft_mesh *mesh, int peer);
+void weft_mesh_refer(weft_mesh *mesh, const weft_address *host);
 
-/* Whether `peer` had a wire to this rank and has said goodbye. */
+/* Whether `peer` had a socket to this rank and has said goodbye. */
 bool weft_mesh_departed(const weft_mesh *mesh, int peer);
 
 /* Since when, by weft_now_ms, a thread has been waiting for a message from `peer`; or 0. */
@@ -82,8 +82,8 @@ int64_t weft_mesh_awaited_since(const weft_mesh *mesh, int peer);
 typedef struct weft_mesh_observer {
   void (*tick)(void *context, bool last); /* after every event, and many times a second */
 
-  /* For a stranger's WEFT_FRAME_INQUIRY, under the mesh's lock. It answers on the wire, or drops it. */
-  void (*answer)(void *context, weft_wire *wire, const weft_frame *inquiry);
+  /* For a stranger's WEFT_FRAME_INQUIRY, under the mesh's lock. It answers on the socket, or drops it. */
+  void (*answer)(void *context, weft_socket *sock, const weft_frame *inquiry);
   void *context;
 } weft_mesh_observer;
 

@@ -6,7 +6,7 @@
 #include "runtime/bootstrap/mesh.h"
 
 typedef struct weft_peer {
-  weft_wire *wire; /* the one that this rank sends on; two ranks that dial at once have a second */
+  weft_socket *sock; /* the one that this rank sends on; two ranks that dial at once have a second */
   weft_frame *inbox, *last_in;
   uint64_t steps; /* that it had begun at the latest roll call */
   atomic_bool departed;
@@ -17,13 +17,13 @@ struct weft_mesh {
   int rank, ranks;
   int64_t heartbeat_ms;
   uint64_t process;
-  weft_card *cards;
+  weft_rank_info *infos;
   pthread_t thread;
   struct weft_mesh *next_alive;
 
   pthread_mutex_t lock;
   pthread_cond_t changed;
-  weft_switchboard board;
+  weft_socket_server server;
   weft_peer *peers;
   uint64_t steps;
   bool leaving;

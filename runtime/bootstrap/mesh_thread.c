@@ -8,8 +8,8 @@
 
 enum { TICK_MS = 50, GOODBYE_MS = 2000 };
 
-static void send_failure(const weft_mesh *mesh, weft_wire *wire) {
-  if (!mesh->fails_alone) weft_wire_send_failure(wire, mesh->status, mesh->failure.blamed, mesh->message);
+static void send_failure(const weft_mesh *mesh, weft_socket *sock) {
+  if (!mesh->fails_alone) weft_socket_send_failure(sock, mesh->status, mesh->failure.blamed, mesh->message);
 }
 
 void weft_mesh_fail_locked(weft_mesh *mesh, weft_status status, int blamed) {
@@ -18,10 +18,10 @@ void weft_mesh_fail_locked(weft_mesh *mesh, weft_status status, int blamed) {
   mesh->failure = (weft_failure){status, blamed, mesh->fails_alone ? WEFT_LOG_INFO : WEFT_LOG_WARN};
   mesh->status = status;
   weft_log(mesh->failure.level, "rank %d: %s", mesh->rank, mesh->message);
-  for (weft_wire *wire = mesh->board.wires; wire; wire = wire->next)
-    if (wire->peer >= 0) send_failure(mesh, wire);
+  for (weft_socket *sock = mesh->server.sockets; sock; sock = sock->next)
+    if (sock->peer >= 0) send_failure(mesh, sock);
   pthread_cond_broadcast(&mesh->changed);
-  eventfd_write(mesh->board.waker, 1);
+  eventfd_write(mesh->server.waker, 1);
 }
 
 static void fail_here(weft_mesh *mesh, weft_status status) {
@@ -35,86 +35,88 @@ void weft_mesh_deliver(weft_mesh *mesh, int peer, weft_frame *frame) {
   from->last_in = frame;
 }
 
-static void drop(weft_mesh *mesh, weft_wire *wire) {
-  if (mesh->peers[wire->peer].wire == wire) mesh->peers[wire->peer].wire = NULL;
-  wire->dropped = true;
+static void drop(weft_mesh *mesh, weft_socket *sock) {
+  if (mesh->peers[sock->peer].sock == sock) mesh->peers[sock->peer].sock = NULL;
+  sock->dropped = true;
 }
 
-/* Only on the wire that carries this rank's data does a goodbye mean that nothing more is on the way. */
-static void send_goodbye(weft_mesh *mesh, weft_wire *wire) {
-  weft_wire_send(wire, (weft_header){WEFT_FRAME_GOODBYE, 0, 0, .note = mesh->peers[wire->peer].wire == wire}, NULL);
+/* Only on the socket that carries this rank's data does a goodbye mean that nothing more is on the way. */
+static void send_goodbye(weft_mesh *mesh, weft_socket *sock) {
+  weft_socket_send(sock, (weft_header){WEFT_FRAME_GOODBYE, 0, 0, .note = mesh->peers[sock->peer].sock == sock}, NULL);
 }
 
-static void refer(const weft_mesh *mesh, weft_wire *wire, const weft_join *join) {
-  if (mesh->referral && weft_same_secret(join->secret, mesh->cards[0].key, WEFT_KEY_BYTES))
-    weft_wire_send(wire, (weft_header){WEFT_FRAME_REFERRAL, sizeof *mesh->referral, 0, 0}, mesh->referral);
+static void refer(const weft_mesh *mesh, weft_socket *sock, const weft_join *join) {
+  if (mesh->referral && weft_same_secret(join->secret, mesh->infos[0].key, WEFT_KEY_BYTES))
+    weft_socket_send(sock, (weft_header){WEFT_FRAME_REFERRAL, sizeof *mesh->referral, 0, 0}, mesh->referral);
 }
 
-static void greet(weft_mesh *mesh, weft_wire *wire, const weft_frame *frame) {
+static void greet(weft_mesh *mesh, weft_socket *sock, const weft_frame *frame) {
   weft_header header = frame->header;
   if (header.kind == WEFT_FRAME_INQUIRY && mesh->observer.answer)
-    return mesh->observer.answer(mesh->observer.context, wire, frame);
+    return mesh->observer.answer(mesh->observer.context, sock, frame);
   if (header.kind == WEFT_FRAME_JOIN && header.bytes == sizeof(weft_join))
-    refer(mesh, wire, (const weft_join *)frame->data);
+    refer(mesh, sock, (const weft_join *)frame->data);
   if (header.kind != WEFT_FRAME_HELLO || header.bytes != WEFT_KEY_BYTES || header.tag >= (uint64_t)mesh->ranks ||
-      !weft_same_secret(frame->data, mesh->cards[0].key, WEFT_KEY_BYTES)) {
-    wire->dropped = true;
+      !weft_same_secret(frame->data, mesh->infos[0].key, WEFT_KEY_BYTES)) {
+    sock->dropped = true;
     return;
   }
-  wire->peer = (int)header.tag;
-  if (!mesh->peers[wire->peer].wire) mesh->peers[wire->peer].wire = wire;
-  if (mesh->status != WEFT_OK) send_failure(mesh, wire);
-  if (mesh->leaving) send_goodbye(mesh, wire);
+  sock->peer = (int)header.tag;
+  if (!mesh->peers[sock->peer].sock) mesh->peers[sock->peer].sock = sock;
+  if (mesh->status != WEFT_OK) send_failure(mesh, sock);
+  if (mesh->leaving) send_goodbye(mesh, sock);
 }
 
-static void on_frame(void *owner, weft_wire *wire, weft_frame *frame) {
+static void on_frame(void *owner, weft_socket *sock, weft_frame *frame) {
   weft_mesh *mesh = owner;
-  switch (wire->peer < 0 ? WEFT_FRAME_HELLO : frame->header.kind) {
+  switch (sock->peer < 0 ? WEFT_FRAME_HELLO : frame->header.kind) {
     case WEFT_FRAME_HELLO:
-      if (wire->peer < 0) greet(mesh, wire, frame);
+      if (sock->peer < 0) greet(mesh, sock, frame);
       break;
-    case WEFT_FRAME_DATA: weft_mesh_deliver(mesh, wire->peer, frame); return;
+    case WEFT_FRAME_DATA: weft_mesh_deliver(mesh, sock->peer, frame); return;
     case WEFT_FRAME_FAILURE:
       weft_mesh_fail_locked(mesh, weft_frame_failure(frame),
                             frame->header.note <= (uint64_t)mesh->ranks ? (int)frame->header.note - 1 : -1);
       break;
-    case WEFT_FRAME_ROLL_CALL: weft_wire_send(wire, (weft_header){WEFT_FRAME_PRESENT, 0, mesh->steps, 0}, NULL); break;
-    case WEFT_FRAME_PRESENT: mesh->peers[wire->peer].steps = frame->header.tag; break;
+    case WEFT_FRAME_ROLL_CALL:
+      weft_socket_send(sock, (weft_header){WEFT_FRAME_PRESENT, 0, mesh->steps, 0}, NULL);
+      break;
+    case WEFT_FRAME_PRESENT: mesh->peers[sock->peer].steps = frame->header.tag; break;
     case WEFT_FRAME_GOODBYE:
-      if (frame->header.note) mesh->peers[wire->peer].departed = true;
-      drop(mesh, wire);
+      if (frame->header.note) mesh->peers[sock->peer].departed = true;
+      drop(mesh, sock);
       break;
     default: break;
   }
   free(frame);
 }
 
-static void on_close(void *owner, weft_wire *wire) {
+static void on_close(void *owner, weft_socket *sock) {
   weft_mesh *mesh = owner;
-  drop(mesh, wire);
-  if (mesh->leaving || mesh->peers[wire->peer].departed) return;
-  if (weft_is_shortage(wire->error)) return fail_here(mesh, weft_wire_error(wire));
+  drop(mesh, sock);
+  if (mesh->leaving || mesh->peers[sock->peer].departed) return;
+  if (weft_is_shortage(sock->error)) return fail_here(mesh, weft_socket_error(sock));
   weft_set_last_error(
-      wire->heard || wire->written
+      sock->heard || sock->written
           ? "rank %d (%s) has died: its connection to rank %d ended with no goodbye (%s); look at that rank's output"
           : "rank %d (%s) cannot be reached from rank %d (%s); if it is still running, set WEFT_SOCKET_IFNAME there to "
             "an interface that routes to the other ranks",
-      wire->peer, weft_address_format(&mesh->cards[wire->peer].address).text, mesh->rank,
-      wire->error ? strerror(wire->error) : "closed");
-  weft_mesh_fail_locked(mesh, WEFT_PEER_LOST, wire->peer);
+      sock->peer, weft_address_format(&mesh->infos[sock->peer].address).text, mesh->rank,
+      sock->error ? strerror(sock->error) : "closed");
+  weft_mesh_fail_locked(mesh, WEFT_PEER_LOST, sock->peer);
 }
 
 /* Beats go out whatever this rank's own limit is, since a peer's may be stricter. */
 static void beat(weft_mesh *mesh) {
-  for (weft_wire *wire = mesh->board.wires; wire; wire = wire->next) {
-    if (wire->peer < 0) continue;
-    if (!wire->writing) weft_wire_send(wire, (weft_header){WEFT_FRAME_BEAT, 0, 0, 0}, NULL);
-    if (!mesh->heartbeat_ms || wire->quiet_ms <= mesh->heartbeat_ms) continue;
+  for (weft_socket *sock = mesh->server.sockets; sock; sock = sock->next) {
+    if (sock->peer < 0) continue;
+    if (!sock->writing) weft_socket_send(sock, (weft_header){WEFT_FRAME_BEAT, 0, 0, 0}, NULL);
+    if (!mesh->heartbeat_ms || sock->quiet_ms <= mesh->heartbeat_ms) continue;
     weft_set_last_error(
         "rank %d (%s) has been silent to rank %d for %ld ms: it is stopped or cut off; check its machine "
         "and WEFT_SOCKET_IFNAME, or raise WEFT_HEARTBEAT_MS",
-        wire->peer, weft_address_format(&mesh->cards[wire->peer].address).text, mesh->rank, wire->quiet_ms);
-    weft_mesh_fail_locked(mesh, WEFT_PEER_LOST, wire->peer);
+        sock->peer, weft_address_format(&mesh->infos[sock->peer].address).text, mesh->rank, sock->quiet_ms);
+    weft_mesh_fail_locked(mesh, WEFT_PEER_LOST, sock->peer);
   }
 }
 
@@ -126,33 +128,33 @@ static void tick(weft_mesh *mesh, bool last) {
 }
 
 static bool has_peers(const weft_mesh *mesh) {
-  for (const weft_wire *wire = mesh->board.wires; wire; wire = wire->next)
-    if (wire->peer >= 0) return true;
+  for (const weft_socket *sock = mesh->server.sockets; sock; sock = sock->next)
+    if (sock->peer >= 0) return true;
   return false;
 }
 
 /* The peer closes first. Closing a socket that has unread data would reset it, and could lose the last frames. */
 static void say_goodbye(weft_mesh *mesh) {
-  for (weft_wire *wire = mesh->board.wires; wire; wire = wire->next)
-    if (wire->peer >= 0) send_goodbye(mesh, wire);
+  for (weft_socket *sock = mesh->server.sockets; sock; sock = sock->next)
+    if (sock->peer >= 0) send_goodbye(mesh, sock);
   for (int64_t end = weft_deadline(GOODBYE_MS); has_peers(mesh) && weft_now_ms() < end;)
-    weft_switchboard_serve(&mesh->board, TICK_MS, &mesh->lock);
-  for (int r = 0; r < mesh->ranks; r++) mesh->peers[r].wire = NULL;
-  weft_switchboard_close(&mesh->board);
+    weft_socket_server_serve(&mesh->server, TICK_MS, &mesh->lock);
+  for (int r = 0; r < mesh->ranks; r++) mesh->peers[r].sock = NULL;
+  weft_socket_server_close(&mesh->server);
 }
 
 void *weft_mesh_serve(void *argument) {
   weft_mesh *mesh = argument;
   int64_t interval = mesh->heartbeat_ms ? MIN(mesh->heartbeat_ms / 4, 1000) : 1000, next_beat = 0;
   pthread_mutex_lock(&mesh->lock);
-  mesh->board.on_frame = on_frame;
-  mesh->board.on_close = on_close;
+  mesh->server.on_frame = on_frame;
+  mesh->server.on_close = on_close;
   while (!mesh->leaving) {
-    weft_status status = weft_switchboard_serve(&mesh->board, TICK_MS, &mesh->lock);
+    weft_status status = weft_socket_server_serve(&mesh->server, TICK_MS, &mesh->lock);
     if (status != WEFT_OK) {
       fail_here(mesh, status);
-      weft_socket_close(mesh->board.listener); /* or the caller that cannot be accepted would keep this thread busy */
-      mesh->board.listener = -1;
+      weft_fd_close(mesh->server.listener); /* or the caller that cannot be accepted would keep this thread busy */
+      mesh->server.listener = -1;
     }
     if (weft_now_ms() >= next_beat) {
       beat(mesh);

@@ -1,4 +1,4 @@
-/* Framed messages over non-blocking TCP, and a switchboard that serves many such wires from one thread.
+/* Framed messages over non-blocking TCP, and a socket server that serves many such sockets from one thread.
  * Nothing here waits for any one peer, so a stray connection costs the others nothing. */
 #pragma once
 
@@ -37,10 +37,10 @@ typedef struct weft_frame {
   char data[];
 } weft_frame;
 
-typedef struct weft_wire {
-  struct weft_wire *next;
+typedef struct weft_socket {
+  struct weft_socket *next;
   int fd;
-  int peer; /* -1 until it has shown the secret; such a wire may send only small frames, and not stay long */
+  int peer; /* -1 until it has shown the secret; such a socket may send only small frames, and not stay long */
   weft_header header;
   size_t header_read;
   weft_frame *reading, *writing, *last_writing;
@@ -49,35 +49,35 @@ typedef struct weft_wire {
   bool heard;               /* anything has arrived */
   bool dropped;             /* by the owner: it is closed at the end of the round, with no word to on_close */
   int error;
-} weft_wire;
+} weft_socket;
 
-typedef struct weft_switchboard {
+typedef struct weft_socket_server {
   int listener, waker; /* -1 for none */
-  weft_wire *wires;
+  weft_socket *sockets;
   int64_t served_ms;
   void *owner;
-  void (*on_frame)(void *owner, weft_wire *wire, weft_frame *frame); /* takes the frame */
-  void (*on_close)(void *owner, weft_wire *wire);                    /* wire->error is 0 for an orderly end */
-} weft_switchboard;
+  void (*on_frame)(void *owner, weft_socket *sock, weft_frame *frame); /* takes the frame */
+  void (*on_close)(void *owner, weft_socket *sock);                    /* sock->error is 0 for an orderly end */
+} weft_socket_server;
 
 /* Takes `fd`, also on failure. */
-weft_status weft_switchboard_add(weft_switchboard *board, int fd, int peer, weft_wire **wire);
+weft_status weft_socket_server_add(weft_socket_server *server, int fd, int peer, weft_socket **sock);
 
 /* Waits up to `timeout_ms`, with `lock` released unless it is NULL, and then does what can be done. */
-weft_status weft_switchboard_serve(weft_switchboard *board, int timeout_ms, pthread_mutex_t *lock);
+weft_status weft_socket_server_serve(weft_socket_server *server, int timeout_ms, pthread_mutex_t *lock);
 
-/* Whether any peer's wire has frames left to write. */
-bool weft_switchboard_busy(const weft_switchboard *board);
+/* Whether any peer's socket has frames left to write. */
+bool weft_socket_server_busy(const weft_socket_server *server);
 
-void weft_switchboard_close(weft_switchboard *board);
+void weft_socket_server_close(weft_socket_server *server);
 
-/* Queues a copy of the frame and writes what the socket takes. A failure shows later, as the wire's closing. */
-void weft_wire_send(weft_wire *wire, weft_header header, const void *data);
+/* Queues a copy of the frame and writes what the socket takes. A failure shows later, as the socket's closing. */
+void weft_socket_send(weft_socket *sock, weft_header header, const void *data);
 
-/* The error that has ended a wire, as one of this rank's own. */
-weft_status weft_wire_error(const weft_wire *wire);
+/* The error that has ended a socket, as one of this rank's own. */
+weft_status weft_socket_error(const weft_socket *sock);
 
-void weft_wire_send_failure(weft_wire *wire, weft_status status, int blamed, const char *message);
+void weft_socket_send_failure(weft_socket *sock, weft_status status, int blamed, const char *message);
 
 /* Makes a failure frame this thread's last error, and returns its status. */
 weft_status weft_frame_failure(const weft_frame *frame);

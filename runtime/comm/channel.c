@@ -114,8 +114,8 @@ static weft_status meet_peers(weft_window *window, int count, const int *peers, 
                               weft_channel *made) {
   weft_comm *comm = window->comm;
   WEFT_ON_DEVICE(comm->device);
-  WEFT_SCOPED weft_port_plan *plans = calloc(count + 1, sizeof *plans);
-  if (!plans) return out_of_memory(comm);
+  WEFT_SCOPED weft_port_agreement *agreements = calloc(count + 1, sizeof *agreements);
+  if (!agreements) return out_of_memory(comm);
   for (int i = 0; i < count; i++) WEFT_TRY(weft_ports_find_networks(comm, ends[i].wanted, &ends[i].networks));
 
   /* Every end is sent before any is awaited, so that no order of peers can deadlock; and all are sent and received
@@ -129,9 +129,9 @@ static weft_status meet_peers(weft_window *window, int count, const int *peers, 
     WEFT_TRY(weft_message_receive(comm->bootstrap, peers[i], WEFT_TAG_CHANNEL, &theirs, sizeof theirs));
     if (status == WEFT_OK) status = join_ends(window, peers[i], ends[i], theirs, atomics, &made[i]);
     if (status == WEFT_OK && !made[i].remote)
-      plans[ports++] = (weft_port_plan){&made[i], (uint32_t)theirs.counters, theirs.address};
+      agreements[ports++] = (weft_port_agreement){&made[i], (uint32_t)theirs.counters, theirs.address};
   }
-  return status == WEFT_OK ? weft_ports_connect(window, ports, plans) : status;
+  return status == WEFT_OK ? weft_ports_connect(window, ports, agreements) : status;
 }
 
 weft_status weft_channels_create_with(weft_window *window, int count, const int *peers,

@@ -16,15 +16,15 @@ static weft_status take_device(weft_comm *comm) {
   WEFT_TRY(weft_device_get(&comm->device));
   WEFT_ON_DEVICE(comm->device);
   WEFT_TRY(weft_stream_create(&comm->stream));
-  return weft_page_create(comm);
+  return weft_status_page_create(comm);
 }
 
-/* Each rank may wait for any neighbour on the device, so each needs a wire on which to hear its goodbye. */
-static weft_status get_acquainted(weft_comm *comm) {
+/* Each rank may wait for any neighbour on the device, so each needs a socket on which to hear its goodbye. */
+static weft_status connect_domain(weft_comm *comm) {
   for (int r = 0; r < comm->rank; r++)
-    if (weft_is_neighbour(comm, r)) WEFT_TRY(weft_message_send(comm->bootstrap, r, WEFT_TAG_ACQUAINT, NULL, 0));
+    if (weft_is_neighbour(comm, r)) WEFT_TRY(weft_message_send(comm->bootstrap, r, WEFT_TAG_DOMAIN, NULL, 0));
   for (int r = comm->rank + 1; r < comm->ranks; r++)
-    if (weft_is_neighbour(comm, r)) WEFT_TRY(weft_message_receive(comm->bootstrap, r, WEFT_TAG_ACQUAINT, NULL, 0));
+    if (weft_is_neighbour(comm, r)) WEFT_TRY(weft_message_receive(comm->bootstrap, r, WEFT_TAG_DOMAIN, NULL, 0));
   return WEFT_OK;
 }
 
@@ -38,8 +38,8 @@ static weft_status set_up(weft_comm *comm) {
   WEFT_ON_DEVICE(comm->device);
   WEFT_TRY(weft_domain_form(comm));
   WEFT_TRY(weft_multicast_start(comm));
-  WEFT_TRY(get_acquainted(comm));
-  WEFT_TRY(weft_page_introduce(comm));
+  WEFT_TRY(connect_domain(comm));
+  WEFT_TRY(weft_status_page_gather(comm));
   WEFT_TRY(weft_vote(comm->bootstrap, weft_health_start(comm)));
   const weft_topology *topology = &comm->topology;
   weft_log(WEFT_LOG_INFO, "rank %d of %d: %s device %d, up to %d ranks on each; domain %d of %d, with %d ranks by %s",
@@ -83,7 +83,7 @@ void weft_comm_destroy(weft_comm *comm) {
   for (int r = 0; comm->members && r < comm->ranks; r++) weft_mapping_release(comm->members[r].mapping);
   while (comm->tracked) weft_comm_untrack(comm, comm->tracked->event);
   weft_timeline_destroy(comm->timeline);
-  weft_page_destroy(comm);
+  weft_status_page_destroy(comm);
   weft_stream_destroy(comm->stream);
   free(comm->members);
   free(comm);

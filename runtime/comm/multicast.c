@@ -17,8 +17,8 @@ typedef struct report {
   union {
     struct { /* of the domain's first rank */
       weft_multicast_object object;
-      weft_ticket ticket;
-      weft_courier_address courier;
+      weft_ipc_handle ipc;
+      weft_fd_server_address fd_server;
     } invitation;
     struct {
       size_t lead; /* how far into a granule this rank's part of a window starts */
@@ -74,28 +74,28 @@ static weft_status check_domain(const weft_comm *comm, bool wanted) {
   return weft_gpu_multicast_check();
 }
 
-static weft_status invite(weft_multicast *m, int devices, weft_courier **courier) {
+static weft_status invite(weft_multicast *m, int devices, weft_fd_server **fd_server) {
   int fd = -1;
   m->object.devices = devices;
-  WEFT_TRY(weft_gpu_multicast_create(&m->object, &m->mine.invitation.ticket, &fd));
+  WEFT_TRY(weft_gpu_multicast_create(&m->object, &m->mine.invitation.ipc, &fd));
   m->mine.invitation.object = (weft_multicast_object){m->object.bytes, m->object.granule, devices};
-  return fd >= 0 ? weft_courier_start(fd, courier, &m->mine.invitation.courier) : WEFT_OK;
+  return fd >= 0 ? weft_fd_server_start(fd, fd_server, &m->mine.invitation.fd_server) : WEFT_OK;
 }
 
 static weft_status accept_invitation(weft_multicast *m) {
   const report *first = &m->all[m->first];
   int fd = -1;
-  if (first->invitation.ticket.ways & 1U << WEFT_WAY_DESCRIPTOR)
-    WEFT_TRY(weft_courier_fetch(&first->invitation.courier, &fd));
+  if (first->invitation.ipc.kinds & 1U << WEFT_HANDLE_DESCRIPTOR)
+    WEFT_TRY(weft_fd_server_fetch(&first->invitation.fd_server, &fd));
   m->object = first->invitation.object;
-  weft_status status = weft_gpu_multicast_open(&m->object, &first->invitation.ticket, fd);
+  weft_status status = weft_gpu_multicast_open(&m->object, &first->invitation.ipc, fd);
   if (fd >= 0) close(fd);
   return status;
 }
 
-static weft_status share_object(const weft_comm *comm, weft_courier **courier) {
+static weft_status share_object(const weft_comm *comm, weft_fd_server **fd_server) {
   weft_multicast *m = comm->multicast;
-  if (unhindered(m) && comm->rank == m->first) note(m, invite(m, comm->topology.domain_ranks, courier));
+  if (unhindered(m) && comm->rank == m->first) note(m, invite(m, comm->topology.domain_ranks, fd_server));
   WEFT_TRY(confer(comm, WEFT_LOG_WARN, "a domain"));
   if (unhindered(m) && comm->rank != m->first) note(m, accept_invitation(m));
   if (unhindered(m)) note(m, weft_gpu_multicast_join(&m->object));
@@ -103,10 +103,10 @@ static weft_status share_object(const weft_comm *comm, weft_courier **courier) {
 }
 
 /* Binds the start of the control blocks, and gives this rank's its addend. */
-static weft_status prepare_trial(const weft_comm *comm, bool *bound) {
+static weft_status prepare_self_test(const weft_comm *comm, bool *bound) {
   weft_multicast *m = comm->multicast;
   const weft_mapping *own = comm->members[comm->rank].mapping;
-  weft_binding binding = {0, roundup(offsetof(weft_control, knocks), m->object.granule), &own->region,
+  weft_binding binding = {0, roundup(offsetof(weft_control, probes), m->object.granule), &own->region,
                           own->region.base};
   for (int r = 0, i = 0; r < comm->ranks; r++)
     if (weft_is_neighbour(comm, r)) binding.all[i++] = (char *)comm->members[r].control;
@@ -114,20 +114,20 @@ static weft_status prepare_trial(const weft_comm *comm, bool *bound) {
   WEFT_TRY(weft_gpu_multicast_bind(&m->object, &binding));
   *bound = true;
   uint64_t addend = comm->rank + 1;
-  return weft_comm_copy(comm, &weft_own_control(comm)->trial.addend, &addend, sizeof addend);
+  return weft_comm_copy(comm, &weft_own_control(comm)->self_test.addend, &addend, sizeof addend);
 }
 
-static weft_status run_trial(const weft_comm *comm) {
-  weft_trial *everywhere = &((weft_control *)comm->multicast->object.base)->trial;
+static weft_status run_self_test(const weft_comm *comm) {
+  weft_self_test *everywhere = &((weft_control *)comm->multicast->object.base)->self_test;
   int index = 0;
   for (int r = 0; r < comm->rank; r++) index += weft_is_neighbour(comm, r);
   return weft_gpu_multicast_try(&everywhere->stored[index], comm->rank + 1, &everywhere->addend,
-                                &weft_own_control(comm)->trial.sum, comm->stream);
+                                &weft_own_control(comm)->self_test.sum, comm->stream);
 }
 
-static weft_status judge_trial(const weft_comm *comm) {
-  weft_trial seen;
-  WEFT_TRY(weft_comm_copy(comm, &seen, &weft_own_control(comm)->trial, sizeof seen));
+static weft_status check_self_test(const weft_comm *comm) {
+  weft_self_test seen;
+  WEFT_TRY(weft_comm_copy(comm, &seen, &weft_own_control(comm)->self_test, sizeof seen));
   uint64_t sum = 0;
   for (int r = 0, i = 0; r < comm->ranks; r++) {
     if (!weft_is_neighbour(comm, r)) continue;
@@ -140,11 +140,11 @@ static weft_status judge_trial(const weft_comm *comm) {
 
 static weft_status try_object(const weft_comm *comm, bool *bound) {
   weft_multicast *m = comm->multicast;
-  if (unhindered(m)) note(m, prepare_trial(comm, bound));
+  if (unhindered(m)) note(m, prepare_self_test(comm, bound));
   WEFT_TRY(confer(comm, WEFT_LOG_WARN, "a domain"));
-  if (unhindered(m)) note(m, run_trial(comm));
+  if (unhindered(m)) note(m, run_self_test(comm));
   WEFT_TRY(confer(comm, WEFT_LOG_WARN, "a domain"));
-  if (unhindered(m)) note(m, judge_trial(comm));
+  if (unhindered(m)) note(m, check_self_test(comm));
   return confer(comm, WEFT_LOG_WARN, "a domain");
 }
 
@@ -156,12 +156,12 @@ static bool any_unhindered(const weft_comm *comm) {
 
 static weft_status make_object(weft_comm *comm) {
   weft_multicast *m = comm->multicast;
-  weft_courier *courier = NULL;
+  weft_fd_server *fd_server = NULL;
   bool bound = false;
-  weft_status status = share_object(comm, &courier);
-  weft_courier_stop(courier);
+  weft_status status = share_object(comm, &fd_server);
+  weft_fd_server_stop(fd_server);
   if (status == WEFT_OK) status = try_object(comm, &bound);
-  if (bound) weft_gpu_multicast_unbind(&m->object, 0, roundup(offsetof(weft_control, knocks), m->object.granule));
+  if (bound) weft_gpu_multicast_unbind(&m->object, 0, roundup(offsetof(weft_control, probes), m->object.granule));
   WEFT_TRY(status);
   comm->topology.multicast = unhindered(m);
   m->anywhere = any_unhindered(comm);

@@ -24,9 +24,9 @@ static weft_status may_reach_device(weft_comm *comm, weft_transport *transport) 
 /* The window's channels will use this very registration. */
 static weft_status reaches(weft_window *window, weft_transport transport) {
   WEFT_ON_DEVICE(window->comm->device);
-  weft_exposure *exposure;
-  WEFT_TRY(weft_ports_expose(window, transport, &exposure));
-  if (exposure->direct) return WEFT_OK;
+  weft_window_registration *registered;
+  WEFT_TRY(weft_ports_register(window, transport, &registered));
+  if (registered->direct) return WEFT_OK;
   return WEFT_ERROR(WEFT_UNSUPPORTED, "%s would stage device memory", weft_transport_name(transport));
 }
 

@@ -1,5 +1,5 @@
-/* Splitting and shrinking. The parent serves only for the child's ranks to trade cards; from there on the child is made
- * as any comm is, with sockets and a key of its own. */
+/* Splitting and shrinking. The parent serves only for the child's ranks to exchange their addresses; from there on the
+ * child is made as any comm is, with sockets and a key of its own. */
 #include "runtime/base/process.h"
 #include "runtime/comm/create.h"
 
@@ -8,30 +8,31 @@ enum { HEARTBEATS_TO_MEET = 10 };
 /* What a rank brings to a split. */
 typedef struct entry {
   int color, key, rank;
-  weft_card card;
+  weft_rank_info info;
 } entry;
 
-/* The roster gets room for a card of each of the parent's ranks, and this rank's in its place. */
-static weft_status draw_card(const weft_comm *parent, const weft_job *job, weft_roster *roster) {
-  roster->cards = calloc(parent->ranks, sizeof *roster->cards);
-  WEFT_ENSURE(roster->cards, "list the ranks");
-  weft_card *mine = &roster->cards[parent->rank];
+/* The table gets an entry for each of the parent's ranks, and this rank's in its place. */
+static weft_status make_rank_info(const weft_comm *parent, const weft_job *job, weft_rank_table *table) {
+  table->infos = calloc(parent->ranks, sizeof *table->infos);
+  WEFT_ENSURE(table->infos, "list the ranks");
+  weft_rank_info *mine = &table->infos[parent->rank];
   WEFT_TRY(weft_random(mine->key, sizeof mine->key));
   mine->address = weft_mesh_address(parent->bootstrap->mesh);
   if (*job->interface) WEFT_TRY(weft_address_choose(job->interface, &mine->address));
-  return weft_listen(&mine->address, &roster->listener);
+  return weft_listen(&mine->address, &table->listener);
 }
 
 /* Makes `rank` of the parent the child's next. */
-static void enrol(const weft_comm *parent, int rank, weft_card card, weft_job *job, weft_roster *roster) {
+static void enrol(const weft_comm *parent, int rank, weft_rank_info info, weft_job *job, weft_rank_table *table) {
   if (rank == parent->rank) job->rank = job->ranks;
-  roster->cards[job->ranks++] = card;
+  table->infos[job->ranks++] = info;
 }
 
-static weft_status start_child(const weft_comm *parent, const weft_job *job, weft_roster *roster, weft_comm **child) {
+static weft_status start_child(const weft_comm *parent, const weft_job *job, weft_rank_table *table,
+                               weft_comm **child) {
   WEFT_ON_DEVICE(parent->device);
   weft_bootstrap *bootstrap;
-  WEFT_TRY(weft_bootstrap_start(job, roster, &bootstrap));
+  WEFT_TRY(weft_bootstrap_start(job, table, &bootstrap));
   return weft_comm_start(bootstrap, child);
 }
 
@@ -41,11 +42,11 @@ static int by_key_and_rank(const void *left, const void *right) {
 }
 
 static weft_status prepare_split(const weft_comm *parent, int color, const weft_options *options, weft_comm **child,
-                                 weft_job *job, weft_roster *roster) {
+                                 weft_job *job, weft_rank_table *table) {
   WEFT_REQUIRE(child, "weft_comm_split needs a place for the child");
   WEFT_REQUIRE(color >= WEFT_NO_COLOR, "the color is %d; give one from 0 up, or WEFT_NO_COLOR", color);
   WEFT_TRY(weft_job_inherit(&parent->bootstrap->job, options, job));
-  return color == WEFT_NO_COLOR ? WEFT_OK : draw_card(parent, job, roster);
+  return color == WEFT_NO_COLOR ? WEFT_OK : make_rank_info(parent, job, table);
 }
 
 weft_status weft_comm_split(weft_comm *parent, int color, int key, const weft_options *options, weft_comm **child) {
@@ -53,18 +54,18 @@ weft_status weft_comm_split(weft_comm *parent, int color, int key, const weft_op
   WEFT_RANGE(parent, "weft_comm_split");
   WEFT_TRY(weft_comm_status(parent));
   weft_job job = {0};
-  WEFT_SCOPED_ROSTER(roster);
+  WEFT_SCOPED_RANK_TABLE(table);
   WEFT_SCOPED entry *all = calloc(parent->ranks, sizeof *all);
-  WEFT_TRY(weft_vote(parent->bootstrap, all ? prepare_split(parent, color, options, child, &job, &roster)
+  WEFT_TRY(weft_vote(parent->bootstrap, all ? prepare_split(parent, color, options, child, &job, &table)
                                             : weft_not_ok(weft_system_error("list the ranks"))));
   entry mine = {color, key, parent->rank};
-  if (color != WEFT_NO_COLOR) mine.card = roster.cards[parent->rank];
+  if (color != WEFT_NO_COLOR) mine.info = table.infos[parent->rank];
   WEFT_TRY(weft_bootstrap_allgather(parent->bootstrap, &mine, all, sizeof mine));
   if (color == WEFT_NO_COLOR) return *child = NULL, WEFT_OK;
   qsort(all, parent->ranks, sizeof *all, by_key_and_rank);
   for (const entry *e = all; e < all + parent->ranks; e++)
-    if (e->color == color) enrol(parent, e->rank, e->card, &job, &roster);
-  return start_child(parent, &job, &roster, child);
+    if (e->color == color) enrol(parent, e->rank, e->info, &job, &table);
+  return start_child(parent, &job, &table, child);
 }
 
 static weft_status read_exclusions(const weft_comm *parent, const int *listed, int count, bool *excluded) {
@@ -78,18 +79,20 @@ static weft_status read_exclusions(const weft_comm *parent, const int *listed, i
   return WEFT_OK;
 }
 
-/* The parent's wires may lead through ranks that are gone, and carry nothing once it has failed. So the lowest rank
- * that stays hosts a meeting, and the others ask for the way at its parent's listener, the one place that all know. */
-static weft_status meet_again(const weft_comm *parent, const bool *excluded, int64_t timeout_ms, weft_roster *roster) {
+/* The parent's sockets may lead through ranks that are gone, and carry nothing once it has failed. So the lowest rank
+ * that stays hosts a rendezvous, and the others ask for its address at its parent's listener, the one place that all
+ * know. */
+static weft_status meet_again(const weft_comm *parent, const bool *excluded, int64_t timeout_ms,
+                              weft_rank_table *table) {
   weft_mesh *mesh = parent->bootstrap->mesh;
   int leader = 0;
   while (excluded[leader]) leader++;
-  weft_job job = {parent->rank, parent->ranks, weft_mesh_venue(mesh, leader), .timeout_ms = timeout_ms};
-  if (parent->rank != leader) return weft_meeting_rejoin(&job, excluded, leader, roster);
-  job.venue.address = weft_mesh_address(mesh);
-  WEFT_TRY(weft_meeting_host(&job.venue, timeout_ms, excluded, parent->ranks));
-  weft_mesh_refer(mesh, &job.venue.address);
-  weft_status status = weft_meeting_rejoin(&job, excluded, leader, roster);
+  weft_job job = {parent->rank, parent->ranks, weft_mesh_rendezvous(mesh, leader), .timeout_ms = timeout_ms};
+  if (parent->rank != leader) return weft_rendezvous_rejoin(&job, excluded, leader, table);
+  job.rendezvous.address = weft_mesh_address(mesh);
+  WEFT_TRY(weft_rendezvous_host(&job.rendezvous, timeout_ms, excluded, parent->ranks));
+  weft_mesh_refer(mesh, &job.rendezvous.address);
+  weft_status status = weft_rendezvous_rejoin(&job, excluded, leader, table);
   weft_mesh_refer(mesh, NULL);
   return status;
 }
@@ -101,15 +104,15 @@ weft_status weft_comm_shrink(weft_comm *parent, const int *listed, int count, co
   if (weft_mesh_inherited(parent->bootstrap->mesh)) return weft_not_ok(weft_comm_status(parent));
   WEFT_RANGE(parent, "weft_comm_shrink");
   weft_job job;
-  WEFT_SCOPED_ROSTER(roster);
+  WEFT_SCOPED_RANK_TABLE(table);
   WEFT_SCOPED bool *excluded = calloc(parent->ranks, sizeof *excluded);
   WEFT_ENSURE(excluded, "list the ranks");
   WEFT_TRY(read_exclusions(parent, listed, count, excluded));
   WEFT_TRY(weft_job_inherit(&parent->bootstrap->job, options, &job));
-  WEFT_TRY(draw_card(parent, &job, &roster));
+  WEFT_TRY(make_rank_info(parent, &job, &table));
   /* Nothing watches over the ranks of a parent that has failed, so one more death must not mean a wait for ever. */
-  WEFT_TRY(meet_again(parent, excluded, job.timeout_ms ?: HEARTBEATS_TO_MEET * job.heartbeat_ms, &roster));
+  WEFT_TRY(meet_again(parent, excluded, job.timeout_ms ?: HEARTBEATS_TO_MEET * job.heartbeat_ms, &table));
   for (int r = 0; r < parent->ranks; r++)
-    if (!excluded[r]) enrol(parent, r, roster.cards[r], &job, &roster);
-  return start_child(parent, &job, &roster, child);
+    if (!excluded[r]) enrol(parent, r, table.infos[r], &job, &table);
+  return start_child(parent, &job, &table, child);
 }

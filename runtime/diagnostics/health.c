@@ -18,7 +18,7 @@ static uint64_t load(const uint64_t *word) { return __atomic_load_n(word, __ATOM
 static void set(uint64_t *word) { __atomic_store_n(word, 1, __ATOMIC_RELEASE); }
 
 static weft_record *record_of(const weft_comm *comm) { return &comm->page->record; }
-static weft_peer_record *about(const weft_comm *comm, int rank) { return weft_page_peers(comm->page) + rank; }
+static weft_peer_record *about(const weft_comm *comm, int rank) { return weft_status_page_peers(comm->page) + rank; }
 
 int weft_comm_slow_waits(const weft_comm *comm, weft_slow_wait *waits, int capacity) {
   int count = 0;
@@ -176,7 +176,7 @@ void weft_library_explain_faults(weft_comm *comm, weft_explain_fn *given) { comm
 void weft_library_describe_calls(weft_comm *comm, weft_describe_fn *describe) { comm->describe = describe; }
 void weft_comm_explain_faults(weft_comm *comm, weft_explain_fn *given) { comm->explain_own = given; }
 
-static void carry_news(weft_comm *comm) {
+static void exchange_failures(weft_comm *comm) {
   weft_mesh *mesh = comm->bootstrap->mesh;
   spread_own_fault(comm);
   if (stopped_by_departed(comm)) fail_for(comm, WEFT_FAULT_STOPPED);
@@ -191,27 +191,27 @@ static void carry_news(weft_comm *comm) {
 
 static void tick(void *context, bool last) {
   weft_comm *comm = context;
-  carry_news(comm);
-  weft_witness_tick(comm, last);
+  exchange_failures(comm);
+  weft_status_server_tick(comm, last);
   if (last) weft_timeline_finish(comm->timeline);
 }
 
 weft_status weft_health_start(weft_comm *comm) {
   const weft_job *job = &comm->bootstrap->job;
-  weft_watch watch = {.record = &weft_device_page(comm)->record,
+  weft_watch watch = {.record = &weft_status_page_on_device(comm)->record,
                       .timeout_ms = (uint32_t)job->timeout_ms,
                       .ticks_per_ms = weft_gpu_ticks_per_ms(comm->device),
                       .rank = comm->rank,
                       .hold = job->hold,
                       .counters = weft_own_control(comm)->counters,
                       .deferred = weft_own_control(comm)->journals,
-                      .journals = weft_device_page(comm)->shown};
+                      .journals = weft_status_page_on_device(comm)->shown};
   WEFT_TRY(weft_timeline_start(comm, &watch.tracer));
   for (int r = 0; r < comm->ranks; r++)
     if (r != comm->rank && weft_is_neighbour(comm, r))
       watch.neighbour_stops[watch.neighbours++] = &comm->members[r].control->watch.stop;
   WEFT_TRY(weft_comm_copy(comm, weft_comm_watch(comm), &watch, sizeof watch));
-  weft_mesh_observe(comm->bootstrap->mesh, (weft_mesh_observer){tick, weft_witness_answer, comm});
-  __atomic_store_n(&comm->page->magic, WEFT_PAGE_MAGIC, __ATOMIC_RELEASE);
+  weft_mesh_observe(comm->bootstrap->mesh, (weft_mesh_observer){tick, weft_status_server_answer, comm});
+  __atomic_store_n(&comm->page->magic, WEFT_STATUS_PAGE_MAGIC, __ATOMIC_RELEASE);
   return WEFT_OK;
 }

@@ -3,8 +3,8 @@
 
 #include "runtime/diagnostics/report.h"
 
-/* Brings the books of the comm's journals up to date, and the captions of a mismatch. */
-void weft_journals_tend(weft_comm *comm);
+/* Brings the host's state of each journal up to date, and the texts of a mismatch. */
+void weft_journals_update(weft_comm *comm);
 
 /* weft_report_take, while the journals hold still. */
 weft_report *weft_journals_report(weft_comm *comm);

@@ -27,15 +27,15 @@ const char *weft_report_stage(const weft_report_journal *journal, uint64_t numbe
   return number <= journal->ended ? "ended" : number <= journal->begun ? "begun" : "launched";
 }
 
-static void find_caption(const weft_caption *captions, int count, weft_report_call *call) {
+static void find_text(const weft_call_text *texts, int count, weft_report_call *call) {
   snprintf(call->text, sizeof call->text, "%#" PRIx64 " %#" PRIx64, call->words[0], call->words[1]);
-  for (const weft_caption *c = captions; c < captions + count; c++)
-    if (!memcmp(c->call, call->words, sizeof c->call) && c->seal == weft_caption_seal(c))
+  for (const weft_call_text *c = texts; c < texts + count; c++)
+    if (!memcmp(c->call, call->words, sizeof c->call) && c->checksum == weft_call_text_checksum(c))
       snprintf(call->text, sizeof call->text, "%.*s", (int)sizeof c->text - 1, c->text);
 }
 
 /* Adds the calls after number `after`, and returns the last one's. */
-static uint64_t add_calls(weft_report_journal *journal, const weft_journal_book *book,
+static uint64_t add_calls(weft_report_journal *journal, const weft_journal_state *state,
                           const weft_journal_entry *entries, uint64_t near, uint64_t after) {
   uint64_t last = after;
   for (int i = 0; i < WEFT_JOURNAL_CALLS; i++) {
@@ -44,7 +44,7 @@ static uint64_t add_calls(weft_report_journal *journal, const weft_journal_book 
     if (!weft_journal_read(&entries[i], call.words, &before)) continue;
     call.number = weft_call_number(before, near);
     if ((int64_t)(call.number - after) <= 0) continue;
-    find_caption(book->captions, 2 * WEFT_JOURNAL_CALLS, &call);
+    find_text(state->texts, 2 * WEFT_JOURNAL_CALLS, &call);
     int at = journal->call_count++;
     for (; at && journal->calls[at - 1].number > call.number; at--) journal->calls[at] = journal->calls[at - 1];
     journal->calls[at] = call;
@@ -53,30 +53,32 @@ static uint64_t add_calls(weft_report_journal *journal, const weft_journal_book 
   return last;
 }
 
-static void read_journal(const weft_journal_book *book, const weft_journal_notes *notes, weft_report_journal *journal) {
-  int length = snprintf(journal->name, sizeof journal->name, "%.*s", (int)sizeof book->name - 1, book->name);
-  if (book->namesake) snprintf(journal->name + length, sizeof journal->name - length, " #%d", book->namesake + 1);
-  journal->serial = book->serial;
-  journal->together = book->together;
-  journal->deferred = book->deferred;
+static void read_journal(const weft_journal_state *state, const weft_journal_notes *notes,
+                         weft_report_journal *journal) {
+  int length = snprintf(journal->name, sizeof journal->name, "%.*s", (int)sizeof state->name - 1, state->name);
+  if (state->instance) snprintf(journal->name + length, sizeof journal->name - length, " #%d", state->instance + 1);
+  journal->serial = state->serial;
+  journal->together = state->together;
+  journal->deferred = state->deferred;
   journal->ended = load(&notes->epoch) >> WEFT_EPOCH_SHIFT;
-  uint64_t noted = add_calls(journal, book, notes->entries, book->deferred ? journal->ended : book->recent, 0);
+  uint64_t noted = add_calls(journal, state, notes->entries, state->deferred ? journal->ended : state->recent, 0);
   journal->begun = MAX(noted, journal->ended);
   if (noted) journal->ended = MAX(journal->ended, noted - 1); /* calls do not overlap */
-  journal->launched = load(&book->launched);
+  journal->launched = load(&state->launched);
   journal->counted =
-      !load(&book->captured) && (journal->launched || book->deferred) && journal->launched >= journal->begun;
-  if (journal->counted) add_calls(journal, book, book->launches, journal->launched, noted);
+      !load(&state->captured) && (journal->launched || state->deferred) && journal->launched >= journal->begun;
+  if (journal->counted) add_calls(journal, state, state->launches, journal->launched, noted);
 }
 
 /* Stores up to `capacity`, and returns how many there are. */
-static uint32_t list_waits(const weft_page *page, weft_report_wait *waits, uint32_t capacity) {
+static uint32_t list_waits(const weft_status_page *page, weft_report_wait *waits, uint32_t capacity) {
   uint32_t count = 0;
   for (int r = 0; r < page->ranks; r++) {
-    const weft_peer_record *peer = &weft_page_peers(page)[r];
+    const weft_peer_record *peer = &weft_status_page_peers(page)[r];
     for (int kind = 0; kind <= WEFT_WAIT_HOST; kind++) {
       bool host = kind == WEFT_WAIT_HOST;
-      weft_report_wait wait = {r, kind, load(host ? &weft_page_host_waits(page)[r] : &peer->waits[kind].waited_ms)};
+      weft_report_wait wait = {r, kind,
+                               load(host ? &weft_status_page_host_waits(page)[r] : &peer->waits[kind].waited_ms)};
       if (!wait.waited_ms) continue;
       if (!host) wait.wanted = load(&peer->waits[kind].wanted), wait.seen = load(&peer->waits[kind].seen);
       if (count < capacity) waits[count] = wait;
@@ -86,7 +88,7 @@ static uint32_t list_waits(const weft_page *page, weft_report_wait *waits, uint3
   return count;
 }
 
-static void read_fault(const weft_page *page, weft_report *report) {
+static void read_fault(const weft_status_page *page, weft_report *report) {
   uint64_t fault = load(&page->record.fault);
   report->faulted = fault != WEFT_FAULT_NONE;
   report->at_odds_with = -1;
@@ -94,24 +96,25 @@ static void read_fault(const weft_page *page, weft_report *report) {
   report->at_odds_with = (int32_t)page->record.peer;
   for (size_t i = 0; i < 2; i++) {
     memcpy(report->mismatch[i].words, &page->record.detail[2 * i], sizeof report->mismatch->words);
-    find_caption(page->mismatch, 2, &report->mismatch[i]);
+    find_text(page->mismatch, 2, &report->mismatch[i]);
   }
 }
 
-weft_report *weft_report_take(const weft_page *page) {
+weft_report *weft_report_take(const weft_status_page *page) {
   uint32_t journals = 0, waits = list_waits(page, NULL, 0);
-  for (int place = 0; place < WEFT_MAX_JOURNALS; place++) journals += page->books[place].open != 0;
+  for (int slot = 0; slot < WEFT_MAX_JOURNALS; slot++) journals += page->journals[slot].open != 0;
   weft_report *report = calloc(1, weft_report_bytes(journals, waits));
   if (!report) return NULL;
-  *report = (weft_report){WEFT_PAGE_MAGIC, weft_page_roster(page)->mark, page->rank, (int32_t)load(&page->status), -1};
+  *report = (weft_report){WEFT_STATUS_PAGE_MAGIC, weft_status_page_identities(page)->mark, page->rank,
+                          (int32_t)load(&page->status), -1};
   read_fault(page, report);
   if (report->status != WEFT_OK) {
     report->blamed = (int32_t)page->blamed;
     snprintf(report->message, sizeof report->message, "%.*s", (int)sizeof page->message - 1, page->message);
   }
-  for (int place = 0; place < WEFT_MAX_JOURNALS; place++)
-    if (page->books[place].open)
-      read_journal(&page->books[place], &page->shown[place], &report->journals[report->journal_count++]);
+  for (int slot = 0; slot < WEFT_MAX_JOURNALS; slot++)
+    if (page->journals[slot].open)
+      read_journal(&page->journals[slot], &page->shown[slot], &report->journals[report->journal_count++]);
   uint32_t still = list_waits(page, weft_report_waits(report), waits);
   report->wait_count = MIN(waits, still);
   return report;

@@ -6,7 +6,7 @@
 typedef struct weft_report_call {
   uint64_t number; /* from 1 */
   uint64_t words[2];
-  char text[WEFT_CAPTION_BYTES];
+  char text[WEFT_CALL_TEXT_BYTES];
 } weft_report_call;
 
 typedef struct weft_report_journal {
@@ -52,9 +52,10 @@ static inline size_t weft_report_bytes(size_t journals, size_t waits) {
   return sizeof(weft_report) + journals * sizeof(weft_report_journal) + waits * sizeof(weft_report_wait);
 }
 
-/* For the caller to free; NULL if memory is short. Kernels may write the page meanwhile, but its books must hold still.
+/* For the caller to free; NULL if memory is short. Kernels may write the page meanwhile, but its journals must hold
+ * still.
  */
-weft_report *weft_report_take(const weft_page *page);
+weft_report *weft_report_take(const weft_status_page *page);
 
 /* "ended", "begun" or "launched". */
 const char *weft_report_stage(const weft_report_journal *journal, uint64_t number);

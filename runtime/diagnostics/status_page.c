@@ -15,30 +15,30 @@ static weft_status identify(const weft_comm *comm, weft_identity *me) {
   WEFT_ENSURE(gethostname(me->host, sizeof me->host) == 0, "learn this machine's name");
   me->pid = getpid();
   me->device = comm->device;
-  me->address = weft_mesh_venue(comm->bootstrap->mesh, comm->rank).address;
+  me->address = weft_mesh_rendezvous(comm->bootstrap->mesh, comm->rank).address;
   me->process = weft_process_id();
   WEFT_TRY(weft_random(me->pass, sizeof me->pass));
   return weft_random(&me->mark, sizeof me->mark);
 }
 
-weft_status weft_page_create(weft_comm *comm) {
-  WEFT_ENSURE((comm->page_fd = weft_private_file_open(WEFT_PAGE_NAME)) >= 0, "create shared memory");
+weft_status weft_status_page_create(weft_comm *comm) {
+  WEFT_ENSURE((comm->page_fd = weft_fd_open_memory(WEFT_STATUS_PAGE_NAME)) >= 0, "create shared memory");
   WEFT_ENSURE(fchmod(comm->page_fd, S_IRUSR | S_IWUSR) == 0, "keep other users from shared memory");
-  WEFT_TRY(weft_host_fill(comm->page_fd, weft_page_bytes(comm->ranks), &comm->page_region));
-  weft_page *page = comm->page = (weft_page *)comm->page_region.host;
+  WEFT_TRY(weft_host_fill(comm->page_fd, weft_status_page_bytes(comm->ranks), &comm->page_region));
+  weft_status_page *page = comm->page = (weft_status_page *)comm->page_region.host;
   page->rank = comm->rank;
   page->ranks = comm->ranks;
-  return identify(comm, &weft_page_roster(page)[comm->rank]);
+  return identify(comm, &weft_status_page_identities(page)[comm->rank]);
 }
 
-weft_status weft_page_introduce(weft_comm *comm) {
-  weft_identity *roster = weft_page_roster(comm->page), me = roster[comm->rank];
+weft_status weft_status_page_gather(weft_comm *comm) {
+  weft_identity *identities = weft_status_page_identities(comm->page), me = identities[comm->rank];
   me.domain = weft_comm_domain(comm, comm->rank);
-  return weft_bootstrap_allgather(comm->bootstrap, &me, roster, sizeof me);
+  return weft_bootstrap_allgather(comm->bootstrap, &me, identities, sizeof me);
 }
 
-void weft_page_destroy(weft_comm *comm) {
-  weft_socket_close(comm->page_fd);
+void weft_status_page_destroy(weft_comm *comm) {
+  weft_fd_close(comm->page_fd);
   weft_device_scope scope;
   if (!comm->page || weft_device_enter(comm->device, &scope) != WEFT_OK) return;
   weft_host_release(&comm->page_region);

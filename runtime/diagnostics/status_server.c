@@ -6,26 +6,27 @@
 /* Kernels show their journals when they hear of a failure, and the log gives them this long to. */
 enum { SHOWING_MS = 200 };
 
-void weft_witness_answer(void *context, weft_wire *wire, const weft_frame *inquiry) {
+void weft_status_server_answer(void *context, weft_socket *sock, const weft_frame *inquiry) {
   weft_comm *comm = context;
-  bool admitted = inquiry->header.bytes == WEFT_PASS_BYTES &&
-                  weft_same_secret(inquiry->data, weft_page_roster(comm->page)[comm->rank].pass, WEFT_PASS_BYTES);
-  WEFT_SCOPED weft_report *report = admitted && !wire->queued ? weft_journals_report(comm) : NULL;
-  wire->dropped = !report;
+  bool admitted =
+      inquiry->header.bytes == WEFT_PASS_BYTES &&
+      weft_same_secret(inquiry->data, weft_status_page_identities(comm->page)[comm->rank].pass, WEFT_PASS_BYTES);
+  WEFT_SCOPED weft_report *report = admitted && !sock->queued ? weft_journals_report(comm) : NULL;
+  sock->dropped = !report;
   if (!report) return;
   uint32_t bytes = (uint32_t)weft_report_bytes(report->journal_count, report->wait_count);
-  weft_wire_send(wire, (weft_header){WEFT_FRAME_REPORT, bytes, 0, 0}, report);
+  weft_socket_send(sock, (weft_header){WEFT_FRAME_REPORT, bytes, 0, 0}, report);
 }
 
-void weft_witness_tick(weft_comm *comm, bool last) {
+void weft_status_server_tick(weft_comm *comm, bool last) {
   weft_mesh *mesh = comm->bootstrap->mesh;
-  weft_page *page = comm->page;
+  weft_status_page *page = comm->page;
   int64_t now = weft_now_ms();
-  weft_journals_tend(comm);
+  weft_journals_update(comm);
   for (int r = 0; r < comm->ranks; r++) {
     int64_t since = weft_mesh_awaited_since(mesh, r);
     uint64_t waited_ms = since && now - since >= WEFT_SHOW_MS ? now - since : 0;
-    __atomic_store_n(&weft_page_host_waits(page)[r], waited_ms, __ATOMIC_RELAXED);
+    __atomic_store_n(&weft_status_page_host_waits(page)[r], waited_ms, __ATOMIC_RELAXED);
   }
 
   weft_status status = weft_mesh_status(mesh);

@@ -5,7 +5,7 @@
 #include "runtime/state/comm.h"
 
 /* `last` says that the thread is about to end. */
-void weft_witness_tick(weft_comm *comm, bool last);
+void weft_status_server_tick(weft_comm *comm, bool last);
 
 /* A weft_mesh_observer's `answer`, with the comm as its context. */
-void weft_witness_answer(void *comm, weft_wire *wire, const weft_frame *inquiry);
+void weft_status_server_answer(void *comm, weft_socket *sock, const weft_frame *inquiry);

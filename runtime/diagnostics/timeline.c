@@ -71,7 +71,7 @@ static void add_wait(weft_timeline *t, const uint32_t halves[6]) {
   learn_lag(t, end);
   weft_timeline_add(
       t, (weft_slice){WEFT_TRACK_WAITS, end - lasted, end, .thread = (int32_t)(halves[4] >> 6 & 1023),
-                      .peer = (int32_t)(halves[4] >> 16), .kind = (int32_t)(halves[4] & 63), .place = halves[5]});
+                      .peer = (int32_t)(halves[4] >> 16), .kind = (int32_t)(halves[4] & 63), .row = halves[5]});
 }
 
 /* Takes the ring's next wait, or counts it as lost if a later lap has overwritten it. Returns false if it is not there.
@@ -103,7 +103,7 @@ static void take_waits(weft_timeline *t) {
 }
 
 /* With a `page`, it first names the rank. */
-static weft_status write_slices(weft_timeline *t, const weft_page *page) {
+static weft_status write_slices(weft_timeline *t, const weft_status_page *page) {
   pthread_mutex_lock(&t->lock);
   weft_slice *slices = t->slices;
   uint32_t count = t->count;

@@ -14,11 +14,11 @@ typedef struct weft_slice {
   const char *name;         /* of a call */
   int32_t thread;           /* of a call or a wait */
   int32_t peer, kind;       /* of a wait or a request, like the next */
-  uint32_t place;           /* its block or its channel */
+  uint32_t row;             /* its block or its channel */
   uint64_t bytes;           /* of a request */
 } weft_slice;
 
-/* On the current device, once the roster is complete. `tracer` is for the watch. */
+/* On the current device, once the list of identities is complete. `tracer` is for the watch. */
 weft_status weft_timeline_start(weft_comm *comm, weft_tracer **tracer);
 
 /* From any thread. It waits for no file. */

@@ -12,11 +12,11 @@ static void begin_event(const weft_event_writer *w, char phase, const char *name
   weft_json_text(w->out, name);
 }
 
-void weft_events_introduce(weft_event_writer *w, const weft_page *page) {
-  const weft_identity *roster = weft_page_roster(page), *me = &roster[page->rank];
+void weft_events_introduce(weft_event_writer *w, const weft_status_page *page) {
+  const weft_identity *identities = weft_status_page_identities(page), *me = &identities[page->rank];
   char name[192];
-  w->process = roster->mark % (INT32_MAX / 2) + 1 + page->rank; /* so that ranks sort in their order */
-  snprintf(name, sizeof name, "rank %d of comm %08x: %s, process %d, device %d", page->rank, roster->mark, me->host,
+  w->process = identities->mark % (INT32_MAX / 2) + 1 + page->rank; /* so that ranks sort in their order */
+  snprintf(name, sizeof name, "rank %d of comm %08x: %s, process %d, device %d", page->rank, identities->mark, me->host,
            me->pid, me->device);
   begin_event(w, 'M', "process_name");
   fputs(",\"args\":{\"name\":", w->out);
@@ -46,8 +46,8 @@ static void write_pair(weft_event_writer *w, const weft_slice *slice, int64_t sh
     fprintf(w->out, ",\"cat\":\"%s\",\"id2\":{\"local\":\"%#" PRIx64 "\"},\"ts\":%.3f", wait ? "wait" : "proxy",
             w->slices, microseconds((end ? slice->end_ns : slice->start_ns) + shift_ns));
     if (end) fputs("}", w->out);
-    else if (wait) fprintf(w->out, ",\"args\":{\"block\":%u,\"thread\":%d}}", slice->place, slice->thread);
-    else fprintf(w->out, ",\"args\":{\"channel\":%u,\"bytes\":%" PRIu64 "}}", slice->place, slice->bytes);
+    else if (wait) fprintf(w->out, ",\"args\":{\"block\":%u,\"thread\":%d}}", slice->row, slice->thread);
+    else fprintf(w->out, ",\"args\":{\"channel\":%u,\"bytes\":%" PRIu64 "}}", slice->row, slice->bytes);
   }
 }
 

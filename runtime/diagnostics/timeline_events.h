@@ -14,7 +14,7 @@ typedef struct weft_event_writer {
 } weft_event_writer;
 
 /* Numbers the process, and gives it its name. */
-void weft_events_introduce(weft_event_writer *writer, const weft_page *page);
+void weft_events_introduce(weft_event_writer *writer, const weft_status_page *page);
 
 /* `shift_ns` takes the slice's times to the file's. */
 void weft_events_write(weft_event_writer *writer, const weft_slice *slice, int64_t shift_ns);

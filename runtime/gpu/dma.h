@@ -1,11 +1,11 @@
-/* What each target supplies so that a network card can reach its memory. */
+/* What each target supplies so that a NIC can reach its memory. */
 #pragma once
 
 #include "runtime/gpu/gpu.h"
 
 typedef struct weft_gpu_dma {
-  bool orders_writes;   /* a running kernel sees a card's writes in the order in which they came */
-  bool two_routes;      /* writes reach it by a coherent link as well as by PCIe, and neither waits for the other */
+  bool orders_writes;   /* a running kernel sees a NIC's writes in the order in which they came */
+  bool two_paths;       /* writes reach it by a coherent link as well as by PCIe, and neither waits for the other */
   bool dmabuf_may_move; /* registering a DMA-BUF can succeed by moving the allocation to host memory */
 } weft_gpu_dma;
 

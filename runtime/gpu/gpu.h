@@ -5,8 +5,13 @@
 
 #include "runtime/base/support.h"
 
-/* The ways in which another process can open memory, in the order in which it tries them. */
-typedef enum weft_way { WEFT_WAY_DESCRIPTOR, WEFT_WAY_FABRIC, WEFT_WAY_LEGACY, WEFT_WAYS } weft_way;
+/* The kinds of handle by which another process can open memory, in the order in which it tries them. */
+typedef enum weft_handle_kind {
+  WEFT_HANDLE_DESCRIPTOR,
+  WEFT_HANDLE_FABRIC,
+  WEFT_HANDLE_LEGACY,
+  WEFT_HANDLE_KINDS
+} weft_handle_kind;
 
 typedef enum weft_origin { WEFT_ALLOCATED, WEFT_ADOPTED, WEFT_OPENED } weft_origin;
 
@@ -24,10 +29,10 @@ typedef struct weft_region {
 } weft_region;
 
 /* The vendor's part of a handle. */
-typedef struct weft_ticket {
-  uint32_t ways; /* a bit for each weft_way */
+typedef struct weft_ipc_handle {
+  uint32_t kinds; /* a bit for each weft_handle_kind */
   uint8_t fabric[64], legacy[64];
-} weft_ticket;
+} weft_ipc_handle;
 
 weft_status weft_gpu_alloc(size_t bytes, weft_region *region);
 
@@ -37,9 +42,9 @@ weft_status weft_gpu_alloc_legacy(size_t bytes, weft_region *region);
 /* Finds the allocation, not weft's own, that holds the range. */
 weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *region);
 
-/* These three are not for shared host memory. `fd` is opened, or used, only for WEFT_WAY_DESCRIPTOR. */
-weft_status weft_gpu_export(const weft_region *region, weft_ticket *ticket, int *fd);
-weft_status weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_t bytes, weft_region *region);
+/* These three are not for shared host memory. `fd` is opened, or used, only for WEFT_HANDLE_DESCRIPTOR. */
+weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd);
+weft_status weft_gpu_open(const weft_ipc_handle *ipc, weft_handle_kind kind, int fd, size_t bytes, weft_region *region);
 void weft_gpu_release(const weft_region *region);
 
 /* Lets the current device use a region that another device of this process has. */

@@ -17,8 +17,8 @@ typedef struct weft_multicast_object {
 weft_status weft_gpu_multicast_check(void);
 
 /* One rank creates the object for `object->devices` devices, and the others open it. `fd` is as in weft_gpu_export. */
-weft_status weft_gpu_multicast_create(weft_multicast_object *object, weft_ticket *ticket, int *fd);
-weft_status weft_gpu_multicast_open(weft_multicast_object *object, const weft_ticket *ticket, int fd);
+weft_status weft_gpu_multicast_create(weft_multicast_object *object, weft_ipc_handle *ipc, int *fd);
+weft_status weft_gpu_multicast_open(weft_multicast_object *object, const weft_ipc_handle *ipc, int fd);
 
 /* Every device must have joined before any maps or binds: those two would block until then. */
 weft_status weft_gpu_multicast_join(const weft_multicast_object *object);

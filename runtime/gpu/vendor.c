@@ -159,18 +159,18 @@ weft_status weft_gpu_alloc_legacy(size_t bytes, weft_region *region) {
 }
 
 /* Memory that has no handle still serves ranks of the same process. */
-void weft_legacy_export(const weft_region *region, weft_ticket *ticket) {
+void weft_legacy_export(const weft_region *region, weft_ipc_handle *ipc) {
   GPU(IpcMemHandle_t) handle;
-  _Static_assert(sizeof handle == sizeof ticket->legacy, "a ticket holds a legacy handle");
+  _Static_assert(sizeof handle == sizeof ipc->legacy, "an IPC handle holds a legacy handle");
   if (weft_gpu_check(GPU(IpcGetMemHandle)(&handle, region->base), "export memory") != WEFT_OK) return;
-  memcpy(ticket->legacy, &handle, sizeof handle);
-  ticket->ways |= 1U << WEFT_WAY_LEGACY;
+  memcpy(ipc->legacy, &handle, sizeof handle);
+  ipc->kinds |= 1U << WEFT_HANDLE_LEGACY;
 }
 
-weft_status weft_legacy_open(const weft_ticket *ticket, size_t bytes, weft_region *region) {
+weft_status weft_legacy_open(const weft_ipc_handle *ipc, size_t bytes, weft_region *region) {
   GPU(IpcMemHandle_t) handle;
   void *base;
-  memcpy(&handle, ticket->legacy, sizeof handle);
+  memcpy(&handle, ipc->legacy, sizeof handle);
   weft_status status = weft_gpu_check(GPU(IpcOpenMemHandle)(&base, handle, GPU(IpcMemLazyEnablePeerAccess)), "open it");
   if (status == WEFT_GPU)
     return WEFT_ERROR(WEFT_UNSUPPORTED, "%s; such memory is shared only within a machine, so take it from weft_alloc",

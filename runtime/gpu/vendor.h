@@ -31,8 +31,8 @@ static inline void weft_gpu_ignore(GPU(Error_t) error) {
 weft_status weft_capture_graph(weft_stream stream, GPU(Graph_t) * graph);
 
 /* Legacy IPC, which both vendors have. */
-void weft_legacy_export(const weft_region *region, weft_ticket *ticket);
-weft_status weft_legacy_open(const weft_ticket *ticket, size_t bytes, weft_region *region);
+void weft_legacy_export(const weft_region *region, weft_ipc_handle *ipc);
+weft_status weft_legacy_open(const weft_ipc_handle *ipc, size_t bytes, weft_region *region);
 weft_status weft_legacy_grant(const weft_region *region);
 
 /* The visible device with this UUID, or -1. */

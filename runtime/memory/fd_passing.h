@@ -4,15 +4,15 @@
 
 #include "runtime/base/support.h"
 
-typedef struct weft_courier weft_courier;
+typedef struct weft_fd_server weft_fd_server;
 
-typedef struct weft_courier_address {
+typedef struct weft_fd_server_address {
   uint64_t name;
   uint8_t token[16];
-} weft_courier_address;
+} weft_fd_server_address;
 
 /* Takes `fd`, also on failure. */
-weft_status weft_courier_start(int fd, weft_courier **courier, weft_courier_address *address);
-void weft_courier_stop(weft_courier *courier);
+weft_status weft_fd_server_start(int fd, weft_fd_server **fd_server, weft_fd_server_address *address);
+void weft_fd_server_stop(weft_fd_server *fd_server);
 
-weft_status weft_courier_fetch(const weft_courier_address *address, int *fd);
+weft_status weft_fd_server_fetch(const weft_fd_server_address *address, int *fd);

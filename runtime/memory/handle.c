@@ -15,29 +15,29 @@ typedef struct contents {
   uint32_t magic, in_host_memory;
   uint64_t exporter, id;
   uint64_t allocation_bytes, offset, bytes;
-  weft_courier_address courier;
-  weft_ticket ticket;
+  weft_fd_server_address fd_server;
+  weft_ipc_handle ipc;
 } contents;
 
 _Static_assert(sizeof(contents) <= sizeof(weft_handle), "a handle holds its contents");
 
 struct weft_offer {
   weft_mapping *mapping;
-  weft_courier *courier;
+  weft_fd_server *fd_server;
 };
 
-static const char *const way_names[WEFT_WAYS] = {"descriptor", "fabric", "legacy"};
+static const char *const kind_names[WEFT_HANDLE_KINDS] = {"descriptor", "fabric", "legacy"};
 
 static weft_status fill_in(weft_offer *offer, contents *c) {
   const weft_region *region = &offer->mapping->region;
   int fd = -1;
   if (region->host) {
     WEFT_ENSURE((fd = fcntl(region->fd, F_DUPFD_CLOEXEC, 0)) >= 0, "offer memory");
-    c->ticket.ways = 1U << WEFT_WAY_DESCRIPTOR;
+    c->ipc.kinds = 1U << WEFT_HANDLE_DESCRIPTOR;
   } else {
-    WEFT_TRY(weft_gpu_export(region, &c->ticket, &fd));
+    WEFT_TRY(weft_gpu_export(region, &c->ipc, &fd));
   }
-  return fd >= 0 ? weft_courier_start(fd, &offer->courier, &c->courier) : WEFT_OK;
+  return fd >= 0 ? weft_fd_server_start(fd, &offer->fd_server, &c->fd_server) : WEFT_OK;
 }
 
 weft_status weft_offer_mapping(weft_mapping *mapping, const void *pointer, size_t bytes, weft_offer **made,
@@ -73,34 +73,34 @@ weft_status weft_export(void *pointer, size_t bytes, weft_offer **offer, weft_ha
 
 void weft_withdraw(weft_offer *offer) {
   if (!offer) return;
-  weft_courier_stop(offer->courier);
+  weft_fd_server_stop(offer->fd_server);
   weft_mapping_release(offer->mapping);
   free(offer);
 }
 
-static weft_status open_by(const contents *c, weft_way way, weft_region *region) {
+static weft_status open_by(const contents *c, weft_handle_kind kind, weft_region *region) {
   int fd = -1;
-  if (way == WEFT_WAY_DESCRIPTOR) WEFT_TRY(weft_courier_fetch(&c->courier, &fd));
+  if (kind == WEFT_HANDLE_DESCRIPTOR) WEFT_TRY(weft_fd_server_fetch(&c->fd_server, &fd));
   weft_status status = c->in_host_memory ? weft_host_open(fd, c->allocation_bytes, region)
-                                         : weft_gpu_open(&c->ticket, way, fd, c->allocation_bytes, region);
+                                         : weft_gpu_open(&c->ipc, kind, fd, c->allocation_bytes, region);
   if (fd >= 0) close(fd);
   return status;
 }
 
-/* The error has each way's reason, and the status of the first. */
+/* The error has each kind's reason, and the status of the first. */
 static weft_status open_by_any(const void *context, weft_region *region) {
   const contents *c = context;
   weft_status first = WEFT_OK;
   char reasons[WEFT_MESSAGE_BYTES] = "";
-  for (int way = 0; way < WEFT_WAYS; way++) {
-    if (!(c->ticket.ways >> way & 1)) continue;
-    weft_status status = open_by(c, way, region);
+  for (int kind = 0; kind < WEFT_HANDLE_KINDS; kind++) {
+    if (!(c->ipc.kinds >> kind & 1)) continue;
+    weft_status status = open_by(c, kind, region);
     if (status == WEFT_OK) {
-      weft_log(WEFT_LOG_DEBUG, "opened %lu bytes by %s handle%s", c->allocation_bytes, way_names[way], reasons);
+      weft_log(WEFT_LOG_DEBUG, "opened %lu bytes by %s handle%s", c->allocation_bytes, kind_names[kind], reasons);
       return WEFT_OK;
     }
     size_t used = strlen(reasons);
-    snprintf(reasons + used, sizeof reasons - used, "; by %s handle: %s", way_names[way], weft_last_error());
+    snprintf(reasons + used, sizeof reasons - used, "; by %s handle: %s", kind_names[kind], weft_last_error());
     if (first == WEFT_OK) first = status;
   }
   if (first != WEFT_OK) return WEFT_ERROR(first, "cannot open the memory%s", reasons);
@@ -137,7 +137,7 @@ weft_status weft_import(const weft_handle *handle, void **pointer) {
   return WEFT_OK;
 }
 
-const char *weft_way_name(weft_way way) { return way_names[way]; }
+const char *weft_handle_kind_name(weft_handle_kind kind) { return kind_names[kind]; }
 
 static contents contents_of(const weft_handle *handle) {
   contents c;
@@ -145,12 +145,14 @@ static contents contents_of(const weft_handle *handle) {
   return c;
 }
 
-bool weft_handle_offers(const weft_handle *handle, weft_way way) { return contents_of(handle).ticket.ways >> way & 1; }
+bool weft_handle_offers(const weft_handle *handle, weft_handle_kind kind) {
+  return contents_of(handle).ipc.kinds >> kind & 1;
+}
 
-weft_status weft_handle_try(const weft_handle *handle, weft_way way) {
+weft_status weft_handle_try(const weft_handle *handle, weft_handle_kind kind) {
   contents c = contents_of(handle);
   weft_region region = {0};
-  WEFT_TRY(open_by(&c, way, &region));
+  WEFT_TRY(open_by(&c, kind, &region));
   if (region.host) weft_host_release(&region);
   else weft_gpu_release(&region);
   return WEFT_OK;

@@ -11,10 +11,10 @@ weft_status weft_offer_mapping(weft_mapping *mapping, const void *pointer, size_
 weft_status weft_import_mapping(const weft_handle *handle, weft_mapping **mapping, char **pointer, size_t *bytes);
 
 /* "descriptor", "fabric" or "legacy". */
-const char *weft_way_name(weft_way way);
+const char *weft_handle_kind_name(weft_handle_kind kind);
 
-/* Whether the handle offers that way. */
-bool weft_handle_offers(const weft_handle *handle, weft_way way);
+/* Whether the handle offers that kind. */
+bool weft_handle_offers(const weft_handle *handle, weft_handle_kind kind);
 
-/* Opens another process's handle in that way alone, and closes it again. */
-weft_status weft_handle_try(const weft_handle *handle, weft_way way);
+/* Opens another process's handle by that kind alone, and closes it again. */
+weft_status weft_handle_try(const weft_handle *handle, weft_handle_kind kind);

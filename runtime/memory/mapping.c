@@ -106,7 +106,7 @@ static weft_status find_or_open(uint64_t exporter, uint64_t id, weft_open_fn *op
   return enter(region, exporter, id, found);
 }
 
-/* The lock is held while opening, because some ways must not open one allocation twice. */
+/* The lock is held while opening, because some kinds of handle must not open one allocation twice. */
 weft_status weft_mapping_open(uint64_t exporter, uint64_t id, weft_open_fn *open, const void *context,
                               weft_mapping **mapping) {
   lock_table();

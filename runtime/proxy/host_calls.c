@@ -1,10 +1,10 @@
-/* <weft/port.h>: orders from the host, and its waits. */
+/* <weft/port.h>: requests from the host, and its waits. */
 #include "runtime/proxy/state.h"
 
 /* A departed peer's last signal gets this long to be counted. */
 enum { GRACE_MS = 1000 };
 
-static weft_comm *comm_of(const weft_port *port) { return port->route->ports->comm; }
+static weft_comm *comm_of(const weft_port *port) { return port->conn->ports->comm; }
 
 weft_status weft_port_of(weft_comm *comm, const weft_channel *channel, weft_port **found) {
   WEFT_REQUIRE(comm && channel && found, "weft_port_of needs a comm, a channel and a place for the port");
@@ -32,7 +32,7 @@ typedef struct vigil {
 static weft_status begin_vigil(weft_port *port, const char *awaited, vigil *v) {
   WEFT_REQUIRE(port, "the port is NULL");
   weft_comm *comm = comm_of(port);
-  *v = (vigil){port, awaited, port->route->ports->idle, weft_deadline(comm->bootstrap->job.timeout_ms)};
+  *v = (vigil){port, awaited, port->conn->ports->idle, weft_deadline(comm->bootstrap->job.timeout_ms)};
   return weft_comm_status(comm);
 }
 
@@ -44,30 +44,30 @@ static weft_status keep_vigil(vigil *v) {
   weft_set_last_error(
       "the host of rank %d waited %ld ms for rank %d %s; make the same calls on every rank, or raise "
       "WEFT_TIMEOUT_MS if it is only slow",
-      comm->rank, comm->bootstrap->job.timeout_ms, v->port->route->connection.peer, v->awaited);
+      comm->rank, comm->bootstrap->job.timeout_ms, v->port->conn->connection.peer, v->awaited);
   return weft_mesh_fail(comm->bootstrap->mesh, WEFT_TIMEOUT);
 }
 
-static weft_status order_locked(weft_port *port, weft_request request, uint64_t *count) {
-  weft_ports *ports = port->route->ports;
+static weft_status enqueue_locked(weft_port *port, weft_request request, uint64_t *count) {
+  weft_ports *ports = port->conn->ports;
   WEFT_TRY(weft_port_check(port, &request, "the host"));
   /* Kernels' requests that are still in the FIFO came first. */
   weft_status status = weft_ports_take_requests(ports, ports->fifo.capacity, &(bool){false});
   *count = port->host_flushes += request.kind == WEFT_REQUEST_FLUSH;
-  if (status == WEFT_OK) status = weft_port_order(port, request, &port->host_flushed, *count);
+  if (status == WEFT_OK) status = weft_port_enqueue(port, request, &port->host_flushed, *count);
   return status == WEFT_OK ? WEFT_OK : weft_mesh_fail(ports->comm->bootstrap->mesh, status);
 }
 
 static weft_status submit(weft_port *port, weft_request request) {
   vigil v;
   WEFT_TRY(begin_vigil(port, "to take what was sent", &v));
-  weft_ports *ports = port->route->ports;
-  for (weft_ports_lock(ports); ports->orders >= WEFT_MOST_ORDERS; weft_ports_lock(ports)) {
+  weft_ports *ports = port->conn->ports;
+  for (weft_ports_lock(ports); ports->work_items >= WEFT_MOST_WORK_ITEMS; weft_ports_lock(ports)) {
     weft_ports_unlock(ports);
     WEFT_TRY(keep_vigil(&v));
   }
   uint64_t count;
-  weft_status status = order_locked(port, request, &count);
+  weft_status status = enqueue_locked(port, request, &count);
   weft_ports_unlock(ports);
   if (status != WEFT_OK || request.kind != WEFT_REQUEST_FLUSH) return status;
   while (__atomic_load_n(&port->host_flushed, __ATOMIC_ACQUIRE) < count) WEFT_TRY(keep_vigil(&v));
@@ -108,7 +108,7 @@ weft_status weft_port_wait(weft_port *port) {
   vigil v;
   WEFT_TRY(begin_vigil(port, "to signal", &v));
   const weft_comm *comm = comm_of(port);
-  int peer = port->route->connection.peer;
+  int peer = port->conn->connection.peer;
   for (int64_t grace = WEFT_NEVER;;) {
     bool signalled, given_up = weft_now_ms() >= grace; /* before the look, since this thread may be suspended */
     WEFT_TRY(weft_port_poll(port, &signalled));

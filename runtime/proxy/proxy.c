@@ -52,44 +52,44 @@ static void *serve(void *argument) {
   return NULL;
 }
 
-static weft_status order_settling(weft_ports *ports, int slot) {
+static weft_status enqueue_drains(weft_ports *ports, int slot) {
   WEFT_TRY(weft_ports_take_requests(ports, ports->fifo.capacity, &(bool){false}));
   for (int number = 0; number < WEFT_MAX_CHANNELS; number++) {
     weft_port *port = weft_port_on(ports, number, slot);
     if (port && slot >= 0) port->closed = true;
     if (!port || !port->used) continue;
-    WEFT_TRY(weft_port_order(port, (weft_request){.kind = WEFT_REQUEST_SETTLE | WEFT_REQUEST_FLUSH}, NULL, 0));
+    WEFT_TRY(weft_port_enqueue(port, (weft_request){.kind = WEFT_REQUEST_DRAIN | WEFT_REQUEST_FLUSH}, NULL, 0));
     port->used = false;
-    ports->settling++;
+    ports->draining++;
   }
   return WEFT_OK;
 }
 
-bool weft_ports_settle(weft_ports *ports, int slot, int64_t patience_ms) {
+bool weft_ports_drain(weft_ports *ports, int slot, int64_t patience_ms) {
   weft_ports_lock(ports);
-  weft_status status = ports->failed ? WEFT_OK : order_settling(ports, slot);
+  weft_status status = ports->failed ? WEFT_OK : enqueue_drains(ports, slot);
   if (status != WEFT_OK) weft_mesh_fail(ports->comm->bootstrap->mesh, status);
   weft_idle idle = {0};
   uint64_t rounds = ports->busy_rounds;
-  for (int64_t end = weft_deadline(patience_ms); ports->settling && !ports->failed && weft_now_ms() < end;) {
+  for (int64_t end = weft_deadline(patience_ms); ports->draining && !ports->failed && weft_now_ms() < end;) {
     weft_ports_unlock(ports);
     weft_idle_rest(&idle, NULL);
     weft_ports_lock(ports);
     if (rounds != ports->busy_rounds) end = weft_deadline(patience_ms);
     rounds = ports->busy_rounds;
   }
-  bool settled = !ports->settling && status == WEFT_OK;
+  bool drained = !ports->draining && status == WEFT_OK;
   weft_ports_unlock(ports);
-  return settled;
+  return drained;
 }
 
 /* A program may exit with a live comm, and its peers are still owed what its kernels sent. This is registered after
  * the GPU runtime's own handler, and so runs while that still works. */
-static void settle_at_exit(void) {
+static void drain_at_exit(void) {
   pthread_mutex_lock(&proxies_lock);
   for (weft_device_proxy *proxy = proxies; proxy; proxy = proxy->next) {
     for (weft_ports *ports = proxy->served; ports; ports = ports->next) {
-      weft_ports_settle(ports, -1, WEFT_FAREWELL_MS);
+      weft_ports_drain(ports, -1, WEFT_LINGER_MS);
       lock(proxy);
       ports->exiting = true;
       unlock(proxy);
@@ -105,7 +105,7 @@ static void forget_in_child(void) {
 
 static void watch_process(void) {
   pthread_atfork(NULL, NULL, forget_in_child);
-  atexit(settle_at_exit);
+  atexit(drain_at_exit);
 }
 
 static weft_status start(weft_ports *ports) {

@@ -6,7 +6,7 @@
 static weft_status set_up(weft_ports *ports) {
   WEFT_TRY(weft_idle_create(&ports->idle));
   WEFT_TRY(weft_fifo_open(ports->comm, WEFT_FIFO_CAPACITY, &ports->fifo));
-  WEFT_TRY(weft_mapping_alloc(WEFT_MAX_CHANNELS * sizeof(weft_tally), true, &ports->tallies));
+  WEFT_TRY(weft_mapping_alloc(WEFT_MAX_CHANNELS * sizeof(weft_host_counters), true, &ports->host_counters));
   return weft_proxy_attach(ports);
 }
 
@@ -28,39 +28,39 @@ static weft_status need_copier(weft_ports *ports) {
   return status;
 }
 
-static weft_status open_carrier(weft_ports *ports, weft_transport transport) {
+static weft_status open_transport(weft_ports *ports, weft_transport transport) {
   const weft_comm *comm = ports->comm;
-  weft_carrier *carrier = &ports->carriers[transport];
+  weft_open_transport *opened = &ports->transports[transport];
   const weft_transport_calls *calls = weft_transport_calls_of(transport);
   if (transport == WEFT_TRANSPORT_COPY) WEFT_TRY(need_copier(ports));
-  carrier->endpoint = (weft_endpoint){.calls = calls,
-                                      .rank = comm->rank,
-                                      .device = comm->device,
-                                      .address = weft_mesh_address(comm->bootstrap->mesh),
-                                      .copier = ports->copier,
-                                      .signalled = weft_route_signalled,
-                                      .locate = weft_route_locate};
-  WEFT_TRY(calls->open(&carrier->endpoint));
-  carrier->open = true;
-  carrier->tallies.memory =
-      weft_memory_in(ports->tallies, ports->tallies->region.base, WEFT_MAX_CHANNELS * sizeof(weft_tally));
-  carrier->tallies.memory.counters = true;
-  WEFT_TRY(calls->register_memory(&carrier->endpoint, &carrier->tallies));
-  carrier->has_tallies = true;
+  opened->endpoint = (weft_endpoint){.calls = calls,
+                                     .rank = comm->rank,
+                                     .device = comm->device,
+                                     .address = weft_mesh_address(comm->bootstrap->mesh),
+                                     .copier = ports->copier,
+                                     .signalled = weft_conn_signalled,
+                                     .locate = weft_conn_locate};
+  WEFT_TRY(calls->open(&opened->endpoint));
+  opened->open = true;
+  opened->host_counters.memory = weft_memory_in(ports->host_counters, ports->host_counters->region.base,
+                                                WEFT_MAX_CHANNELS * sizeof(weft_host_counters));
+  opened->host_counters.memory.counters = true;
+  WEFT_TRY(calls->register_memory(&opened->endpoint, &opened->host_counters));
+  opened->has_host_counters = true;
   return WEFT_OK;
 }
 
 weft_status weft_ports_open(weft_comm *comm, weft_transport transport) {
   if (!comm->ports) WEFT_TRY(create(comm));
-  weft_carrier *carrier = &comm->ports->carriers[transport];
-  if (!carrier->open && carrier->refusal == WEFT_OK) {
-    carrier->refusal = open_carrier(comm->ports, transport);
-    snprintf(carrier->reason, sizeof carrier->reason, "%s", weft_last_error());
-    if (carrier->refusal != WEFT_OK)
+  weft_open_transport *opened = &comm->ports->transports[transport];
+  if (!opened->open && opened->refusal == WEFT_OK) {
+    opened->refusal = open_transport(comm->ports, transport);
+    snprintf(opened->reason, sizeof opened->reason, "%s", weft_last_error());
+    if (opened->refusal != WEFT_OK)
       weft_log(WEFT_LOG_INFO, "rank %d: no %s: %s", comm->rank, weft_transport_calls_of(transport)->name,
-               carrier->reason);
+               opened->reason);
   }
-  return carrier->refusal == WEFT_OK ? WEFT_OK : WEFT_ERROR(carrier->refusal, "%s", carrier->reason);
+  return opened->refusal == WEFT_OK ? WEFT_OK : WEFT_ERROR(opened->refusal, "%s", opened->reason);
 }
 
 weft_status weft_ports_find_networks(weft_comm *comm, weft_transport wanted, weft_transport_set *usable) {
@@ -75,8 +75,8 @@ weft_status weft_ports_find_networks(weft_comm *comm, weft_transport wanted, wef
 }
 
 /* Device memory that is out of the transport's reach is a finding, and no error. */
-static weft_status try_to_register(weft_carrier *carrier, weft_registration *registration, bool *registered) {
-  weft_endpoint *endpoint = &carrier->endpoint;
+static weft_status try_to_register(weft_open_transport *opened, weft_registration *registration, bool *registered) {
+  weft_endpoint *endpoint = &opened->endpoint;
   weft_status status = endpoint->calls->register_memory(endpoint, registration);
   *registered = status == WEFT_OK;
   if (status != WEFT_UNSUPPORTED || registration->memory.host) return status;
@@ -85,54 +85,54 @@ static weft_status try_to_register(weft_carrier *carrier, weft_registration *reg
   return WEFT_OK;
 }
 
-weft_status weft_ports_expose(weft_window *window, weft_transport transport, weft_exposure **found) {
+weft_status weft_ports_register(weft_window *window, weft_transport transport, weft_window_registration **found) {
   weft_comm *comm = window->comm;
   weft_ports *ports = comm->ports;
-  weft_carrier *carrier = &ports->carriers[transport];
+  weft_open_transport *opened = &ports->transports[transport];
   int slot = (int)(window->id % WEFT_MAX_WINDOWS);
-  for (*found = ports->exposures; *found; *found = (*found)->next)
-    if ((*found)->slot == slot && (*found)->carrier == carrier) return WEFT_OK;
+  for (*found = ports->windows; *found; *found = (*found)->next)
+    if ((*found)->slot == slot && (*found)->opened == opened) return WEFT_OK;
 
   int64_t stage = 0;
   WEFT_TRY(weft_setting_number("WEFT_STAGE", 0, 1, &stage));
-  weft_exposure *exposure = *found = malloc(sizeof *exposure);
-  WEFT_ENSURE(exposure, "open a window to port channels");
+  weft_window_registration *registered = *found = malloc(sizeof *registered);
+  WEFT_ENSURE(registered, "open a window to port channels");
   weft_mapping *mapping = window->mappings[comm->rank];
   weft_mapping_hold(mapping);
   weft_memory memory = weft_memory_in(mapping, window->spans[comm->rank].base, window->spans[comm->rank].bytes);
   stage = stage && !window->in_host_memory;
   if (stage) memory.host = NULL; /* so that the CPU target takes the same paths as a GPU */
-  *exposure = (weft_exposure){ports->exposures, slot, carrier, mapping, .registration.memory = memory};
-  ports->exposures = exposure;
+  *registered = (weft_window_registration){ports->windows, slot, opened, mapping, .registration.memory = memory};
+  ports->windows = registered;
   if (!memory.host) WEFT_TRY(need_copier(ports));
   if (stage && transport != WEFT_TRANSPORT_COPY) return WEFT_OK;
-  return try_to_register(carrier, &exposure->registration, &exposure->direct);
+  return try_to_register(opened, &registered->registration, &registered->direct);
 }
 
-weft_status weft_ports_count_on_device(weft_ports *ports, const weft_exposure *exposure, bool *can) {
-  weft_carrier *carrier = exposure->carrier;
-  bool wanted = carrier == &ports->carriers[WEFT_TRANSPORT_COPY] || !exposure->registration.memory.host;
-  if (wanted && !carrier->counters_tried) {
+weft_status weft_ports_count_on_device(weft_ports *ports, const weft_window_registration *registered, bool *can) {
+  weft_open_transport *opened = registered->opened;
+  bool wanted = opened == &ports->transports[WEFT_TRANSPORT_COPY] || !registered->registration.memory.host;
+  if (wanted && !opened->counters_tried) {
     const weft_member *own = &ports->comm->members[ports->comm->rank];
-    carrier->counters_tried = true;
-    carrier->counters.memory = weft_memory_in(own->mapping, own->control->counters, sizeof own->control->counters);
-    carrier->counters.memory.counters = true;
-    WEFT_TRY(try_to_register(carrier, &carrier->counters, &carrier->has_counters));
+    opened->counters_tried = true;
+    opened->counters.memory = weft_memory_in(own->mapping, own->control->counters, sizeof own->control->counters);
+    opened->counters.memory.counters = true;
+    WEFT_TRY(try_to_register(opened, &opened->counters, &opened->has_counters));
   }
-  *can = wanted && carrier->has_counters;
+  *can = wanted && opened->has_counters;
   return WEFT_OK;
 }
 
-static bool is_exposed(const weft_ports *ports, int slot) {
-  const weft_exposure *exposure = ports ? ports->exposures : NULL;
-  while (exposure && exposure->slot != slot) exposure = exposure->next;
-  return exposure;
+static bool is_registered(const weft_ports *ports, int slot) {
+  const weft_window_registration *registered = ports ? ports->windows : NULL;
+  while (registered && registered->slot != slot) registered = registered->next;
+  return registered;
 }
 
 void weft_ports_close_window(weft_ports *ports, int slot) {
-  if (!is_exposed(ports, slot)) return;
+  if (!is_registered(ports, slot)) return;
   const weft_bootstrap *bootstrap = ports->comm->bootstrap;
-  if (weft_ports_settle(ports, slot, bootstrap->job.timeout_ms) || weft_comm_status(ports->comm) != WEFT_OK) return;
+  if (weft_ports_drain(ports, slot, bootstrap->job.timeout_ms) || weft_comm_status(ports->comm) != WEFT_OK) return;
   weft_mesh_fail(bootstrap->mesh,
                  WEFT_ERROR(WEFT_TIMEOUT,
                             "what rank %d sent on a destroyed window did not arrive within %ld ms; check the "
@@ -140,10 +140,10 @@ void weft_ports_close_window(weft_ports *ports, int slot) {
                             ports->comm->rank, bootstrap->job.timeout_ms));
 }
 
-static void free_orders(weft_order *order) {
-  for (weft_order *next; order; order = next) {
-    next = order->next;
-    free(order);
+static void free_items(weft_work_item *item) {
+  for (weft_work_item *next; item; item = next) {
+    next = item->next;
+    free(item);
   }
 }
 
@@ -155,38 +155,38 @@ static void release(weft_ports *ports, int slot, bool served) {
     if (served) weft_ports_lock(ports);
     ports->by_number[number] = NULL;
     if (served) weft_ports_unlock(ports);
-    free_orders(port->first);
+    free_items(port->first);
     weft_mapping_release(port->remote_mapping);
     free(port);
   }
-  for (weft_exposure **link = &ports->exposures, *exposure; (exposure = *link);) {
-    if (slot >= 0 && exposure->slot != slot) {
-      link = &exposure->next;
+  for (weft_window_registration **link = &ports->windows, *registered; (registered = *link);) {
+    if (slot >= 0 && registered->slot != slot) {
+      link = &registered->next;
       continue;
     }
-    *link = exposure->next;
-    weft_endpoint *endpoint = &exposure->carrier->endpoint;
-    if (exposure->direct) endpoint->calls->deregister_memory(endpoint, &exposure->registration);
-    weft_mapping_release(exposure->mapping);
-    free(exposure);
+    *link = registered->next;
+    weft_endpoint *endpoint = &registered->opened->endpoint;
+    if (registered->direct) endpoint->calls->deregister_memory(endpoint, &registered->registration);
+    weft_mapping_release(registered->mapping);
+    free(registered);
   }
 }
 
 void weft_ports_release_window(weft_ports *ports, int slot) {
-  if (is_exposed(ports, slot)) release(ports, slot, true);
+  if (is_registered(ports, slot)) release(ports, slot, true);
 }
 
 void weft_ports_leave(weft_ports *ports) {
   if (!ports) return;
-  weft_ports_settle(ports, -1, WEFT_FAREWELL_MS);
+  weft_ports_drain(ports, -1, WEFT_LINGER_MS);
   weft_proxy_detach(ports);
 }
 
-static void close_carrier(weft_carrier *carrier) {
-  weft_endpoint *endpoint = &carrier->endpoint;
-  if (carrier->has_tallies) endpoint->calls->deregister_memory(endpoint, &carrier->tallies);
-  if (carrier->has_counters) endpoint->calls->deregister_memory(endpoint, &carrier->counters);
-  if (carrier->open) endpoint->calls->close(endpoint);
+static void close_transport(weft_open_transport *opened) {
+  weft_endpoint *endpoint = &opened->endpoint;
+  if (opened->has_host_counters) endpoint->calls->deregister_memory(endpoint, &opened->host_counters);
+  if (opened->has_counters) endpoint->calls->deregister_memory(endpoint, &opened->counters);
+  if (opened->open) endpoint->calls->close(endpoint);
 }
 
 void weft_ports_destroy(weft_ports *ports) {
@@ -194,16 +194,16 @@ void weft_ports_destroy(weft_ports *ports) {
   weft_device_scope scope;
   bool entered = weft_device_enter(ports->comm->device, &scope) == WEFT_OK; /* or else the process is ending */
   weft_copier_destroy(ports->copier);
-  for (weft_route *route = ports->routes; route; route = route->next)
-    if (route->connection.state) route->connection.endpoint->calls->disconnect(&route->connection);
-  for (weft_route *route; (route = ports->routes); free(route)) {
-    ports->routes = route->next;
-    weft_relay_close(route);
+  for (weft_conn *conn = ports->conns; conn; conn = conn->next)
+    if (conn->connection.state) conn->connection.endpoint->calls->disconnect(&conn->connection);
+  for (weft_conn *conn; (conn = ports->conns); free(conn)) {
+    ports->conns = conn->next;
+    weft_bounce_close(conn);
   }
   release(ports, -1, false);
-  for (int transport = 0; transport < WEFT_TRANSPORTS; transport++) close_carrier(&ports->carriers[transport]);
-  free_orders(ports->spare_orders);
-  weft_mapping_release(ports->tallies);
+  for (int transport = 0; transport < WEFT_TRANSPORTS; transport++) close_transport(&ports->transports[transport]);
+  free_items(ports->spare_items);
+  weft_mapping_release(ports->host_counters);
   weft_fifo_close(&ports->fifo);
   free(ports);
   if (entered) weft_device_leave(&scope);

@@ -7,11 +7,11 @@
 typedef struct weft_ports weft_ports;
 
 /* What the two ends of a channel have agreed on. */
-typedef struct weft_port_plan {
+typedef struct weft_port_agreement {
   weft_channel *channel; /* filled in but for what only a port channel has */
   uint32_t their_number;
   uint64_t their_address; /* of their part of the window, for its alignment */
-} weft_port_plan;
+} weft_port_agreement;
 
 /* Starts the comm's proxy if this is its first port channel, and opens the transport if it has not been tried. */
 weft_status weft_ports_open(weft_comm *comm, weft_transport transport);
@@ -21,7 +21,7 @@ weft_status weft_ports_open(weft_comm *comm, weft_transport transport);
 weft_status weft_ports_find_networks(weft_comm *comm, weft_transport wanted, weft_transport_set *usable);
 
 /* Connects the channels, together with their peers. After an error the comm must fail, or those would wait. */
-weft_status weft_ports_connect(weft_window *window, int count, const weft_port_plan *plans);
+weft_status weft_ports_connect(weft_window *window, int count, const weft_port_agreement *agreements);
 
 /* Waits until what this rank has sent on the window has arrived, and lets it send no more. Peers still may. */
 void weft_ports_close_window(weft_ports *ports, int slot);

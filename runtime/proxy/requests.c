@@ -1,24 +1,24 @@
-/* A port's orders: checked, queued, and cut into pieces. Ports take turns and each has only a few pieces under way,
+/* A port's work items: checked, queued, and cut into pieces. Ports take turns and each has only a few pieces under way,
  * so neither a long transfer nor a flush holds up another channel. */
 #include <sys/param.h>
 
 #include "runtime/diagnostics/status_page.h"
 #include "runtime/proxy/state.h"
 
-enum { REQUESTS_A_ROUND = 256, STEPS_A_TURN = 64, PIECES_A_PORT = 2, MESSAGES_A_PORT = WEFT_RELAY_SLOTS * 3 / 4 };
+enum { REQUESTS_A_ROUND = 256, STEPS_A_TURN = 64, PIECES_A_PORT = 2, MESSAGES_A_PORT = WEFT_BOUNCE_SLOTS * 3 / 4 };
 
 static weft_status check_range(const weft_port *port, const char *who, uint64_t offset, uint64_t bytes, uint64_t size) {
   WEFT_REQUIRE(offset <= size && bytes <= size - offset,
                "%s of rank %d, dealing with rank %d, asked for %lu from offset %lu of a window whose size is %lu; keep "
                "within it",
-               who, port->route->ports->comm->rank, port->route->connection.peer, bytes, offset, size);
+               who, port->conn->ports->comm->rank, port->conn->connection.peer, bytes, offset, size);
   return WEFT_OK;
 }
 
 static weft_status check_alignment(const weft_port *port, const char *who, const char *did, uint64_t offset, int unit) {
   WEFT_REQUIRE((port->remote_address + offset) % unit == 0,
                "%s of rank %d, dealing with rank %d, %s at offset %lu; the address must be a multiple of %d", who,
-               port->route->ports->comm->rank, port->route->connection.peer, did, offset, unit);
+               port->conn->ports->comm->rank, port->conn->connection.peer, did, offset, unit);
   return WEFT_OK;
 }
 
@@ -50,65 +50,65 @@ static void line_up(weft_ports *ports, weft_port *port) {
   ports->last_waiting = port;
 }
 
-weft_status weft_port_order(weft_port *port, weft_request request, uint64_t *flushed, uint64_t count) {
-  weft_ports *ports = port->route->ports;
-  weft_order *order = ports->spare_orders;
-  if (order) ports->spare_orders = order->next;
-  else WEFT_ENSURE(order = malloc(sizeof *order), "queue a request");
+weft_status weft_port_enqueue(weft_port *port, weft_request request, uint64_t *flushed, uint64_t count) {
+  weft_ports *ports = port->conn->ports;
+  weft_work_item *item = ports->spare_items;
+  if (item) ports->spare_items = item->next;
+  else WEFT_ENSURE(item = malloc(sizeof *item), "queue a request");
   int transfer = request.kind & WEFT_REQUEST_TRANSFER;
   if (transfer == WEFT_REQUEST_ADD) request.bytes = sizeof(uint64_t);
   if (!request.bytes) request.kind &= ~WEFT_REQUEST_TRANSFER;
-  order->next = NULL, order->request = request, order->flushed = flushed, order->count = count;
+  item->next = NULL, item->request = request, item->flushed = flushed, item->count = count;
   if (ports->comm->timeline)
-    order->asked = (weft_slice){WEFT_TRACK_REQUESTS,  weft_now_ns(),         .peer = port->route->connection.peer,
-                                .kind = request.kind, .place = port->number, .bytes = request.bytes};
+    item->asked = (weft_slice){WEFT_TRACK_REQUESTS,  weft_now_ns(),       .peer = port->conn->connection.peer,
+                               .kind = request.kind, .row = port->number, .bytes = request.bytes};
   if (!port->first) line_up(ports, port);
-  *(port->first ? &port->last->next : &port->first) = order;
-  port->last = order;
+  *(port->first ? &port->last->next : &port->first) = item;
+  port->last = item;
   port->used = true;
-  ports->orders++;
+  ports->work_items++;
   return WEFT_OK;
 }
 
 weft_status weft_ports_take_requests(weft_ports *ports, uint64_t most, bool *busy) {
-  weft_tally *tallies = (weft_tally *)ports->tallies->region.host;
+  weft_host_counters *host_counters = (weft_host_counters *)ports->host_counters->region.host;
   uint64_t taken = 0;
   for (weft_request request; taken < most && weft_fifo_pop(&ports->fifo, &request); taken++) {
     weft_port *port = request.port < WEFT_MAX_CHANNELS ? ports->by_number[request.port] : NULL;
-    WEFT_REQUIRE(port && request.kind < WEFT_REQUEST_SETTLE,
+    WEFT_REQUIRE(port && request.kind < WEFT_REQUEST_DRAIN,
                  "a kernel of rank %d made a request of kind %u on channel %u, which has no such thing; keep a "
                  "channel's window until its kernels have ended",
                  ports->comm->rank, request.kind, request.port);
     WEFT_TRY(weft_port_check(port, &request, "a kernel"));
-    WEFT_TRY(weft_port_order(port, request, &tallies[request.port].flushed, ports->fifo.popped));
+    WEFT_TRY(weft_port_enqueue(port, request, &host_counters[request.port].flushed, ports->fifo.popped));
   }
   if (taken) weft_fifo_publish(&ports->fifo);
   *busy |= taken > 0;
   return WEFT_OK;
 }
 
-/* The peer's host carries relayed messages out later than its transport does operations, so none may follow them.
+/* The peer's host carries bounced messages out later than its transport does operations, so none may follow them.
  * And at the peer, RDMA lets what follows a read overtake it. */
 static bool may_queue(const weft_port *port, weft_verb verb) {
-  return !port->messages && (verb == WEFT_VERB_READ || !port->reads) && weft_route_has_room(port->route, 1) &&
-         port->bytes < PIECES_A_PORT * port->route->connection.endpoint->piece_bytes;
+  return !port->messages && (verb == WEFT_VERB_READ || !port->reads) && weft_conn_has_room(port->conn, 1) &&
+         port->bytes < PIECES_A_PORT * port->conn->connection.endpoint->piece_bytes;
 }
 
 /* This and the next start one piece of a request, and return whether there was room to. */
-static bool relay_piece(weft_port *port, weft_request *piece) {
-  weft_relay *relay = &port->route->relay;
+static bool bounce_piece(weft_port *port, weft_request *piece) {
+  weft_bounce_buffer *bounce = &port->conn->bounce;
   /* A get's answer lies at the peer until it is read, and a signal would let the peer leave with it. */
   if (port->reads && piece->kind != WEFT_REQUEST_GET) return false;
-  if (port->messages >= MESSAGES_A_PORT || !weft_relay_has_room(relay)) return false;
-  piece->bytes = MIN(piece->bytes, relay->data_bytes);
-  weft_relay_send(port, *piece);
+  if (port->messages >= MESSAGES_A_PORT || !weft_bounce_has_room(bounce)) return false;
+  piece->bytes = MIN(piece->bytes, bounce->data_bytes);
+  weft_bounce_send(port, *piece);
   return true;
 }
 
 static bool queue_piece(weft_port *port, weft_request *piece) {
   weft_operation op = {.target = port->their_number, .remote = &port->remote, .remote_offset = piece->to};
   const weft_registration *local = &port->window->registration;
-  piece->bytes = MIN(piece->bytes, port->route->connection.endpoint->piece_bytes);
+  piece->bytes = MIN(piece->bytes, port->conn->connection.endpoint->piece_bytes);
   switch (piece->kind) {
     case WEFT_REQUEST_PUT:
       op = (weft_operation){WEFT_VERB_WRITE, op.target, local, op.remote, piece->from, piece->to, piece->bytes};
@@ -122,19 +122,19 @@ static bool queue_piece(weft_port *port, weft_request *piece) {
                             .remote_offset = port->remote_counter_offset, .value = port->sent + 1};
   }
   if (!may_queue(port, op.verb)) return false;
-  weft_route_queue(port->route, port, op);
+  weft_conn_queue(port->conn, port, op);
   port->sent += op.verb == WEFT_VERB_SIGNAL;
   return true;
 }
 
-static bool is_relayed(const weft_port *port, int kind) {
+static bool is_bounced(const weft_port *port, int kind) {
   if (kind == WEFT_REQUEST_ADD) return !port->adds;
-  return port->route->staged || kind == WEFT_REQUEST_PACKETS || kind == WEFT_REQUEST_SETTLE;
+  return port->conn->staged || kind == WEFT_REQUEST_PACKETS || kind == WEFT_REQUEST_DRAIN;
 }
 
 static bool start_piece(weft_port *port, weft_request *piece) {
-  if (port->route->gone) return true;
-  return is_relayed(port, piece->kind) ? relay_piece(port, piece) : queue_piece(port, piece);
+  if (port->conn->gone) return true;
+  return is_bounced(port, piece->kind) ? bounce_piece(port, piece) : queue_piece(port, piece);
 }
 
 static bool step_transfer(weft_port *port, weft_request *rest) {
@@ -148,30 +148,30 @@ static bool step_transfer(weft_port *port, weft_request *rest) {
   return true;
 }
 
-static bool finish_flush(const weft_port *port, const weft_order *order) {
+static bool finish_flush(const weft_port *port, const weft_work_item *item) {
   if (port->operations || port->messages) return false;
-  if (order->flushed) __atomic_store_n(order->flushed, order->count, __ATOMIC_RELEASE);
-  else port->route->ports->settling--;
+  if (item->flushed) __atomic_store_n(item->flushed, item->count, __ATOMIC_RELEASE);
+  else port->conn->ports->draining--;
   return true;
 }
 
-/* Takes the port's first order one step further, if it can go on now. */
+/* Takes the port's first work item one step further, if it can go on now. */
 static bool step(weft_ports *ports, weft_port *port) {
-  weft_order *order = port->first;
-  uint8_t *kind = &order->request.kind;
-  if (*kind & WEFT_REQUEST_TRANSFER) return step_transfer(port, &order->request);
-  uint8_t notice = *kind & (WEFT_REQUEST_SIGNAL | WEFT_REQUEST_SETTLE); /* never both */
+  weft_work_item *item = port->first;
+  uint8_t *kind = &item->request.kind;
+  if (*kind & WEFT_REQUEST_TRANSFER) return step_transfer(port, &item->request);
+  uint8_t notice = *kind & (WEFT_REQUEST_SIGNAL | WEFT_REQUEST_DRAIN); /* never both */
   if (notice && !start_piece(port, &(weft_request){.kind = notice})) return false;
   *kind &= ~notice;
-  if (*kind & WEFT_REQUEST_FLUSH && !finish_flush(port, order)) return false;
-  if (ports->comm->timeline && !(order->asked.kind & WEFT_REQUEST_SETTLE)) {
-    order->asked.end_ns = weft_now_ns();
-    weft_timeline_add(ports->comm->timeline, order->asked);
+  if (*kind & WEFT_REQUEST_FLUSH && !finish_flush(port, item)) return false;
+  if (ports->comm->timeline && !(item->asked.kind & WEFT_REQUEST_DRAIN)) {
+    item->asked.end_ns = weft_now_ns();
+    weft_timeline_add(ports->comm->timeline, item->asked);
   }
-  port->first = order->next;
-  order->next = ports->spare_orders;
-  ports->spare_orders = order;
-  ports->orders--;
+  port->first = item->next;
+  item->next = ports->spare_items;
+  ports->spare_items = item;
+  ports->work_items--;
   return true;
 }
 
@@ -183,8 +183,8 @@ static weft_status give_turns(weft_ports *ports, bool *busy) {
     line = port->next_waiting;
     int steps = 0;
     for (; steps < STEPS_A_TURN && port->first; steps++) {
-      if (port->route->gone && (port->first->request.kind & WEFT_REQUEST_TRANSFER) == WEFT_REQUEST_GET)
-        return weft_route_unanswered(port->route);
+      if (port->conn->gone && (port->first->request.kind & WEFT_REQUEST_TRANSFER) == WEFT_REQUEST_GET)
+        return weft_conn_unanswered(port->conn);
       if (!step(ports, port)) break;
     }
     *busy |= steps > 0;
@@ -199,13 +199,13 @@ static weft_status serve(weft_ports *ports, bool *busy) {
   WEFT_TRY(weft_mesh_status(ports->comm->bootstrap->mesh));
   if (ports->copier && weft_copier_status(ports->copier) != WEFT_OK)
     return WEFT_ERROR(WEFT_GPU, "the proxy of rank %d has failed: %s", ports->comm->rank, weft_last_error());
-  if (ports->orders < WEFT_MOST_ORDERS) WEFT_TRY(weft_ports_take_requests(ports, REQUESTS_A_ROUND, busy));
+  if (ports->work_items < WEFT_MOST_WORK_ITEMS) WEFT_TRY(weft_ports_take_requests(ports, REQUESTS_A_ROUND, busy));
   WEFT_TRY(give_turns(ports, busy));
-  for (weft_route *route = ports->routes; route; route = route->next) {
-    if (!route->live) continue;
-    WEFT_TRY(weft_route_post(route));
-    WEFT_TRY(weft_route_progress(route, busy));
-    WEFT_TRY(weft_route_post(route)); /* what the relay has queued */
+  for (weft_conn *conn = ports->conns; conn; conn = conn->next) {
+    if (!conn->live) continue;
+    WEFT_TRY(weft_conn_post(conn));
+    WEFT_TRY(weft_conn_progress(conn, busy));
+    WEFT_TRY(weft_conn_post(conn)); /* what the bounce buffer has queued */
   }
   return WEFT_OK;
 }

@@ -11,16 +11,16 @@
 enum { WEFT_MAX_COMM_RANKS = 8192, WEFT_MAX_CHANNELS = 16384 };
 
 /* Where multicast is tried against a known answer. */
-typedef struct weft_trial {
+typedef struct weft_self_test {
   uint64_t stored[WEFT_MAX_DOMAIN], addend, sum;
-} weft_trial;
+} weft_self_test;
 
 /* The device memory that a comm needs for itself, mapped throughout the domain. */
 typedef struct weft_control {
   weft_watch watch;
   uint64_t signature; /* random, so that a peer can tell that it has mapped the right memory */
-  weft_trial trial;
-  _Alignas(128) uint8_t knocks[WEFT_MAX_COMM_RANKS]; /* a byte for each rank that has been able to store here */
+  weft_self_test self_test;
+  _Alignas(128) uint8_t probes[WEFT_MAX_COMM_RANKS]; /* a byte for each rank that has been able to store here */
   weft_counters counters[WEFT_MAX_CHANNELS];
   _Alignas(16) weft_journal_notes journals[WEFT_MAX_JOURNALS];
   weft_span spans[]; /* by window slot and rank */
@@ -62,7 +62,7 @@ struct weft_comm {
   _Atomic(struct weft_ports *) ports; /* from the first port channel on */
   char obstacle[WEFT_MESSAGE_BYTES];  /* the first that kept this rank from a neighbour's device memory, or empty */
   struct weft_timeline *timeline;
-  struct weft_page *page;
+  struct weft_status_page *page;
   weft_region page_region;
   int page_fd;
   _Atomic(weft_describe_fn *) describe;
@@ -72,7 +72,7 @@ struct weft_comm {
   int64_t failed_ms; /* when the comm's thread learned of a failure */
   _Atomic bool calls_logged;
 
-  pthread_mutex_t journals_lock; /* for the page's books, but for their launches */
+  pthread_mutex_t journals_lock; /* for the page's journals, but for their launches */
   weft_describe_fn *describers[WEFT_MAX_JOURNALS];
   uint32_t journals_together;
 

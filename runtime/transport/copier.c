@@ -12,7 +12,7 @@ enum { STORES_AT_ONCE = 256 };
 /* Pinned, since a copy from pageable memory can hold up the whole runtime. */
 typedef struct scratch {
   uint64_t stores[STORES_AT_ONCE];
-  uint64_t words[WEFT_MOST_CHORE_PACKED / sizeof(uint32_t)];
+  uint64_t words[WEFT_MOST_PACKED_BYTES / sizeof(uint32_t)];
 } scratch;
 
 struct weft_copier {
@@ -24,32 +24,32 @@ struct weft_copier {
   sem_t bell;
   bool running;
   atomic_bool closing;
-  _Atomic(weft_chore *) submitted; /* the latest first */
-  _Atomic weft_status status;      /* stored once, after the message */
+  _Atomic(weft_copy_op *) submitted; /* the latest first */
+  _Atomic weft_status status;        /* stored once, after the message */
   char message[WEFT_MESSAGE_BYTES];
 };
 
-static size_t packet_words(const weft_chore *chore) { return (chore->bytes + 7) / 8 * 2; }
+static size_t packet_words(const weft_copy_op *op) { return (op->bytes + 7) / 8 * 2; }
 
-static void pack(uint64_t *words, const weft_chore *chore, uint32_t flag) {
-  for (size_t i = 0, at = 0; i < packet_words(chore); i++, at += sizeof(uint32_t)) {
+static void pack(uint64_t *words, const weft_copy_op *op, uint32_t flag) {
+  for (size_t i = 0, at = 0; i < packet_words(op); i++, at += sizeof(uint32_t)) {
     uint32_t data = 0;
-    if (at < chore->bytes) memcpy(&data, chore->from.host + at, MIN(sizeof data, chore->bytes - at));
+    if (at < op->bytes) memcpy(&data, op->from.host + at, MIN(sizeof data, op->bytes - at));
     __atomic_store_n(&words[i], (uint64_t)flag << 32 | data, __ATOMIC_RELAXED);
   }
 }
 
-static bool cpu_reaches(const weft_chore *chore) {
-  return chore->to.host && (chore->kind != WEFT_CHORE_COPY || chore->from.host);
+static bool cpu_reaches(const weft_copy_op *op) {
+  return op->to.host && (op->kind != WEFT_COPY_OP_COPY || op->from.host);
 }
 
-bool weft_chore_try(const weft_chore *chore) {
-  if (!cpu_reaches(chore)) return false;
-  switch (chore->kind) {
-    case WEFT_CHORE_COPY: memmove(chore->to.host, chore->from.host, chore->bytes); break;
-    case WEFT_CHORE_STORE: __atomic_store_n((uint64_t *)chore->to.host, chore->value, __ATOMIC_RELEASE); break;
-    case WEFT_CHORE_ADD: __atomic_fetch_add((uint64_t *)chore->to.host, chore->value, __ATOMIC_RELEASE); break;
-    case WEFT_CHORE_PACKETS: pack((uint64_t *)chore->to.host, chore, (uint32_t)chore->value); break;
+bool weft_copy_op_try(const weft_copy_op *op) {
+  if (!cpu_reaches(op)) return false;
+  switch (op->kind) {
+    case WEFT_COPY_OP_COPY: memmove(op->to.host, op->from.host, op->bytes); break;
+    case WEFT_COPY_OP_STORE: __atomic_store_n((uint64_t *)op->to.host, op->value, __ATOMIC_RELEASE); break;
+    case WEFT_COPY_OP_ADD: __atomic_fetch_add((uint64_t *)op->to.host, op->value, __ATOMIC_RELEASE); break;
+    case WEFT_COPY_OP_PACKETS: pack((uint64_t *)op->to.host, op, (uint32_t)op->value); break;
   }
   return true;
 }
@@ -59,65 +59,64 @@ static weft_status copy_now(const weft_copier *copier, void *to, const void *fro
   return weft_stream_synchronize(copier->stream);
 }
 
-static weft_status add_on_device(const weft_copier *copier, const weft_chore *chore, uint64_t *word) {
-  WEFT_TRY(copy_now(copier, word, chore->to.base, sizeof *word));
-  *word += chore->value;
-  return copy_now(copier, chore->to.base, word, sizeof *word);
+static weft_status add_on_device(const weft_copier *copier, const weft_copy_op *op, uint64_t *word) {
+  WEFT_TRY(copy_now(copier, word, op->to.base, sizeof *word));
+  *word += op->value;
+  return copy_now(copier, op->to.base, word, sizeof *word);
 }
 
 /* A copy is not promised to keep a word whole. So the data goes ahead, under a flag that differs from the true one in
  * every byte, and the second copy changes only the flags. */
-static weft_status pack_on_device(const weft_copier *copier, const weft_chore *chore, uint64_t *words) {
-  size_t bytes = packet_words(chore) * sizeof *words;
-  pack(words, chore, ~(uint32_t)chore->value);
-  WEFT_TRY(copy_now(copier, chore->to.base, words, bytes));
-  pack(words, chore, (uint32_t)chore->value);
-  return copy_now(copier, chore->to.base, words, bytes);
+static weft_status pack_on_device(const weft_copier *copier, const weft_copy_op *op, uint64_t *words) {
+  size_t bytes = packet_words(op) * sizeof *words;
+  pack(words, op, ~(uint32_t)op->value);
+  WEFT_TRY(copy_now(copier, op->to.base, words, bytes));
+  pack(words, op, (uint32_t)op->value);
+  return copy_now(copier, op->to.base, words, bytes);
 }
 
-static bool is_queueable(const weft_chore *chore) {
-  return chore && !cpu_reaches(chore) && (chore->kind == WEFT_CHORE_COPY || chore->kind == WEFT_CHORE_STORE);
+static bool is_queueable(const weft_copy_op *op) {
+  return op && !cpu_reaches(op) && (op->kind == WEFT_COPY_OP_COPY || op->kind == WEFT_COPY_OP_STORE);
 }
 
-/* Does one chore, or as many as the stream can take without a wait between them. `*end` is the first not done. */
-static weft_status do_some(const weft_copier *copier, weft_chore *chore, weft_chore **end) {
+/* Does one op, or as many as the stream can take without a wait between them. `*end` is the first not done. */
+static weft_status do_some(const weft_copier *copier, weft_copy_op *op, weft_copy_op **end) {
   scratch *pinned = (scratch *)copier->scratch->region.host;
-  *end = chore->next;
-  if (weft_chore_try(chore)) return WEFT_OK;
-  if (chore->kind == WEFT_CHORE_ADD) return add_on_device(copier, chore, pinned->words);
-  if (chore->kind == WEFT_CHORE_PACKETS) return pack_on_device(copier, chore, pinned->words);
-  for (int i = 0; i < STORES_AT_ONCE && is_queueable(chore); i++, chore = chore->next) {
-    pinned->stores[i] = chore->value;
-    if (chore->kind == WEFT_CHORE_COPY)
-      WEFT_TRY(weft_memcpy(chore->to.base, chore->from.base, chore->bytes, copier->stream));
-    else WEFT_TRY(weft_memcpy(chore->to.base, &pinned->stores[i], sizeof(uint64_t), copier->stream));
+  *end = op->next;
+  if (weft_copy_op_try(op)) return WEFT_OK;
+  if (op->kind == WEFT_COPY_OP_ADD) return add_on_device(copier, op, pinned->words);
+  if (op->kind == WEFT_COPY_OP_PACKETS) return pack_on_device(copier, op, pinned->words);
+  for (int i = 0; i < STORES_AT_ONCE && is_queueable(op); i++, op = op->next) {
+    pinned->stores[i] = op->value;
+    if (op->kind == WEFT_COPY_OP_COPY) WEFT_TRY(weft_memcpy(op->to.base, op->from.base, op->bytes, copier->stream));
+    else WEFT_TRY(weft_memcpy(op->to.base, &pinned->stores[i], sizeof(uint64_t), copier->stream));
   }
-  *end = chore;
+  *end = op;
   return weft_stream_synchronize(copier->stream);
 }
 
-static weft_chore *take_submitted(weft_copier *copier) {
-  weft_chore *first = NULL;
-  for (weft_chore *chore = copier->submitted ? atomic_exchange(&copier->submitted, NULL) : NULL, *earlier; chore;
-       chore = earlier) {
-    earlier = chore->next;
-    chore->next = first;
-    first = chore;
+static weft_copy_op *take_submitted(weft_copier *copier) {
+  weft_copy_op *first = NULL;
+  for (weft_copy_op *op = copier->submitted ? atomic_exchange(&copier->submitted, NULL) : NULL, *earlier; op;
+       op = earlier) {
+    earlier = op->next;
+    op->next = first;
+    first = op;
   }
   return first;
 }
 
-static weft_status do_chores(weft_copier *copier) {
+static weft_status run_ops(weft_copier *copier) {
   WEFT_ON_DEVICE(copier->device);
-  for (weft_chore *chore = NULL, *end; !copier->closing;) {
-    if (!chore && !(chore = take_submitted(copier))) {
+  for (weft_copy_op *op = NULL, *end; !copier->closing;) {
+    if (!op && !(op = take_submitted(copier))) {
       weft_idle_rest(&copier->idle, &copier->bell);
       continue;
     }
-    WEFT_TRY(do_some(copier, chore, &end));
-    for (weft_chore *next; chore != end; chore = next) {
-      next = chore->next; /* before its owner may use it again */
-      atomic_store_explicit(&chore->pending, false, memory_order_release);
+    WEFT_TRY(do_some(copier, op, &end));
+    for (weft_copy_op *next; op != end; op = next) {
+      next = op->next; /* before its owner may use it again */
+      atomic_store_explicit(&op->pending, false, memory_order_release);
     }
     copier->idle.since_ns = 0;
   }
@@ -126,7 +125,7 @@ static weft_status do_chores(weft_copier *copier) {
 
 static void *serve(void *argument) {
   weft_copier *copier = argument;
-  weft_status status = do_chores(copier);
+  weft_status status = run_ops(copier);
   snprintf(copier->message, sizeof copier->message, "%s", weft_last_error());
   copier->status = status;
   return NULL;
@@ -155,10 +154,10 @@ void weft_copier_destroy(weft_copier *copier) {
   free(copier);
 }
 
-void weft_copier_submit(weft_copier *copier, weft_chore *chore) {
-  atomic_store_explicit(&chore->pending, true, memory_order_relaxed);
-  chore->next = copier->submitted;
-  while (!atomic_compare_exchange_weak(&copier->submitted, &chore->next, chore)) {
+void weft_copier_submit(weft_copier *copier, weft_copy_op *op) {
+  atomic_store_explicit(&op->pending, true, memory_order_relaxed);
+  op->next = copier->submitted;
+  while (!atomic_compare_exchange_weak(&copier->submitted, &op->next, op)) {
   }
   weft_bell_ring(&copier->bell);
 }

@@ -1,12 +1,12 @@
-/* The transport within a domain: each operation is a chore for the copier, on memory that is mapped here. */
+/* The transport within a domain: the copier carries out each operation, on memory that is mapped here. */
 #include "runtime/transport/copier.h"
 
 enum { PIECE_BYTES = 16 << 20 };
 
-typedef struct chores {
-  weft_chore ring[WEFT_QUEUE_DEPTH];
+typedef struct copy_ops {
+  weft_copy_op ring[WEFT_QUEUE_DEPTH];
   uint64_t posted;
-} chores;
+} copy_ops;
 
 static weft_status open_endpoint(weft_endpoint *endpoint) {
   endpoint->connections = 1;
@@ -14,13 +14,13 @@ static weft_status open_endpoint(weft_endpoint *endpoint) {
   return WEFT_OK;
 }
 
-static weft_status prepare(weft_connection *connection, weft_connection_card *mine) {
+static weft_status prepare(weft_connection *connection, weft_connection_info *mine) {
   (void)mine;
-  WEFT_ENSURE(connection->state = calloc(1, sizeof(chores)), "make a connection");
+  WEFT_ENSURE(connection->state = calloc(1, sizeof(copy_ops)), "make a connection");
   return WEFT_OK;
 }
 
-static weft_status join(weft_connection *connection, const weft_connection_card *theirs) {
+static weft_status join(weft_connection *connection, const weft_connection_info *theirs) {
   return (void)connection, (void)theirs, WEFT_OK;
 }
 
@@ -32,26 +32,26 @@ static void deregister_memory(weft_endpoint *endpoint, weft_registration *regist
   (void)endpoint, (void)registration;
 }
 
-static weft_chore chore_for(const weft_operation *op) {
-  weft_spot remote = weft_spot_at(op->remote->base, op->remote->host, op->remote_offset);
-  if (op->verb == WEFT_VERB_SIGNAL) return (weft_chore){WEFT_CHORE_STORE, remote, .value = op->value};
-  weft_spot local = weft_spot_in(&op->local->memory, op->local_offset);
-  if (op->verb == WEFT_VERB_WRITE) return (weft_chore){WEFT_CHORE_COPY, remote, local, op->bytes};
-  return (weft_chore){WEFT_CHORE_COPY, local, remote, op->bytes};
+static weft_copy_op copy_op_for(const weft_operation *op) {
+  weft_dual_address remote = weft_dual_address_at(op->remote->base, op->remote->host, op->remote_offset);
+  if (op->verb == WEFT_VERB_SIGNAL) return (weft_copy_op){WEFT_COPY_OP_STORE, remote, .value = op->value};
+  weft_dual_address local = weft_dual_address_in(&op->local->memory, op->local_offset);
+  if (op->verb == WEFT_VERB_WRITE) return (weft_copy_op){WEFT_COPY_OP_COPY, remote, local, op->bytes};
+  return (weft_copy_op){WEFT_COPY_OP_COPY, local, remote, op->bytes};
 }
 
 static weft_status post(weft_connection *connection) {
-  for (chores *c = connection->state; c->posted != connection->queued; c->posted++) {
-    weft_chore *chore = &c->ring[c->posted % WEFT_QUEUE_DEPTH];
-    *chore = chore_for(&connection->queue[c->posted % WEFT_QUEUE_DEPTH]);
-    weft_copier_submit(connection->endpoint->copier, chore);
+  for (copy_ops *c = connection->state; c->posted != connection->queued; c->posted++) {
+    weft_copy_op *op = &c->ring[c->posted % WEFT_QUEUE_DEPTH];
+    *op = copy_op_for(&connection->queue[c->posted % WEFT_QUEUE_DEPTH]);
+    weft_copier_submit(connection->endpoint->copier, op);
   }
   return WEFT_OK;
 }
 
 static weft_status progress(weft_connection *connection, bool *busy) {
-  const chores *c = connection->state;
-  while (connection->completed != c->posted && weft_chore_done(&c->ring[connection->completed % WEFT_QUEUE_DEPTH])) {
+  const copy_ops *c = connection->state;
+  while (connection->completed != c->posted && weft_copy_op_done(&c->ring[connection->completed % WEFT_QUEUE_DEPTH])) {
     connection->completed++;
     *busy = true;
   }

@@ -52,7 +52,7 @@ void weft_idle_rest(weft_idle *idle, sem_t *bell) {
   if (!idle->since_ns) idle->since_ns = now;
   int64_t idle_ns = now - idle->since_ns;
   if (idle_ns < idle->spin_ns) {
-    if (idle_ns >= SELFISH_NS) sched_yield(); /* whoever is to bring the work may be waiting for this processor */
+    if (idle_ns >= SELFISH_NS) sched_yield(); /* whoever is to bring the work may be waiting for this CPU */
     return;
   }
   int64_t nap_ns = MIN(MAX(idle_ns / NAP_SHARE, SHORTEST_NAP_NS), LONGEST_NAP_NS);

@@ -5,10 +5,10 @@
 
 #include "runtime/base/process.h"
 
-/* Starts a thread on the processors nearest to `device`, as far as the caller itself may use them. */
+/* Starts a thread on the CPUs nearest to `device`, as far as the caller itself may use them. */
 weft_status weft_poller_start(int device, const char *name, pthread_t *thread, void *(*run)(void *), void *argument);
 
-/* Confines a thread to those of its processors that a file lists as "0-3,8", if there are any. */
+/* Confines a thread to those of its CPUs that a file lists as "0-3,8", if there are any. */
 void weft_thread_confine(pthread_t thread, const char *list_path);
 
 /* How long a thread has had nothing to do. Zero is a fresh one that spins for no time. */

@@ -1,7 +1,7 @@
 /* What carries a port channel's data. A transport connects, registers, posts, progresses and closes; nothing else.
  *
  * A connection is one ordered queue to one peer: a queue pair, a socket or a stream. The layers above cut transfers
- * into pieces, share connections fairly, count flushes, exchange cards and keys over the bootstrap, and relay
+ * into pieces, share connections fairly, count flushes, exchange addresses and keys over the bootstrap, and bounce
  * whatever a transport cannot do itself: packets, adds, and all traffic of memory that it refuses to register.
  *
  * Between domains RDMA is used if it opens on both ranks, and TCP otherwise. WEFT_NETWORK, or a channel's options,
@@ -85,7 +85,7 @@ enum { WEFT_QUEUE_DEPTH = 256 };
 
 struct weft_connection {
   weft_endpoint *endpoint;
-  int peer;    /* may be this rank, and then the connection gets its own card and leads to itself */
+  int peer;    /* may be this rank, and then the connection gets its own info and leads to itself */
   void *state; /* the transport's */
 
   /* Operation n lies at n % WEFT_QUEUE_DEPTH until it is complete. The transport advances `completed`, in order;
@@ -95,9 +95,9 @@ struct weft_connection {
 };
 
 /* What one end of a connection tells the other. It travels only between ranks, so it may hold a secret. */
-typedef struct weft_connection_card {
+typedef struct weft_connection_info {
   uint64_t words[16];
-} weft_connection_card;
+} weft_connection_info;
 
 struct weft_transport_calls {
   const char *name;
@@ -106,8 +106,8 @@ struct weft_transport_calls {
    * connection, and `connect` joins it to the other without waiting for that. Nothing is posted before both ends
    * have connected. */
   weft_status (*open)(weft_endpoint *endpoint);
-  weft_status (*prepare)(weft_connection *connection, weft_connection_card *mine);
-  weft_status (*connect)(weft_connection *connection, const weft_connection_card *theirs);
+  weft_status (*prepare)(weft_connection *connection, weft_connection_info *mine);
+  weft_status (*connect)(weft_connection *connection, const weft_connection_info *theirs);
 
   /* Register, for all of the endpoint's connections: given `memory`, fill in the rest. For device memory that is out
    * of reach, return WEFT_UNSUPPORTED: a window is then staged through host memory, and counters are kept there.

@@ -54,7 +54,7 @@ static weft_status call(const bench *b, int operation) {
   }
   size_t count = operation == WEFT_ALLGATHER ? COUNT / b->count : COUNT;
   if (b->library) {
-    cell c = {.operation = operation, .type = WEFT_F32, .op = WEFT_SUM, .count = count};
+    bench_case c = {.operation = operation, .type = WEFT_F32, .op = WEFT_SUM, .count = count};
     return nccl_call(b->library, &c, b->in, b->out, b->stream);
   }
   if (operation == WEFT_ALLGATHER) return weft_allgather(b->coll, b->in, b->out, count, WEFT_F32, b->stream, NULL);

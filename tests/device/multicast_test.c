@@ -25,14 +25,14 @@ WRAP(weft_gpu_multicast_check, void) {
   return __real_weft_gpu_multicast_check();
 }
 
-WRAP(weft_gpu_multicast_create, weft_multicast_object *object, weft_ticket *ticket, int *fd) {
+WRAP(weft_gpu_multicast_create, weft_multicast_object *object, weft_ipc_handle *ticket, int *fd) {
   REFUSE_IF(NO_SLOT);
   WEFT_TRY(__real_weft_gpu_multicast_create(object, ticket, fd));
   object->bytes = 64 * object->granule;
   return objects++, WEFT_OK;
 }
 
-WRAP(weft_gpu_multicast_open, weft_multicast_object *object, const weft_ticket *ticket, int fd) {
+WRAP(weft_gpu_multicast_open, weft_multicast_object *object, const weft_ipc_handle *ticket, int fd) {
   REFUSE_IF(NO_OPEN);
   return objects++, __real_weft_gpu_multicast_open(object, ticket, fd);
 }

@@ -69,7 +69,7 @@ static void in_a_crowd(rank *r) {
   for (int i = 0; i < r->count; i++) EXPECT(all[i] == mix(i));
   OK(weft_bootstrap_broadcast(b, &mine, sizeof mine, 301));
   EXPECT(mine == mix(301));
-  /* No rank is a hub: each has a listener, and one wire out and one in for each of the 9 rounds of a step. */
+  /* No rank is a hub: each has a listener, and one socket out and one in for each of the 9 rounds of a step. */
   if (r->index == 0) EXPECT(sockets_of_this_process() <= r->count * (1 + 2 * 9));
   OK(weft_bootstrap_barrier(b));
   weft_bootstrap_destroy(b);

@@ -76,7 +76,7 @@ static void start_counts_at(const rig *g, uint64_t start) {
   weft_port *port = ports->by_number[g->channel.port];
   upload(g->r, &g->channel.fifo->pushed, (uint64_t[]){start, start}, 2 * sizeof start);
   weft_ports_lock(ports);
-  ((weft_tally *)ports->tallies->region.host)[port->number] = (weft_tally){start, start};
+  ((weft_host_counters *)ports->host_counters->region.host)[port->number] = (weft_host_counters){start, start};
   port->sent = port->heard = *ports->fifo.published = ports->fifo.popped = start;
   for (uint64_t ticket = start - ports->fifo.capacity; ticket != start; ticket++)
     for (int i = 0; i < 4; i++)

@@ -193,14 +193,15 @@ Test(shrink, lists_that_differ_are_an_error_and_a_second_attempt_works) { RUN(se
 static void another_job(rank *r) {
   weft_comm *child;
   if (r->index == 1) {
-    weft_job other = {1, 2, weft_mesh_venue(r->comm->bootstrap->mesh, 0), .timeout_ms = 300};
-    other.venue.secret[0] ^= 1;
-    WEFT_SCOPED_ROSTER(roster);
-    EXPECT(roster.cards = calloc(2, sizeof *roster.cards));
-    FAILS(weft_meeting_rejoin(&other, (bool[2]){false}, 0, &roster), WEFT_TIMEOUT, "rank 0 did not shrink");
+    weft_job other = {1, 2, weft_mesh_rendezvous(r->comm->bootstrap->mesh, 0), .timeout_ms = 300};
+    other.rendezvous.secret[0] ^= 1;
+    WEFT_SCOPED_RANK_TABLE(table);
+    EXPECT(table.infos = calloc(2, sizeof *table.infos));
+    FAILS(weft_rendezvous_rejoin(&other, (bool[2]){false}, 0, &table), WEFT_TIMEOUT, "rank 0 did not shrink");
   }
   OK(weft_comm_shrink(r->comm, NULL, 0, NULL, &child));
-  weft_venue parents = weft_mesh_venue(r->comm->bootstrap->mesh, 0), own = weft_mesh_venue(child->bootstrap->mesh, 0);
+  weft_rendezvous_address parents = weft_mesh_rendezvous(r->comm->bootstrap->mesh, 0),
+                          own = weft_mesh_rendezvous(child->bootstrap->mesh, 0);
   EXPECT(memcmp(parents.secret, own.secret, sizeof own.secret) != 0);
   meet(r);
   succeed(r, child);

@@ -1,4 +1,5 @@
-/* Seeded streams of nearly right messages, cut at random, against the parsers of TCP, the relay and the bootstrap. */
+/* Seeded streams of nearly right messages, cut at random, against the parsers of TCP, the bounce buffer and the
+ * bootstrap. */
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -114,7 +115,7 @@ static void tcp_streams(rank *r) {
 
 Test(fuzz, tcp_does_what_a_model_does_and_refuses_before_it_writes) { RUN(tcp_streams, 1, .bare = true); }
 
-static bool is_allowed(const weft_relay_message *m, uint32_t port, size_t most) {
+static bool is_allowed(const weft_bounce_message *m, uint32_t port, size_t most) {
   bool plain = m->kind == WEFT_REQUEST_PUT || m->kind == WEFT_REQUEST_GET;
   if (m->port != port || m->bytes > most) return false;
   if (m->kind == WEFT_REQUEST_PACKETS) return m->offset % 16 == 0 && fits(m->offset, (m->bytes + 7) / 8 * 16);
@@ -122,28 +123,28 @@ static bool is_allowed(const weft_relay_message *m, uint32_t port, size_t most) 
 }
 
 /* Messages are put in a rank's mailbox as its peer would put them. Each refusal costs a comm. */
-static void relayed_messages(rank *r) {
+static void bounced_messages(rank *r) {
   static char before[WINDOW + GUARD];
   uint64_t seed = 1, accepted = 0;
   for (int comms = 0; comms < (is_small() || !on_cpu() ? 15 : 100); comms++) {
     rig g = rig_up(r, WINDOW);
     weft_ports *ports = r->comm->ports;
-    weft_relay *relay = &ports->routes->relay;
-    weft_relay_mailbox *mailbox = (weft_relay_mailbox *)relay->own.memory.host;
+    weft_bounce_buffer *bounce = &ports->conns->bounce;
+    weft_bounce_mailbox *mailbox = (weft_bounce_mailbox *)bounce->own.memory.host;
     for (uint64_t sent = 0; weft_comm_status(r->comm) == WEFT_OK; sent++) {
       uint32_t kind = 1 + draw(&seed, 4);
-      uint64_t bytes = kind == WEFT_REQUEST_ADD ? 8 : 1 + draw(&seed, relay->data_bytes);
-      weft_relay_message m = {nearly(&seed, kind, 8, 12), nearly(&seed, g.channel.port, WEFT_MAX_CHANNELS, 12),
-                              nearly(&seed, draw(&seed, WINDOW / 16) * 16, WINDOW, 6),
-                              nearly(&seed, bytes, relay->data_bytes, 6), 1};
-      char *slot = (char *)(mailbox + 1) + sent % WEFT_RELAY_SLOTS * (sizeof m + relay->data_bytes);
+      uint64_t bytes = kind == WEFT_REQUEST_ADD ? 8 : 1 + draw(&seed, bounce->data_bytes);
+      weft_bounce_message m = {nearly(&seed, kind, 8, 12), nearly(&seed, g.channel.port, WEFT_MAX_CHANNELS, 12),
+                               nearly(&seed, draw(&seed, WINDOW / 16) * 16, WINDOW, 6),
+                               nearly(&seed, bytes, bounce->data_bytes, 6), 1};
+      char *slot = (char *)(mailbox + 1) + sent % WEFT_BOUNCE_SLOTS * (sizeof m + bounce->data_bytes);
       weft_ports_lock(ports);
       memcpy(before, g.memory, sizeof before); /* the allocation is whole pages, so there is room for a guard */
       memcpy(slot, &m, sizeof m);
-      memset(slot + sizeof m, 1 + (int)(sent % 200), relay->data_bytes);
+      memset(slot + sizeof m, 1 + (int)(sent % 200), bounce->data_bytes);
       mailbox->filled++;
-      while (relay->finished == sent && !ports->failed) weft_ports_serve(ports);
-      bool allowed = is_allowed(&m, g.channel.port, relay->data_bytes);
+      while (bounce->finished == sent && !ports->failed) weft_ports_serve(ports);
+      bool allowed = is_allowed(&m, g.channel.port, bounce->data_bytes);
       EXPECT_THAT(ports->failed == !allowed, "kind %u, %lu bytes at %lu", m.kind, m.bytes, m.offset);
       EXPECT(!memcmp(before + WINDOW, g.memory + WINDOW, GUARD) && (allowed || !memcmp(before, g.memory, WINDOW)));
       accepted += allowed;
@@ -154,9 +155,9 @@ static void relayed_messages(rank *r) {
   EXPECT(accepted > 10);
 }
 
-Test(fuzz, the_relay_refuses_before_it_writes) { RUN(relayed_messages, 1, .settings = {"WEFT_TEST_WAY=tcp:host"}); }
+Test(fuzz, the_relay_refuses_before_it_writes) { RUN(bounced_messages, 1, .settings = {"WEFT_TEST_WAY=tcp:host"}); }
 
-/* Returns whether a wire must end at the frame, or wait for ever. */
+/* Returns whether a socket must end at the frame, or wait for ever. */
 static bool draw_frame(uint64_t *seed, uint32_t most) {
   uint32_t kinds = WEFT_FRAME_GOODBYE - WEFT_FRAME_JOIN + 1;
   const uint64_t sizes[] = {0, WEFT_KEY_BYTES, sizeof(weft_join), draw(seed, 257), draw(seed, 3000)};
@@ -169,14 +170,14 @@ static bool draw_frame(uint64_t *seed, uint32_t most) {
   return h.kind - WEFT_FRAME_JOIN >= kinds || h.bytes > most;
 }
 
-static void collect_frame(void *owner, weft_wire *wire, weft_frame *frame) {
-  (void)wire;
+static void collect_frame(void *owner, weft_socket *sock, weft_frame *frame) {
+  (void)sock;
   append(owner, &frame->header, sizeof frame->header, &(uint64_t){0});
   append(owner, frame->data, frame->header.bytes, &(uint64_t){0});
   free(frame);
 }
 
-static void ignore_close(void *owner, weft_wire *wire) { (void)owner, (void)wire; }
+static void ignore_close(void *owner, weft_socket *sock) { (void)owner, (void)sock; }
 
 static void framed_streams(rank *r) {
   (void)r;
@@ -185,19 +186,19 @@ static void framed_streams(rank *r) {
     int ends[2], peer = number % 2 - 1;
     size_t sound = input.size = got.replies.size = 0;
     for (int i = 0; i < 5 && !draw_frame(&seed, peer < 0 ? 256 : WEFT_MAX_MESSAGE); i++) sound = input.size;
-    weft_switchboard switchboard = {-1, -1, .owner = &got.replies, .on_frame = collect_frame, .on_close = ignore_close};
-    weft_wire *wire;
-    weft_socket_close(weft_socket_open(AF_UNIX, SOCK_STREAM)); /* makes room in the list of sockets for the next */
+    weft_socket_server server = {-1, -1, .owner = &got.replies, .on_frame = collect_frame, .on_close = ignore_close};
+    weft_socket *sock;
+    weft_fd_close(weft_fd_open_socket(AF_UNIX, SOCK_STREAM)); /* makes room in the list of sockets for the next */
     EXPECT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
-    OK(weft_switchboard_add(&switchboard, ends[0], peer, &wire));
-    for (size_t fed = 0; fed < input.size && switchboard.wires;) {
+    OK(weft_socket_server_add(&server, ends[0], peer, &sock));
+    for (size_t fed = 0; fed < input.size && server.sockets;) {
       fed = feed(ends[1], fed, &seed);
-      OK(weft_switchboard_serve(&switchboard, 0, NULL));
+      OK(weft_socket_server_serve(&server, 0, NULL));
     }
     EXPECT_THAT(got.replies.size == sound && !memcmp(got.replies.bytes, input.bytes, sound) &&
-                    !switchboard.wires == (sound < input.size),
+                    !server.sockets == (sound < input.size),
                 "case %d went wrong", number);
-    weft_switchboard_close(&switchboard);
+    weft_socket_server_close(&server);
     close(ends[1]);
   }
 }
@@ -227,22 +228,22 @@ static void strangers_call_on(const weft_address *address, uint64_t *seed) {
 static void bootstrap_callers(rank *r) {
   uint64_t seed = 1;
   weft_id id;
-  weft_venue venue;
+  weft_rendezvous_address rendezvous;
   weft_bootstrap *b;
   OK(weft_id_create("lo", &id));
-  memcpy(&venue, &id, sizeof venue);
-  strangers_call_on(&venue.address, &seed);
+  memcpy(&rendezvous, &id, sizeof rendezvous);
+  strangers_call_on(&rendezvous.address, &seed);
   OK(weft_bootstrap_create(&(weft_options){sizeof(weft_options), 0, 1, &id}, &b));
-  const weft_card *card = &b->mesh->cards[0];
-  strangers_call_on(&card->address, &seed);
+  const weft_rank_info *info = &b->mesh->infos[0];
+  strangers_call_on(&info->address, &seed);
   OK(weft_bootstrap_send(b, 0, 1, &r->count, sizeof r->count));
   for (int number = 0; number < 300; number++) {
     input.size = 0;
     append(&input, &(weft_header){WEFT_FRAME_HELLO, WEFT_KEY_BYTES, nearly(&seed, 0, 1, 8), 0}, sizeof(weft_header),
            &seed);
-    append(&input, card->key, WEFT_KEY_BYTES, &seed);
+    append(&input, info->key, WEFT_KEY_BYTES, &seed);
     for (int i = 0; i < 4; i++) draw_frame(&seed, WEFT_MAX_MESSAGE);
-    call_on(&card->address);
+    call_on(&info->address);
   }
   weft_status status = weft_bootstrap_barrier(b);
   EXPECT(status > WEFT_OK && status <= WEFT_ABORTED && strlen(weft_last_error()) < WEFT_MESSAGE_BYTES);

@@ -45,40 +45,42 @@ static void descriptors(rank *r) {
   (void)r;
   int ends[2], fd = -1;
   char byte = 0;
-  weft_courier *courier;
-  weft_courier_address address, guess;
+  weft_fd_server *fd_server;
+  weft_fd_server_address address, guess;
   EXPECT(pipe(ends) == 0);
-  OK(weft_courier_start(ends[0], &courier, &address));
+  OK(weft_fd_server_start(ends[0], &fd_server, &address));
   guess = address;
   guess.token[15] ^= 1;
-  FAILS(weft_courier_fetch(&guess, &fd), WEFT_INVALID, "does not accept");
+  FAILS(weft_fd_server_fetch(&guess, &fd), WEFT_INVALID, "does not accept");
   EXPECT(fd == -1);
-  OK(weft_courier_fetch(&address, &fd));
+  OK(weft_fd_server_fetch(&address, &fd));
   EXPECT(write(ends[1], "x", 1) == 1 && read(fd, &byte, 1) == 1 && byte == 'x');
-  weft_courier_stop(courier);
-  FAILS(weft_courier_fetch(&address, &fd), WEFT_UNSUPPORTED, "withdrawn");
+  weft_fd_server_stop(fd_server);
+  FAILS(weft_fd_server_fetch(&address, &fd), WEFT_UNSUPPORTED, "withdrawn");
 }
 
 Test(handles, a_descriptor_goes_only_to_holders_of_its_token) { RUN(descriptors, 1, .bare = true); }
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
-/* By the link's --wrap, these two stand for a vendor whose memory has two kinds of handle, of which `working_ways`
+/* By the link's --wrap, these two stand for a vendor whose memory has two kinds of handle, of which `working_kinds`
  * work. */
-static int working_ways = -1;
+static int working_kinds = -1;
 static char vendor_memory[64];
 
-weft_status __real_weft_gpu_export(const weft_region *region, weft_ticket *ticket, int *fd);
-weft_status __wrap_weft_gpu_export(const weft_region *region, weft_ticket *ticket, int *fd) {
-  if (working_ways < 0) return __real_weft_gpu_export(region, ticket, fd);
-  ticket->ways = 1U << WEFT_WAY_FABRIC | 1U << WEFT_WAY_LEGACY;
+weft_status __real_weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd);
+weft_status __wrap_weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd) {
+  if (working_kinds < 0) return __real_weft_gpu_export(region, ipc, fd);
+  ipc->kinds = 1U << WEFT_HANDLE_FABRIC | 1U << WEFT_HANDLE_LEGACY;
   return WEFT_OK;
 }
 
-weft_status __real_weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_t bytes, weft_region *region);
-weft_status __wrap_weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_t bytes, weft_region *region) {
-  if (working_ways < 0) return __real_weft_gpu_open(ticket, way, fd, bytes, region);
-  if (!(working_ways >> way & 1)) return WEFT_ERROR(WEFT_GPU, "way %d is shut", way);
-  *region = (weft_region){.base = vendor_memory + way, .bytes = bytes, .origin = WEFT_OPENED};
+weft_status __real_weft_gpu_open(const weft_ipc_handle *ipc, weft_handle_kind kind, int fd, size_t bytes,
+                                 weft_region *region);
+weft_status __wrap_weft_gpu_open(const weft_ipc_handle *ipc, weft_handle_kind kind, int fd, size_t bytes,
+                                 weft_region *region) {
+  if (working_kinds < 0) return __real_weft_gpu_open(ipc, kind, fd, bytes, region);
+  if (!(working_kinds >> kind & 1)) return WEFT_ERROR(WEFT_GPU, "way %d is shut", kind);
+  *region = (weft_region){.base = vendor_memory + kind, .bytes = bytes, .origin = WEFT_OPENED};
   return WEFT_OK;
 }
 // NOLINTEND(bugprone-reserved-identifier)
@@ -86,14 +88,14 @@ weft_status __wrap_weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd
 static void fall_back_between_ways(rank *r) {
   weft_offer *offer;
   char own[8], *opened = NULL;
-  working_ways = 0;
+  working_kinds = 0;
   OK(weft_export(own, sizeof own, &offer, (weft_handle *)r->board->notes[r->index]));
   meet(r);
   const weft_handle *theirs = (weft_handle *)r->board->notes[1 - r->index];
   FAILS(weft_import(theirs, (void **)&opened), WEFT_GPU,
         "by fabric handle: way 1 is shut; by legacy handle: way 2 is shut");
-  for (int best = WEFT_WAY_LEGACY; best >= WEFT_WAY_FABRIC; best--) {
-    working_ways |= 1 << best;
+  for (int best = WEFT_HANDLE_LEGACY; best >= WEFT_HANDLE_FABRIC; best--) {
+    working_kinds |= 1 << best;
     OK(weft_import(theirs, (void **)&opened));
     EXPECT(opened == vendor_memory + best);
     OK(weft_free(opened));

@@ -26,7 +26,7 @@ static void by_id(rank *r) {
   weft_options options = {sizeof options, r->index, r->count, id};
   join_and_gather(r, &options);
   meet(r);
-  FAILS(weft_bootstrap_create(&options, &(weft_bootstrap *){NULL}), WEFT_PEER_LOST, "an id serves one meeting");
+  FAILS(weft_bootstrap_create(&options, &(weft_bootstrap *){NULL}), WEFT_PEER_LOST, "an id serves one rendezvous");
 }
 
 Test(joining, by_an_id_that_any_rank_made) {
@@ -157,7 +157,7 @@ static void incomplete(rank *r) {
     FAILS(create(r->options), WEFT_TIMEOUT, "ranks 1, 3, 5-6 of 7 did not join at 127.0.0.1:");
   } else if (r->argument == 1) {
     r->options.rank++, r->options.ranks++;
-    FAILS(create(r->options), WEFT_TIMEOUT, "rank 0 did not open the meeting");
+    FAILS(create(r->options), WEFT_TIMEOUT, "rank 0 did not open the rendezvous");
   } else {
     if (r->index == 1 && r->argument == 2) r->options.ranks = 5;
     else r->options.ranks = 4;

@@ -59,10 +59,10 @@ static void note(weft_journal_notes *notes, uint64_t before, int packets) {
 }
 
 Test(reports, number_calls_past_the_wrap_of_their_flags_and_skip_one_half_written) {
-  WEFT_SCOPED weft_page *page = calloc(1, weft_page_bytes(1));
+  WEFT_SCOPED weft_status_page *page = calloc(1, weft_status_page_bytes(1));
   cr_assert(page);
   page->ranks = 1;
-  page->books[3] = (weft_journal_book){.open = true, .deferred = true};
+  page->journals[3] = (weft_journal_state){.open = true, .deferred = true};
   const uint64_t first = (UINT64_C(3) << 31) - 4;
   for (uint64_t before = first; before <= first + 8; before++)
     note(&page->shown[3], before, before < first + 8 ? 4 : 2);
@@ -81,7 +81,7 @@ static void many_calls(rank *r) {
   OK(open_named(r, "many", &journal));
   for (uint64_t before = 0; before < UINT64_C(1) << 33; before += 1 << 29) {
     note(&r->comm->page->shown[0], before, 4);
-    weft_journals_tend(r->comm);
+    weft_journals_update(r->comm);
     EXPECT(journal_at(r, 0).begun == before + 1);
   }
 }
@@ -119,14 +119,14 @@ static uint32_t inquire(const weft_identity *me, const uint8_t *pass, uint32_t b
   EXPECT(poll(&(struct pollfd){fd, POLLOUT}, 1, 30000) == 1 && send(fd, &inquiry, sizeof(weft_header) + bytes, 0) > 0);
   EXPECT(poll(&(struct pollfd){fd, POLLIN}, 1, 30000) == 1);
   recv(fd, &answer, sizeof answer, 0);
-  weft_socket_close(fd);
+  weft_fd_close(fd);
   return answer.kind;
 }
 
 static void passes(rank *r) {
-  const weft_identity *roster = weft_page_roster(r->comm->page), *me = &roster[r->index];
+  const weft_identity *table = weft_status_page_identities(r->comm->page), *me = &table[r->index];
   EXPECT(inquire(me, me->pass, WEFT_PASS_BYTES) == WEFT_FRAME_REPORT);
-  EXPECT(!inquire(me, roster[!r->index].pass, WEFT_PASS_BYTES));
+  EXPECT(!inquire(me, table[!r->index].pass, WEFT_PASS_BYTES));
   EXPECT(!inquire(me, me->pass, WEFT_PASS_BYTES - 1) && !inquire(me, me->pass, 0));
   OK(weft_bootstrap_barrier(weft_comm_bootstrap(r->comm)));
 }

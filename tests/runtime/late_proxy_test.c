@@ -29,9 +29,9 @@ static void signal_after_packets(rank *r) {
 
 Test(late_proxy, keeps_a_signal_behind_packets) { RUN_EACH_PORT(signal_after_packets, 2, .processes = true); }
 
-static bool has_orders(const weft_ports *ports) {
+static bool has_work_items(const weft_ports *ports) {
   weft_ports_lock(ports);
-  bool any = ports->orders;
+  bool any = ports->work_items;
   weft_ports_unlock(ports);
   return any;
 }
@@ -45,7 +45,7 @@ static void signal_after_a_get(rank *r) {
     OK(weft_port_get(port, 8, 0, 8));
     OK(weft_port_signal(port));
     linger();
-    EXPECT(has_orders(r->comm->ports));
+    EXPECT(has_work_items(r->comm->ports));
   }
   meet(r);
   if (r->index == 0) weft_ports_unlock(r->comm->ports);

@@ -54,7 +54,7 @@ static void network_window(rank *r) {
   EXPECT(weft_window_in_host_memory(g.window) == (r->argument || !on_cpu()));
   EXPECT(word_at(r, (char *)weft_window_local(g.window) + (1 << 16) - 8) == 0);
   g.channel = make_channel(g.window, 1 - r->index);
-  EXPECT(!r->comm->ports->by_number[g.channel.port]->route->staged);
+  EXPECT(!r->comm->ports->by_number[g.channel.port]->conn->staged);
   swap_rounds(&g, 2);
   meet(r);
 }
@@ -71,13 +71,13 @@ static void lopsided(rank *r) {
   EXPECT(!run(&g, &exchange, 1, &(exchange_args){g.channel, g.found, BLOCK, 4, 4096, 8, BY_GET}));
 
   /* An adapter's adds and its host's would lose each other's, so the word's owner alone decides which it gets. */
-  const weft_route *route = r->comm->ports->routes;
-  bool direct = r->comm->ports->exposures->direct, directs[2];
+  const weft_conn *conn = r->comm->ports->conns;
+  bool direct = r->comm->ports->windows->direct, directs[2];
   OK(weft_bootstrap_allgather(weft_comm_bootstrap(r->comm), &direct, directs, sizeof direct));
-  uint64_t relayed = route->relay.taken;
+  uint64_t bounced = conn->bounce.taken;
   PERFORM(&g, THREAD, ADD, 1 << 16, -5);
   EXPECT(!PERFORM(&g, THREAD, FLUSH));
-  EXPECT(route->relay.taken - relayed == !(directs[1 - r->index] && route->connection.endpoint->adds));
+  EXPECT(conn->bounce.taken - bounced == !(directs[1 - r->index] && conn->connection.endpoint->adds));
   PERFORM(&g, THREAD, SIGNAL);
   EXPECT(!PERFORM(&g, THREAD, WAIT) && word_at(r, g.memory + (1 << 16)) == (uint64_t)-5);
 }
@@ -87,14 +87,14 @@ Test(network, only_one_end_may_need_staging) { RUN_EACH_NETWORK(lopsided, 2, .pr
 static void sharing_connections(rank *r) {
   rig g = rig_up(r, 1 << 16);
   weft_channel channels[4] = {g.channel};
-  const weft_route *routes[4];
+  const weft_conn *conns[4];
   for (int i = 1; i < 4; i++) channels[i] = make_channel(g.window, 1 - r->index);
   for (int i = 0; i < 4; i++) {
     g.channel = channels[i];
     swap_rounds(&g, 1);
-    routes[i] = r->comm->ports->by_number[g.channel.port]->route;
+    conns[i] = r->comm->ports->by_number[g.channel.port]->conn;
   }
-  EXPECT(routes[0] != routes[1] && routes[2] != routes[3] && !r->comm->ports->routes->next->next);
+  EXPECT(conns[0] != conns[1] && conns[2] != conns[3] && !r->comm->ports->conns->next->next);
 }
 
 Test(network, channels_take_a_peers_connections_in_turn) {
@@ -196,7 +196,7 @@ static void broken_socket(rank *r) {
   swap_rounds(&g, 1);
   start_endless_transfer(&g);
   meet(r);
-  if (r->index == 1) shutdown(((weft_tcp_link *)r->comm->ports->routes->connection.state)->sender.fd, SHUT_RDWR);
+  if (r->index == 1) shutdown(((weft_tcp_link *)r->comm->ports->conns->connection.state)->sender.fd, SHUT_RDWR);
   expect_loss(&g, true, "lost its TCP connection to rank");
 }
 

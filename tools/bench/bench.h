@@ -19,7 +19,7 @@ typedef struct request {
 } request;
 
 /* What the command line asks for. */
-typedef struct bench_plan {
+typedef struct bench_options {
   uint32_t operations, memories, types, ops; /* sets */
   int root;
   int calls; /* in a graph, or 0 to go by the size */
@@ -27,9 +27,9 @@ typedef struct bench_plan {
   const char *library;
   int request_count;
   request requests[MOST_SIZES];
-} bench_plan;
+} bench_options;
 
-void read_bench_plan(int argc, char **argv, bench_plan *plan);
+void read_bench_options(int argc, char **argv, bench_options *options);
 
 typedef enum placement { OUT_OF_PLACE, IN_PLACE, PLACEMENTS } placement;
 
@@ -40,7 +40,7 @@ typedef struct outcome {
 } outcome;
 
 /* One line of the results. */
-typedef struct cell {
+typedef struct bench_case {
   int operation;
   memory_kind memory;
   weft_type type;
@@ -50,7 +50,7 @@ typedef struct cell {
   size_t bytes; /* of the larger buffer */
   weft_call_options options;
   outcome outcomes[PLACEMENTS];
-} cell;
+} bench_case;
 
 /* bench_data.c: inputs whose results are exact in any order of reduction, made and checked on the device. */
 
@@ -59,17 +59,17 @@ typedef struct checker checker;
 checker *checker_create(weft_comm *comm, weft_stream stream);
 void checker_destroy(checker *k);
 
-/* Refuses a cell for which there are no such inputs. */
-weft_status check_exactness(const cell *c, bool other_library);
+/* Refuses a case for which there are no such inputs. */
+weft_status check_exactness(const bench_case *c, bool other_library);
 
 /* The bits of this rank's factor in a premultiplied sum. */
-uint64_t factor_bits(const cell *c);
+uint64_t factor_bits(const bench_case *c);
 
 /* Draws new inputs, alike on all ranks, and spoils the output. */
-void fill_buffers(checker *k, const cell *c, char *in, char *out);
+void fill_buffers(checker *k, const bench_case *c, char *in, char *out);
 
 /* On all ranks together. */
-uint64_t count_wrong(checker *k, const cell *c, const char *out);
+uint64_t count_wrong(checker *k, const bench_case *c, const char *out);
 
 /* bench_nccl.c: a library with NCCL's interface. Whatever it fails to do counts as refused, WEFT_UNSUPPORTED. */
 
@@ -79,19 +79,19 @@ nccl *nccl_join(const char *path, weft_bootstrap *ranks);
 weft_status nccl_leave(nccl *library, char **buffers, int count); /* frees those too */
 weft_status nccl_alloc(nccl *library, size_t bytes, void **buffer);
 weft_status nccl_register(nccl *library, void *buffer, size_t bytes);
-weft_status nccl_call(nccl *library, const cell *c, const void *in, void *out, weft_stream stream);
+weft_status nccl_call(nccl *library, const bench_case *c, const void *in, void *out, weft_stream stream);
 
 /* bench_report.c: the output, which is rank 0's to print. */
 
 typedef struct report {
   bool json;
   const char *library, *device;
-  int measured; /* in the current table: placements of cells, and the totals for its last lines */
+  int measured; /* in the current table: placements of cases, and the totals for its last lines */
   uint64_t wrong;
   double bus_rates;
 } report;
 
-void report_start(report *r, const cell *c);
-void report_cell(report *r, const cell *c);
-void report_skip(const report *r, const cell *c, const char *reason);
-void report_end(const report *r, const cell *c);
+void report_start(report *r, const bench_case *c);
+void report_cell(report *r, const bench_case *c);
+void report_skip(const report *r, const bench_case *c, const char *reason);
+void report_end(const report *r, const bench_case *c);

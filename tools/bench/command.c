@@ -13,7 +13,7 @@
 #include "tools/cli/job.h"
 
 typedef struct bench {
-  const bench_plan *plan;
+  const bench_options *options;
   weft_comm *comm;
   weft_stream stream;
   weft_coll *coll; /* one of these two */
@@ -29,24 +29,24 @@ typedef struct buffers {
   char *in, *out;
 } buffers;
 
-static buffers buffers_of(const bench *b, const cell *c, placement where) {
+static buffers buffers_of(const bench *b, const bench_case *c, placement where) {
   char *whole = b->buffers[1], *part = whole + c->rank * c->count * weft_type_bytes(c->type);
   if (where == OUT_OF_PLACE) return (buffers){b->buffers[0], whole};
   if (weft_in_has_parts(c->operation) == weft_out_has_parts(c->operation)) return (buffers){whole, whole};
   return weft_in_has_parts(c->operation) ? (buffers){whole, part} : (buffers){part, whole};
 }
 
-static weft_call call_of(const cell *c, buffers at) {
+static weft_call call_of(const bench_case *c, buffers at) {
   return (weft_call){c->operation, at.in, at.out, c->count, c->type, c->op, c->root};
 }
 
-static weft_status pass_round_ring(const bench *b, const cell *c, buffers at) {
+static weft_status pass_round_ring(const bench *b, const bench_case *c, buffers at) {
   weft_message messages[] = {{(c->rank + 1) % c->ranks, at.in, c->bytes, WEFT_SEND},
                              {(c->rank + c->ranks - 1) % c->ranks, at.out, c->bytes, WEFT_RECEIVE}};
   return weft_sendrecv(b->coll, messages, 2, b->stream, &c->options);
 }
 
-static weft_status queue_call(const bench *b, const cell *c, buffers at) {
+static weft_status queue_call(const bench *b, const bench_case *c, buffers at) {
   if (b->library) return nccl_call(b->library, c, at.in, at.out, b->stream);
   if (c->operation == SENDRECV) return pass_round_ring(b, c, at);
   weft_call call = call_of(c, at);
@@ -61,14 +61,14 @@ static bool is_refused(const bench *b, weft_status mine) {
   return mine != WEFT_OK;
 }
 
-static int calls_in_graph(const bench *b, const cell *c) {
-  if (b->plan->calls) return b->plan->calls;
+static int calls_in_graph(const bench *b, const bench_case *c) {
+  if (b->options->calls) return b->options->calls;
   return !strcmp(weft_target(), "cpu") ? 2 : c->bytes <= 1 << 20 ? 100 : 10;
 }
 
 /* The first call is eager, since another library may connect in it. A second result is checked after the timing, on
  * new inputs: the graph's, or in place, where each call changes the next one's input, that of one more call. */
-static bool measure(const bench *b, cell *c, placement where) {
+static bool measure(const bench *b, bench_case *c, placement where) {
   buffers at = buffers_of(b, c, where);
   fill_buffers(b->checker, c, at.in, at.out);
   if (is_refused(b, queue_call(b, c, at))) return false;
@@ -89,12 +89,12 @@ static bool measure(const bench *b, cell *c, placement where) {
   return true;
 }
 
-static bool has_in_place(const bench *b, const cell *c) {
+static bool has_in_place(const bench *b, const bench_case *c) {
   if (c->operation == WEFT_ALLTOALL && b->library) return false; /* NCCL's gives no defined result */
-  return !b->plan->no_in_place && c->operation != SENDRECV && c->operation != WEFT_BARRIER;
+  return !b->options->no_in_place && c->operation != SENDRECV && c->operation != WEFT_BARRIER;
 }
 
-static void run_cell(bench *b, cell c, const request *asked) {
+static void run_case(bench *b, bench_case c, const request *asked) {
   c.count = weft_count_of_size(c.operation, c.type, c.ranks, asked->bytes);
   c.bytes = weft_size_of_count(c.operation, c.type, c.ranks, c.count);
   uint64_t factor = factor_bits(&c);
@@ -114,19 +114,20 @@ static void run_cell(bench *b, cell c, const request *asked) {
 
 /* `refusal` is why the memory could not be had, or NULL. */
 static void run_table(bench *b, memory_kind memory, int operation, const char *refusal) {
-  const bench_plan *plan = b->plan;
-  cell c = {operation, memory, WEFT_U8, WEFT_SUM, plan->root, weft_comm_rank(b->comm), weft_comm_ranks(b->comm)};
+  const bench_options *options = b->options;
+  bench_case c = {
+      operation, memory, WEFT_U8, WEFT_SUM, options->root, weft_comm_rank(b->comm), weft_comm_ranks(b->comm)};
   report_start(&b->report, &c);
   if (refusal) {
     report_skip(&b->report, &c, refusal);
   } else if (operation == WEFT_BARRIER) {
-    run_cell(b, c, plan->requests);
+    run_case(b, c, options->requests);
   } else {
-    FOR_EACH_BIT(type, plan->types) {
-      FOR_EACH_BIT(op, weft_reduces(operation) ? plan->ops : 1 << WEFT_SUM) {
+    FOR_EACH_BIT(type, options->types) {
+      FOR_EACH_BIT(op, weft_reduces(operation) ? options->ops : 1 << WEFT_SUM) {
         c.type = type;
         c.op = op;
-        for (int i = 0; i < plan->request_count; i++) run_cell(b, c, &plan->requests[i]);
+        for (int i = 0; i < options->request_count; i++) run_case(b, c, &options->requests[i]);
       }
     }
   }
@@ -135,7 +136,7 @@ static void run_table(bench *b, memory_kind memory, int operation, const char *r
 
 static void allocate_buffers(bench *b) {
   size_t largest = 0;
-  for (int i = 0; i < b->plan->request_count; i++) largest = MAX(largest, b->plan->requests[i].bytes);
+  for (int i = 0; i < b->options->request_count; i++) largest = MAX(largest, b->options->requests[i].bytes);
   b->buffer_bytes = roundup(largest + 1, (size_t)2 << 20);
   for (void **buffer = (void **)b->buffers; buffer < (void **)b->buffers + 2; buffer++)
     check(b->library ? nccl_alloc(b->library, b->buffer_bytes, buffer) : weft_alloc(b->buffer_bytes, buffer));
@@ -151,25 +152,25 @@ static weft_status register_buffers(const bench *b) {
 
 /* Plain memory comes first, and then the same buffers are registered. */
 static void run_tables(bench *b) {
-  FOR_EACH_BIT(memory, b->plan->memories) {
+  FOR_EACH_BIT(memory, b->options->memories) {
     bool refused = memory == WINDOW && is_refused(b, register_buffers(b));
-    FOR_EACH_BIT(operation, b->plan->operations) run_table(b, memory, operation, refused ? weft_last_error() : NULL);
+    FOR_EACH_BIT(operation, b->options->operations) run_table(b, memory, operation, refused ? weft_last_error() : NULL);
   }
 }
 
 int bench_command(int argc, char **argv) {
-  static bench_plan plan;
-  read_bench_plan(argc, argv, &plan);
-  setlinebuf(stdout); /* what has been measured survives a later cell that hangs */
-  bench b = {&plan, join()};
-  if (plan.root >= weft_comm_ranks(b.comm))
-    errx(USAGE_ERROR, "-r is %d, but the last rank is %d", plan.root, weft_comm_ranks(b.comm) - 1);
+  static bench_options options;
+  read_bench_options(argc, argv, &options);
+  setlinebuf(stdout); /* what has been measured survives a later case that hangs */
+  bench b = {&options, join()};
+  if (options.root >= weft_comm_ranks(b.comm))
+    errx(USAGE_ERROR, "-r is %d, but the last rank is %d", options.root, weft_comm_ranks(b.comm) - 1);
   weft_device_info device;
   check(weft_device_describe(weft_comm_device(b.comm), &device));
-  b.report = (report){plan.json, plan.library ? plan.library : "weft", device.name};
+  b.report = (report){options.json, options.library ? options.library : "weft", device.name};
   check(weft_stream_create(&b.stream));
   b.checker = checker_create(b.comm, b.stream);
-  if (plan.library) b.library = nccl_join(plan.library, weft_comm_bootstrap(b.comm));
+  if (options.library) b.library = nccl_join(options.library, weft_comm_bootstrap(b.comm));
   else check(weft_coll_create(b.comm, NULL, &b.coll));
   if (b.coll) check(weft_plan_load_setting(b.coll));
   allocate_buffers(&b);

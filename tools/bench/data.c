@@ -63,21 +63,21 @@ static int exact_units(weft_type type) {
   return type == WEFT_BF16 || weft_type_bytes(type) == 1 ? 127 : 2048;
 }
 
-static double factor_of(const cell *c, int rank) {
+static double factor_of(const bench_case *c, int rank) {
   if (c->op != WEFT_PREMULTIPLIED_SUM) return 1;
   return (weft_is_integer(c->type) ? 1 : 0.25) * (1 + rank % 2);
 }
 
-uint64_t factor_bits(const cell *c) { return encode(factor_of(c, c->rank), c->type); }
+uint64_t factor_bits(const bench_case *c) { return encode(factor_of(c, c->rank), c->type); }
 
 /* Signs, and on up to three ranks a factor of two. e4m3b15 has no 1, so there every rank halves the product. */
-static double multiplicand(const cell *c, uint64_t bits, int turn) {
+static double multiplicand(const bench_case *c, uint64_t bits, int turn) {
   bool scales = c->type == WEFT_E4M3B15 || (turn < 3 && bits % 2);
   return !scales ? 1 : weft_is_integer(c->type) ? 2 : 0.5;
 }
 
 /* Small enough that no partial result is rounded. Where the type has no room for all ranks, they take turns. */
-static double operand(const cell *c, uint64_t seed, int rank, uint32_t phase) {
+static double operand(const bench_case *c, uint64_t seed, int rank, uint32_t phase) {
   uint64_t bits = random_bits(seed, rank, phase);
   bool is_signed = !weft_is_integer(c->type) || weft_is_signed_integer(c->type);
   int sign = is_signed && bits >> 63 ? -1 : 1, turn = (int)((rank + phase) % c->ranks);
@@ -88,7 +88,7 @@ static double operand(const cell *c, uint64_t seed, int rank, uint32_t phase) {
   return unit_of(c->type) * (sign * (int)(bits % (largest + 1)));
 }
 
-weft_status check_exactness(const cell *c, bool other_library) {
+weft_status check_exactness(const bench_case *c, bool other_library) {
   if (!weft_reduces(c->operation)) return WEFT_OK;
   if (c->op == WEFT_PRODUCT && c->type == WEFT_E4M3B15 && c->ranks > MOST_HALVINGS)
     return WEFT_ERROR(WEFT_UNSUPPORTED, "a product of e4m3b15 can be checked on up to %d ranks", MOST_HALVINGS);
@@ -97,7 +97,7 @@ weft_status check_exactness(const cell *c, bool other_library) {
   return WEFT_OK;
 }
 
-static double reduction(const cell *c, uint64_t seed, uint32_t phase) {
+static double reduction(const bench_case *c, uint64_t seed, uint32_t phase) {
   double result = factor_of(c, 0) * operand(c, seed, 0, phase);
   for (int r = 1; r < c->ranks; r++) {
     double next = factor_of(c, r) * operand(c, seed, r, phase);
@@ -109,13 +109,13 @@ static double reduction(const cell *c, uint64_t seed, uint32_t phase) {
   return c->op == WEFT_AVERAGE ? result / c->ranks : result;
 }
 
-static uint64_t element_bits(const cell *c, uint64_t seed, int source, uint32_t phase) {
+static uint64_t element_bits(const bench_case *c, uint64_t seed, int source, uint32_t phase) {
   if (!weft_reduces(c->operation)) return random_bits(seed, source, phase);
   return encode(source == EVERY_RANK ? reduction(c, seed, phase) : operand(c, seed, source, phase), c->type);
 }
 
 /* Runs a kernel over `parts` of `buffer`, with the pattern of the source's input from part `first` on. */
-static void run_pattern(checker *k, const weft_kernel *kernel, const cell *c, char *buffer, int parts, int source,
+static void run_pattern(checker *k, const weft_kernel *kernel, const bench_case *c, char *buffer, int parts, int source,
                         int first) {
   pattern_args args = {buffer,
                        parts * c->count,
@@ -132,20 +132,20 @@ static void run_pattern(checker *k, const weft_kernel *kernel, const cell *c, ch
   check(weft_stream_synchronize(k->stream));
 }
 
-void fill_buffers(checker *k, const cell *c, char *in, char *out) {
+void fill_buffers(checker *k, const bench_case *c, char *in, char *out) {
   k->seed++;
   check(weft_memset(out, 0xff, (weft_out_has_parts(c->operation) ? c->ranks : 1) * c->count * weft_type_bytes(c->type),
                     k->stream));
   run_pattern(k, &write_pattern, c, in, weft_in_has_parts(c->operation) ? c->ranks : 1, c->rank, 0);
 }
 
-static int source_of(const cell *c, int part) {
+static int source_of(const bench_case *c, int part) {
   if (weft_reduces(c->operation)) return EVERY_RANK;
   if (weft_from_root(c->operation)) return c->root;
   return c->operation == SENDRECV ? (c->rank + c->ranks - 1) % c->ranks : part;
 }
 
-uint64_t count_wrong(checker *k, const cell *c, const char *out) {
+uint64_t count_wrong(checker *k, const bench_case *c, const char *out) {
   int parts = weft_to_root(c->operation) && c->rank != c->root ? 0 : weft_out_has_parts(c->operation) ? c->ranks : 1;
   check(weft_memset(&k->device->wrong, 0, sizeof k->device->wrong, k->stream));
   for (int part = 0; part < parts; part++)

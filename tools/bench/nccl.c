@@ -59,8 +59,8 @@ static weft_status nccl_type(weft_type given, ncclDataType_t *type) {
   return WEFT_ERROR(WEFT_UNSUPPORTED, "NCCL has no %s", weft_type_name(given));
 }
 
-static weft_status queue(nccl *library, const cell *c, const void *in, void *out, ncclDataType_t type, ncclRedOp_t op,
-                         weft_stream stream) {
+static weft_status queue(nccl *library, const bench_case *c, const void *in, void *out, ncclDataType_t type,
+                         ncclRedOp_t op, weft_stream stream) {
   ncclComm_t comm = library->comm;
   switch (c->operation) {
     case WEFT_ALLREDUCE: CALL(ncclAllReduce, in, out, c->count, type, op, comm, stream); break;
@@ -82,7 +82,7 @@ static weft_status queue(nccl *library, const cell *c, const void *in, void *out
   return WEFT_OK;
 }
 
-weft_status nccl_call(nccl *library, const cell *c, const void *in, void *out, weft_stream stream) {
+weft_status nccl_call(nccl *library, const bench_case *c, const void *in, void *out, weft_stream stream) {
   static const ncclRedOp_t ops[] = {[WEFT_SUM] = ncclSum,
                                     [WEFT_PRODUCT] = ncclProd,
                                     [WEFT_MIN] = ncclMin,

@@ -49,7 +49,7 @@ static const char *accumulation_name(int index) {
   return (const char *[]){"auto", "native", "f16", "f32", NULL}[index];
 }
 
-/* The next field of a cell, or NULL if it is left out. */
+/* The next field of a case, or NULL if it is left out. */
 static const char *next_field(char **text) {
   const char *field = strsep(text, ":");
   return field && *field ? field : NULL;
@@ -65,37 +65,38 @@ static request read_request(char *text, bool other_library) {
   return asked;
 }
 
-void read_bench_plan(int argc, char **argv, bench_plan *plan) {
-  *plan = (bench_plan){.memories = 1 << PLAIN, .types = 1 << WEFT_F16, .ops = 1 << WEFT_SUM};
+void read_bench_options(int argc, char **argv, bench_options *options) {
+  *options = (bench_options){.memories = 1 << PLAIN, .types = 1 << WEFT_F16, .ops = 1 << WEFT_SUM};
   sweep range = {0};
   weft_accumulation accumulation = WEFT_ACCUMULATE_AUTO;
   for (int flag; (flag = getopt_long(argc, argv, SWEEP_FLAGS "d:o:r:n:g:h", flags, NULL)) != -1;) {
-    if (flag == 'd') plan->types = names_argument("type", optarg, type_name);
-    else if (flag == 'o') plan->ops = names_argument("operator", optarg, op_name);
-    else if (flag == 'r') plan->root = number_argument("-r", optarg, 0, INT_MAX);
-    else if (flag == 'n') plan->calls = number_argument("-n", optarg, 1, 100000);
+    if (flag == 'd') options->types = names_argument("type", optarg, type_name);
+    else if (flag == 'o') options->ops = names_argument("operator", optarg, op_name);
+    else if (flag == 'r') options->root = number_argument("-r", optarg, 0, INT_MAX);
+    else if (flag == 'n') options->calls = number_argument("-n", optarg, 1, 100000);
     else if (flag == 'g') number_argument("-g, the GPUs of a process,", optarg, 1, 1);
-    else if (flag == MEMORY) plan->memories = names_argument("memory", optarg, memory_name);
-    else if (flag == WINDOWS) plan->memories = 1 << WINDOW;
+    else if (flag == MEMORY) options->memories = names_argument("memory", optarg, memory_name);
+    else if (flag == WINDOWS) options->memories = 1 << WINDOW;
     else if (flag == ACCUMULATION) accumulation = name_argument("accumulation", optarg, accumulation_name);
-    else if (flag == NO_IN_PLACE) plan->no_in_place = true;
-    else if (flag == JSON) plan->json = true;
-    else if (flag == LIBRARY) plan->library = optarg;
+    else if (flag == NO_IN_PLACE) options->no_in_place = true;
+    else if (flag == JSON) options->json = true;
+    else if (flag == LIBRARY) options->library = optarg;
     else if (!sweep_argument(&range, flag, optarg)) exit_with_usage(usage, flag == 'h');
   }
-  if (plan->library && accumulation) errx(USAGE_ERROR, "another library accumulates as it likes; drop --accumulation");
+  if (options->library && accumulation)
+    errx(USAGE_ERROR, "another library accumulates as it likes; drop --accumulation");
 
   for (char **word = argv + optind; *word; word++) {
-    if (!isdigit((unsigned char)**word)) plan->operations |= names_argument("collective", *word, operation_name);
-    else if (plan->request_count == MOST_SIZES) errx(USAGE_ERROR, "give at most %d sizes", MOST_SIZES);
-    else plan->requests[plan->request_count++] = read_request(*word, plan->library);
+    if (!isdigit((unsigned char)**word)) options->operations |= names_argument("collective", *word, operation_name);
+    else if (options->request_count == MOST_SIZES) errx(USAGE_ERROR, "give at most %d sizes", MOST_SIZES);
+    else options->requests[options->request_count++] = read_request(*word, options->library);
   }
-  if (!plan->operations) exit_with_usage(usage, false);
+  if (!options->operations) exit_with_usage(usage, false);
 
   size_t sizes[MOST_SIZES];
-  int swept = sweep_sizes(&range, plan->request_count, sizes);
-  for (int i = 0; i < swept; i++) plan->requests[plan->request_count++].bytes = sizes[i];
-  for (request *r = plan->requests; r < plan->requests + plan->request_count; r++) {
+  int swept = sweep_sizes(&range, options->request_count, sizes);
+  for (int i = 0; i < swept; i++) options->requests[options->request_count++].bytes = sizes[i];
+  for (request *r = options->requests; r < options->requests + options->request_count; r++) {
     r->options.size = sizeof r->options;
     r->options.accumulation = accumulation;
   }

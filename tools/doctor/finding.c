@@ -46,7 +46,7 @@ finding judge_rates(const pair *pairs, int ranks, weft_transport transport) {
   if (!slow) return find(FINE, NULL, "%d pairs by %s: %.1f to %.1f GB/s", count, name, rates[0], rates[count - 1]);
   return find(WARNING,
               "run this again on an idle machine; if the same pairs are slow, look for a link that is down or narrow, "
-              "or a way through the processor, between them",
+              "or a path through the CPU, between them",
               "%d of %d pairs by %s have under half the median of %.1f GB/s; the slowest is rank %d to rank %d, with "
               "%.1f GB/s",
               slow, count, name, median, slowest / ranks, slowest % ranks, rates[0]);

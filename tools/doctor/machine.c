@@ -50,7 +50,7 @@ static finding look_at_locked_memory(bool has_rdma) {
               "a process may lock %lu KiB, and RDMA locks all the host memory that it uses", limit.rlim_cur >> 10);
 }
 
-static finding judge_rdma(weft_status status, const weft_rdma_account *rdma) {
+static finding judge_rdma(weft_status status, const weft_rdma_description *rdma) {
   if (status == WEFT_OK && !rdma->staged) return find(FINE, NULL, "%s", rdma->choice);
   if (status == WEFT_OK)
     return find(WARNING, "for GPUDirect, use a driver with DMA-BUF or load the GPU's peer-memory module", "%s",
@@ -66,8 +66,8 @@ void check_machine(doctor *d) {
   publish(d, "device", look_at_device(d));
   publish(d, "host memory", try_host_memory());
   publish(d, "/dev/shm", look_at_shm());
-  weft_rdma_account rdma = {0};
-  finding chosen = judge_rdma(weft_rdma_give_account(d->device, d->rank, &rdma), &rdma);
+  weft_rdma_description rdma = {0};
+  finding chosen = judge_rdma(weft_rdma_describe(d->device, d->rank, &rdma), &rdma);
   publish(d, "locked memory", look_at_locked_memory(rdma.port_count));
   publish(d, "RDMA ports", find(rdma.port_count ? FINE : NOTHING, NULL, "%s", rdma.ports));
   publish(d, "RDMA", chosen);

@@ -8,8 +8,8 @@
 enum { SAMPLE_BYTES = 2 << 20 };
 
 static bool is_on_this_machine(const weft_comm *comm, int rank) {
-  const weft_identity *roster = weft_page_roster(comm->page);
-  return !strcmp(roster[rank].host, roster[comm->rank].host);
+  const weft_identity *identities = weft_status_page_identities(comm->page);
+  return !strcmp(identities[rank].host, identities[comm->rank].host);
 }
 
 /* The next rank of this machine or, if there is none, of this domain; or -1. */
@@ -23,18 +23,19 @@ static int next_neighbour(const weft_comm *comm) {
   return -1;
 }
 
-static finding try_way(const weft_handle *handle, weft_way way) {
-  static const char *const remedies[WEFT_WAYS] = {
+static finding try_kind(const weft_handle *handle, weft_handle_kind kind) {
+  static const char *const remedies[WEFT_HANDLE_KINDS] = {
       "run a machine's ranks in one network namespace, and let each see all of its GPUs",
       "start the IMEX service on every machine of the domain, and give the job its channel",
       "run a machine's ranks in one IPC and PID namespace (--ipc=host --pid=host), and let each see all of its GPUs; "
       "until then register only memory from weft_alloc"};
-  if (weft_handle_try(handle, way) == WEFT_OK) return find(FINE, NULL, "%s handles open", weft_way_name(way));
-  return find(WARNING, remedies[way], "%s handles do not open: %s", weft_way_name(way), weft_last_error());
+  if (weft_handle_try(handle, kind) == WEFT_OK) return find(FINE, NULL, "%s handles open", weft_handle_kind_name(kind));
+  return find(WARNING, remedies[kind], "%s handles do not open: %s", weft_handle_kind_name(kind), weft_last_error());
 }
 
-/* Each rank offers `memory`, unless that is NULL, and its neighbour tries every way that has not been `tried`. */
-static void check_handles(doctor *d, const weft_comm *comm, void *memory, bool tried[WEFT_WAYS]) {
+/* Each rank offers `memory`, unless that is NULL, and its neighbour tries every kind of handle that has not been
+ * `tried`. */
+static void check_handles(doctor *d, const weft_comm *comm, void *memory, bool tried[WEFT_HANDLE_KINDS]) {
   weft_handle mine = {{0}};
   weft_offer *offer = NULL;
   bool refused = memory && weft_export(memory, SAMPLE_BYTES, &offer, &mine) != WEFT_OK;
@@ -43,10 +44,10 @@ static void check_handles(doctor *d, const weft_comm *comm, void *memory, bool t
       find(refused ? FAILURE : NOTHING, "mend that, and run this again", "none can be made: %s", weft_last_error()));
   WEFT_SCOPED weft_handle *all = gather(d, &mine, sizeof mine);
   int peer = next_neighbour(comm);
-  for (weft_way way = 0; way < WEFT_WAYS; way++) {
-    bool tries = peer >= 0 && !tried[way] && weft_handle_offers(&all[peer], way);
-    tried[way] |= tries;
-    publish(d, "handles", tries ? try_way(&all[peer], way) : (finding){NOTHING});
+  for (weft_handle_kind kind = 0; kind < WEFT_HANDLE_KINDS; kind++) {
+    bool tries = peer >= 0 && !tried[kind] && weft_handle_offers(&all[peer], kind);
+    tried[kind] |= tries;
+    publish(d, "handles", tries ? try_kind(&all[peer], kind) : (finding){NOTHING});
   }
   weft_withdraw(offer);
 }
@@ -84,7 +85,7 @@ static finding try_multicast(const weft_window *window) {
 void check_peers(doctor *d, weft_comm *comm) {
   weft_window *window;
   weft_region plain = {0};
-  bool tried[WEFT_WAYS] = {false};
+  bool tried[WEFT_HANDLE_KINDS] = {false};
   void *own;
   check(weft_alloc(SAMPLE_BYTES, &own));
   check_handles(d, comm, own, tried);

@@ -37,7 +37,7 @@ static void set_number(const char *name, int number) {
 }
 
 /* The socket stays bound but never listens, which keeps the port for rank 0 and from everyone else. */
-static void arrange_meeting(int ranks) {
+static void arrange_rendezvous(int ranks) {
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
   socklen_t length = sizeof address;
   uint64_t secret[2];
@@ -115,6 +115,6 @@ int run_command(int argc, char **argv) {
     j.ranks = number_argument("-n", optarg, 1, MOST_RANKS);
   }
   if (!j.ranks || optind == argc) exit_with_usage(usage, false);
-  arrange_meeting(j.ranks);
+  arrange_rendezvous(j.ranks);
   return supervise(&j, argv + optind);
 }

@@ -65,11 +65,11 @@ static void tell_first_waiter(FILE *out, const comm_view *comm, int rank) {
 
 /* Ranks that take two comms in different orders are each absent from one because they wait in the other. */
 static void tell_other_comms(FILE *out, const comm_view *all, const comm_view *comm, int rank) {
-  const weft_identity *me = &comm->roster[rank];
+  const weft_identity *me = &comm->identities[rank];
   for (const comm_view *other = all; other; other = other->next) {
     if (other == comm || other->verdict == RUNNING || other->verdict == FAILED) continue;
     for (int r = 0; r < other->ranks; r++)
-      if (other->roster[r].process == me->process && other->roster[r].device == me->device &&
+      if (other->identities[r].process == me->process && other->identities[r].device == me->device &&
           chief_wait(other->views[r].report))
         fprintf(clause(out), "its process waits in comm %08x, as rank %d", other->id, r);
   }

@@ -34,7 +34,7 @@ static bool tidy_report(weft_report *report, int ranks) {
 bool accept_report(comm_view *comm, int rank, const void *data, size_t bytes) {
   if (bytes < sizeof(weft_report) || comm->views[rank].report) return false;
   weft_report *report = memcpy(allocate(bytes, 1), data, bytes);
-  bool sound = report->magic == WEFT_PAGE_MAGIC && report->comm == comm->id && report->rank == (uint32_t)rank &&
+  bool sound = report->magic == WEFT_STATUS_PAGE_MAGIC && report->comm == comm->id && report->rank == (uint32_t)rank &&
                bytes == weft_report_bytes(report->journal_count, report->wait_count) &&
                tidy_report(report, comm->ranks);
   if (sound) comm->views[rank] = (rank_view){LIVE, report};
@@ -42,34 +42,37 @@ bool accept_report(comm_view *comm, int rank, const void *data, size_t bytes) {
   return sound;
 }
 
-static comm_view *comm_of(comm_view **comms, const weft_page *page) {
-  const weft_identity *roster = weft_page_roster(page);
+static comm_view *comm_of(comm_view **comms, const weft_status_page *page) {
+  const weft_identity *identities = weft_status_page_identities(page);
   for (; *comms; comms = &(*comms)->next)
-    if ((*comms)->ranks == page->ranks && !memcmp((*comms)->roster->pass, roster->pass, WEFT_PASS_BYTES)) return *comms;
+    if ((*comms)->ranks == page->ranks && !memcmp((*comms)->identities->pass, identities->pass, WEFT_PASS_BYTES))
+      return *comms;
   comm_view *comm = *comms = allocate(1, sizeof *comm);
-  *comm = (comm_view){NULL, roster->mark, page->ranks, allocate(page->ranks, sizeof *roster),
+  *comm = (comm_view){NULL, identities->mark, page->ranks, allocate(page->ranks, sizeof *identities),
                       allocate(page->ranks, sizeof *comm->views)};
-  memcpy(comm->roster, roster, page->ranks * sizeof *roster);
-  for (weft_identity *who = comm->roster; who < comm->roster + comm->ranks; who++)
+  memcpy(comm->identities, identities, page->ranks * sizeof *identities);
+  for (weft_identity *who = comm->identities; who < comm->identities + comm->ranks; who++)
     TIDY(who->host), TIDY(who->device_name), TIDY(who->pci_address);
   return comm;
 }
 
 /* A copy, which holds still. NULL if the comm is not made yet, or if this is no page. */
-static weft_page *copy_page(int fd, int pid) {
-  weft_page head;
-  if (pread(fd, &head, offsetof(weft_page, status), 0) != offsetof(weft_page, status) || !head.magic) return NULL;
-  if (head.magic != WEFT_PAGE_MAGIC) return warnx("process %d runs another version of weft; use its own", pid), NULL;
+static weft_status_page *copy_page(int fd, int pid) {
+  weft_status_page head;
+  if (pread(fd, &head, offsetof(weft_status_page, status), 0) != offsetof(weft_status_page, status) || !head.magic)
+    return NULL;
+  if (head.magic != WEFT_STATUS_PAGE_MAGIC)
+    return warnx("process %d runs another version of weft; use its own", pid), NULL;
   if (head.rank < 0 || head.rank >= head.ranks || head.ranks > WEFT_MAX_COMM_RANKS) return NULL;
-  size_t bytes = weft_page_bytes(head.ranks);
-  weft_page *page = allocate(bytes, 1);
+  size_t bytes = weft_status_page_bytes(head.ranks);
+  weft_status_page *page = allocate(bytes, 1);
   if (pread(fd, page, bytes, 0) == (ssize_t)bytes && page->ranks == head.ranks && page->rank == head.rank) return page;
   free(page);
   return NULL;
 }
 
 static void read_page(comm_view **comms, int fd, int pid, bool stopped) {
-  WEFT_SCOPED weft_page *page = copy_page(fd, pid);
+  WEFT_SCOPED weft_status_page *page = copy_page(fd, pid);
   WEFT_SCOPED weft_report *report = page ? weft_report_take(page) : NULL;
   if (!report) return;
   comm_view *comm = comm_of(comms, page);
@@ -99,7 +102,7 @@ static DIR *open_descriptors(int pid) {
 }
 
 static void search_process(comm_view **comms, int pid) {
-  static const char wanted[] = "/memfd:" WEFT_PAGE_NAME;
+  static const char wanted[] = "/memfd:" WEFT_STATUS_PAGE_NAME;
   DIR *descriptors = open_descriptors(pid);
   if (!descriptors) return;
   int folder = dirfd(descriptors);
@@ -151,7 +154,7 @@ void free_comms(comm_view *comms) {
     next = comms->next;
     for (int r = 0; r < comms->ranks; r++) free(comms->views[r].report);
     free(comms->views);
-    free(comms->roster);
+    free(comms->identities);
     free(comms);
   }
 }

@@ -9,7 +9,7 @@ static const char *const verdict_names[] = {"running", "stuck", "deadlocked", "f
 
 static int domains_of(const comm_view *comm) {
   int last = 0;
-  for (int r = 0; r < comm->ranks; r++) last = MAX(last, MIN(comm->roster[r].domain, r));
+  for (int r = 0; r < comm->ranks; r++) last = MAX(last, MIN(comm->identities[r].domain, r));
   return last + 1;
 }
 
@@ -33,7 +33,7 @@ static void print_last_calls(const weft_report *report) {
 }
 
 static void print_rank(const comm_view *comm, int rank, const char *account) {
-  const weft_identity *who = &comm->roster[rank];
+  const weft_identity *who = &comm->identities[rank];
   printf("  %srank %d on %s, process %d, GPU %d (%s%s%s)\n      %s\n", comm->views[rank].culprit ? "culprit: " : "",
          rank, who->host, who->pid, who->device, who->device_name, *who->pci_address ? " at " : "", who->pci_address,
          account);
@@ -105,7 +105,7 @@ static void print_json_rank(const comm_view *all, const comm_view *comm, int ran
   static const char *const presences[] = {"silent", "gone", "stopped", "live"};
   static const char *const standings[] = {NULL,        "no_sign", "not_launched", "not_reached",
                                           "not_begun", "in",      "ended",        "differs"};
-  const weft_identity *who = &comm->roster[rank];
+  const weft_identity *who = &comm->identities[rank];
   const rank_view *view = &comm->views[rank];
   printf("{\"rank\": %d, \"presence\": \"%s\", \"pid\": %d, \"device\": %d, \"domain\": %d", rank,
          presences[view->presence], who->pid, who->device, who->domain);

@@ -43,7 +43,7 @@ typedef struct comm_view {
   struct comm_view *next;
   uint32_t id;
   int ranks;
-  weft_identity *roster;
+  weft_identity *identities;
   rank_view *views;
   verdict verdict;
   const weft_report *failure; /* of the first rank that knows of one */

@@ -63,7 +63,7 @@ static standing as_neighbours_see(const comm_view *comm, int rank, call_view cal
   standing seen = NO_SIGN;
   for (int r = 0; r < comm->ranks; r++) {
     const rank_view *view = &comm->views[r];
-    if (comm->roster[r].domain != comm->roster[rank].domain || !is_in(view, call)) continue;
+    if (comm->identities[r].domain != comm->identities[rank].domain || !is_in(view, call)) continue;
     bool has_heard_all = !view->report->faulted;
     FOR_EACH_WAIT(wait, view->report) {
       if (wait->kind == WEFT_WAIT_CALL && wait->peer == (uint32_t)rank) return NOT_BEGUN;

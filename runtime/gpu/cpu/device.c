@@ -88,15 +88,16 @@ weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *region) {
 }
 
 /* Only adopted memory comes to the next four. It is private to this process, all of whose devices can use it. */
-weft_status weft_gpu_export(const weft_region *region, weft_ticket *ticket, int *fd) {
+weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd) {
   (void)region;
-  ticket->ways = 0;
+  ipc->kinds = 0;
   *fd = -1;
   return WEFT_OK;
 }
 
-weft_status weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_t bytes, weft_region *region) {
-  (void)ticket, (void)way, (void)fd, (void)bytes, (void)region;
+weft_status weft_gpu_open(const weft_ipc_handle *ipc, weft_handle_kind kind, int fd, size_t bytes,
+                          weft_region *region) {
+  (void)ipc, (void)kind, (void)fd, (void)bytes, (void)region;
   return WEFT_ERROR(WEFT_UNSUPPORTED, "it is a GPU's memory, and this rank runs the CPU target");
 }
 

@@ -1,4 +1,4 @@
-/* The parts of the CPU target: streams hand kernels to a crew, whose threads each run a block's lanes. */
+/* The parts of the CPU target: streams hand kernels to a thread pool, whose threads each run a block's lanes. */
 #pragma once
 
 #include <weft/lanes.h>
@@ -27,12 +27,12 @@ typedef struct weft_bulk_copy weft_bulk_copy;
 weft_bulk_copy **weft_lane_stores(void);
 
 /* A pool of threads. Each stream has its own, so that ranks share no lock that would hide their races. */
-typedef struct weft_crew weft_crew;
+typedef struct weft_thread_pool weft_thread_pool;
 
-/* Runs a kernel to its end. `*crew` starts as NULL. */
-weft_status weft_crew_run(weft_crew **crew, const weft_kernel *kernel, weft_shape shape, const void *args,
-                          weft_cpu_settings settings);
-void weft_crew_destroy(weft_crew *crew);
+/* Runs a kernel to its end. `*pool` starts as NULL. */
+weft_status weft_thread_pool_run(weft_thread_pool **pool, const weft_kernel *kernel, weft_shape shape, const void *args,
+                                 weft_cpu_settings settings);
+void weft_thread_pool_destroy(weft_thread_pool *pool);
 
 /* SplitMix64. */
 static inline uint64_t weft_next_random(uint64_t *state) {

@@ -1,4 +1,4 @@
-/* The CPU target's memory is the host's, which a network card reaches without help. */
+/* The CPU target's memory is the host's, which a NIC reaches without help. */
 #include "runtime/gpu/dma.h"
 
 weft_status weft_gpu_describe_dma(int device, weft_gpu_dma *dma) {

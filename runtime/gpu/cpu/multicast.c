@@ -61,16 +61,16 @@ static weft_status take_number(weft_multicast_object *object) {
   return WEFT_ERROR(WEFT_EXHAUSTED, "all %d multicast objects are in use", OBJECTS);
 }
 
-weft_status weft_gpu_multicast_create(weft_multicast_object *object, weft_ticket *ticket, int *fd) {
+weft_status weft_gpu_multicast_create(weft_multicast_object *object, weft_ipc_handle *ipc, int *fd) {
   object->bytes = (size_t)1 << OFFSET_BITS;
   object->granule = (size_t)1 << PAGE_BITS;
-  ticket->ways = 0;
+  ipc->kinds = 0;
   *fd = -1;
   return take_number(object);
 }
 
-weft_status weft_gpu_multicast_open(weft_multicast_object *object, const weft_ticket *ticket, int fd) {
-  return (void)ticket, (void)fd, take_number(object);
+weft_status weft_gpu_multicast_open(weft_multicast_object *object, const weft_ipc_handle *ipc, int fd) {
+  return (void)ipc, (void)fd, take_number(object);
 }
 
 weft_status weft_gpu_multicast_join(const weft_multicast_object *object) { return (void)object, WEFT_OK; }

@@ -66,8 +66,8 @@ static void pass_marker(marker *m, bool record) {
   pthread_mutex_unlock(&m->lock);
 }
 
-static weft_status run_task(const task *t, const void *args, weft_crew **crew) {
-  if (t->kind == LAUNCH) return weft_crew_run(crew, t->kernel, t->shape, args, t->settings);
+static weft_status run_task(const task *t, const void *args, weft_thread_pool **pool) {
+  if (t->kind == LAUNCH) return weft_thread_pool_run(pool, t->kernel, t->shape, args, t->settings);
   if (t->kind == COPY && t->bytes) memmove(t->to, t->from, t->bytes);
   if (t->kind == FILL && t->bytes) memset(t->to, t->byte, t->bytes);
   if (t->kind == RECORD || t->kind == WAIT) pass_marker(t->marker, t->kind == RECORD);
@@ -76,7 +76,7 @@ static weft_status run_task(const task *t, const void *args, weft_crew **crew) {
 
 static void *serve(void *argument) {
   queue *q = argument;
-  weft_crew *crew = NULL;
+  weft_thread_pool *pool = NULL;
   pthread_mutex_lock(&q->lock);
   while (q->tasks.first || !q->closing) {
     task *t = q->tasks.first;
@@ -86,7 +86,7 @@ static void *serve(void *argument) {
     }
     t->settings.observer = q->observer;
     pthread_mutex_unlock(&q->lock);
-    weft_status status = run_task(t, t->args, &crew);
+    weft_status status = run_task(t, t->args, &pool);
     pthread_mutex_lock(&q->lock);
     if (status != WEFT_OK && q->status == WEFT_OK) {
       q->status = status;
@@ -97,29 +97,29 @@ static void *serve(void *argument) {
     free(t);
   }
   pthread_mutex_unlock(&q->lock);
-  weft_crew_destroy(crew);
+  weft_thread_pool_destroy(pool);
   return NULL;
 }
 
-/* The NULL stream is the calling thread, which gets a crew for as long as it lives. */
-static pthread_once_t crew_once = PTHREAD_ONCE_INIT;
-static pthread_key_t crew_key;
+/* The NULL stream is the calling thread, which gets a thread pool for as long as it lives. */
+static pthread_once_t pool_once = PTHREAD_ONCE_INIT;
+static pthread_key_t pool_key;
 
-static void dismiss_crew(void *crew) { weft_crew_destroy(crew); }
-static void forget_crew_in_child(void) { pthread_setspecific(crew_key, NULL); }
+static void destroy_pool(void *pool) { weft_thread_pool_destroy(pool); }
+static void forget_pool_in_child(void) { pthread_setspecific(pool_key, NULL); }
 
-static void make_crew_key(void) {
-  pthread_key_create(&crew_key, dismiss_crew);
-  pthread_atfork(NULL, NULL, forget_crew_in_child);
+static void make_pool_key(void) {
+  pthread_key_create(&pool_key, destroy_pool);
+  pthread_atfork(NULL, NULL, forget_pool_in_child);
 }
 
 static weft_status submit(weft_stream stream, const task *t, const void *args) {
   queue *q = stream;
   if (!q) {
-    pthread_once(&crew_once, make_crew_key);
-    weft_crew *crew = pthread_getspecific(crew_key);
-    weft_status status = run_task(t, args, &crew);
-    pthread_setspecific(crew_key, crew);
+    pthread_once(&pool_once, make_pool_key);
+    weft_thread_pool *pool = pthread_getspecific(pool_key);
+    weft_status status = run_task(t, args, &pool);
+    pthread_setspecific(pool_key, pool);
     return status;
   }
   WEFT_REQUIRE(q->process == weft_process_id(),

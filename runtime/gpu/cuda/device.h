@@ -49,7 +49,7 @@ bool weft_cuda_has(int device, CUdevice_attribute attribute);
 bool weft_cuda_has_fabric(int device);
 
 /* The handle of memory or of a multicast object that another rank has exported. */
-weft_status weft_cuda_import(const weft_ticket *ticket, weft_way way, int fd, uint64_t *handle);
+weft_status weft_cuda_import(const weft_ipc_handle *ipc, weft_handle_kind kind, int fd, uint64_t *handle);
 
 /* Maps all of it for the current device. `base` is set as soon as there is something for weft_gpu_release to undo. */
 weft_status weft_cuda_map(uint64_t handle, size_t bytes, size_t alignment, char **base);

@@ -12,7 +12,7 @@ weft_status weft_gpu_describe_dma(int device, weft_gpu_dma *dma) {
   GPU_TRY(cudaDeviceGetAttribute(&ordering, cudaDevAttrGPUDirectRDMAWritesOrdering, device), "describe a GPU");
   GPU_TRY(cudaDeviceGetAttribute(&coherent, cudaDevAttrPageableMemoryAccessUsesHostPageTables, device),
           "describe a GPU");
-  *dma = (weft_gpu_dma){.orders_writes = ordering >= cudaGPUDirectRDMAWritesOrderingOwner, .two_routes = coherent};
+  *dma = (weft_gpu_dma){.orders_writes = ordering >= cudaGPUDirectRDMAWritesOrderingOwner, .two_paths = coherent};
   return WEFT_OK;
 }
 

@@ -75,21 +75,21 @@ weft_status weft_gpu_alloc(size_t bytes, weft_region *region) {
   WEFT_TRY(weft_device_get(&device));
   if (!weft_cuda_has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
     return weft_gpu_alloc_legacy(bytes, region);
-  CUmemAllocationProp kind = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                              .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-                              .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
-  kind.allocFlags.gpuDirectRDMACapable =
+  CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                    .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                    .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+  properties.allocFlags.gpuDirectRDMACapable =
       weft_cuda_has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
   size_t granule;
-  DRIVER_TRY(cuMemGetAllocationGranularity(&granule, &kind, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
+  DRIVER_TRY(cuMemGetAllocationGranularity(&granule, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
              "learn the granularity of memory");
   bytes = roundup(bytes, granule);
 
-  CUmemAllocationProp with_fabric = kind;
+  CUmemAllocationProp with_fabric = properties;
   with_fabric.requestedHandleTypes |= CU_MEM_HANDLE_TYPE_FABRIC;
   CUmemGenericAllocationHandle handle;
   if (!weft_cuda_has_fabric(device) || weft_driver.cuMemCreate(&handle, bytes, &with_fabric, 0) != CUDA_SUCCESS)
-    DRIVER_TRY(cuMemCreate(&handle, bytes, &kind, 0), "allocate device memory");
+    DRIVER_TRY(cuMemCreate(&handle, bytes, &properties, 0), "allocate device memory");
   return map(handle, bytes, WEFT_ALLOCATED, region);
 }
 
@@ -120,39 +120,40 @@ weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
   return WEFT_OK;
 }
 
-weft_status weft_gpu_export(const weft_region *region, weft_ticket *ticket, int *fd) {
-  _Static_assert(sizeof(CUmemFabricHandle) == sizeof ticket->fabric, "a ticket holds a fabric handle");
-  if (region->legacy) return weft_legacy_export(region, ticket), WEFT_OK;
-  CUmemAllocationProp kind;
-  DRIVER_TRY(cuMemGetAllocationPropertiesFromHandle(&kind, region->vendor), "examine an allocation");
-  if (kind.requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC &&
-      weft_driver.cuMemExportToShareableHandle(ticket->fabric, region->vendor, CU_MEM_HANDLE_TYPE_FABRIC, 0) ==
+weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd) {
+  _Static_assert(sizeof(CUmemFabricHandle) == sizeof ipc->fabric, "an IPC handle holds a fabric handle");
+  if (region->legacy) return weft_legacy_export(region, ipc), WEFT_OK;
+  CUmemAllocationProp properties;
+  DRIVER_TRY(cuMemGetAllocationPropertiesFromHandle(&properties, region->vendor), "examine an allocation");
+  if (properties.requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC &&
+      weft_driver.cuMemExportToShareableHandle(ipc->fabric, region->vendor, CU_MEM_HANDLE_TYPE_FABRIC, 0) ==
           CUDA_SUCCESS)
-    ticket->ways |= 1U << WEFT_WAY_FABRIC;
-  if (kind.requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
+    ipc->kinds |= 1U << WEFT_HANDLE_FABRIC;
+  if (properties.requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
     DRIVER_TRY(cuMemExportToShareableHandle(fd, region->vendor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
                "export memory as a file descriptor (see ulimit -n)");
     fcntl(*fd, F_SETFD, FD_CLOEXEC);
-    ticket->ways |= 1U << WEFT_WAY_DESCRIPTOR;
+    ipc->kinds |= 1U << WEFT_HANDLE_DESCRIPTOR;
   }
   return WEFT_OK;
 }
 
-weft_status weft_cuda_import(const weft_ticket *ticket, weft_way way, int fd, uint64_t *handle) {
-  bool fabric = way == WEFT_WAY_FABRIC;
+weft_status weft_cuda_import(const weft_ipc_handle *ipc, weft_handle_kind kind, int fd, uint64_t *handle) {
+  bool fabric = kind == WEFT_HANDLE_FABRIC;
   CUmemGenericAllocationHandle imported;
   DRIVER_TRY(
-      cuMemImportFromShareableHandle(&imported, fabric ? (void *)ticket->fabric : (void *)(intptr_t)fd,
+      cuMemImportFromShareableHandle(&imported, fabric ? (void *)ipc->fabric : (void *)(intptr_t)fd,
                                      fabric ? CU_MEM_HANDLE_TYPE_FABRIC : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
       "import it");
   *handle = imported;
   return WEFT_OK;
 }
 
-weft_status weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_t bytes, weft_region *region) {
-  if (way == WEFT_WAY_LEGACY) return weft_legacy_open(ticket, bytes, region);
+weft_status weft_gpu_open(const weft_ipc_handle *ipc, weft_handle_kind kind, int fd, size_t bytes,
+                          weft_region *region) {
+  if (kind == WEFT_HANDLE_LEGACY) return weft_legacy_open(ipc, bytes, region);
   uint64_t handle;
-  WEFT_TRY(weft_cuda_import(ticket, way, fd, &handle));
+  WEFT_TRY(weft_cuda_import(ipc, kind, fd, &handle));
   return map(handle, bytes, WEFT_OPENED, region);
 }
 

@@ -27,23 +27,23 @@ static weft_status create_shared(weft_multicast_object *object, CUmemAllocationH
 }
 
 /* The size of an object is fixed, and costs only addresses, so it is that of the device's memory. */
-weft_status weft_gpu_multicast_create(weft_multicast_object *object, weft_ticket *ticket, int *fd) {
+weft_status weft_gpu_multicast_create(weft_multicast_object *object, weft_ipc_handle *ipc, int *fd) {
   int device;
   size_t unused, memory;
   WEFT_TRY(weft_device_get(&device));
   GPU_TRY(cudaMemGetInfo(&unused, &memory), "learn the size of device memory");
   object->bytes = roundup(memory, (size_t)1 << 32);
   /* The machine's IMEX channels may all be other users', and within it a descriptor does as well. */
-  if (weft_cuda_has_fabric(device) && create_shared(object, CU_MEM_HANDLE_TYPE_FABRIC, ticket->fabric) == WEFT_OK)
-    return ticket->ways = 1U << WEFT_WAY_FABRIC, WEFT_OK;
+  if (weft_cuda_has_fabric(device) && create_shared(object, CU_MEM_HANDLE_TYPE_FABRIC, ipc->fabric) == WEFT_OK)
+    return ipc->kinds = 1U << WEFT_HANDLE_FABRIC, WEFT_OK;
   WEFT_TRY(create_shared(object, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, fd));
   fcntl(*fd, F_SETFD, FD_CLOEXEC);
-  ticket->ways = 1U << WEFT_WAY_DESCRIPTOR;
+  ipc->kinds = 1U << WEFT_HANDLE_DESCRIPTOR;
   return WEFT_OK;
 }
 
-weft_status weft_gpu_multicast_open(weft_multicast_object *object, const weft_ticket *ticket, int fd) {
-  return weft_cuda_import(ticket, fd >= 0 ? WEFT_WAY_DESCRIPTOR : WEFT_WAY_FABRIC, fd, &object->vendor);
+weft_status weft_gpu_multicast_open(weft_multicast_object *object, const weft_ipc_handle *ipc, int fd) {
+  return weft_cuda_import(ipc, fd >= 0 ? WEFT_HANDLE_DESCRIPTOR : WEFT_HANDLE_FABRIC, fd, &object->vendor);
 }
 
 weft_status weft_gpu_multicast_join(const weft_multicast_object *object) {
@@ -80,9 +80,9 @@ void weft_gpu_multicast_unbind(const weft_multicast_object *object, size_t offse
 }
 
 /* The runtime is plain C, so the driver compiles its one kernel. */
-static const char trial_ptx[] =
+static const char self_test_ptx[] =
     ".version 8.1\n.target sm_90\n.address_size 64\n"
-    ".entry trial(.param .u64 everywhere, .param .u64 value, .param .u64 addends, .param .u64 sum) {\n"
+    ".entry self_test(.param .u64 everywhere, .param .u64 value, .param .u64 addends, .param .u64 sum) {\n"
     "  .reg .u64 a, b;\n"
     "  ld.param.u64 a, [everywhere];\n"
     "  ld.param.u64 b, [value];\n"
@@ -96,21 +96,22 @@ static const char trial_ptx[] =
     "}\n";
 
 /* Unloading a module waits for the device, so this one stays. A library serves every context. */
-static CUkernel trial_kernel;
-static CUresult trial_loaded;
-static pthread_once_t trial_once = PTHREAD_ONCE_INIT;
+static CUkernel self_test_kernel;
+static CUresult self_test_loaded;
+static pthread_once_t self_test_once = PTHREAD_ONCE_INIT;
 
-static void load_trial(void) {
+static void load_self_test(void) {
   CUlibrary library;
-  trial_loaded = weft_driver.cuLibraryLoadData(&library, trial_ptx, NULL, NULL, 0, NULL, NULL, 0);
-  if (trial_loaded == CUDA_SUCCESS) trial_loaded = weft_driver.cuLibraryGetKernel(&trial_kernel, library, "trial");
+  self_test_loaded = weft_driver.cuLibraryLoadData(&library, self_test_ptx, NULL, NULL, 0, NULL, NULL, 0);
+  if (self_test_loaded == CUDA_SUCCESS)
+    self_test_loaded = weft_driver.cuLibraryGetKernel(&self_test_kernel, library, "self_test");
 }
 
 weft_status weft_gpu_multicast_try(uint64_t *everywhere, uint64_t value, const uint64_t *addends, uint64_t *sum,
                                    weft_stream stream) {
-  pthread_once(&trial_once, load_trial);
-  WEFT_TRY(weft_cuda_check(trial_loaded, "load the kernel that tries multicast"));
+  pthread_once(&self_test_once, load_self_test);
+  WEFT_TRY(weft_cuda_check(self_test_loaded, "load the kernel that tries multicast"));
   void *args[] = {(void *)&everywhere, &value, (void *)&addends, (void *)&sum};
-  DRIVER_TRY(cuLaunchKernel((CUfunction)trial_kernel, 1, 1, 1, 1, 1, 1, 0, stream, args, NULL), "try multicast");
+  DRIVER_TRY(cuLaunchKernel((CUfunction)self_test_kernel, 1, 1, 1, 1, 1, 1, 0, stream, args, NULL), "try multicast");
   return weft_stream_synchronize(stream);
 }

@@ -120,16 +120,17 @@ weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
   return WEFT_OK;
 }
 
-weft_status weft_gpu_export(const weft_region *region, weft_ticket *ticket, int *fd) {
+weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd) {
   *fd = -1;
-  weft_legacy_export(region, ticket);
+  weft_legacy_export(region, ipc);
   return WEFT_OK;
 }
 
-weft_status weft_gpu_open(const weft_ticket *ticket, weft_way way, int fd, size_t bytes, weft_region *region) {
+weft_status weft_gpu_open(const weft_ipc_handle *ipc, weft_handle_kind kind, int fd, size_t bytes,
+                          weft_region *region) {
   (void)fd;
-  if (way != WEFT_WAY_LEGACY) return WEFT_ERROR(WEFT_UNSUPPORTED, "it is not memory of an AMD GPU");
-  return weft_legacy_open(ticket, bytes, region);
+  if (kind != WEFT_HANDLE_LEGACY) return WEFT_ERROR(WEFT_UNSUPPORTED, "it is not memory of an AMD GPU");
+  return weft_legacy_open(ipc, bytes, region);
 }
 
 weft_status weft_gpu_grant(const weft_region *region, int device) {

@@ -3,8 +3,8 @@
 
 #include "runtime/gpu/dma.h"
 
-/* HIP makes no promise about the order of a card's writes. The driver pins a DMA-BUF in host memory if it is old, if
- * the kernel lacks CONFIG_DMABUF_MOVE_NOTIFY, or if the kernel allows card and GPU no peer-to-peer transfers. */
+/* HIP makes no promise about the order of a NIC's writes. The driver pins a DMA-BUF in host memory if it is old, if
+ * the kernel lacks CONFIG_DMABUF_MOVE_NOTIFY, or if the kernel allows NIC and GPU no peer-to-peer transfers. */
 weft_status weft_gpu_describe_dma(int device, weft_gpu_dma *dma) {
   (void)device;
   *dma = (weft_gpu_dma){.orders_writes = false, .dmabuf_may_move = true};

@@ -5,12 +5,12 @@
 
 weft_status weft_gpu_multicast_check(void) { return WEFT_ERROR(WEFT_UNSUPPORTED, "AMD GPUs have no multicast"); }
 
-weft_status weft_gpu_multicast_create(UNUSED weft_multicast_object *object, UNUSED weft_ticket *ticket,
+weft_status weft_gpu_multicast_create(UNUSED weft_multicast_object *object, UNUSED weft_ipc_handle *ipc,
                                       UNUSED int *fd) {
   return weft_gpu_multicast_check();
 }
 
-weft_status weft_gpu_multicast_open(UNUSED weft_multicast_object *object, UNUSED const weft_ticket *ticket,
+weft_status weft_gpu_multicast_open(UNUSED weft_multicast_object *object, UNUSED const weft_ipc_handle *ipc,
                                     UNUSED int fd) {
   return weft_gpu_multicast_check();
 }

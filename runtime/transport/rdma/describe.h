@@ -3,12 +3,12 @@
 
 #include "runtime/base/support.h"
 
-typedef struct weft_rdma_account {
+typedef struct weft_rdma_description {
   int port_count;
   char ports[WEFT_MESSAGE_BYTES];
   char choice[256]; /* this and the next only on success */
-  bool staged;      /* the card does not reach device memory, though no setting forbids it to */
-} weft_rdma_account;
+  bool staged;      /* the NIC does not reach device memory, though no setting forbids it to */
+} weft_rdma_description;
 
-/* With `device` current. `account` starts as zero, and the ports are listed even if none can be used. */
-weft_status weft_rdma_give_account(int device, int rank, weft_rdma_account *account);
+/* With `device` current. `description` starts as zero, and the ports are listed even if none can be used. */
+weft_status weft_rdma_describe(int device, int rank, weft_rdma_description *description);

@@ -19,15 +19,15 @@ static int read_number(const char *folder, const char *name) {
   return number;
 }
 
-weft_pci_place weft_pci_place_of(const char *folder) {
-  weft_pci_place place = {.numa_node = read_number(folder, "numa_node")};
+weft_pci_location weft_pci_locate(const char *folder) {
+  weft_pci_location location = {.numa_node = read_number(folder, "numa_node")};
   char path[PATH_MAX];
   const char *bridge = realpath(folder, path) ? strstr(path, "/pci") : NULL;
-  if (bridge) snprintf(place.path, sizeof place.path, "%s", bridge + 1);
-  return place;
+  if (bridge) snprintf(location.path, sizeof location.path, "%s", bridge + 1);
+  return location;
 }
 
-weft_status weft_rdma_survey_gpu(int device, weft_rdma_gpu *gpu) {
+weft_status weft_rdma_discover_gpu(int device, weft_rdma_gpu *gpu) {
   weft_gpu_dma dma;
   WEFT_TRY(weft_gpu_describe_dma(device, &dma));
   char pci[WEFT_PCI_ADDRESS_BYTES], folder[PATH_MAX];
@@ -35,17 +35,17 @@ weft_status weft_rdma_survey_gpu(int device, weft_rdma_gpu *gpu) {
   snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", pci);
   /* The partitions of an AMD GPU give function numbers that the bus does not have. */
   if (*pci && access(folder, F_OK) != 0) folder[strlen(folder) - 1] = '0';
-  *gpu = (weft_rdma_gpu){dma, *pci ? weft_pci_place_of(folder) : (weft_pci_place){.numa_node = -1}};
+  *gpu = (weft_rdma_gpu){dma, *pci ? weft_pci_locate(folder) : (weft_pci_location){.numa_node = -1}};
   return WEFT_OK;
 }
 
-static weft_pci_place find_data_direct(struct ibv_context *context) {
+static weft_pci_location find_data_direct(struct ibv_context *context) {
   char folder[PATH_MAX] = "/sys/";
   size_t used = strlen(folder);
   if (weft_mlx5.mlx5dv_is_supported && weft_mlx5.mlx5dv_is_supported(context->device) &&
       !weft_mlx5.mlx5dv_get_data_direct_sysfs_path(context, folder + used, sizeof folder - used))
-    return weft_pci_place_of(folder);
-  return (weft_pci_place){.numa_node = -1};
+    return weft_pci_locate(folder);
+  return (weft_pci_location){.numa_node = -1};
 }
 
 /* The table is asked for whole, since it is mostly gaps. A queue pair can name only the first 256 entries. */
@@ -88,7 +88,7 @@ static weft_status add_ports(struct ibv_context *context, weft_rdma_port **ports
                              .atomics = abilities.atomic_cap != IBV_ATOMIC_NONE,
                              .reliable = device->transport_type == IBV_TRANSPORT_IB,
                              .gbps = read_number(device->ibdev_path, rate),
-                             .place = weft_pci_place_of(folder),
+                             .location = weft_pci_locate(folder),
                              .data_direct = find_data_direct(context)};
     snprintf(port->device, sizeof port->device, "%s", device->name);
     gid_entries += state.gid_tbl_len;
@@ -104,7 +104,7 @@ static int by_name(const void *left, const void *right) {
   return strverscmp(a->device, b->device) ?: a->number - b->number;
 }
 
-weft_status weft_rdma_survey(weft_rdma_port **surveyed, int *surveyed_count) {
+weft_status weft_rdma_discover(weft_rdma_port **surveyed, int *surveyed_count) {
   WEFT_TRY(weft_verbs_load());
   struct ibv_device **devices = weft_verbs.ibv_get_device_list(NULL);
   WEFT_ENSURE(devices || errno == ENOSYS || errno == EPERM, "list RDMA devices");

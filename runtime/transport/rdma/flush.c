@@ -3,16 +3,16 @@
 weft_status weft_rdma_flusher_create(const weft_rdma_nic *nic, weft_rdma_flusher **created) {
   weft_rdma_flusher *flusher = calloc(1, sizeof *flusher);
   WEFT_ENSURE(flusher, "keep track of flushes");
-  weft_status status = weft_rdma_pair_create(nic, 2, 0, &flusher->pair);
-  weft_rdma_card own = flusher->pair.mine;
-  if (status == WEFT_OK) status = weft_rdma_pair_connect(nic, &flusher->pair, &own);
+  weft_status status = weft_rdma_qp_create(nic, 2, 0, &flusher->pair);
+  weft_rdma_qp_info own = flusher->pair.mine;
+  if (status == WEFT_OK) status = weft_rdma_qp_connect(nic, &flusher->pair, &own);
   if (status == WEFT_OK) *created = flusher;
   else weft_rdma_flusher_destroy(flusher);
   return status;
 }
 
 void weft_rdma_flusher_destroy(weft_rdma_flusher *flusher) {
-  if (flusher) weft_rdma_pair_destroy(&flusher->pair);
+  if (flusher) weft_rdma_qp_destroy(&flusher->pair);
   free(flusher);
 }
 
@@ -33,7 +33,7 @@ static weft_status begin(const weft_rdma_nic *nic) {
 
 weft_status weft_rdma_flush_progress(const weft_rdma_nic *nic) {
   weft_rdma_flusher *flusher = nic->flusher;
-  if (flusher->done < flusher->begun) flusher->done += weft_rdma_pair_poll(&flusher->pair, &(struct ibv_wc){0}, 1);
-  WEFT_TRY(weft_rdma_pair_status(&flusher->pair));
+  if (flusher->done < flusher->begun) flusher->done += weft_rdma_qp_poll(&flusher->pair, &(struct ibv_wc){0}, 1);
+  WEFT_TRY(weft_rdma_qp_status(&flusher->pair));
   return flusher->done == flusher->begun && flusher->begun < flusher->wanted ? begin(nic) : WEFT_OK;
 }

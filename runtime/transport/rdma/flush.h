@@ -1,4 +1,4 @@
-/* Makes the card's writes visible to the GPU, with no GPU call: through a queue pair that leads to itself, the card
+/* Makes the NIC's writes visible to the GPU, with no GPU call: through a queue pair that leads to itself, the NIC
  * writes a word of device memory in strict order, which passes no earlier write, and reads it back. On AMD's GPUs the
  * read alone may pass writes of relaxed order. Only the proxy's thread flushes. */
 #pragma once
@@ -7,7 +7,7 @@
 
 /* One flush is under way at a time, and serves every connection that asked before it began. */
 typedef struct weft_rdma_flusher {
-  weft_rdma_pair pair;
+  weft_rdma_qp pair;
   uint64_t wanted, begun, done;
 } weft_rdma_flusher;
 

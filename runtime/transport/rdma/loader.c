@@ -36,7 +36,7 @@ static void load(void) {
     snprintf(verbs_lack, sizeof verbs_lack, "%s", dlerror());
     return;
   }
-  /* On older kernels a fork would otherwise move the queues' pages from under the card. It fails only if the program
+  /* On older kernels a fork would otherwise move the queues' pages from under the NIC. It fails only if the program
    * has registered memory already, and so has made that choice itself. */
   weft_verbs.ibv_fork_init();
   load_mlx5();

@@ -35,7 +35,7 @@ static weft_status register_dmabuf(const weft_rdma_nic *nic, const weft_memory *
   int fd, access = access_to(nic, memory);
   bool direct = nic->mode.data_direct;
   WEFT_TRY(weft_gpu_export_dmabuf(whole.first, whole.bytes, direct, &fd, &offset));
-  range->route = direct ? WEFT_BY_DATA_DIRECT : WEFT_BY_DMABUF;
+  range->path = direct ? WEFT_BY_DATA_DIRECT : WEFT_BY_DMABUF;
   range->mr =
       direct ? weft_mlx5.mlx5dv_reg_dmabuf_mr(nic->pd, offset, whole.bytes, iova, fd, access, WEFT_MLX5_DATA_DIRECT)
              : weft_verbs.ibv_reg_dmabuf_mr(nic->pd, offset, whole.bytes, iova, fd, access);
@@ -45,7 +45,7 @@ static weft_status register_dmabuf(const weft_rdma_nic *nic, const weft_memory *
 }
 
 static bool register_peermem(const weft_rdma_nic *nic, const weft_memory *memory, weft_rdma_range *range) {
-  range->route = WEFT_BY_PEERMEM;
+  range->path = WEFT_BY_PEERMEM;
   return (range->mr = register_address(nic, memory->base, memory));
 }
 
@@ -78,7 +78,7 @@ static weft_status map_counters(const weft_rdma_nic *nic, weft_memory *memory, w
   return WEFT_OK;
 }
 
-static bool is_device_range(const weft_rdma_range *range) { return range->route != WEFT_BY_HOST; }
+static bool is_device_range(const weft_rdma_range *range) { return range->path != WEFT_BY_HOST; }
 
 static weft_status fill_range(const weft_rdma_nic *nic, weft_memory *memory, weft_rdma_range *range) {
   range->address = (uintptr_t)(memory->host ?: memory->base);

@@ -32,8 +32,8 @@ static weft_status open_port(weft_rdma_nic *nic, const weft_rdma_port *port) {
   return make_sink(nic);
 }
 
-/* Whether the card reaches the GPU is found by trying, since it takes the right drivers on both sides. */
-static weft_status settle_mode(weft_rdma_nic *nic, const weft_rdma_port *port, const weft_rdma_gpu *gpu) {
+/* Whether the NIC reaches the GPU is found by trying, since it takes the right drivers on both sides. */
+static weft_status choose_mode(weft_rdma_nic *nic, const weft_rdma_port *port, const weft_rdma_gpu *gpu) {
   for (;;) {
     nic->mode = weft_rdma_choose_mode(port, gpu, &nic->settings);
     if (!nic->mode.gpu_direct) return WEFT_OK;
@@ -49,13 +49,13 @@ static weft_status settle_mode(weft_rdma_nic *nic, const weft_rdma_port *port, c
 }
 
 static void log_choice(const weft_rdma_nic *nic, int rank) {
-  static const char *const routes[] = {[WEFT_BY_HOST] = "staged",
-                                       [WEFT_BY_DATA_DIRECT] = "by data direct",
-                                       [WEFT_BY_DMABUF] = "by DMA-BUF",
-                                       [WEFT_BY_PEERMEM] = "by address (peermem)"};
+  static const char *const paths[] = {[WEFT_BY_HOST] = "staged",
+                                      [WEFT_BY_DATA_DIRECT] = "by data direct",
+                                      [WEFT_BY_DMABUF] = "by DMA-BUF",
+                                      [WEFT_BY_PEERMEM] = "by address (peermem)"};
   const weft_rdma_range *probe = nic->probe.state;
   weft_log(WEFT_LOG_INFO, "rank %d uses %s, GID %d (%s); device memory %s; signals by %s%s%s", rank, nic->name,
-           nic->gid.index, weft_gid_format(&nic->gid.address).text, routes[probe ? probe->route : WEFT_BY_HOST],
+           nic->gid.index, weft_gid_format(&nic->gid.address).text, paths[probe ? probe->path : WEFT_BY_HOST],
            nic->mode.immediates ? "immediates" : "atomics", nic->gdr ? " and GDRCopy" : "",
            nic->mode.flushes && nic->mode.immediates ? ", after a flush" : "");
 }
@@ -66,12 +66,12 @@ static weft_status set_up(weft_rdma_nic *nic, int device, int rank) {
   weft_rdma_gpu gpu;
   weft_rdma_choice choice;
   WEFT_TRY(weft_rdma_settings_read(&nic->settings));
-  WEFT_TRY(weft_rdma_survey(&ports, &count));
-  WEFT_TRY(weft_rdma_survey_gpu(device, &gpu));
+  WEFT_TRY(weft_rdma_discover(&ports, &count));
+  WEFT_TRY(weft_rdma_discover_gpu(device, &gpu));
   WEFT_TRY(weft_rdma_choose(ports, count, &gpu, rank, &nic->settings, &choice));
   nic->gid = choice.gid;
   WEFT_TRY(open_port(nic, &ports[choice.port]));
-  WEFT_TRY(settle_mode(nic, &ports[choice.port], &gpu));
+  WEFT_TRY(choose_mode(nic, &ports[choice.port], &gpu));
   if (nic->mode.flushes) WEFT_TRY(weft_rdma_flusher_create(nic, &nic->flusher));
   if (nic->mode.immediates && nic->mode.gpu_direct && nic->settings.gdrcopy && weft_gdrcopy.gdr_open)
     nic->gdr = weft_gdrcopy.gdr_open();

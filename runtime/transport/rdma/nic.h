@@ -1,4 +1,4 @@
-/* One comm's use of a network card: the port that was chosen, and the memory that is registered with it. */
+/* One comm's use of a NIC: the port that was chosen, and the memory that is registered with it. */
 #pragma once
 
 #include <stdatomic.h>
@@ -8,8 +8,8 @@
 #include "runtime/transport/rdma/select.h"
 #include "runtime/transport/transport.h"
 
-/* How the card reaches a range. */
-typedef enum weft_rdma_route { WEFT_BY_HOST, WEFT_BY_DATA_DIRECT, WEFT_BY_DMABUF, WEFT_BY_PEERMEM } weft_rdma_route;
+/* How the NIC reaches a range. */
+typedef enum weft_rdma_path { WEFT_BY_HOST, WEFT_BY_DATA_DIRECT, WEFT_BY_DMABUF, WEFT_BY_PEERMEM } weft_rdma_path;
 
 typedef struct weft_rdma_nic {
   weft_rdma_settings settings;
@@ -40,7 +40,7 @@ weft_status weft_rdma_error(const weft_rdma_nic *nic, const char *what);
 typedef struct weft_rdma_range {
   struct ibv_mr *mr; /* NULL for counters that only this host writes */
   uint64_t address;
-  weft_rdma_route route;
+  weft_rdma_path path;
   weft_gdr_pin pin;
   void *mapped; /* by GDRCopy */
   size_t mapped_bytes;

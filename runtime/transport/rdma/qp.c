@@ -13,12 +13,12 @@ enum {
   SUBNET_PREFIX_BYTES = 8,
 };
 
-static weft_status modify(const weft_rdma_nic *nic, const weft_rdma_pair *pair, struct ibv_qp_attr change, int mask) {
+static weft_status modify(const weft_rdma_nic *nic, const weft_rdma_qp *pair, struct ibv_qp_attr change, int mask) {
   errno = weft_verbs.ibv_modify_qp(pair->qp, &change, IBV_QP_STATE | mask);
   return errno ? weft_rdma_error(nic, "set up a queue pair") : WEFT_OK;
 }
 
-weft_status weft_rdma_pair_create(const weft_rdma_nic *nic, int sends, int receives, weft_rdma_pair *pair) {
+weft_status weft_rdma_qp_create(const weft_rdma_nic *nic, int sends, int receives, weft_rdma_qp *pair) {
   /* When a pair fails, every request completes, whether or not it asked to. */
   if (!(pair->cq = weft_verbs.ibv_create_cq(nic->context, sends + receives, NULL, NULL, 0)))
     return weft_rdma_error(nic, "make a completion queue");
@@ -32,15 +32,15 @@ weft_status weft_rdma_pair_create(const weft_rdma_nic *nic, int sends, int recei
   /* Numbers of pairs are reused. A random start keeps out stray packets that were meant for an earlier one. */
   uint32_t random;
   WEFT_TRY(weft_random(&random, sizeof random));
-  pair->mine = (weft_rdma_card){.gid = nic->gid.address,
-                                .number = pair->qp->qp_num,
-                                .first_packet = random % PACKET_NUMBERS,
-                                .lid = nic->port.lid,
-                                .mtu = nic->port.active_mtu,
-                                .reads = nic->reads,
-                                .ethernet = nic->port.link_layer == IBV_LINK_LAYER_ETHERNET,
-                                .atomics = nic->atomics,
-                                .immediates = nic->mode.immediates};
+  pair->mine = (weft_rdma_qp_info){.gid = nic->gid.address,
+                                   .number = pair->qp->qp_num,
+                                   .first_packet = random % PACKET_NUMBERS,
+                                   .lid = nic->port.lid,
+                                   .mtu = nic->port.active_mtu,
+                                   .reads = nic->reads,
+                                   .ethernet = nic->port.link_layer == IBV_LINK_LAYER_ETHERNET,
+                                   .atomics = nic->atomics,
+                                   .immediates = nic->mode.immediates};
   memcpy(pair->mine.name, nic->name, sizeof pair->mine.name);
   unsigned access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
   if (!nic->mode.immediates) access |= IBV_ACCESS_REMOTE_ATOMIC;
@@ -51,7 +51,7 @@ weft_status weft_rdma_pair_create(const weft_rdma_nic *nic, int sends, int recei
   return modify(nic, pair, change, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
-weft_status weft_rdma_cards_agree(const weft_rdma_card *mine, const weft_rdma_card *theirs) {
+weft_status weft_rdma_qps_agree(const weft_rdma_qp_info *mine, const weft_rdma_qp_info *theirs) {
   WEFT_REQUIRE(mine->ethernet == theirs->ethernet,
                "%s is on %s, but the peer's %s is not; choose ports of one network with WEFT_RDMA_DEVICES", mine->name,
                mine->ethernet ? "Ethernet" : "InfiniBand", theirs->name);
@@ -65,7 +65,7 @@ weft_status weft_rdma_cards_agree(const weft_rdma_card *mine, const weft_rdma_ca
 }
 
 /* Within an InfiniBand subnet, packets need no global header. */
-static struct ibv_ah_attr way_to(const weft_rdma_nic *nic, const weft_rdma_card *theirs) {
+static struct ibv_ah_attr way_to(const weft_rdma_nic *nic, const weft_rdma_qp_info *theirs) {
   struct ibv_ah_attr way = {
       .grh = {.sgid_index = nic->gid.index, .hop_limit = UINT8_MAX, .traffic_class = nic->settings.traffic_class},
       .dlid = theirs->lid,
@@ -77,10 +77,10 @@ static struct ibv_ah_attr way_to(const weft_rdma_nic *nic, const weft_rdma_card 
   return way;
 }
 
-weft_status weft_rdma_pair_connect(const weft_rdma_nic *nic, weft_rdma_pair *pair, const weft_rdma_card *theirs) {
-  const weft_rdma_card *mine = &pair->mine;
+weft_status weft_rdma_qp_connect(const weft_rdma_nic *nic, weft_rdma_qp *pair, const weft_rdma_qp_info *theirs) {
+  const weft_rdma_qp_info *mine = &pair->mine;
   pair->theirs = *theirs;
-  WEFT_TRY(weft_rdma_cards_agree(mine, theirs));
+  WEFT_TRY(weft_rdma_qps_agree(mine, theirs));
   struct ibv_qp_attr change = {.qp_state = IBV_QPS_RTR,
                                .ah_attr = way_to(nic, theirs),
                                .path_mtu = MIN(mine->mtu, theirs->mtu),
@@ -105,7 +105,7 @@ weft_status weft_rdma_pair_connect(const weft_rdma_nic *nic, weft_rdma_pair *pai
                 IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
 }
 
-void weft_rdma_pair_destroy(const weft_rdma_pair *pair) {
+void weft_rdma_qp_destroy(const weft_rdma_qp *pair) {
   if (pair->qp) weft_verbs.ibv_destroy_qp(pair->qp);
   if (pair->cq) weft_verbs.ibv_destroy_cq(pair->cq);
 }
@@ -116,14 +116,15 @@ static const char *remedy_for(enum ibv_wc_status status) {
       return "check the link and the peer; if nothing has ever arrived, WEFT_RDMA_DEVICES and WEFT_RDMA_GID_INDEX; "
              "on a congested network, raise WEFT_RDMA_ACK_TIMEOUT";
     case IBV_WC_REM_ACCESS_ERR: return "keep a window on every rank until the last transfer that uses it";
-    case IBV_WC_REM_INV_REQ_ERR: return "if its card refuses atomics, set WEFT_RDMA_SIGNAL=immediate";
-    case IBV_WC_WR_FLUSH_ERR: return "the card refused something that the peer sent, so look at that rank's output";
+    case IBV_WC_REM_INV_REQ_ERR: return "if its NIC refuses atomics, set WEFT_RDMA_SIGNAL=immediate";
+    case IBV_WC_WR_FLUSH_ERR: return "the NIC refused something that the peer sent, so look at that rank's output";
     default:
-      return "check the link and the kernel's log; if ACS or an IOMMU parts card and GPU, set WEFT_RDMA_GPU_DIRECT=0";
+      return "check the link and the kernel's log; if ACS or an IOMMU separates NIC and GPU, set "
+             "WEFT_RDMA_GPU_DIRECT=0";
   }
 }
 
-int weft_rdma_pair_poll(weft_rdma_pair *pair, struct ibv_wc *completions, int capacity) {
+int weft_rdma_qp_poll(weft_rdma_qp *pair, struct ibv_wc *completions, int capacity) {
   if (pair->failure.status) return 0;
   int count = ibv_poll_cq(pair->cq, capacity, completions), good = 0;
   while (good < count && completions[good].status == IBV_WC_SUCCESS) good++;
@@ -131,7 +132,7 @@ int weft_rdma_pair_poll(weft_rdma_pair *pair, struct ibv_wc *completions, int ca
   return good;
 }
 
-weft_status weft_rdma_pair_status(const weft_rdma_pair *pair) {
+weft_status weft_rdma_qp_status(const weft_rdma_qp *pair) {
   enum ibv_wc_status status = pair->failure.status;
   if (status == IBV_WC_SUCCESS) return WEFT_OK;
   return WEFT_ERROR(WEFT_PEER_LOST, "%s (status %d, vendor code %#x) between %s at %s and %s at %s; %s",

@@ -1,6 +1,6 @@
 /* The RDMA transport. An operation is one work request, and a connection is one queue pair.
  *
- * Each end chooses how it takes its signals: as atomics, which its card applies, or as empty writes with an
+ * Each end chooses how it takes its signals: as atomics, which its NIC applies, or as empty writes with an
  * immediate, which its host forwards. Either follows the data on the same queue pair, and cannot pass it. */
 #include <arpa/inet.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 enum {
   PIECE_BYTES = 1 << 20,
   BATCH = 64,     /* requests to a doorbell and a completion; a long queue can be refilled while it drains */
-  RECEIVES = 256, /* immediates that may wait for this host; then the peer's card waits */
+  RECEIVES = 256, /* immediates that may wait for this host; then the peer's NIC waits */
 };
 
 /* How far a connection has come in each direction. */
@@ -20,17 +20,17 @@ typedef struct marks {
 } marks;
 
 typedef struct queues {
-  weft_rdma_pair pair;
+  weft_rdma_qp pair;
   uint64_t posted;
   uint64_t device_reads; /* the operations up to the last read into device memory */
-  marks reported;        /* by the card */
+  marks reported;        /* by the NIC */
   marks flushing;        /* what the flush `awaited` covers */
   uint64_t awaited;      /* or 0 */
   uint64_t forwarded;
   uint32_t targets[RECEIVES]; /* signal n lies at n % RECEIVES until it is forwarded */
 } queues;
 
-_Static_assert(sizeof(weft_rdma_card) <= sizeof(weft_connection_card), "a connection's card holds a queue pair's");
+_Static_assert(sizeof(weft_rdma_qp_info) <= sizeof(weft_connection_info), "a connection's info holds a queue pair's");
 
 static weft_rdma_nic *nic_of(const weft_connection *connection) { return connection->endpoint->state; }
 
@@ -53,24 +53,24 @@ static weft_status post_receives(const queues *q, uint64_t count) {
   return WEFT_OK;
 }
 
-static weft_status prepare(weft_connection *connection, weft_connection_card *mine) {
+static weft_status prepare(weft_connection *connection, weft_connection_info *mine) {
   const weft_rdma_nic *nic = nic_of(connection);
   int receives = nic->mode.immediates ? RECEIVES : 0;
   queues *q = connection->state = calloc(1, sizeof *q);
   WEFT_ENSURE(q, "keep track of a queue pair");
-  WEFT_TRY(weft_rdma_pair_create(nic, WEFT_QUEUE_DEPTH, receives, &q->pair));
+  WEFT_TRY(weft_rdma_qp_create(nic, WEFT_QUEUE_DEPTH, receives, &q->pair));
   if (receives) WEFT_TRY(post_receives(q, receives));
-  *mine = (weft_connection_card){0};
+  *mine = (weft_connection_info){0};
   memcpy(mine, &q->pair.mine, sizeof q->pair.mine);
   return WEFT_OK;
 }
 
-static weft_status join(weft_connection *connection, const weft_connection_card *theirs) {
+static weft_status join(weft_connection *connection, const weft_connection_info *theirs) {
   queues *q = connection->state;
-  weft_rdma_card card;
-  memcpy(&card, theirs, sizeof card);
-  card.name[sizeof card.name - 1] = '\0';
-  return weft_rdma_pair_connect(nic_of(connection), &q->pair, &card);
+  weft_rdma_qp_info info;
+  memcpy(&info, theirs, sizeof info);
+  info.name[sizeof info.name - 1] = '\0';
+  return weft_rdma_qp_connect(nic_of(connection), &q->pair, &info);
 }
 
 static weft_status register_memory(weft_endpoint *endpoint, weft_registration *registration) {
@@ -127,7 +127,7 @@ static weft_status post(weft_connection *connection) {
 
 static void collect(queues *q, bool *busy) {
   struct ibv_wc completions[BATCH];
-  int count = weft_rdma_pair_poll(&q->pair, completions, BATCH);
+  int count = weft_rdma_qp_poll(&q->pair, completions, BATCH);
   for (const struct ibv_wc *done = completions; done < completions + count; done++) {
     if (done->opcode & IBV_WC_RECV) q->targets[q->reported.signals++ % RECEIVES] = ntohl(done->imm_data);
     else q->reported.operations = done->wr_id;
@@ -135,7 +135,7 @@ static void collect(queues *q, bool *busy) {
   *busy |= count > 0;
 }
 
-/* GDRCopy's mapping combines writes, so a count could linger in the processor. */
+/* GDRCopy's mapping combines writes, so a count could linger in the CPU. */
 static void push_stores(void) {
 #if defined(__x86_64__)
   __asm__ volatile("sfence" ::: "memory");
@@ -176,7 +176,7 @@ static weft_status progress(weft_connection *connection, bool *busy) {
   if (!q->awaited && !needs_flush(connection)) {
     /* What came before a failure still counts: it may be the last signal of a peer that has left. */
     WEFT_TRY(announce(connection, q->reported));
-    return weft_rdma_pair_status(&q->pair);
+    return weft_rdma_qp_status(&q->pair);
   }
   if (!q->awaited) {
     q->flushing = q->reported;
@@ -191,7 +191,7 @@ static weft_status progress(weft_connection *connection, bool *busy) {
 
 static void disconnect(weft_connection *connection) {
   queues *q = connection->state;
-  weft_rdma_pair_destroy(&q->pair);
+  weft_rdma_qp_destroy(&q->pair);
   free(q);
   connection->state = NULL;
 }

@@ -105,8 +105,8 @@ static int depth(const char *path) {
   return parts;
 }
 
-/* Links between the two, if they meet below a port of the host bridge. Any way through a processor is longer. */
-static int distance(const weft_pci_place *a, const weft_pci_place *b) {
+/* Links between the two, if they meet below a port of the host bridge. Any path through a CPU is longer. */
+static int distance(const weft_pci_location *a, const weft_pci_location *b) {
   enum { SAME_BRIDGE = 1000, SAME_NODE, ANYWHERE };
   int shared = 0;
   for (size_t at = 0; a->path[at] && a->path[at] == b->path[at]; at++) shared += a->path[at] == '/';
@@ -116,14 +116,14 @@ static int distance(const weft_pci_place *a, const weft_pci_place *b) {
 
 /* The second function must be the nearer one: otherwise it leads to another GPU. */
 static bool has_data_direct(const weft_rdma_port *port, const weft_rdma_gpu *gpu, const weft_rdma_settings *settings) {
-  return settings->gpu_direct && settings->data_direct && gpu->dma.two_routes && *port->data_direct.path &&
-         distance(&port->data_direct, &gpu->place) < distance(&port->place, &gpu->place);
+  return settings->gpu_direct && settings->data_direct && gpu->dma.two_paths && *port->data_direct.path &&
+         distance(&port->data_direct, &gpu->location) < distance(&port->location, &gpu->location);
 }
 
 /* Lower is better: the nearest, then the fastest, then InfiniBand. */
 static int64_t cost(const weft_rdma_port *port, const weft_rdma_gpu *gpu, const weft_rdma_settings *settings) {
-  const weft_pci_place *place = has_data_direct(port, gpu, settings) ? &port->data_direct : &port->place;
-  return ((int64_t)distance(place, &gpu->place) << 32) - 2 * (int64_t)port->gbps + port->ethernet;
+  const weft_pci_location *location = has_data_direct(port, gpu, settings) ? &port->data_direct : &port->location;
+  return ((int64_t)distance(location, &gpu->location) << 32) - 2 * (int64_t)port->gbps + port->ethernet;
 }
 
 weft_status weft_rdma_choose(const weft_rdma_port *ports, int count, const weft_rdma_gpu *gpu, int rank,
@@ -161,7 +161,7 @@ weft_status weft_rdma_choose(const weft_rdma_port *ports, int count, const weft_
 weft_rdma_mode weft_rdma_choose_mode(const weft_rdma_port *port, const weft_rdma_gpu *gpu,
                                      const weft_rdma_settings *settings) {
   weft_rdma_mode mode = {.gpu_direct = settings->gpu_direct};
-  mode.flushes = mode.gpu_direct && (settings->flush || !gpu->dma.orders_writes || gpu->dma.two_routes);
+  mode.flushes = mode.gpu_direct && (settings->flush || !gpu->dma.orders_writes || gpu->dma.two_paths);
   mode.immediates =
       settings->signal == WEFT_SIGNAL_AUTO ? !port->atomics || mode.flushes : settings->signal == WEFT_SIGNAL_IMMEDIATE;
   mode.data_direct = mode.immediates && has_data_direct(port, gpu, settings);

@@ -18,10 +18,10 @@ typedef struct weft_rdma_settings {
 
 weft_status weft_rdma_settings_read(weft_rdma_settings *settings);
 
-typedef struct weft_pci_place {
+typedef struct weft_pci_location {
   char path[256]; /* from the host bridge down, as in pci0000:00/0000:00:01.0/0000:01:00.0; empty if not on PCI */
   int numa_node;  /* or -1 */
-} weft_pci_place;
+} weft_pci_location;
 
 typedef struct weft_rdma_gid {
   int index;
@@ -37,15 +37,15 @@ typedef struct weft_rdma_port {
   bool active, ethernet, atomics;
   bool reliable; /* it has InfiniBand's reliable connections, as iWARP and EFA do not */
   int gbps;
-  weft_pci_place place;
-  weft_pci_place data_direct; /* of the card's second PCI function, by which it can reach a GPU past the processor */
+  weft_pci_location location;
+  weft_pci_location data_direct; /* of the NIC's second PCI function, by which it can reach a GPU past the CPU */
   int gid_count;
   weft_rdma_gid gids[WEFT_RDMA_MAX_GIDS];
 } weft_rdma_port;
 
 typedef struct weft_rdma_gpu {
   weft_gpu_dma dma;
-  weft_pci_place place;
+  weft_pci_location location;
 } weft_rdma_gpu;
 
 typedef struct weft_rdma_choice {
@@ -60,9 +60,9 @@ weft_status weft_rdma_choose(const weft_rdma_port *ports, int count, const weft_
 
 typedef struct weft_rdma_mode {
   bool gpu_direct;    /* device memory is registered, not staged */
-  bool data_direct;   /* by the card's second function */
+  bool data_direct;   /* by the NIC's second function */
   bool peermem_first; /* and DMA-BUF only if that fails */
-  bool flushes;       /* the card's writes to the GPU must be flushed before anything announces them */
+  bool flushes;       /* the NIC's writes to the GPU must be flushed before anything announces them */
   bool immediates;    /* signals to this rank come as immediates, for its host to forward */
 } weft_rdma_mode;
 

@@ -10,7 +10,7 @@ static weft_status refuse(weft_endpoint *endpoint) {
 
 const weft_transport_calls weft_rdma_transport = {.name = "RDMA", .open = refuse};
 
-weft_status weft_rdma_give_account(int device, int rank, weft_rdma_account *account) {
-  (void)device, (void)rank, (void)account;
+weft_status weft_rdma_describe(int device, int rank, weft_rdma_description *description) {
+  (void)device, (void)rank, (void)description;
   return refuse(NULL);
 }

@@ -15,12 +15,12 @@ typedef struct watcher {
   uint64_t round;
 } watcher;
 
-typedef struct card {
+typedef struct info {
   weft_address address;
   uint8_t key[WEFT_KEY_BYTES];
-} card;
+} info;
 
-_Static_assert(sizeof(card) <= sizeof(weft_connection_card), "a card holds an address and a key");
+_Static_assert(sizeof(info) <= sizeof(weft_connection_info), "a connection's info holds an address and a key");
 
 static void close_endpoint(weft_endpoint *endpoint) {
   watcher *w = endpoint->state;
@@ -41,34 +41,34 @@ static weft_status open_endpoint(weft_endpoint *endpoint) {
   return WEFT_OK;
 }
 
-/* A caller that shows the key gives up its socket. The switchboard has read nothing past the greeting. */
-static void on_frame(void *owner, weft_wire *wire, weft_frame *taken) {
+/* A caller that shows the key gives up its socket. The socket server has read nothing past the greeting. */
+static void on_frame(void *owner, weft_socket *sock, weft_frame *taken) {
   weft_tcp_link *link = owner;
   WEFT_SCOPED weft_frame *frame = taken;
-  wire->dropped = true;
+  sock->dropped = true;
   if (link->receiver.fd >= 0 || frame->header.kind != WEFT_FRAME_HELLO || frame->header.bytes != WEFT_KEY_BYTES ||
       !weft_same_secret(frame->data, link->key, WEFT_KEY_BYTES))
     return;
-  link->receiver.fd = wire->fd;
-  wire->fd = -1;
+  link->receiver.fd = sock->fd;
+  sock->fd = -1;
 }
 
-static weft_status prepare(weft_connection *connection, weft_connection_card *mine) {
+static weft_status prepare(weft_connection *connection, weft_connection_info *mine) {
   weft_tcp_link *link = connection->state = calloc(1, sizeof *link);
   WEFT_ENSURE(link, "make a connection");
   link->sender.fd = link->receiver.fd = -1;
-  link->door = (weft_switchboard){-1, -1, .owner = link, .on_frame = on_frame};
-  card own = {connection->endpoint->address};
+  link->server = (weft_socket_server){-1, -1, .owner = link, .on_frame = on_frame};
+  info own = {connection->endpoint->address};
   WEFT_TRY(weft_random(link->key, sizeof link->key));
-  WEFT_TRY(weft_listen(&own.address, &link->door.listener));
+  WEFT_TRY(weft_listen(&own.address, &link->server.listener));
   memcpy(own.key, link->key, sizeof own.key);
   memcpy(mine, &own, sizeof own);
   return WEFT_OK;
 }
 
-static weft_status dial(weft_connection *connection, const weft_connection_card *theirs) {
+static weft_status dial(weft_connection *connection, const weft_connection_info *theirs) {
   weft_tcp_sender *sender = &((weft_tcp_link *)connection->state)->sender;
-  card peer;
+  info peer;
   memcpy(&peer, theirs, sizeof peer);
   sender->hello.header = (weft_header){WEFT_FRAME_HELLO, WEFT_KEY_BYTES, 0, 0};
   memcpy(sender->hello.key, peer.key, sizeof peer.key);
@@ -88,9 +88,9 @@ static void deregister_memory(weft_endpoint *endpoint, weft_registration *regist
 }
 
 static weft_status admit_peer(const watcher *w, weft_tcp_link *link, bool *busy) {
-  WEFT_TRY(weft_switchboard_serve(&link->door, 0, NULL));
+  WEFT_TRY(weft_socket_server_serve(&link->server, 0, NULL));
   if (link->receiver.fd < 0) return WEFT_OK;
-  weft_switchboard_close(&link->door);
+  weft_socket_server_close(&link->server);
   struct epoll_event event = {EPOLLIN, {.ptr = &link->receiver}};
   WEFT_ENSURE(epoll_ctl(w->epoll, EPOLL_CTL_ADD, link->receiver.fd, &event) == 0, "watch a socket");
   *busy = true;
@@ -123,9 +123,9 @@ static weft_status progress(weft_connection *connection, bool *busy) {
 
 static void disconnect(weft_connection *connection) {
   weft_tcp_link *link = connection->state;
-  weft_switchboard_close(&link->door);
-  weft_socket_close(link->sender.fd);
-  weft_socket_close(link->receiver.fd);
+  weft_socket_server_close(&link->server);
+  weft_fd_close(link->sender.fd);
+  weft_fd_close(link->receiver.fd);
   free(link);
 }
 

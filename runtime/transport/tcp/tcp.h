@@ -39,7 +39,7 @@ typedef struct weft_tcp_receiver {
 typedef struct weft_tcp_link {
   weft_tcp_sender sender;
   weft_tcp_receiver receiver;
-  weft_switchboard door; /* open only until the peer has come through it */
+  weft_socket_server server; /* open only until the peer has connected */
   uint8_t key[WEFT_KEY_BYTES];
   uint64_t round; /* the endpoint's, at this connection's latest turn */
 } weft_tcp_link;

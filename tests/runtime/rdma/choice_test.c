@@ -37,8 +37,8 @@ static weft_rdma_port *add_port(const char *device, const char *path, int numa_n
   weft_rdma_port *port = &ports[count++];
   *port = (weft_rdma_port){.number = 1, .active = true, .atomics = true, .reliable = true, .gbps = 400};
   snprintf(port->device, sizeof port->device, "%s", device);
-  snprintf(port->place.path, sizeof port->place.path, "%s", path);
-  port->place.numa_node = numa_node;
+  snprintf(port->location.path, sizeof port->location.path, "%s", path);
+  port->location.numa_node = numa_node;
   add_gid(port, 0, false, "fe80::1");
   return port;
 }
@@ -125,10 +125,10 @@ Test(port, its_place_is_read_from_sysfs) {
             top, OTHER_SOCKET "0000:81:00.0"),
       0);
   snprintf(folder, sizeof folder, "%s/device", top);
-  weft_pci_place place = weft_pci_place_of(folder), nowhere = weft_pci_place_of(top);
+  weft_pci_location location = weft_pci_locate(folder), nowhere = weft_pci_locate(top);
   shell(output, sizeof output, "rm -r %s", top);
-  cr_assert_str_eq(place.path, OTHER_SOCKET "0000:81:00.0");
-  cr_assert(place.numa_node == 1 && nowhere.numa_node == -1 && !*nowhere.path);
+  cr_assert_str_eq(location.path, OTHER_SOCKET "0000:81:00.0");
+  cr_assert(location.numa_node == 1 && nowhere.numa_node == -1 && !*nowhere.path);
 }
 
 TestSuite(wrong_local_address, .init = start);
@@ -157,15 +157,15 @@ Test(wrong_local_address, the_most_routable_gid_is_chosen) {
 }
 
 Test(wrong_local_address, ends_that_cannot_meet_both_say_why) {
-  weft_rdma_card roce = {parse("::ffff:10.0.0.1"), .ethernet = true, .atomics = true}, other = roce;
-  cr_assert_eq(weft_rdma_cards_agree(&roce, &other), WEFT_OK);
-  weft_rdma_card unfit[] = {{parse("fe80::1"), .atomics = true},
-                            {parse("fd00::2"), .ethernet = true, .atomics = true},
-                            {roce.gid, .ethernet = true, .immediates = true}};
+  weft_rdma_qp_info roce = {parse("::ffff:10.0.0.1"), .ethernet = true, .atomics = true}, other = roce;
+  cr_assert_eq(weft_rdma_qps_agree(&roce, &other), WEFT_OK);
+  weft_rdma_qp_info unfit[] = {{parse("fe80::1"), .atomics = true},
+                               {parse("fd00::2"), .ethernet = true, .atomics = true},
+                               {roce.gid, .ethernet = true, .immediates = true}};
   static const char *const words[] = {"WEFT_RDMA_DEVICES", "fd00::2", "WEFT_RDMA_SIGNAL=immediate"};
   for (int i = 0; i < 3; i++) {
-    expect_error(weft_rdma_cards_agree(&roce, &unfit[i]), WEFT_INVALID, words[i]);
-    expect_error(weft_rdma_cards_agree(&unfit[i], &roce), WEFT_INVALID, words[i]);
+    expect_error(weft_rdma_qps_agree(&roce, &unfit[i]), WEFT_INVALID, words[i]);
+    expect_error(weft_rdma_qps_agree(&unfit[i], &roce), WEFT_INVALID, words[i]);
   }
 }
 
@@ -179,7 +179,7 @@ Test(mode, atomics_are_used_where_they_exist_and_need_no_flush) {
   port->atomics = false;
   cr_assert(mode().immediates && !mode().flushes);
   port->atomics = true;
-  static const weft_gpu_dma unordered[] = {{.orders_writes = false}, {.orders_writes = true, .two_routes = true}};
+  static const weft_gpu_dma unordered[] = {{.orders_writes = false}, {.orders_writes = true, .two_paths = true}};
   for (int i = 0; i < 2; i++) {
     gpu.dma = unordered[i];
     settings.gpu_direct = 1;
@@ -194,10 +194,10 @@ Test(mode, atomics_are_used_where_they_exist_and_need_no_flush) {
 
 Test(mode, data_direct_brings_a_card_near_and_can_be_turned_off) {
   add_port("second_function_here", OTHER_SOCKET "0000:81:00.0", 1)->data_direct =
-      (weft_pci_place){SWITCH_A "0000:12:01.0/0000:14:00.0", 0};
+      (weft_pci_location){SWITCH_A "0000:12:01.0/0000:14:00.0", 0};
   add_port("second_function_elsewhere", OTHER_BRIDGE "0000:41:00.0", 0)->data_direct =
-      (weft_pci_place){OTHER_SOCKET "0000:82:00.0", 1};
-  gpu.dma.two_routes = true;
+      (weft_pci_location){OTHER_SOCKET "0000:82:00.0", 1};
+  gpu.dma.two_paths = true;
   cr_assert_str_eq(chosen(0), "second_function_here");
   cr_assert(mode().data_direct && !weft_rdma_choose_mode(&ports[1], &gpu, &settings).data_direct);
   settings.data_direct = 0;

@@ -1,4 +1,4 @@
-/* Device memory: its routes, flushes and GDRCopy. Soft-RoCE has no DMA-BUF and the guest has no GPU, so those calls,
+/* Device memory: its paths, flushes and GDRCopy. Soft-RoCE has no DMA-BUF and the guest has no GPU, so those calls,
  * libmlx5's and GDRCopy's have stand-ins that check their arguments. Queue pairs and transfers are real. */
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -39,7 +39,7 @@ static struct ibv_mr *take_data_direct(struct ibv_pd *pd, uint64_t offset, size_
   return take_dmabuf(pd, offset, bytes, iova, fd, access);
 }
 
-/* As without peermem. Only the card's own host word has no remote access. */
+/* As without peermem. Only the NIC's own host word has no remote access. */
 static struct ibv_mr *refuse_address(struct ibv_pd *pd, void *address, size_t bytes, uint64_t iova, unsigned access) {
   errno = EFAULT;
   return access & IBV_ACCESS_REMOTE_WRITE ? NULL : real_register(pd, address, bytes, iova, access);
@@ -51,8 +51,8 @@ static void start(void) {
   real_register = weft_verbs.ibv_reg_mr_iova2;
 }
 
-static weft_rdma_route route_of(const weft_registration *registration) {
-  return ((const weft_rdma_range *)registration->state)->route;
+static weft_rdma_path path_of(const weft_registration *registration) {
+  return ((const weft_rdma_range *)registration->state)->path;
 }
 
 /* Replaces a registration of the end by one of device memory that starts and ends within pages. */
@@ -68,41 +68,41 @@ static weft_status register_askew(end *e, weft_registration *registration) {
   return WEFT_OK;
 }
 
-TestSuite(routes, .init = start, .fini = close_ends);
+TestSuite(paths, .init = start, .fini = close_ends);
 
-Test(routes, dmabuf_comes_first) {
+Test(paths, dmabuf_comes_first) {
   exports = true;
   weft_verbs.ibv_reg_dmabuf_mr = take_dmabuf;
   open_both("auto", 64, true);
   SUCCEEDS(register_askew(&ends[1], &ends[1].data));
-  cr_assert(route_of(&ends[1].data) == WEFT_BY_DMABUF && !exported_by_pcie && fcntl(exported_fd, F_GETFD) < 0);
+  cr_assert(path_of(&ends[1].data) == WEFT_BY_DMABUF && !exported_by_pcie && fcntl(exported_fd, F_GETFD) < 0);
   expect_delivery(&ends[0], &ends[1]);
   expect_delivery(&ends[1], &ends[0]);
 }
 
-Test(routes, peermem_comes_when_the_card_refuses_a_dmabuf) {
+Test(paths, peermem_comes_when_the_card_refuses_a_dmabuf) {
   exports = true;
   open_both("auto", 64, true);
-  cr_assert(route_of(&ends[1].data) == WEFT_BY_PEERMEM && fcntl(exported_fd, F_GETFD) < 0);
+  cr_assert(path_of(&ends[1].data) == WEFT_BY_PEERMEM && fcntl(exported_fd, F_GETFD) < 0);
   SUCCEEDS(register_askew(&ends[1], &ends[1].counters));
   expect_delivery(&ends[0], &ends[1]);
 }
 
-Test(routes, dmabuf_comes_last_where_it_may_move_memory) {
+Test(paths, dmabuf_comes_last_where_it_may_move_memory) {
   exports = gpu.dmabuf_may_move = true;
   weft_verbs.ibv_reg_dmabuf_mr = take_dmabuf;
   open_both("auto", 64, true);
-  cr_assert(route_of(&ends[1].data) == WEFT_BY_PEERMEM && exported_fd < 0);
+  cr_assert(path_of(&ends[1].data) == WEFT_BY_PEERMEM && exported_fd < 0);
   weft_verbs.ibv_reg_mr_iova2 = refuse_address;
   SUCCEEDS(register_askew(&ends[1], &ends[1].data));
-  cr_assert_eq(route_of(&ends[1].data), WEFT_BY_DMABUF);
+  cr_assert_eq(path_of(&ends[1].data), WEFT_BY_DMABUF);
   expect_delivery(&ends[0], &ends[1]);
   exports = false;
   expect_error(register_askew(&ends[1], &ends[1].data), WEFT_UNSUPPORTED,
                "peermem (Bad address) nor by DMA-BUF (no export)");
 }
 
-Test(routes, without_either_memory_is_staged_and_needs_no_flush) {
+Test(paths, without_either_memory_is_staged_and_needs_no_flush) {
   gpu.orders_writes = false;
   weft_verbs.ibv_reg_mr_iova2 = refuse_address;
   SUCCEEDS(open_end(0, "rxe0"));
@@ -110,19 +110,19 @@ Test(routes, without_either_memory_is_staged_and_needs_no_flush) {
   expect_error(register_askew(&ends[0], &ends[0].data), WEFT_UNSUPPORTED, "no GPUDirect");
 }
 
-Test(routes, gpu_direct_can_be_turned_off) {
+Test(paths, gpu_direct_can_be_turned_off) {
   setenv("WEFT_RDMA_GPU_DIRECT", "0", 1);
   SUCCEEDS(open_end(0, "rxe0"));
   expect_error(register_askew(&ends[0], &ends[0].data), WEFT_UNSUPPORTED, "no GPUDirect");
 }
 
-Test(routes, data_direct_has_no_fall_back) {
+Test(paths, data_direct_has_no_fall_back) {
   exports = true;
   weft_mlx5.mlx5dv_reg_dmabuf_mr = take_data_direct;
   open_both("immediate", 64, true);
-  nic_of(&ends[1])->mode.data_direct = true; /* no card of the guest is on PCI */
+  nic_of(&ends[1])->mode.data_direct = true; /* no NIC of the guest is on PCI */
   SUCCEEDS(register_askew(&ends[1], &ends[1].data));
-  cr_assert_eq(route_of(&ends[1].data), WEFT_BY_DATA_DIRECT);
+  cr_assert_eq(path_of(&ends[1].data), WEFT_BY_DATA_DIRECT);
   expect_delivery(&ends[0], &ends[1]);
   exports = false;
   expect_error(register_askew(&ends[1], &ends[1].data), WEFT_UNSUPPORTED, "by data direct");
@@ -174,7 +174,7 @@ Test(flushes, write_before_they_read) {
 }
 
 Test(flushes, host_memory_needs_none) {
-  gpu.two_routes = true;
+  gpu.two_paths = true;
   open_both("auto", 64, false);
   expect_delivery(&ends[0], &ends[1]);
   cr_assert(ends[1].forwarded == 1 && nic_of(&ends[1])->flusher->begun == 0);

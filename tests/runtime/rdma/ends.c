@@ -57,10 +57,10 @@ void furnish(end *e, size_t bytes, bool on_device) {
 }
 
 weft_status join_ends(void) {
-  weft_connection_card cards[2];
-  for (int i = 0; i < 2; i++) WEFT_TRY(rdma->prepare(&ends[i].connection, &cards[i]));
+  weft_connection_info infos[2];
+  for (int i = 0; i < 2; i++) WEFT_TRY(rdma->prepare(&ends[i].connection, &infos[i]));
   for (int i = 0; i < 2; i++) {
-    WEFT_TRY(rdma->connect(&ends[i].connection, &cards[!i]));
+    WEFT_TRY(rdma->connect(&ends[i].connection, &infos[!i]));
     ends[i].far_data.key = ends[!i].data.key;
     ends[i].far_counters.key = ends[!i].counters.key;
   }

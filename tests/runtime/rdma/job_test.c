@@ -49,7 +49,7 @@ Test(network, is_rdma_if_both_ranks_have_it_and_else_tcp) {
   for (long lacking = 0; lacking < 2; lacking++) RUN_APART(left_to_choose, 2, lacking);
 }
 
-/* Rank 0 takes atomics, so even a peer that takes none adds by its card: the host's adds could lose the card's. */
+/* Rank 0 takes atomics, so even a peer that takes none adds by its NIC: the host's adds could lose the NIC's. */
 static void mixed_modes(rank *r) {
   setenv("WEFT_RDMA_SIGNAL", r->index ? "immediate" : "atomic", 1);
   join_apart(r);
@@ -57,7 +57,7 @@ static void mixed_modes(rank *r) {
   PERFORM(&g, THREAD, ADD, 0, -5);
   PERFORM(&g, THREAD, SIGNAL);
   EXPECT(!PERFORM(&g, THREAD, WAIT) && !PERFORM(&g, THREAD, FLUSH) && word_at(r, g.memory) == (uint64_t)-5);
-  EXPECT(r->comm->ports->routes->relay.taken == (r->index == 0));
+  EXPECT(r->comm->ports->conns->bounce.taken == (r->index == 0));
 }
 
 Test(network, an_add_takes_the_way_that_its_words_owner_chose) { RUN_APART(mixed_modes, 2); }
@@ -144,12 +144,12 @@ char *__wrap_weft_gpu_host_view(const weft_region *region) {
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-typedef enum counting { BY_THE_CARD, IN_HOST_MEMORY, THROUGH_GDRCOPY, COUNTINGS } counting;
+typedef enum counting { BY_THE_NIC, IN_HOST_MEMORY, THROUGH_GDRCOPY, COUNTINGS } counting;
 
 static void gpu_direct(rank *r) {
   static char memory[1 << 16];
   counting how = (counting)r->argument;
-  setenv("WEFT_RDMA_FLUSH", how == BY_THE_CARD ? "0" : "1", 1);
+  setenv("WEFT_RDMA_FLUSH", how == BY_THE_NIC ? "0" : "1", 1);
   if (how == THROUGH_GDRCOPY) stand_in_for_gdrcopy();
   join_apart(r);
   hidden_control = &r->comm->members[r->index].mapping->region;
@@ -159,9 +159,9 @@ static void gpu_direct(rank *r) {
   EXPECT(!trade(&g, 3, JOINED) && !trade(&g, 3, BY_GET));
 
   bool on_device = (uintptr_t)g.channel.arrived - (uintptr_t)hidden_control->base < hidden_control->bytes;
-  const weft_rdma_nic *nic = r->comm->ports->carriers[WEFT_TRANSPORT_RDMA].endpoint.state;
-  EXPECT(r->comm->ports->exposures->direct && on_device == (how != IN_HOST_MEMORY));
-  EXPECT(how == BY_THE_CARD ? !nic->flusher : nic->flusher->done > 0);
+  const weft_rdma_nic *nic = r->comm->ports->transports[WEFT_TRANSPORT_RDMA].endpoint.state;
+  EXPECT(r->comm->ports->windows->direct && on_device == (how != IN_HOST_MEMORY));
+  EXPECT(how == BY_THE_NIC ? !nic->flusher : nic->flusher->done > 0);
   meet(r);
 }
 
@@ -181,7 +181,7 @@ static void network_window(rank *r) {
   OK(weft_window_alloc_network(r->comm, 17 << 12, &g.window));
   EXPECT(weft_window_in_host_memory(g.window) == r->argument);
   g.channel = make_channel(g.window, 1 - r->index);
-  EXPECT(!r->comm->ports->by_number[g.channel.port]->route->staged && !trade(&g, 3, JOINED));
+  EXPECT(!r->comm->ports->by_number[g.channel.port]->conn->staged && !trade(&g, 3, JOINED));
   meet(r);
 }
 

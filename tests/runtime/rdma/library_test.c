@@ -20,14 +20,14 @@ Test(library, a_missing_call_is_named) {
   RUN(open_rdma, 1, .argument = 1, .bare = true, .settings = {"WEFT_RDMA_LIBRARY=libm.so.6"});
 }
 
-static void place_gpu(rank *r) {
+static void locate_gpu(rank *r) {
   weft_rdma_gpu gpu;
   char pci[WEFT_PCI_ADDRESS_BYTES];
   OK(weft_gpu_pci_address(weft_comm_device(r->comm), pci));
-  OK(weft_rdma_survey_gpu(weft_comm_device(r->comm), &gpu));
-  weft_log(WEFT_LOG_INFO, "%s is at \"%s\", on node %d", pci, gpu.place.path, gpu.place.numa_node);
-  if (on_cpu()) EXPECT(!*gpu.place.path && gpu.place.numa_node == -1);
-  else if (access("/sys/bus/pci/devices", F_OK) == 0) EXPECT(*pci && strstr(gpu.place.path, pci));
+  OK(weft_rdma_discover_gpu(weft_comm_device(r->comm), &gpu));
+  weft_log(WEFT_LOG_INFO, "%s is at \"%s\", on node %d", pci, gpu.location.path, gpu.location.numa_node);
+  if (on_cpu()) EXPECT(!*gpu.location.path && gpu.location.numa_node == -1);
+  else if (access("/sys/bus/pci/devices", F_OK) == 0) EXPECT(*pci && strstr(gpu.location.path, pci));
 }
 
-Test(survey, a_gpu_has_a_place_on_pci_and_the_cpu_target_none) { RUN(place_gpu, 1); }
+Test(survey, a_gpu_has_a_place_on_pci_and_the_cpu_target_none) { RUN(locate_gpu, 1); }

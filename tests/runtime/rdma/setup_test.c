@@ -60,7 +60,7 @@ Test(wrong_local_address, a_port_that_is_down_is_listed_but_not_chosen) {
   change_network("ip address add 10.78.0.2/24 dev w2 && ip link set w2 down");
   weft_rdma_port *ports;
   int count;
-  SUCCEEDS(weft_rdma_survey(&ports, &count));
+  SUCCEEDS(weft_rdma_discover(&ports, &count));
   cr_assert(count == 4 && !strcmp(ports[2].device, "rxe2") && !ports[2].active);
   cr_assert(ports[0].active && ports[0].ethernet && ports[0].reliable && ports[0].atomics && ports[0].gbps > 0);
   cr_assert(ports[0].gid_count == 2 && ports[0].gids[1].over_ip);
@@ -72,14 +72,14 @@ Test(wrong_local_address, a_port_that_is_down_is_listed_but_not_chosen) {
 
 Test(wrong_local_address, the_doctor_is_told_of_every_port_and_of_the_choice) {
   change_network("ip link set w2 down");
-  weft_rdma_account refused = {0}, chosen = {0};
+  weft_rdma_description refused = {0}, chosen = {0};
   setenv("WEFT_RDMA_DEVICES", "rxe2", 1);
-  expect_error(weft_rdma_give_account(0, 0, &refused), WEFT_INVALID, "rxe2:1 is not active");
+  expect_error(weft_rdma_describe(0, 0, &refused), WEFT_INVALID, "rxe2:1 is not active");
   cr_assert(refused.port_count == 4 && strstr(refused.ports, "rxe1:1 active, Ethernet") &&
                 strstr(refused.ports, "rxe2:1 down"),
             "%s", refused.ports);
   setenv("WEFT_RDMA_DEVICES", "rxe1", 1);
-  SUCCEEDS(weft_rdma_give_account(0, 0, &chosen));
+  SUCCEEDS(weft_rdma_describe(0, 0, &chosen));
   cr_assert(strstr(chosen.choice, "rxe1:1 with GID 1 (10.77.0.2)"), "%s", chosen.choice);
 }
 
@@ -111,7 +111,7 @@ Test(setup, settings_reach_the_queue_pair) {
   expect_delivery(&ends[0], &ends[1]);
   __typeof__(&ibv_query_qp) query;
   *(void **)&query = dlsym(dlopen("libibverbs.so.1", RTLD_NOW), "ibv_query_qp");
-  const weft_rdma_pair *pair = ends[0].connection.state;
+  const weft_rdma_qp *pair = ends[0].connection.state;
   struct ibv_qp_attr set;
   struct ibv_qp_init_attr kind;
   cr_assert_eq(query(pair->qp, &set, IBV_QP_AV | IBV_QP_TIMEOUT, &kind), 0);
@@ -133,8 +133,8 @@ Test(setup, a_partition_of_a_gpu_is_where_the_whole_is) {
   for (int i = 0; i < 2; i++) {
     weft_rdma_gpu gpu;
     gpu_address = cases[i][0];
-    SUCCEEDS(weft_rdma_survey_gpu(0, &gpu));
-    cr_assert_str_eq(gpu.place.path, cases[i][1]);
+    SUCCEEDS(weft_rdma_discover_gpu(0, &gpu));
+    cr_assert_str_eq(gpu.location.path, cases[i][1]);
   }
 }
 
