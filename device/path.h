@@ -37,7 +37,7 @@ WEFT_INLINE bool weft_copy(weft_group group, weft_operands to, weft_operands fro
   from.count = 1;
   from.unrolled = true;
   weft_transfer move = {to, from, bytes, bytes, watch, weft_sum_of(WEFT_U8), false, true, {NULL, 0}};
-  return weft_finish(group, move, weft_move_fast(group, move, weft_fast_end(move, bytes)));
+  return weft_finish(group, move, weft_move_fast(group, move, weft_fast_end(move, bytes), WEFT_ONLY_COPIES));
 }
 
 /* Copies source i to destination i. Together they are `total` bytes cut into slices of `slice`, so the last ones
@@ -47,7 +47,7 @@ WEFT_INLINE bool weft_copy_each(weft_group group, weft_operands to, weft_operand
   weft_transfer move = {to, from, slice, total, watch, weft_sum_of(WEFT_U8), true, true, {NULL, 0}};
   size_t last = weft_slice_bytes(slice, total, from.count - 1);
   size_t end = weft_fast_end(move, last && last % weft_unit(move) == 0 ? slice : last);
-  return weft_finish(group, move, weft_move_fast(group, move, end));
+  return weft_finish(group, move, weft_move_fast(group, move, end, WEFT_ONLY_COPIES));
 }
 
 /* weft_combine with weights, which a multicast source cannot have. A kernel that is given `how` at run time is
@@ -61,7 +61,8 @@ WEFT_INLINE bool weft_combine_as(weft_group group, weft_operands to, weft_operan
   weft_transfer move = {to, from, bytes, bytes, watch, how, false, common, weights};
   weft_demand(!weft_is_weighted(move) || !(common || from.multicast));
   bool fast = from.multicast ? !to.packets : common || weft_is_fast(move);
-  return weft_finish(group, move, weft_move_fast(group, move, weft_fast_end(move, fast ? bytes : 0)));
+  size_t end = weft_fast_end(move, fast ? bytes : 0);
+  return weft_finish(group, move, weft_move_fast(group, move, end, common ? WEFT_COMMON_SUMS : WEFT_ANY_SUMS));
 }
 
 /* Reduces the sources, in their order, into every destination. A single source is copied. */

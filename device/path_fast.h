@@ -117,9 +117,14 @@ WEFT_INLINE void weft_sum_rows(weft_transfer move, weft_wide sum[2], weft_pair *
   }
 }
 
+/* The arithmetic that a transfer may need. The transfer says so too, but nvcc sees a struct's constants only once it
+ * has inlined the whole kernel, whereas a constant argument drops dead code at each call. With the sums left in, every
+ * copy would take it five times as long to compile. */
+typedef enum weft_arithmetic { WEFT_ONLY_COPIES, WEFT_COMMON_SUMS, WEFT_ANY_SUMS } weft_arithmetic;
+
 /* Moves this thread's units short of `end`, and returns where the first lies that it has not moved.
  * A pass loads `width` sources for each of `depth` units. There may be more sources only if the depth is 1. */
-WEFT_INLINE size_t weft_move_fast(weft_group group, weft_transfer move, size_t end) {
+WEFT_INLINE size_t weft_move_fast(weft_group group, weft_transfer move, size_t end, weft_arithmetic arithmetic) {
   bool unrolled = move.from.unrolled && move.from.count <= WEFT_IN_FLIGHT;
   int count = move.from.count, width = unrolled ? count : WEFT_IN_FLIGHT / 2;
   int depth = unrolled && weft_unit(move) == 16 ? WEFT_IN_FLIGHT / count : 1;
@@ -143,11 +148,12 @@ WEFT_INLINE size_t weft_move_fast(weft_group group, weft_transfer move, size_t e
           size_t here = at + k / width * step;
           weft_store_operand(move, i, here, units[k], !stop && here < end && weft_takes_part(move, i, here));
         }
-      } else if (count > 1) {
+      } else if (arithmetic != WEFT_ONLY_COPIES && count > 1) {
         weft_type type = move.how.type;
         if (type == WEFT_F16) weft_sum_rows(move, sum, units, first, width, depth, WEFT_F16);
         else if (type == WEFT_BF16) weft_sum_rows(move, sum, units, first, width, depth, WEFT_BF16);
-        else if (type == WEFT_F32 || move.common) weft_sum_rows(move, sum, units, first, width, depth, WEFT_F32);
+        else if (arithmetic == WEFT_COMMON_SUMS || type == WEFT_F32)
+          weft_sum_rows(move, sum, units, first, width, depth, WEFT_F32);
         else if (type == WEFT_USUAL_E4M3) weft_sum_rows(move, sum, units, first, width, depth, WEFT_USUAL_E4M3);
         else weft_sum_rows(move, sum, units, first, width, depth, WEFT_E4M3B15);
       }

@@ -50,7 +50,7 @@ WEFT_INLINE size_t move_fast(const runner *r, action a, uint32_t flags, int sour
   weft_transfer move = transfer_of(r, a, flags);
   move.from = weft_unrolled(move.from, sources);
   move.to = weft_rolled(move.to, !targets);
-  return weft_move_fast(r->group, move, a.end);
+  return weft_move_fast(r->group, move, a.end, flags & PAIRED || sources == 1 ? WEFT_ONLY_COPIES : WEFT_COMMON_SUMS);
 }
 
 WEFT_INLINE size_t move_packets_fast(const runner *r, action a) {
