@@ -29,7 +29,7 @@ WEFT_INLINE void weft_barrier_arrive(weft_group group, const weft_barrier *barri
   for (int peer = (int)group.index; peer < barrier->window.ranks; peer += (int)group.size) {
     if (peer == rank) continue;
     uint64_t *theirs = (uint64_t *)weft_pointer(&barrier->window, peer, weft_barrier_offset(barrier, slot, rank));
-    weft_tell(barrier->watch, theirs, *weft_barrier_passes(barrier, slot) + 1, false, true);
+    weft_notify(barrier->watch, theirs, *weft_barrier_passes(barrier, slot) + 1, false, true);
   }
 }
 
@@ -47,7 +47,7 @@ WEFT_INLINE bool weft_barrier_wait(weft_group group, const weft_barrier *barrier
     if (peer != rank)
       arrived = weft_wait_for(watch, weft_barrier_count(barrier, slot, peer), wanted, WEFT_WAIT_BARRIER,
                               barrier->members ? barrier->members[peer] : peer, true);
-    arrived = arrived && weft_sound(watch, weft_heed_host(watch, stop, wanted));
+    arrived = arrived && weft_healthy(watch, weft_poll_host_abort(watch, stop, wanted));
   }
   arrived = weft_all(group, arrived);
   if (group.index == 0) *weft_barrier_passes(barrier, slot) = wanted;
@@ -66,10 +66,10 @@ WEFT_INLINE bool weft_grid_sync(uint64_t *state, weft_watch *watch) {
   weft_block_sync();
   if (weft_thread_index() == 0) {
     uint64_t end = weft_epoch_end(weft_load_relaxed(state) >> WEFT_EPOCH_SHIFT);
-    uint64_t stop = weft_heed_host(watch, weft_load_relaxed(&watch->stop), end >> WEFT_EPOCH_SHIFT);
+    uint64_t stop = weft_poll_host_abort(watch, weft_load_relaxed(&watch->stop), end >> WEFT_EPOCH_SHIFT);
     weft_fence_release();
     weft_epoch_advance(state);
-    arrived = weft_wait_for(watch, state, end, WEFT_WAIT_BARRIER, watch->rank, true) && weft_sound(watch, stop);
+    arrived = weft_wait_for(watch, state, end, WEFT_WAIT_BARRIER, watch->rank, true) && weft_healthy(watch, stop);
   }
   return weft_block_all(arrived);
 }

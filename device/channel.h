@@ -60,7 +60,7 @@ WEFT_INLINE void weft_get(weft_group group, const weft_channel *channel, size_t 
  * made its own. */
 WEFT_INLINE bool weft_flush(weft_group group, const weft_channel *channel) {
   if (weft_is_port(channel)) return weft_port_request(group, channel, WEFT_REQUEST_FLUSH, 0, 0, 0, 0);
-  return weft_all(group, group.index != 0 || weft_sound(channel->watch, weft_load_relaxed(&channel->watch->stop)));
+  return weft_all(group, group.index != 0 || weft_healthy(channel->watch, weft_load_relaxed(&channel->watch->stop)));
 }
 
 /* The usual case comes first and takes no branch, since every instruction before the add delays the peer. */
@@ -71,7 +71,7 @@ WEFT_INLINE void weft_signal_as(weft_group group, const weft_channel *channel, b
   weft_add_unless(!channel->atomics, channel->remote_arrived, 1); /* after a failure too: see weft_void_signals */
   if (channel->atomics) return;
   if (weft_is_port(channel)) weft_port_request(weft_thread(), channel, WEFT_REQUEST_SIGNAL, 0, 0, 0, 0);
-  else weft_tell(channel->watch, channel->remote_arrived, ++channel->counters->sent, false, release);
+  else weft_notify(channel->watch, channel->remote_arrived, ++channel->counters->sent, false, release);
 }
 
 /* Lets one weft_wait of the peer return, after everything that the group has written so far. */
@@ -123,7 +123,7 @@ WEFT_INLINE void weft_atomic_add(weft_group group, const weft_channel *channel, 
   uint64_t *word = (uint64_t *)(channel->remote + to);
   if ((size_t)word % sizeof value) weft_fail(watch, WEFT_FAULT_ADDEND, channel->peer, to, 0, 0, 0);
   else if (weft_has_atomics(watch, channel->peer, channel->atomics))
-    weft_tell(watch, word, (uint64_t)value, true, true);
+    weft_notify(watch, word, (uint64_t)value, true, true);
 }
 
 /* Everything but the polling is done first, while the signal is still on its way. */
@@ -132,9 +132,9 @@ WEFT_INLINE bool weft_wait_as(weft_group group, const weft_channel *channel, boo
   if (group.index == 0) {
     weft_watch *watch = channel->watch;
     uint64_t stop = weft_load_relaxed(&watch->stop), wanted = channel->counters->awaited + 1;
-    uint64_t seen = weft_look(channel->arrived, acquire);
+    uint64_t seen = weft_load_as(channel->arrived, acquire);
     channel->counters->awaited = wanted;
-    arrived = weft_sound(watch, weft_heed_host(watch, stop, wanted)) &&
+    arrived = weft_healthy(watch, weft_poll_host_abort(watch, stop, wanted)) &&
               weft_wait_on(seen, watch, channel->arrived, wanted, WEFT_WAIT_SIGNAL, channel->peer, acquire);
   }
   return weft_all(group, arrived); /* passes the acquire on to the rest of the group */

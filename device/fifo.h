@@ -22,7 +22,7 @@ WEFT_INLINE bool weft_fifo_push_unless(uint64_t stop, weft_fifo *fifo, weft_requ
   uint64_t mine = *ticket = weft_fetch_add(&fifo->pushed, 1);
   weft_fence(); /* releases the data that the request speaks of, and acquires the slot if `popped_seen` frees it */
   /* A ticket that is given up blocks all later ones, which is as it should be after a failure. */
-  if (WEFT_RARELY(stop)) return weft_sound(fifo->watch, stop);
+  if (WEFT_RARELY(stop)) return weft_healthy(fifo->watch, stop);
   if (WEFT_RARELY((int64_t)(mine - popped) >= (int64_t)capacity)) {
     if (!weft_fifo_await(fifo, mine - capacity)) return false;
     weft_store_relaxed(&fifo->popped_seen, weft_load_relaxed(fifo->popped));

@@ -17,7 +17,7 @@ WEFT_INLINE void weft_flag_write(weft_group group, const weft_flags *flags, int 
   weft_span part = flags->window.spans[rank];
   if (weft_within(watch, rank, flags->offset, sizeof value, part.base ? part.bytes : 0) &&
       weft_has_atomics(watch, rank, flags->atomics || !adds))
-    weft_tell(watch, (uint64_t *)(part.base + flags->offset) + index, value, adds, true);
+    weft_notify(watch, (uint64_t *)(part.base + flags->offset) + index, value, adds, true);
 }
 
 /* Each changes a flag of `rank`, which is in this rank's domain, after everything that the group has written. */
@@ -37,10 +37,10 @@ WEFT_INLINE bool weft_flag_wait(weft_group group, const weft_flags *flags, uint3
   if (group.index == 0) {
     const uint64_t *word = (const uint64_t *)(flags->window.local + flags->offset) + index;
     /* Nothing counts these waits, and `least` may never change, so the clock stands in for their number. */
-    uint64_t stop = weft_heed_host(watch, weft_load_relaxed(&watch->stop), weft_ticks() / 1024);
+    uint64_t stop = weft_poll_host_abort(watch, weft_load_relaxed(&watch->stop), weft_ticks() / 1024);
     reached = weft_within(watch, flags->window.rank, (size_t)peer, 1, flags->window.ranks) &&
               weft_within(watch, peer, index, 1, flags->count) &&
-              weft_wait_for(watch, word, least, WEFT_WAIT_FLAG, peer, true) && weft_sound(watch, stop);
+              weft_wait_for(watch, word, least, WEFT_WAIT_FLAG, peer, true) && weft_healthy(watch, stop);
   }
   return weft_all(group, reached);
 }

@@ -146,7 +146,7 @@ WEFT_INLINE bool weft_move_on(weft_rest *rest, bool common) {
 WEFT_INLINE bool weft_may_move_on(const weft_rest *rest) {
   const weft_transfer *move = &rest->move;
   uint64_t unused;
-  if (rest->late < 0) return !move->to.packets || weft_sound(move->watch, weft_load_cached(&move->watch->stop));
+  if (rest->late < 0) return !move->to.packets || weft_healthy(move->watch, weft_load_cached(&move->watch->stop));
   const weft_packet16 *packet = (const weft_packet16 *)weft_operand_at(move->from, rest->late, rest->at);
   return weft_packet16_read(move->watch, move->from.peer + rest->late, packet, move->from.flag, &unused);
 }

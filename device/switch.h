@@ -77,7 +77,7 @@ WEFT_INLINE void weft_switch_arrive(weft_group group, const weft_barrier *barrie
   if (group.index != 0 || !weft_within(barrier->watch, rank, slot, 1, barrier->slots)) return;
   uint64_t count = *weft_barrier_passes(barrier, slot) + 1, stop = weft_load_relaxed(&barrier->watch->stop);
   weft_fence_release();
-  if (weft_sound(barrier->watch, stop))
+  if (weft_healthy(barrier->watch, stop))
     weft_multicast_store_word(
         (uint64_t *)weft_multicast_pointer(&barrier->window, weft_barrier_offset(barrier, slot, rank)), count);
 }

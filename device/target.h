@@ -35,8 +35,7 @@
  *   weft_await_predecessor                  in a kernel launched early, comes before any use of earlier results
  *   weft_release_successor                  lets the next kernel start early
  *
- * Arithmetic, multicast and bulk copies are in target_math.h, target_switch.h and target_bulk.h.
- */
+ * Arithmetic, multicast and bulk copies are in target_math.h, target_switch.h and target_bulk.h. */
 #pragma once
 
 #include <weft/device/target_math.h>

@@ -41,25 +41,25 @@ WEFT_OUTLINE void weft_fail(weft_watch *watch, weft_fault fault, int peer, uint6
   while (watch->hold && !weft_load_relaxed(&record->aborted)) weft_nap();
 }
 
-/* Whether the comm is sound, given a value loaded from watch->stop. Loading it early hides its latency. */
-WEFT_INLINE bool weft_sound(weft_watch *watch, uint64_t stop) {
+/* Whether the comm is healthy, given a value loaded from watch->stop. Loading it early hides its latency. */
+WEFT_INLINE bool weft_healthy(weft_watch *watch, uint64_t stop) {
   if (WEFT_RARELY(stop)) weft_fail(watch, WEFT_FAULT_STOPPED, (int)stop - 1, 0, 0, 0, 0);
   return !stop;
 }
 
 /* Adds or stores a word that a peer waits on, unless the comm has failed. The fence stands apart from the write, so
  * that `stop` is loaded while the group's writes drain. */
-WEFT_INLINE void weft_tell(weft_watch *watch, uint64_t *word, uint64_t value, bool adds, bool release) {
+WEFT_INLINE void weft_notify(weft_watch *watch, uint64_t *word, uint64_t value, bool adds, bool release) {
   uint64_t stop = weft_load_relaxed(&watch->stop);
   if (release) weft_fence_release();
-  if (!weft_sound(watch, stop)) return;
+  if (!weft_healthy(watch, stop)) return;
   if (adds) weft_add_relaxed(word, value);
   else weft_store_relaxed(word, value);
 }
 
 /* `stop`, as the wait with number `count` should see it. A kernel whose waits are never slow would not hear of a
  * failure that only the host knows, such as an abort, so now and then this asks across the bus too. */
-WEFT_INLINE uint64_t weft_heed_host(const weft_watch *watch, uint64_t stop, uint64_t count) {
+WEFT_INLINE uint64_t weft_poll_host_abort(const weft_watch *watch, uint64_t stop, uint64_t count) {
   return WEFT_RARELY(count % 1024 == 0) && !stop && weft_load_relaxed(&watch->record->halted) ? watch->rank + 1U : stop;
 }
 
@@ -109,7 +109,7 @@ WEFT_INLINE bool weft_vigil_keep(weft_vigil *vigil, weft_watch *watch, weft_wait
   /* A fault counts only after one more look: this thread may have been suspended for long. The caller's loop is left
    * by the stop that it sets, since on AMD what follows a loop waits for every lane of the wave. */
   if (vigil->fault != WEFT_FAULT_NONE) weft_fail(watch, vigil->fault, peer, kind, wanted, seen, 0);
-  if (!weft_sound(watch, weft_load_relaxed(&watch->stop))) {
+  if (!weft_healthy(watch, weft_load_relaxed(&watch->stop))) {
     weft_trace_wait(watch, kind, peer, vigil->waited_ms, vigil->mark);
     return false;
   }
@@ -153,7 +153,7 @@ WEFT_OUTLINE bool weft_wait_slowly(weft_watch *watch, const uint64_t *word, uint
   return true;
 }
 
-WEFT_INLINE uint64_t weft_look(const uint64_t *word, bool acquire) {
+WEFT_INLINE uint64_t weft_load_as(const uint64_t *word, bool acquire) {
   return acquire ? weft_load_acquire(word) : weft_load_relaxed(word);
 }
 
@@ -167,7 +167,7 @@ WEFT_INLINE bool weft_wait_on(uint64_t seen, weft_watch *watch, const uint64_t *
     WEFT_UNROLL
     for (int i = 0; i < 4; i++) {
       weft_pause();
-      if (weft_reached(kind, weft_look(word, acquire), wanted)) return true;
+      if (weft_reached(kind, weft_load_as(word, acquire), wanted)) return true;
     }
   }
   return weft_wait_slowly(watch, word, wanted, kind, peer);
@@ -177,5 +177,5 @@ WEFT_INLINE bool weft_wait_on(uint64_t seen, weft_watch *watch, const uint64_t *
  * peer released. */
 WEFT_INLINE bool weft_wait_for(weft_watch *watch, const uint64_t *word, uint64_t wanted, weft_wait_kind kind, int peer,
                                bool acquire) {
-  return weft_wait_on(weft_look(word, acquire), watch, word, wanted, kind, peer, acquire);
+  return weft_wait_on(weft_load_as(word, acquire), watch, word, wanted, kind, peer, acquire);
 }

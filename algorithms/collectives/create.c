@@ -21,14 +21,14 @@
 
 enum { DEFAULT_SCRATCH = 48 << 20, LEAST_SCRATCH = 1 << 20, MOST_SCRATCH = 1 << 30 };
 
-typedef struct offer {
+typedef struct rank_config {
   struct {
     int64_t scratch_bytes, max_blocks, own_scratch, any_order;
   } asked;
   weft_site site;
-} offer;
+} rank_config;
 
-static weft_status read_options(const weft_coll_options *options, offer *mine) {
+static weft_status read_options(const weft_coll_options *options, rank_config *mine) {
   WEFT_REQUIRE(!options->scratch || (options->scratch_bytes && (uintptr_t)options->scratch % WEFT_LINE == 0),
                "scratch of your own needs its scratch_bytes, and an address that is a multiple of %d", WEFT_LINE);
   const char *order = weft_setting("WEFT_ORDER") ?: "rank";
@@ -43,16 +43,17 @@ static weft_status read_options(const weft_coll_options *options, offer *mine) {
   WEFT_REQUIRE(blocks >= 0 && blocks <= MOST_BLOCKS, "max_blocks is %d; give from 1 to %d", options->max_blocks,
                MOST_BLOCKS);
   if (options->any_order) any_order = options->any_order != WEFT_RANK_ORDER;
-  *mine = (offer){{bytes, blocks, options->scratch != NULL, any_order}};
+  *mine = (rank_config){{bytes, blocks, options->scratch != NULL, any_order}};
   return WEFT_OK;
 }
 
-static weft_status prepare_locally(weft_comm *comm, const weft_coll_options *options, weft_coll **made, offer *mine) {
+static weft_status prepare_locally(weft_comm *comm, const weft_coll_options *options, weft_coll **made,
+                                   rank_config *mine) {
   weft_coll *coll = *made = aligned_alloc(_Alignof(weft_coll), sizeof *coll);
   WEFT_ENSURE(coll, "make a coll");
   *coll = (weft_coll){comm};
   WEFT_TRY(read_options(options, mine));
-  WEFT_TRY(weft_wishes_read(coll));
+  WEFT_TRY(weft_overrides_read(coll));
   const weft_topology *topology = weft_comm_topology(coll->comm);
   weft_device_info device;
   int places;
@@ -70,11 +71,11 @@ static weft_status prepare_locally(weft_comm *comm, const weft_coll_options *opt
                            .any_order = mine->asked.any_order,
                            .plans_named = weft_setting("WEFT_PLANS") != NULL};
   memcpy(mine->site.architecture, device.architecture, sizeof device.architecture);
-  return weft_order_start(&coll->order, coll->comm);
+  return weft_stream_order_start(&coll->order, coll->comm);
 }
 
 static weft_status compare_options(const weft_creation *creation) {
-  const offer *all = creation->configs;
+  const rank_config *all = creation->configs;
   int r = weft_creation_odd_rank(creation, sizeof all->asked);
   if (!r) return WEFT_OK;
   return WEFT_ERROR(WEFT_MISMATCH,
@@ -87,7 +88,7 @@ static weft_status compare_options(const weft_creation *creation) {
 }
 
 /* Every rank must come to the same launches, so all take the least that any can do. */
-static void agree_on_site(weft_site *site, const offer *all, int ranks) {
+static void agree_on_site(weft_site *site, const rank_config *all, int ranks) {
   *site = all[0].site;
   for (int r = 1; r < ranks; r++) {
     const weft_site *other = &all[r].site;
@@ -163,15 +164,15 @@ static weft_status make_scratch(weft_coll *coll, void *given, size_t bytes, weft
   }
   WEFT_TRY(weft_rmsnorm_register(coll));
   const weft_site *site = &coll->site;
-  window_range near = {coll->scratch, coll->constants.staging + site->staging_bytes, 2 * site->packet_area_bytes};
-  window_range far = {coll->network, site->network_bytes, site->network_bytes};
-  return weft_messenger_create(comm, site, near, far, &coll->messenger);
+  window_range in_domain = {coll->scratch, coll->constants.staging + site->staging_bytes, 2 * site->packet_area_bytes};
+  window_range across = {coll->network, site->network_bytes, site->network_bytes};
+  return weft_messenger_create(comm, site, in_domain, across, &coll->messenger);
 }
 
 static weft_status set_up(weft_comm *comm, const weft_coll_options *given, weft_coll **coll) {
   weft_coll_options options = {0};
-  offer mine = {0};
-  WEFT_CREATION(creation, comm, offer);
+  rank_config mine = {0};
+  WEFT_CREATION(creation, comm, rank_config);
   weft_status prepared = creation.status ?: weft_options_read(given, &options, sizeof options);
   prepared = prepared ?: prepare_locally(comm, &options, coll, &mine);
   WEFT_TRY(weft_creation_gather(&creation, prepared ?: weft_stream_create(&creation.stream), &mine));
@@ -194,7 +195,7 @@ weft_status weft_coll_create(weft_comm *comm, const weft_coll_options *options, 
 
 void weft_coll_destroy(weft_coll *coll) {
   if (!coll) return;
-  weft_order_end(&coll->order);
+  weft_stream_order_end(&coll->order);
   weft_journal_close(coll->comm, &coll->journal);
   weft_messenger_destroy(coll->messenger);
   weft_rails_destroy(coll);

@@ -42,7 +42,7 @@ typedef struct table_offsets {
 static weft_status allocate_tables(weft_coll *coll, table_offsets at, size_t entries, char **host) {
   rail_map *map = &coll->rails;
   char *device;
-  WEFT_TRY(weft_kernel_load(&weft_spoil_if_failed, coll->site.block_threads, NULL));
+  WEFT_TRY(weft_kernel_load(&weft_poison_if_failed, coll->site.block_threads, NULL));
   WEFT_ENSURE(*host = calloc(at.end + entries * sizeof(int), 1), "connect the rails");
   WEFT_TRY(weft_alloc(at.end, (void **)&device));
   map->channels = (weft_channel *)device;

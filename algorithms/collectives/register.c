@@ -52,8 +52,8 @@ static weft_status check(const weft_coll *coll, const weft_algorithm *a) {
 static weft_status load(const weft_coll *coll, weft_algorithm *algorithm, int *places) {
   const weft_site *site = &coll->site;
   weft_kernel_info least = {MOST_BLOCKS * WEFT_MAX_DOMAIN, true}, small = least;
-  WEFT_TRY(weft_row_load(algorithm, algorithm->max_threads, &least));
-  WEFT_TRY(weft_row_load(algorithm, weft_place_threads(algorithm->max_threads, site->block_threads), &small));
+  WEFT_TRY(weft_algorithm_load(algorithm, algorithm->max_threads, &least));
+  WEFT_TRY(weft_algorithm_load(algorithm, weft_place_threads(algorithm->max_threads, site->block_threads), &small));
   algorithm->max_blocks = MIN(algorithm->max_blocks, least.resident_blocks / site->topology.ranks_per_device);
   *places = MIN(site->places, small.resident_blocks / site->topology.ranks_per_device);
   if (algorithm->max_blocks) return WEFT_OK;
@@ -61,7 +61,8 @@ static weft_status load(const weft_coll *coll, weft_algorithm *algorithm, int *p
                     algorithm->name);
 }
 
-static weft_status draft(const weft_coll *coll, const weft_algorithm *given, row **added, rank_config *mine) {
+static weft_status draft(const weft_coll *coll, const weft_algorithm *given, algorithm_entry **added,
+                         rank_config *mine) {
   weft_algorithm algorithm;
   WEFT_REQUIRE(given, "weft_algorithm_register needs an algorithm");
   WEFT_TRY(weft_options_read(given, &algorithm, sizeof algorithm));
@@ -73,14 +74,14 @@ static weft_status draft(const weft_coll *coll, const weft_algorithm *given, row
   WEFT_TRY(check(coll, &algorithm));
   int places;
   WEFT_TRY(load(coll, &algorithm, &places));
-  WEFT_TRY(weft_row_draft(coll, &algorithm, 0, FIRST_OWN_ID + coll->own_algorithms, added));
+  WEFT_TRY(weft_entry_create(coll, &algorithm, 0, FIRST_OWN_ID + coll->own_algorithms, added));
   (*added)->places = places;
   *mine = (rank_config){.collective = algorithm.collective, .max_blocks = algorithm.max_blocks};
   memcpy(mine->name, (*added)->name, sizeof mine->name);
   return WEFT_OK;
 }
 
-static weft_status compare(const weft_creation *creation, row *added) {
+static weft_status compare(const weft_creation *creation, algorithm_entry *added) {
   const rank_config *all = creation->configs;
   int odd = weft_creation_odd_rank(creation, offsetof(rank_config, max_blocks));
   if (odd)
@@ -95,13 +96,13 @@ static weft_status compare(const weft_creation *creation, row *added) {
 
 weft_status weft_algorithm_register(weft_coll *coll, const weft_algorithm *algorithm) {
   WEFT_REQUIRE(coll, "weft_algorithm_register needs a coll");
-  row *added = NULL;
+  algorithm_entry *added = NULL;
   rank_config mine = {0};
   WEFT_CREATION(creation, coll->comm, rank_config);
   weft_status status = weft_creation_gather(&creation, creation.status ?: draft(coll, algorithm, &added, &mine), &mine);
   if (status == WEFT_OK) status = compare(&creation, added);
   if (status != WEFT_OK) return free(added), status;
-  weft_row_append(coll, added);
+  weft_table_append(coll, added);
   coll->own_algorithms++;
   weft_tuning_bind(coll);
   return WEFT_OK;

@@ -38,8 +38,8 @@ static inline weft_status weft_creation_gather(const weft_creation *creation, we
 /* The first rank whose config differs from rank 0's in its first `bytes`, or else 0. */
 int weft_creation_odd_rank(const weft_creation *creation, size_t bytes);
 
-/* The error for a rank that cannot `what` for lack of memory, where no vote would tell its peers. It aborts the comm.
- */
+/* The error for a rank that cannot `what` for lack of memory, where no vote would tell its peers. It aborts the
+ * comm. */
 static inline weft_status weft_abort_for_memory(weft_comm *comm, const char *what) {
   weft_comm_abort(comm);
   errno = ENOMEM;

@@ -3,14 +3,14 @@
 #include <weft/port.h>
 #include <weft/support.h>
 
-weft_status weft_order_start(weft_order *order, weft_comm *comm) {
+weft_status weft_stream_order_start(weft_stream_order *order, weft_comm *comm) {
   order->comm = comm;
   for (int i = 0; i < WEFT_OPEN_CAPTURES; i++) WEFT_TRY(weft_event_create(&order->captured[i].event));
   WEFT_TRY(weft_event_create(&order->eager.event));
   return weft_comm_track(comm, order->eager.event);
 }
 
-void weft_order_end(weft_order *order) {
+void weft_stream_order_end(weft_stream_order *order) {
   if (!order->comm) return;
   weft_comm_untrack(order->comm, order->eager.event);
   weft_device_scope scope;
@@ -22,7 +22,7 @@ void weft_order_end(weft_order *order) {
 }
 
 /* The capture's chain, or else the one that has lain unused the longest. */
-static weft_chain *chain_of_capture(weft_order *order, uint64_t capture) {
+static weft_chain *chain_of_capture(weft_stream_order *order, uint64_t capture) {
   weft_chain *oldest = order->captured;
   for (weft_chain *c = order->captured; c < order->captured + WEFT_OPEN_CAPTURES; c++) {
     if (c->capture == capture) return c;
@@ -31,7 +31,8 @@ static weft_chain *chain_of_capture(weft_order *order, uint64_t capture) {
   return oldest;
 }
 
-static weft_status launch_in_order(weft_order *order, weft_stream stream, weft_launch_fn *launch, void *context) {
+static weft_status launch_in_order(weft_stream_order *order, weft_stream stream, weft_launch_fn *launch,
+                                   void *context) {
   uint64_t capture;
   WEFT_TRY(weft_stream_capture(stream, &capture));
   weft_chain *last = capture ? chain_of_capture(order, capture) : &order->eager;
@@ -43,7 +44,8 @@ static weft_status launch_in_order(weft_order *order, weft_stream stream, weft_l
   return weft_event_record(last->event, stream);
 }
 
-weft_status weft_order_enqueue(weft_order *order, weft_stream stream, weft_launch_fn *launch, void *context) {
+weft_status weft_stream_order_enqueue(weft_stream_order *order, weft_stream stream, weft_launch_fn *launch,
+                                      void *context) {
   WEFT_TRY(weft_comm_status(order->comm));
   WEFT_ON_DEVICE(weft_comm_device(order->comm));
   WEFT_TRY(launch_in_order(order, stream, launch, context));
@@ -51,7 +53,7 @@ weft_status weft_order_enqueue(weft_order *order, weft_stream stream, weft_launc
   return weft_comm_status(order->comm);
 }
 
-weft_status weft_order_synchronize(weft_order *order) {
+weft_status weft_stream_order_synchronize(weft_stream_order *order) {
   WEFT_ON_DEVICE(weft_comm_device(order->comm));
   if (order->eager.call) WEFT_TRY(weft_event_synchronize(order->eager.event));
   return weft_comm_status(order->comm);

@@ -16,21 +16,22 @@ typedef struct weft_chain {
 
 enum { WEFT_OPEN_CAPTURES = 4 };
 
-typedef struct weft_order {
+typedef struct weft_stream_order {
   weft_comm *comm;
   uint64_t calls;
   weft_chain eager, captured[WEFT_OPEN_CAPTURES];
-} weft_order;
+} weft_stream_order;
 
 /* `order` starts as zero, and the comm's device is current. */
-weft_status weft_order_start(weft_order *order, weft_comm *comm);
+weft_status weft_stream_order_start(weft_stream_order *order, weft_comm *comm);
 
 /* Waits for the eager calls. It also ends an order that is still zero, or whose start has failed. */
-void weft_order_end(weft_order *order);
+void weft_stream_order_end(weft_stream_order *order);
 
 /* Calls `launch` with the comm's device current, so that its kernels on `stream` follow those of the last call. */
 typedef weft_status weft_launch_fn(void *context, weft_stream stream);
-weft_status weft_order_enqueue(weft_order *order, weft_stream stream, weft_launch_fn *launch, void *context);
+weft_status weft_stream_order_enqueue(weft_stream_order *order, weft_stream stream, weft_launch_fn *launch,
+                                      void *context);
 
 /* Waits for the eager calls, and returns the comm's status. */
-weft_status weft_order_synchronize(weft_order *order);
+weft_status weft_stream_order_synchronize(weft_stream_order *order);

@@ -26,7 +26,7 @@ static weft_status check_room(const weft_moe *moe, const weft_moe_batch *batch) 
   WEFT_REQUIRE(batch->tokens <= batch->max_tokens,
                "a batch has %d tokens, but max_tokens is %d; split it, or raise that%s", batch->tokens,
                batch->max_tokens, batch->max_tokens == moe->max_tokens ? " (by default WEFT_MOE_MAX_TOKENS)" : "");
-  size_t rows = (size_t)(batch->by_expert ? batch->experts : moe->site.ranks) * batch->max_tokens;
+  size_t rows = (size_t)(batch->by_expert ? batch->experts : moe->constants.ranks) * batch->max_tokens;
   WEFT_REQUIRE(rows < 1U << (32 - MOE_ROUTE_BITS), "a rank could get %zu rows, which is 2^28 or more; lower max_tokens",
                rows);
   return WEFT_OK;
@@ -41,15 +41,15 @@ static void *take(uintptr_t *next, size_t bytes) {
 static weft_status read_batch(const weft_moe *moe, const weft_moe_batch *given, moe_batch *batch, size_t *bytes) {
   WEFT_REQUIRE(moe && given, "a call needs a moe and a batch");
   weft_moe_batch b;
-  size_t ranks = moe->site.ranks;
+  size_t ranks = moe->constants.ranks;
   WEFT_TRY(weft_options_read(given, &b, sizeof b));
   b.max_tokens = b.max_tokens ?: moe->max_tokens;
   WEFT_TRY(check_shape(&b, (int)ranks));
   WEFT_TRY(check_room(moe, &b));
   uint32_t local = b.experts / ranks;
-  size_t parts =
-      MIN(MIN(moe->site.lanes / ranks, MOE_MOST_COUNTS / (b.experts + ranks)), (size_t)b.max_tokens / PART_TOKENS);
-  *batch = (moe_batch){.note = moe_note(MOE_ROUTING, b.experts, 2 * b.routes + b.by_expert),
+  size_t parts = MIN(MIN(moe->constants.block_lanes / ranks, MOE_MOST_COUNTS / (b.experts + ranks)),
+                     (size_t)b.max_tokens / PART_TOKENS);
+  *batch = (moe_batch){.call_tag = moe_call_tag(MOE_ROUTING, b.experts, 2 * b.routes + b.by_expert),
                        .own_tokens = b.tokens,
                        .max_tokens = b.max_tokens,
                        .route_count = b.routes,
@@ -59,13 +59,13 @@ static weft_status read_batch(const weft_moe *moe, const weft_moe_batch *given, 
                        .alignment = b.alignment ?: 1,
                        .parts = MAX(parts, 1),
                        .by_expert = b.by_expert};
-  batch->layout = batch->parts << 20 | (uint32_t)moe->site.wards << 10 | (uint32_t)ranks;
+  batch->layout = batch->parts << 20 | (uint32_t)moe->constants.relayed_ranks << 10 | (uint32_t)ranks;
   uintptr_t next = (uintptr_t)b.handle;
   batch->head = take(&next, sizeof *batch->head);
   batch->tokens = take(&next, sizeof *batch->tokens * ranks);
   batch->counts = take(&next, sizeof *batch->counts * ranks * batch->parts * (local + 1));
-  batch->routes = take(&next, sizeof *batch->routes * moe->site.wards * b.max_tokens);
-  batch->places = take(&next, sizeof *batch->places * ranks * b.max_tokens * batch->width);
+  batch->routes = take(&next, sizeof *batch->routes * moe->constants.relayed_ranks * b.max_tokens);
+  batch->targets = take(&next, sizeof *batch->targets * ranks * b.max_tokens * batch->width);
   *bytes = next - (uintptr_t)b.handle;
   return WEFT_OK;
 }
@@ -81,6 +81,6 @@ weft_status weft_moe_task_start(const weft_moe *moe, const weft_moe_batch *batch
   WEFT_TRY(read_batch(moe, batch, &task->batch, &bytes));
   WEFT_REQUIRE(!needed || (task->batch.head && (uintptr_t)task->batch.head % 16 == 0),
                "the batch needs a handle: %zu bytes of device memory, on a multiple of 16", bytes);
-  task->site = moe->site;
+  task->constants = moe->constants;
   return WEFT_OK;
 }

@@ -11,7 +11,7 @@ static weft_status check_array(const void *array, size_t bytes, size_t alignment
   return WEFT_OK;
 }
 
-/* Checks an array that the task writes, and notes it as one that a failure spoils. */
+/* Checks an array that the task writes, and notes it as one that a failure poisons. */
 static weft_status add_output(moe_task *task, void *array, size_t bytes, size_t alignment, const char *name) {
   moe_output *output = task->outputs;
   while (output->data) output++;
@@ -28,7 +28,7 @@ static size_t count_routes(const moe_task *task) { return (size_t)task->batch.ow
 
 static size_t combine_cell_bytes(size_t hidden) { return MOE_LINE + moe_round_up(2 * hidden, MOE_LINE); }
 
-/* Each lane's share of the tokens is rounded up. No cell of a dispatch is larger than that of a combine. */
+/* Each block lane's share of the tokens is rounded up. No cell of a dispatch is larger than that of a combine. */
 static size_t scratch_for(size_t tokens, size_t hidden, size_t routes) {
   size_t cells = MAX(MOE_SCRATCH_PARTS, howmany(routes * MOE_SCRATCH_PARTS, MOE_SCRATCH_PARTS - 1));
   return MOE_SLOTS * tokens * cells * combine_cell_bytes(hidden);
@@ -46,24 +46,25 @@ static weft_status check_hidden(int hidden) {
 
 /* `fitting` tokens of a rank fit in a slot. A call that only sends has no later rounds. */
 static weft_status size_rounds(moe_task *task, size_t fitting, int hidden, bool only_sends) {
-  size_t lanes = task->site.lanes, most = MIN(MOE_ROUND_TOKENS, MOE_ROUND_ROWS / task->site.ranks);
-  size_t needed = only_sends ? howmany(task->batch.max_tokens, lanes) : 1;
+  size_t block_lanes = task->constants.block_lanes,
+         most = MIN(MOE_ROUND_TOKENS, MOE_ROUND_ROWS / task->constants.ranks);
+  size_t needed = only_sends ? howmany(task->batch.max_tokens, block_lanes) : 1;
   if (needed > most)
     return WEFT_ERROR(
         WEFT_EXHAUSTED,
         "a call that only sends takes %zu tokens a rank with %zu blocks, but max_tokens is %u; lower that, "
         "or give the moe more blocks",
-        most * lanes, lanes, task->batch.max_tokens);
+        most * block_lanes, block_lanes, task->batch.max_tokens);
   if (needed > fitting)
     return WEFT_ERROR(WEFT_EXHAUSTED, "the moe's scratch is too small for this call; make it with %zu bytes or more",
-                      scratch_for(needed * lanes, hidden, task->batch.route_count));
+                      scratch_for(needed * block_lanes, hidden, task->batch.route_count));
   task->round_tokens = MIN(fitting, most);
   return WEFT_OK;
 }
 
 static weft_status size_grid(const weft_moe *moe, int blocks, moe_launch *launch) {
   WEFT_REQUIRE(blocks >= 0, "blocks is %d; give a positive number, or 0 for the moe's", blocks);
-  launch->shape = (weft_shape){MIN(blocks ?: moe->site.lanes, moe->site.lanes), moe->threads};
+  launch->shape = (weft_shape){MIN(blocks ?: moe->constants.block_lanes, moe->constants.block_lanes), moe->threads};
   return WEFT_OK;
 }
 
@@ -86,10 +87,10 @@ weft_status weft_moe_lay_out(weft_moe *moe, const weft_moe_batch *batch, const i
   WEFT_RANGE(moe->comm, "weft_moe_lay_out");
   WEFT_TRY(weft_options_read(given, &layout, sizeof layout));
   WEFT_TRY(CHECK_ARRAY(routes, count_routes(task), "routes"));
-  WEFT_TRY(ADD_OPTIONAL(task, layout.by_rank, (size_t)moe->site.ranks, "by_rank"));
-  WEFT_TRY(ADD_OPTIONAL(task, layout.by_domain, (size_t)moe->site.domains, "by_domain"));
+  WEFT_TRY(ADD_OPTIONAL(task, layout.by_rank, (size_t)moe->constants.ranks, "by_rank"));
+  WEFT_TRY(ADD_OPTIONAL(task, layout.by_domain, (size_t)moe->constants.domains, "by_domain"));
   WEFT_TRY(ADD_OPTIONAL(task, layout.by_expert, (size_t)task->batch.experts, "by_expert"));
-  WEFT_TRY(ADD_OPTIONAL(task, layout.in_rank, (size_t)task->batch.own_tokens * moe->site.ranks, "in_rank"));
+  WEFT_TRY(ADD_OPTIONAL(task, layout.in_rank, (size_t)task->batch.own_tokens * moe->constants.ranks, "in_rank"));
   task->layout = (moe_layout){routes, layout.by_rank, layout.by_domain, layout.by_expert, layout.in_rank};
   WEFT_TRY(size_grid(moe, (int)task->batch.own_tokens / BLOCK_TOKENS + 1, &launch));
   launch.shape.threads = MIN(moe->threads, BLOCK_TOKENS);
@@ -97,7 +98,7 @@ weft_status weft_moe_lay_out(weft_moe *moe, const weft_moe_batch *batch, const i
 }
 
 static weft_status add_routing(moe_task *task, const int64_t *routes, int32_t *counts, int32_t *totals) {
-  task->steps |= MOE_ANNOUNCE | MOE_PLACE;
+  task->steps |= MOE_ANNOUNCE | MOE_ASSIGN_ROWS;
   task->routed_here = true;
   task->dispatch.routes = routes;
   task->dispatch.counts = counts;
@@ -125,22 +126,22 @@ static bool locate(const weft_moe *moe, const void *array, size_t bytes, uint64_
   return true;
 }
 
-static weft_status lend_output(const weft_moe *moe, const weft_moe_dispatch_args *args, moe_task *task) {
+static weft_status expose_output(const weft_moe *moe, const weft_moe_dispatch_args *args, moe_task *task) {
   WEFT_REQUIRE(!task->batch.by_expert && args->format <= WEFT_MOE_E4M3 && !args->ticket,
                "a direct dispatch is by rank, does not quantise, and takes no ticket; leave out `direct`");
-  WEFT_REQUIRE(!args->rows || locate(moe, args->output, args->rows * task->row_bytes, &task->lent_at),
+  WEFT_REQUIRE(!args->rows || locate(moe, args->output, args->rows * task->row_bytes, &task->exposed_at),
                "the output of a direct dispatch lies in no window of the moe's comm; put it in one");
-  if (task->lends_output) task->lending = MOE_LEND_ALL;
+  if (task->exposes_output) task->zero_copy = MOE_ZERO_COPY_ALL;
   return WEFT_OK;
 }
 
 static void describe_dispatch(moe_task *task, const weft_moe_dispatch_args *args) {
-  bool e4m3 = args->format != WEFT_MOE_BF16, direct = args->direct && task->site.domains == 1;
+  bool e4m3 = args->format != WEFT_MOE_BF16, direct = args->direct && task->constants.domains == 1;
   task->steps = MOE_SEND | MOE_RECEIVE;
-  task->lends_output = direct;
-  moe_note_kind kind = (direct ? MOE_DIRECT_BF16_DISPATCH : MOE_BF16_DISPATCH) + e4m3;
+  task->exposes_output = direct;
+  moe_call_kind kind = (direct ? MOE_DIRECT_BF16_DISPATCH : MOE_BF16_DISPATCH) + e4m3;
   if (args->format >= WEFT_MOE_QUANTIZE_POWER_OF_TWO) kind = MOE_POWER_OF_TWO_DISPATCH;
-  task->note = moe_note(kind, args->hidden / 8, 0);
+  task->call_tag = moe_call_tag(kind, args->hidden / 8, 0);
   task->row_bytes = args->hidden * (e4m3 ? 1 : 2);
   task->in = args->input;
   task->out = args->output;
@@ -187,9 +188,9 @@ weft_status weft_moe_dispatch(weft_moe *moe, const weft_moe_batch *batch, const 
   WEFT_REQUIRE((unsigned)args.format <= WEFT_MOE_QUANTIZE_E8M0, "there is no format %d", args.format);
   describe_dispatch(task, &args);
   WEFT_TRY(check_dispatch(task, &args));
-  if (args.direct) WEFT_TRY(lend_output(moe, &args, task));
+  if (args.direct) WEFT_TRY(expose_output(moe, &args, task));
   if (args.route) WEFT_TRY(add_routing(task, args.routes, args.counts, args.totals));
-  WEFT_TRY(size_rounds(task, moe->site.dispatch_bytes / task->cell_bytes, args.hidden, args.ticket));
+  WEFT_TRY(size_rounds(task, moe->constants.dispatch_bytes / task->cell_bytes, args.hidden, args.ticket));
   WEFT_TRY(size_grid(moe, args.blocks, &launch));
   return weft_moe_launch(moe, &launch, args.ticket, stream);
 }
@@ -221,7 +222,7 @@ weft_status weft_moe_combine(weft_moe *moe, const weft_moe_batch *batch, const w
   WEFT_TRY(weft_options_read(given, &args, sizeof args));
   WEFT_TRY(check_hidden(args.hidden));
   task->steps = MOE_SEND | MOE_RECEIVE;
-  task->note = moe_note(MOE_COMBINE, args.hidden / 8, 0);
+  task->call_tag = moe_call_tag(MOE_COMBINE, args.hidden / 8, 0);
   task->row_bytes = 2 * args.hidden;
   task->cell_bytes = combine_cell_bytes(args.hidden);
   task->in = args.input;
@@ -231,8 +232,9 @@ weft_status weft_moe_combine(weft_moe *moe, const weft_moe_batch *batch, const w
   WEFT_TRY(size_rows(task, args.rows, &rows));
   WEFT_TRY(check_combine(task, &args, rows * task->row_bytes));
   if (!args.ticket || args.input_stays)
-    task->lending = locate(moe, args.input, rows * task->row_bytes, &task->lent_at) ? MOE_LEND_ALL : MOE_LEND_SELF;
-  size_t fitting = moe->site.combine_bytes / task->cell_bytes / task->batch.route_count;
+    task->zero_copy =
+        locate(moe, args.input, rows * task->row_bytes, &task->exposed_at) ? MOE_ZERO_COPY_ALL : MOE_ZERO_COPY_SELF;
+  size_t fitting = moe->constants.combine_bytes / task->cell_bytes / task->batch.route_count;
   WEFT_TRY(size_rounds(task, fitting, args.hidden, args.ticket));
   WEFT_TRY(size_grid(moe, args.blocks, &launch));
   return weft_moe_launch(moe, &launch, args.ticket, stream);

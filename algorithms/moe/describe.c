@@ -7,8 +7,8 @@ typedef struct words {
   char text[128];
 } words;
 
-static words describe_note(uint64_t note) {
-  static const char *const calls[1 << MOE_NOTE_SIZE_SHIFT] = {
+static words describe_tag(uint64_t call_tag) {
+  static const char *const calls[1 << MOE_TAG_SIZE_SHIFT] = {
       [MOE_COMBINE] = "combines",
       [MOE_BF16_DISPATCH] = "dispatches bf16",
       [MOE_E4M3_DISPATCH] = "dispatches e4m3",
@@ -16,8 +16,9 @@ static words describe_note(uint64_t note) {
       [MOE_DIRECT_E4M3_DISPATCH] = "dispatches directly e4m3",
       [MOE_POWER_OF_TWO_DISPATCH] = "dispatches, with scales that are powers of two, e4m3",
   };
-  uint64_t kind = note % (1 << MOE_NOTE_SIZE_SHIFT), size = note % (1 << MOE_NOTE_REST_SHIFT) >> MOE_NOTE_SIZE_SHIFT;
-  uint64_t rest = note >> MOE_NOTE_REST_SHIFT;
+  uint64_t kind = call_tag % (1 << MOE_TAG_SIZE_SHIFT),
+           size = call_tag % (1 << MOE_TAG_REST_SHIFT) >> MOE_TAG_SIZE_SHIFT;
+  uint64_t rest = call_tag >> MOE_TAG_REST_SHIFT;
   words said;
   if (!calls[kind])
     snprintf(said.text, sizeof said.text, "routes by %s to %lu of %lu experts", rest % 2 ? "expert" : "rank", rest / 2,
@@ -29,7 +30,7 @@ static words describe_note(uint64_t note) {
 
 void weft_moe_describe(const uint64_t call[2], char *text, size_t capacity) {
   uint64_t steps = call[0] >> 32, moves = steps & (MOE_SEND | MOE_RECEIVE), tokens = call[1] >> 32;
-  words rows = describe_note((uint32_t)call[0]), routes = describe_note((uint32_t)call[1]);
+  words rows = describe_tag((uint32_t)call[0]), routes = describe_tag((uint32_t)call[1]);
   const char *half = moves == MOE_SEND ? "send" : moves == MOE_RECEIVE ? "receive" : "moe";
   if (moves) snprintf(text, capacity, "%s(%s; %lu tokens, %s)", half, rows.text, tokens, routes.text);
   else snprintf(text, capacity, "%s(%lu tokens, %s)", steps ? "route" : "layout", tokens, routes.text);
@@ -63,6 +64,6 @@ weft_status weft_moe_explain(int rank, int peer, const uint64_t detail[4]) {
     default:
       return WEFT_ERROR(WEFT_MISMATCH,
                         "rank %d %s, but rank %d %s; make the same calls in the same order on every rank", rank,
-                        describe_note(detail[1]).text, peer, describe_note(detail[2]).text);
+                        describe_tag(detail[1]).text, peer, describe_tag(detail[2]).text);
   }
 }

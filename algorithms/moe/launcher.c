@@ -11,15 +11,15 @@ static weft_status launch_and_note(void *context, weft_stream stream) {
   if (!p->launch) return WEFT_OK;
   const moe_task *task = &p->launch->task;
   WEFT_TRY(weft_launch(p->launch->kernel, p->launch->shape, task, stream));
-  weft_journal_launched(p->comm, &task->site.journal, moe_call_word(task), moe_batch_word(task), stream);
+  weft_journal_launched(p->comm, &task->constants.journal, moe_call_word(task), moe_batch_word(task), stream);
   return WEFT_OK;
 }
 
 weft_status weft_moe_enqueue(weft_moe *moe, const moe_launch *launch, weft_stream stream) {
-  return weft_order_enqueue(&moe->order->calls, stream, launch_and_note, &(pending){moe->comm, launch});
+  return weft_stream_order_enqueue(&moe->order->calls, stream, launch_and_note, &(pending){moe->comm, launch});
 }
 
-/* A track's turns are received in the order of their sends. */
+/* A queue's slots are received in the order of their sends. */
 static weft_status receive_until(weft_moe *moe, moe_queue *queue, uint64_t count, weft_stream stream) {
   for (; queue->received < count; queue->received++)
     WEFT_TRY(weft_moe_enqueue(moe, &queue->receives[queue->received % MOE_SLOTS], stream));
@@ -49,7 +49,7 @@ weft_status weft_moe_launch(weft_moe *moe, moe_launch *launch, weft_moe_ticket *
                       MOE_SLOTS, combines ? "combines" : "dispatches");
   moe_launch *receive = &queue->receives[queue->sent % MOE_SLOTS];
   *receive = *launch;
-  receive->task.steps &= MOE_PLACE | MOE_RECEIVE;
+  receive->task.steps &= MOE_ASSIGN_ROWS | MOE_RECEIVE;
   launch->task.steps &= MOE_ANNOUNCE | MOE_SEND;
   WEFT_TRY(weft_moe_enqueue(moe, launch, stream));
   *ticket = 2 * ++queue->sent + combines;

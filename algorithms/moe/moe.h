@@ -9,7 +9,8 @@
 #include "algorithms/common/order.h"
 #include "algorithms/moe/kernels/task.h"
 
-/* A dispatch's slot takes one part in so many of a lane's scratch, and a combine's the rest: it has a cell a route. */
+/* A dispatch's slot takes one part in so many of a block lane's scratch, and a combine's the rest: it has a cell a
+ * route. */
 enum { MOE_SCRATCH_PARTS = 9 };
 
 typedef struct moe_launch {
@@ -26,24 +27,24 @@ typedef struct moe_queue {
 
 /* The order of the calls of one moe, or of several that take turns. */
 typedef struct moe_order {
-  weft_order calls;
+  weft_stream_order calls;
   int users;
 } moe_order;
 
 struct weft_moe {
   weft_comm *comm;
   weft_window *window, *network;
-  moe_site site;
+  moe_constants constants;
   int max_tokens, threads;
   moe_order *order;
   moe_queue queues[2]; /* the lowest bit of a ticket says which */
 };
 
-/* buffers.c: lays out the windows for moe->site.lanes, makes them, and connects the relays. Collective. */
-weft_status weft_moe_site_create(weft_moe *moe, size_t scratch_bytes, weft_stream stream);
-size_t weft_moe_window_bytes(const moe_site *site);
+/* buffers.c: lays out the windows for the moe's block lanes, makes them, and connects the relays. Collective. */
+weft_status weft_moe_buffers_create(weft_moe *moe, size_t scratch_bytes, weft_stream stream);
+size_t weft_moe_window_bytes(const moe_constants *constants);
 
-/* batch.c: starts a task with the moe's site and a batch, whose handle it checks only if that is `needed`. */
+/* batch.c: starts a task with the moe's constants and a batch, whose handle it checks only if that is `needed`. */
 weft_status weft_moe_task_start(const weft_moe *moe, const weft_moe_batch *batch, bool needed, moe_task *task);
 
 /* launcher.c: launches a dispatch or a combine. With a `ticket` it only sends. */

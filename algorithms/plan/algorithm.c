@@ -60,9 +60,9 @@ static void shape(const weft_algorithm *self, const weft_query *query, weft_shap
   made->blocks = (int)(MAX(1, MIN(instances, most)) * h->blocks);
 }
 
-static cutting cut(const plan_arguments *a, size_t bytes, size_t instances) {
+static chunking cut(const plan_arguments *a, size_t bytes, size_t instances) {
   size_t chunk = slice_of(bytes, a->chunks), share = slice_of(chunk, instances);
-  return (cutting){bytes, chunk, share, a->piece_bytes ? (uint32_t)MAX(1, howmany(share, a->piece_bytes)) : 1};
+  return (chunking){bytes, chunk, share, a->piece_bytes ? (uint32_t)MAX(1, howmany(share, a->piece_bytes)) : 1};
 }
 
 static bool is_in_place(const weft_task *task, int rank) {
@@ -95,7 +95,7 @@ static void divide(const weft_algorithm *self, const weft_query *query, weft_sha
   note_alignment(task, p->file.header->by_packets, a);
 }
 
-weft_algorithm weft_plan_row(loaded_plan *p, bool only_when_named) {
+weft_algorithm weft_plan_algorithm(loaded_plan *p, bool only_when_named) {
   const plan_arguments *a = &p->arguments;
   const weft_kernel *special = p->file.header->by_packets ? &weft_plan_by_packets : &weft_plan_in_bulk;
   if (p->has_proxy || a->switched || p->exceeds_protocol) special = &weft_plan_in_full;
@@ -142,7 +142,7 @@ static size_t most_channels_of_a_rank(const loaded_plan *p) {
   return most;
 }
 
-weft_status weft_plan_settle_instances(loaded_plan *p, const weft_site *site, int resident_blocks) {
+weft_status weft_plan_choose_instances(loaded_plan *p, const weft_site *site, int resident_blocks) {
   const file_header *h = p->file.header;
   int threads = (int)h->threads, least = (int)(MAX(1, h->instances) * h->blocks);
   if (threads && (threads % site->warp_size || threads <= site->warp_size))

@@ -1,5 +1,5 @@
 /* A plan's channels: one of the runtime's for each instance of each that steps use. A semaphore is a channel from a
- * rank to itself. A courier leads to each peer in another domain, for the calls' descriptors. */
+ * rank to itself. A descriptor channel leads to each peer in another domain, for the calls' descriptors. */
 #include <stdlib.h>
 
 #include "algorithms/common/create.h"
@@ -25,17 +25,17 @@ static void add(wiring *w, uint32_t peer, weft_transport transport, uint32_t cre
   w->count++;
 }
 
-static void add_couriers(loaded_plan *p, wiring *w) {
-  bool is_abroad[p->file.header->ranks];
-  for (uint32_t r = 0; r < p->file.header->ranks; r++) is_abroad[r] = false;
+static void add_descriptor_channels(loaded_plan *p, wiring *w) {
+  bool is_remote[p->file.header->ranks];
+  for (uint32_t r = 0; r < p->file.header->ranks; r++) is_remote[r] = false;
   for (const file_channel *c = p->file.channels; c < p->file.channels + p->file.header->channels; c++)
-    if (is_ours(p, c)) is_abroad[peer_by(c, p->rank)] = p->members[peer_by(c, p->rank)] == NO_MEMBER;
-  p->arguments.abroad = 0;
+    if (is_ours(p, c)) is_remote[peer_by(c, p->rank)] = p->members[peer_by(c, p->rank)] == NO_MEMBER;
+  p->arguments.remote_peers = 0;
   for (uint32_t r = 0; r < p->file.header->ranks; r++)
-    if (is_abroad[r]) add(w, r, WEFT_TRANSPORT_AUTO, 0), p->arguments.abroad++;
+    if (is_remote[r]) add(w, r, WEFT_TRANSPORT_AUTO, 0), p->arguments.remote_peers++;
 }
 
-/* By transport, and then the couriers. Without room it only counts. */
+/* By transport, and then the descriptor channels. Without room it only counts. */
 static void list_channels(loaded_plan *p, wiring *w) {
   w->count = 0;
   for (int transport = WEFT_TRANSPORTS; transport--;) {
@@ -48,7 +48,7 @@ static void list_channels(loaded_plan *p, wiring *w) {
         add(w, peer_by(c, p->rank), transport, c->credits[(int)c->ends[1].rank == p->rank]);
     }
   }
-  add_couriers(p, w);
+  add_descriptor_channels(p, w);
 }
 
 static weft_status make_room(loaded_plan *p, wiring *w) {
@@ -65,25 +65,25 @@ static weft_status make_room(loaded_plan *p, wiring *w) {
 static weft_status wire(loaded_plan *p, wiring *w, weft_stream stream) {
   weft_bootstrap *bootstrap = weft_comm_bootstrap(p->comm);
   WEFT_TRY(weft_vote(bootstrap, make_room(p, w)));
-  int own = w->count - p->arguments.abroad;
+  int own = w->count - p->arguments.remote_peers;
   for (int transport = WEFT_TRANSPORTS, first = 0, end = 0; transport--; first = end) {
     if (transport != WEFT_TRANSPORT_MEMORY && !p->has_proxy) continue;
     while (end < own && (int)w->transports[end] == transport) end++;
     weft_channel_options options = {sizeof options, transport};
-    weft_window *window = p->windows[transport == WEFT_TRANSPORT_MEMORY ? NEAR : FAR];
+    weft_window *window = p->windows[transport == WEFT_TRANSPORT_MEMORY ? DOMAIN_WINDOW : PROXY_WINDOW];
     WEFT_TRY(weft_bootstrap_agree(
         bootstrap, weft_channels_create_with(window, end - first, w->peers + first, &options, w->made + first)));
   }
-  if (p->post)
-    WEFT_TRY(
-        weft_bootstrap_agree(bootstrap, weft_channels_create(p->post, w->count - own, w->peers + own, w->made + own)));
+  if (p->descriptor_window)
+    WEFT_TRY(weft_bootstrap_agree(
+        bootstrap, weft_channels_create(p->descriptor_window, w->count - own, w->peers + own, w->made + own)));
   weft_status status = WEFT_OK;
   for (int i = 0; i < w->count && status == WEFT_OK; i++)
     if (w->first_awaited[i])
       status = weft_upload(&w->made[i].counters->awaited, &w->first_awaited[i], sizeof(uint64_t), stream);
   if (status == WEFT_OK)
     status = weft_plan_upload(w->made, (w->count + 1) * sizeof *w->made, stream, (void **)&p->channels);
-  if (status == WEFT_OK) p->arguments.couriers = p->channels + own;
+  if (status == WEFT_OK) p->arguments.descriptor_channels = p->channels + own;
   return weft_bootstrap_agree(bootstrap, status);
 }
 

@@ -11,7 +11,7 @@
 #include <weft/support.h>
 #include <weft/task.h>
 
-#define SOUND(condition, what) WEFT_REQUIRE(condition, "the plan file is not sound: %s; compile it again", what)
+#define CHECK(condition, what) WEFT_REQUIRE(condition, "the plan file is not sound: %s; compile it again", what)
 
 static bool between(uint32_t value, uint32_t least, uint32_t most) { return value >= least && value <= most; }
 
@@ -28,13 +28,13 @@ static weft_status check_seal(const file_header *h, size_t bytes) {
 
 static weft_status check_header(const file_header *h) {
   uint32_t c = h->collective;
-  SOUND(*h->name && memchr(h->name, '\0', sizeof h->name), "its name");
-  SOUND(c == WEFT_ALLREDUCE || c == WEFT_ALLGATHER || c == WEFT_REDUCE_SCATTER || c == WEFT_ALLTOALL, "its collective");
-  SOUND(between(h->ranks, 1, 8192) && between(h->chunks, 1, UINT16_MAX), "its ranks or chunks");
-  SOUND(between(h->blocks, 1, 1024) && h->instances <= 1024 && h->threads <= MOST_PLAN_THREADS, "its grid");
-  SOUND(between(h->placements, 1, IN_PLACE | OUT_OF_PLACE) && h->by_packets <= 1 && h->reference <= 1, "its traits");
-  SOUND(h->min_bytes <= h->max_bytes, "its sizes");
-  SOUND(h->piece_bytes % WEFT_LINE == 0 && h->piece_bytes <= 1 << 30, "its size of piece");
+  CHECK(*h->name && memchr(h->name, '\0', sizeof h->name), "its name");
+  CHECK(c == WEFT_ALLREDUCE || c == WEFT_ALLGATHER || c == WEFT_REDUCE_SCATTER || c == WEFT_ALLTOALL, "its collective");
+  CHECK(between(h->ranks, 1, 8192) && between(h->chunks, 1, UINT16_MAX), "its ranks or chunks");
+  CHECK(between(h->blocks, 1, 1024) && h->instances <= 1024 && h->threads <= MOST_PLAN_THREADS, "its grid");
+  CHECK(between(h->placements, 1, IN_PLACE | OUT_OF_PLACE) && h->by_packets <= 1 && h->reference <= 1, "its traits");
+  CHECK(h->min_bytes <= h->max_bytes, "its sizes");
+  CHECK(h->piece_bytes % WEFT_LINE == 0 && h->piece_bytes <= 1 << 30, "its size of piece");
   return WEFT_OK;
 }
 
@@ -50,21 +50,21 @@ static weft_status find_tables(plan_file *file) {
   const void *starts[sizeof sizes / sizeof *sizes];
   uint64_t at = sizeof *h;
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes; at += sizes[i++]) {
-    SOUND(at + sizes[i] <= h->bytes, "its tables are longer than it is");
+    CHECK(at + sizes[i] <= h->bytes, "its tables are longer than it is");
     starts[i] = (const char *)h + at;
   }
-  SOUND(at == h->bytes, "its tables are shorter than it is");
+  CHECK(at == h->bytes, "its tables are shorter than it is");
   *file = (plan_file){file->header, starts[0], starts[1], starts[2], starts[3], starts[4], starts[5], starts[6]};
   return WEFT_OK;
 }
 
 static weft_status check_channel(const file_header *h, const file_channel *c) {
   for (int end = 0; end < 2; end++)
-    SOUND(c->ends[end].rank < h->ranks && c->ends[end].block < h->blocks && c->credits[end] <= UINT8_MAX,
+    CHECK(c->ends[end].rank < h->ranks && c->ends[end].block < h->blocks && c->credits[end] <= UINT8_MAX,
           "the end of a channel");
-  SOUND(c->link <= LINK_PORT && (c->link == LINK_SEMAPHORE) == (c->ends[0].rank == c->ends[1].rank),
+  CHECK(c->link <= LINK_PORT && (c->link == LINK_SEMAPHORE) == (c->ends[0].rank == c->ends[1].rank),
         "a channel's kind");
-  SOUND(c->transport == WEFT_TRANSPORT_AUTO ||
+  CHECK(c->transport == WEFT_TRANSPORT_AUTO ||
             (c->link == LINK_PORT && between(c->transport, WEFT_TRANSPORT_COPY, WEFT_TRANSPORT_RDMA)),
         "a channel's transport");
   return WEFT_OK;
@@ -73,24 +73,24 @@ static weft_status check_channel(const file_header *h, const file_channel *c) {
 static weft_status check_tables(const plan_file *file) {
   const file_header *h = file->header;
   for (uint32_t r = 0, domains = 0; r < h->ranks; domains += file->domains[r++] == domains)
-    SOUND(file->domains[r] <= domains, "its domains");
+    CHECK(file->domains[r] <= domains, "its domains");
   for (const file_scratch *s = file->scratches; s < file->scratches + h->scratches; s++)
-    SOUND(between(s->chunks, 1, UINT16_MAX) && s->packets <= h->by_packets && s->slots <= (s->packets ? 0 : UINT8_MAX),
+    CHECK(between(s->chunks, 1, UINT16_MAX) && s->packets <= h->by_packets && s->slots <= (s->packets ? 0 : UINT8_MAX),
           "a scratch buffer");
   for (uint32_t c = 0; c < h->channels; c++) WEFT_TRY(check_channel(h, &file->channels[c]));
   for (uint32_t b = 1; b < h->ranks * h->blocks; b++)
-    SOUND(file->block_ends[b - 1] <= file->block_ends[b], "its blocks");
-  SOUND(file->block_ends[h->ranks * h->blocks - 1] == h->steps, "its blocks");
+    CHECK(file->block_ends[b - 1] <= file->block_ends[b], "its blocks");
+  CHECK(file->block_ends[h->ranks * h->blocks - 1] == h->steps, "its blocks");
 
   uint64_t operands = 0, tag_words = 0;
   for (const file_step *s = file->steps; s < file->steps + h->steps; s++) {
     uint64_t count = (uint64_t)s->sources + s->targets + s->channels;
-    SOUND(count <= MOST_STEP_OPERANDS, "a step has too many operands");
+    CHECK(count <= MOST_STEP_OPERANDS, "a step has too many operands");
     operands += count;
   }
-  SOUND(operands == h->operands, "its steps and its operands differ in number");
+  CHECK(operands == h->operands, "its steps and its operands differ in number");
   for (uint32_t i = 0; i < h->tag_bytes; i++) tag_words += !file->tags[i];
-  SOUND(tag_words % 2 == 0 && (!h->tag_bytes || !file->tags[h->tag_bytes - 1]), "its tags");
+  CHECK(tag_words % 2 == 0 && (!h->tag_bytes || !file->tags[h->tag_bytes - 1]), "its tags");
   return WEFT_OK;
 }
 
@@ -113,17 +113,17 @@ static bool has_operands_of_its_kind(const file_step *s) {
 static weft_status check_chunk(const plan_file *file, const step_walk *w, const file_operand *o) {
   const file_header *h = file->header;
   bool is_source = o < w->targets;
-  SOUND(o->buffer < FIRST_SCRATCH + h->scratches && o->rank < h->ranks && o->number < buffer_of(file, o->buffer).chunks,
+  CHECK(o->buffer < FIRST_SCRATCH + h->scratches && o->rank < h->ranks && o->number < buffer_of(file, o->buffer).chunks,
         "a step names a chunk that is not there");
   const file_operand *first = w->step->kind != STEP_EACH ? w->sources : is_source ? o : o - w->step->sources;
-  SOUND(o->column < h->chunks && o->column == first->column &&
+  CHECK(o->column < h->chunks && o->column == first->column &&
             (o->buffer >= FIRST_SCRATCH || o->column == o->number % h->chunks),
         "a step's chunks differ in length");
-  SOUND(w->step->pipeline || !buffer_of(file, o->buffer).slots, "slots are used outside a pipeline");
-  SOUND(is_source || o->buffer != BUFFER_INPUT || h->placements == IN_PLACE, "a step writes to the input");
-  SOUND(o->origin < h->ranks || o->origin == NOBODY, "the origin of a chunk");
-  SOUND(!is_source || !is_packets(file, o) || (o->writer < h->ranks && o->rank == w->rank), "a source of packets");
-  SOUND(o->rank == w->rank || !is_switched(w, o), "an operand of a switch");
+  CHECK(w->step->pipeline || !buffer_of(file, o->buffer).slots, "slots are used outside a pipeline");
+  CHECK(is_source || o->buffer != BUFFER_INPUT || h->placements == IN_PLACE, "a step writes to the input");
+  CHECK(o->origin < h->ranks || o->origin == NOBODY, "the origin of a chunk");
+  CHECK(!is_source || !is_packets(file, o) || (o->writer < h->ranks && o->rank == w->rank), "a source of packets");
+  CHECK(o->rank == w->rank || !is_switched(w, o), "an operand of a switch");
   return WEFT_OK;
 }
 
@@ -137,17 +137,17 @@ static weft_status check_transfer(const plan_file *file, const step_walk *w) {
   const file_step *s = w->step;
   for (const file_operand *o = w->sources; o < w->channels; o++) WEFT_TRY(check_chunk(file, w, o));
   uint32_t most_plain = s->kind == STEP_MOVE;
-  SOUND(is_one_list(file, w->sources, s->sources, most_plain) &&
+  CHECK(is_one_list(file, w->sources, s->sources, most_plain) &&
             is_one_list(file, w->targets, s->targets, most_plain) &&
             (!(s->flags & FROM_SWITCH) || is_one_list(file, w->sources, 1 + s->targets, 0)) &&
             !(s->flags & FROM_SWITCH && is_packets(file, w->sources)),
         "a step mixes packets and plain chunks");
   bool reduces = s->flags & (FROM_SWITCH | COMPLETES) || (s->kind == STEP_MOVE && s->sources > 1);
-  SOUND(!reduces || weft_reduces((weft_collective)file->header->collective), "a step reduces, but not the collective");
+  CHECK(!reduces || weft_reduces((weft_collective)file->header->collective), "a step reduces, but not the collective");
   if (!s->channels) return WEFT_OK;
   const file_operand *own = s->kind == STEP_PUT ? w->sources : w->targets;
   const file_operand *theirs = s->kind == STEP_PUT ? w->targets : w->sources;
-  SOUND(own->rank == w->rank && theirs->rank == peer_by(&file->channels[w->channels->number], w->rank) &&
+  CHECK(own->rank == w->rank && theirs->rank == peer_by(&file->channels[w->channels->number], w->rank) &&
             !is_packets(file, own),
         "a transfer does not suit its port channel");
   return WEFT_OK;
@@ -155,14 +155,14 @@ static weft_status check_transfer(const plan_file *file, const step_walk *w) {
 
 static weft_status check_step(const plan_file *file, const step_walk *w) {
   const file_step *s = w->step;
-  SOUND(s->flags <= FILE_FLAGS && has_operands_of_its_kind(s), "a step of an unknown kind");
-  SOUND(!s->pipeline || file->header->piece_bytes, "a pipeline has no size of piece");
+  CHECK(s->flags <= FILE_FLAGS && has_operands_of_its_kind(s), "a step of an unknown kind");
+  CHECK(!s->pipeline || file->header->piece_bytes, "a pipeline has no size of piece");
   for (const file_operand *o = w->channels; o < w->channels + s->channels; o++) {
-    SOUND(o->number < file->header->channels, "a step names a channel that is not there");
+    CHECK(o->number < file->header->channels, "a step names a channel that is not there");
     const file_channel *c = &file->channels[o->number];
     int end = c->link == LINK_SEMAPHORE ? s->kind == STEP_WAIT : c->ends[1].rank == w->rank;
-    SOUND(c->ends[end].rank == w->rank && c->ends[end].block == w->block, "a block uses another's channel");
-    SOUND(s->kind >= STEP_SIGNAL || c->link == LINK_PORT, "a port's step is on another kind of channel");
+    CHECK(c->ends[end].rank == w->rank && c->ends[end].block == w->block, "a block uses another's channel");
+    CHECK(s->kind >= STEP_SIGNAL || c->link == LINK_PORT, "a port's step is on another kind of channel");
   }
   return s->sources ? check_transfer(file, w) : WEFT_OK;
 }

@@ -30,7 +30,7 @@ static size_t place_scratch(loaded_plan *p, int window, bool packets, size_t chu
   for (uint32_t b = FIRST_SCRATCH; b < FIRST_SCRATCH + p->file.header->scratches; b++) {
     file_scratch s = buffer_of(&p->file, b);
     buffer_use *use = &p->buffers[b];
-    if (use->by_proxy != (window == FAR) || s.packets != packets) continue;
+    if (use->by_proxy != (window == PROXY_WINDOW) || s.packets != packets) continue;
     use->offset = at;
     use->chunk_bytes =
         s.slots ? (size_t)s.slots * p->public.instances * p->arguments.piece_bytes : chunk_bytes << packets;
@@ -48,7 +48,7 @@ static void place_buffers(loaded_plan *p, int window, size_t chunk_bytes) {
   p->arguments.packets[window].flip = flip;
   for (uint32_t b = 0; b < FIRST_SCRATCH + p->file.header->scratches; b++) {
     buffer_use *use = &p->buffers[b];
-    if (use->by_proxy != (window == FAR)) continue;
+    if (use->by_proxy != (window == PROXY_WINDOW)) continue;
     if (b >= FIRST_SCRATCH) use->flip = flip;
     else use->offset = at, use->chunk_bytes = chunk_bytes;
     if (b < FIRST_SCRATCH && has_own_shadow(p, b)) at += buffer_of(&p->file, b).chunks * chunk_bytes;
@@ -70,7 +70,7 @@ weft_status weft_plan_lay_out(loaded_plan *p, size_t budget) {
   if (!chunk_bytes || (h->piece_bytes && !a->piece_bytes))
     return WEFT_ERROR(WEFT_EXHAUSTED, "the chunks of plan %s do not fit %zu bytes; raise WEFT_PLAN_SCRATCH_BYTES",
                       p->name, budget);
-  for (int window = NEAR; window < WINDOWS; window++) place_buffers(p, window, chunk_bytes);
+  for (int window = DOMAIN_WINDOW; window < WINDOWS; window++) place_buffers(p, window, chunk_bytes);
   if (h->placements == IN_PLACE) {
     bool in_is_larger = has_own_shadow(p, BUFFER_INPUT);
     p->buffers[in_is_larger].offset = p->buffers[!in_is_larger].offset;

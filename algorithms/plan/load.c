@@ -9,20 +9,20 @@
 enum { DEFAULT_SCRATCH = 64 << 20, LEAST_SCRATCH = 4 << 10, MOST_SCRATCH = 1 << 30 };
 
 /* All but the last must be the same on every rank. */
-typedef struct offer {
+typedef struct rank_config {
   char name[PLAN_NAME_BYTES];
   uint64_t checksum;
   int64_t scratch_bytes, only_when_named, resident_blocks;
-} offer;
+} rank_config;
 
 typedef struct loading {
   weft_coll *coll;
   loaded_plan *plan;
   weft_creation *creation;
-  offer mine;
+  rank_config mine;
 } loading;
 
-static weft_status read_options(const weft_plan_options *given, const char *own_name, offer *mine) {
+static weft_status read_options(const weft_plan_options *given, const char *own_name, rank_config *mine) {
   weft_plan_options options;
   WEFT_TRY(weft_options_read(given, &options, sizeof options));
   const char *name = options.name ?: own_name;
@@ -56,8 +56,8 @@ static weft_status prepare_locally(loading *l, const void *data, size_t bytes, c
 }
 
 static weft_status compare(const weft_creation *creation, int *resident_blocks) {
-  const offer *all = creation->configs;
-  int odd = weft_creation_odd_rank(creation, offsetof(offer, resident_blocks));
+  const rank_config *all = creation->configs;
+  int odd = weft_creation_odd_rank(creation, offsetof(rank_config, resident_blocks));
   if (odd)
     return WEFT_ERROR(WEFT_MISMATCH,
                       "ranks 0 and %d load different plans, or with different options: %.31s with checksum %016lx, and "
@@ -71,8 +71,8 @@ static weft_status compare(const weft_creation *creation, int *resident_blocks) 
 
 static weft_status fit(loading *l, int resident_blocks) {
   const weft_site *site = weft_coll_site(l->coll);
-  WEFT_TRY(weft_plan_survey(l->plan, site));
-  WEFT_TRY(weft_plan_settle_instances(l->plan, site, resident_blocks));
+  WEFT_TRY(weft_plan_find_requirements(l->plan, site));
+  WEFT_TRY(weft_plan_choose_instances(l->plan, site, resident_blocks));
   return weft_plan_lay_out(l->plan, (size_t)l->mine.scratch_bytes);
 }
 
@@ -82,7 +82,7 @@ static weft_status check_reach(const loaded_plan *p) {
   for (uint32_t i = 0; i < FIRST_SCRATCH + p->file.header->scratches; i++)
     shared |= p->buffers[i].by_proxy && p->buffers[i].by_peers;
   for (int r = 0; shared && r < weft_comm_ranks(p->comm); r++)
-    if (p->members[r] != NO_MEMBER && !weft_window_span(p->windows[FAR], r).base)
+    if (p->members[r] != NO_MEMBER && !weft_window_span(p->windows[PROXY_WINDOW], r).base)
       return WEFT_ERROR(
           WEFT_UNSUPPORTED,
           "plan %s has a buffer that both the proxy and peers use, which lies in host memory, and rank %d "
@@ -98,23 +98,24 @@ static weft_status set_up(loading *l, weft_status prepared) {
   WEFT_TRY(weft_creation_gather(l->creation, prepared, &l->mine));
   WEFT_TRY(compare(l->creation, &resident_blocks));
   WEFT_TRY(weft_vote(bootstrap, fit(l, resident_blocks)));
-  WEFT_TRY(weft_window_alloc(p->comm, p->window_bytes[NEAR], &p->windows[NEAR]));
-  __auto_type for_network = p->far_on_host ? weft_window_alloc_host : weft_window_alloc_network;
+  WEFT_TRY(weft_window_alloc(p->comm, p->window_bytes[DOMAIN_WINDOW], &p->windows[DOMAIN_WINDOW]));
+  __auto_type for_network = p->proxy_window_on_host ? weft_window_alloc_host : weft_window_alloc_network;
   if (p->has_proxy)
-    WEFT_TRY((p->has_network ? for_network : weft_window_alloc)(p->comm, p->window_bytes[FAR], &p->windows[FAR]));
+    WEFT_TRY((p->has_network ? for_network : weft_window_alloc)(p->comm, p->window_bytes[PROXY_WINDOW],
+                                                                &p->windows[PROXY_WINDOW]));
   if (p->has_network) WEFT_TRY(weft_vote(bootstrap, check_reach(p)));
   if (p->has_network && p->arguments.spans_domains)
-    WEFT_TRY(weft_window_alloc_host(p->comm, p->file.header->ranks * sizeof(letters), &p->post));
+    WEFT_TRY(weft_window_alloc_host(p->comm, p->file.header->ranks * sizeof(call_descriptors), &p->descriptor_window));
   WEFT_TRY(weft_plan_connect(p, l->creation->stream));
-  WEFT_TRY(weft_vote(bootstrap, weft_plan_write_pages(p, l->creation->stream)));
-  weft_algorithm row = weft_plan_row(p, l->mine.only_when_named);
-  return weft_algorithm_register(l->coll, &row);
+  WEFT_TRY(weft_vote(bootstrap, weft_plan_lower(p, l->creation->stream)));
+  weft_algorithm algorithm = weft_plan_algorithm(p, l->mine.only_when_named);
+  return weft_algorithm_register(l->coll, &algorithm);
 }
 
 /* A rank that could not fetch its file still comes to the vote. */
 static weft_status load(weft_coll *coll, weft_status fetched, const char *path, const void *data, size_t bytes,
                         const weft_plan_options *options) {
-  WEFT_CREATION(creation, weft_coll_comm(coll), offer);
+  WEFT_CREATION(creation, weft_coll_comm(coll), rank_config);
   loading l = {coll, .creation = &creation};
   weft_status prepared = fetched ?: creation.status ?: prepare_locally(&l, data, bytes, options);
   if (path && fetched == WEFT_OK && prepared != WEFT_OK) weft_set_last_error("%s: %s", path, weft_last_error());

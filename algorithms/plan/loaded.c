@@ -8,10 +8,10 @@
 void weft_plan_release(void *plan) {
   loaded_plan *p = plan;
   if (!p) return;
-  weft_free((void *)p->arguments.pages);
+  weft_free((void *)p->arguments.segments);
   weft_free(p->channels);
-  for (int w = NEAR; w < WINDOWS; w++) weft_window_destroy(p->windows[w]);
-  weft_window_destroy(p->post);
+  for (int w = DOMAIN_WINDOW; w < WINDOWS; w++) weft_window_destroy(p->windows[w]);
+  weft_window_destroy(p->descriptor_window);
   free(p->channel_starts);
   free(p->members);
   free(p->channels_used);

@@ -9,7 +9,7 @@
 #include "algorithms/plan/kernels/executor.h"
 
 /* Buffers that a proxy moves lie in a window of their own, which may have to be in host memory. */
-enum { NEAR, FAR, WINDOWS };
+enum { DOMAIN_WINDOW, PROXY_WINDOW, WINDOWS };
 
 typedef struct buffer_use {
   bool by_peers, by_switch, by_proxy;
@@ -27,16 +27,17 @@ typedef struct loaded_plan {
   bool *channels_used;
   bool shadowed[2];
   bool has_proxy, has_network, reduces_in_switch, has_foreign_terms;
-  bool far_on_host;      /* in device memory, the proxy would need the GPU runtime for some step */
-  bool exceeds_protocol; /* some step is beyond the small kernel of its protocol */
+  bool proxy_window_on_host; /* in device memory, the proxy would need the GPU runtime for some step */
+  bool exceeds_protocol;     /* some step is beyond the small kernel of its protocol */
   size_t window_bytes[WINDOWS], scratch_offsets[WINDOWS], capacity;
   size_t round_bytes; /* the most of each part that the shadows hold */
 
   int rank;
   int *members; /* each rank's number in this rank's domain, or NO_MEMBER */
   weft_window *windows[WINDOWS];
-  weft_window *post;        /* of the letters, which are packets, and so lie in host memory */
-  weft_channel *channels;   /* on the device: each that this rank uses, for every instance; then the couriers */
+  weft_window *descriptor_window; /* of the descriptors, which are packets, and so lie in host memory */
+  weft_channel
+      *channels; /* on the device: each that this rank uses, for every instance; then the descriptor channels */
   uint32_t *channel_starts; /* where each of the file's is among those */
   plan_arguments arguments;
 } loaded_plan;
@@ -54,7 +55,7 @@ static inline bool is_by_proxy(const loaded_plan *p, const step_walk *w) {
 }
 
 /* requirements.c: what the plan needs on this comm, and whether it suits it. */
-weft_status weft_plan_survey(loaded_plan *p, const weft_site *site);
+weft_status weft_plan_find_requirements(loaded_plan *p, const weft_site *site);
 
 /* layout.c: where its buffers lie, in up to `budget` bytes. */
 weft_status weft_plan_lay_out(loaded_plan *p, size_t budget);
@@ -63,14 +64,14 @@ weft_status weft_plan_lay_out(loaded_plan *p, size_t budget);
 weft_status weft_plan_connect(loaded_plan *p, weft_stream stream);
 
 /* lower.c: this rank's steps, on the device. */
-weft_status weft_plan_write_pages(loaded_plan *p, weft_stream stream);
+weft_status weft_plan_lower(loaded_plan *p, weft_stream stream);
 
 /* algorithm.c */
 
 /* Says how many of the executor's largest blocks this rank's share of its device holds at once. */
 weft_status weft_plan_load_kernels(const weft_site *site, int *resident_blocks);
-weft_status weft_plan_settle_instances(loaded_plan *p, const weft_site *site, int resident_blocks);
-weft_algorithm weft_plan_row(loaded_plan *p, bool only_when_named);
+weft_status weft_plan_choose_instances(loaded_plan *p, const weft_site *site, int resident_blocks);
+weft_algorithm weft_plan_algorithm(loaded_plan *p, bool only_when_named);
 
 /* loaded.c */
 void weft_plan_release(void *plan);

@@ -3,23 +3,23 @@
 
 #include "algorithms/plan/loaded.h"
 
-static bool are_near(const loaded_plan *p, uint32_t a, uint32_t b) {
+static bool share_domain(const loaded_plan *p, uint32_t a, uint32_t b) {
   return weft_comm_domain(p->comm, (int)a) == weft_comm_domain(p->comm, (int)b);
 }
 
-static weft_status require_near(const loaded_plan *p, uint32_t a, uint32_t b) {
-  if (are_near(p, a, b)) return WEFT_OK;
+static weft_status require_one_domain(const loaded_plan *p, uint32_t a, uint32_t b) {
+  if (share_domain(p, a, b)) return WEFT_OK;
   return WEFT_ERROR(WEFT_UNSUPPORTED, "plan %s needs ranks %u and %u in one domain; compile it for this comm's domains",
                     p->name, a, b);
 }
 
-static weft_status survey_channels(loaded_plan *p) {
+static weft_status inspect_channels(loaded_plan *p) {
   for (const file_channel *c = p->file.channels; c < p->file.channels + p->file.header->channels; c++) {
     if (c->link == LINK_MEMORY || c->transport == WEFT_TRANSPORT_COPY)
-      WEFT_TRY(require_near(p, c->ends[0].rank, c->ends[1].rank));
+      WEFT_TRY(require_one_domain(p, c->ends[0].rank, c->ends[1].rank));
     p->has_proxy |= needs_proxy(p, c);
     p->has_network |= needs_proxy(p, c) && c->transport != WEFT_TRANSPORT_COPY;
-    p->far_on_host |= c->transport == WEFT_TRANSPORT_TCP;
+    p->proxy_window_on_host |= c->transport == WEFT_TRANSPORT_TCP;
   }
   return WEFT_OK;
 }
@@ -32,21 +32,21 @@ static bool is_for_packets_kernel(const plan_file *file, const step_walk *w) {
   return w->step->kind == STEP_EACH ? reads != writes : reads || !w->step->sources || (writes && w->step->sources == 1);
 }
 
-static weft_status survey_step(loaded_plan *p, const step_walk *w) {
+static weft_status inspect_step(loaded_plan *p, const step_walk *w) {
   const file_step *s = w->step;
   bool by_proxy = is_by_proxy(p, w);
   for (uint32_t i = 0; i < s->channels && (by_proxy || s->kind >= STEP_SIGNAL); i++)
     p->channels_used[w->channels[i].number] = true;
   for (const file_operand *o = w->sources; o < w->channels; o++) {
     buffer_use *use = &p->buffers[o->buffer];
-    if (!by_proxy) WEFT_TRY(require_near(p, w->rank, o->rank));
+    if (!by_proxy) WEFT_TRY(require_one_domain(p, w->rank, o->rank));
     use->by_proxy |= by_proxy;
-    p->far_on_host |= by_proxy && is_packets(&p->file, o);
+    p->proxy_window_on_host |= by_proxy && is_packets(&p->file, o);
     use->by_switch |= is_switched(w, o);
     use->by_peers |= !by_proxy && (o->rank != w->rank || is_switched(w, o));
     p->arguments.switched |= is_switched(w, o);
     p->has_foreign_terms |=
-        s->kind == STEP_MOVE && s->sources > 1 && o->origin != NOBODY && !are_near(p, w->rank, o->origin);
+        s->kind == STEP_MOVE && s->sources > 1 && o->origin != NOBODY && !share_domain(p, w->rank, o->origin);
   }
   p->exceeds_protocol |= p->file.header->by_packets && !is_for_packets_kernel(&p->file, w);
   p->reduces_in_switch |= (s->flags & FROM_SWITCH) != 0;
@@ -55,7 +55,7 @@ static weft_status survey_step(loaded_plan *p, const step_walk *w) {
 
 /* The input and the output each get a shadow in the plan's window if others must reach them, or if a call may be placed
  * otherwise than the plan is written for. */
-static void settle_staging(loaded_plan *p, const weft_site *site) {
+static void choose_staging(loaded_plan *p, const weft_site *site) {
   buffer_use *in = &p->buffers[BUFFER_INPUT], *out = &p->buffers[BUFFER_OUTPUT];
   uint32_t placements = p->file.header->placements;
   plan_arguments *a = &p->arguments;
@@ -70,7 +70,7 @@ static void settle_staging(loaded_plan *p, const weft_site *site) {
   a->shakes_hands = a->reaches_peers && !a->staged;
 }
 
-weft_status weft_plan_survey(loaded_plan *p, const weft_site *site) {
+weft_status weft_plan_find_requirements(loaded_plan *p, const weft_site *site) {
   const file_header *h = p->file.header;
   if ((int)h->ranks != site->ranks)
     return WEFT_ERROR(WEFT_UNSUPPORTED, "plan %s is for %u ranks, and the comm has %d; compile it for that many",
@@ -82,14 +82,14 @@ weft_status weft_plan_survey(loaded_plan *p, const weft_site *site) {
   bool as_declared = true;
   for (int r = 0, members = 0; r < site->ranks; r++) {
     as_declared &= (int)p->file.domains[r] == weft_comm_domain(p->comm, r);
-    p->members[r] = are_near(p, r, p->rank) ? members++ : NO_MEMBER;
+    p->members[r] = share_domain(p, r, p->rank) ? members++ : NO_MEMBER;
   }
-  WEFT_TRY(survey_channels(p));
-  for (step_walk w = {0}; next_step(&p->file, &w);) WEFT_TRY(survey_step(p, &w));
+  WEFT_TRY(inspect_channels(p));
+  for (step_walk w = {0}; next_step(&p->file, &w);) WEFT_TRY(inspect_step(p, &w));
   if (p->arguments.switched && !(site->topology.multicast && as_declared))
     return WEFT_ERROR(WEFT_UNSUPPORTED, "plan %s has a switch channel, and the comm %s", p->name,
                       as_declared ? "has no multicast" : "has other domains than it declares");
   p->public.reference = !weft_reduces(p->public.collective) || (h->reference && as_declared);
-  settle_staging(p, site);
+  choose_staging(p, site);
   return WEFT_OK;
 }

@@ -7,33 +7,33 @@
 
 enum { LAST_CHANCE_MS = 2000 };
 
-typedef struct chore {
+typedef struct task {
   void (*work)(void *argument);
   void *argument;
-} chore;
+} task;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static atomic_int running;
 static atomic_bool exiting;
 
-static void await_chores(void) {
+static void await_tasks(void) {
   exiting = true;
   for (int waited_ms = 0; running && waited_ms < LAST_CHANCE_MS; waited_ms++) usleep(1000);
 }
 
 static void forget_in_child(void) { running = 0; }
 
-/* This comes after the GPU runtime has started, so the handler runs before that shuts down under a chore. */
+/* This comes after the GPU runtime has started, so the handler runs before that shuts down under a task. */
 static void watch_exit(void) {
-  atexit(await_chores);
+  atexit(await_tasks);
   pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-void weft_nccl_expect_chores(void) { pthread_once(&once, watch_exit); }
+void weft_nccl_expect_background(void) { pthread_once(&once, watch_exit); }
 bool weft_nccl_is_exiting(void) { return exiting; }
 
 static void *run(void *argument) {
-  chore *c = argument;
+  task *c = argument;
   c->work(c->argument);
   free(c);
   running--;
@@ -41,10 +41,10 @@ static void *run(void *argument) {
 }
 
 ncclResult_t weft_nccl_in_background(void (*work)(void *argument), void *argument) {
-  chore *c = malloc(sizeof *c);
+  task *c = malloc(sizeof *c);
   if (!c) return OUT_OF_MEMORY;
-  *c = (chore){work, argument};
-  weft_nccl_expect_chores();
+  *c = (task){work, argument};
+  weft_nccl_expect_background();
   pthread_t thread;
   running++;
   weft_status status = weft_thread_start(&thread, run, c);

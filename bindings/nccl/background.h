@@ -8,7 +8,7 @@
 ncclResult_t weft_nccl_in_background(void (*work)(void *argument), void *argument);
 
 /* For work that may first be asked for during the exit, when it is too late to watch for that. */
-void weft_nccl_expect_chores(void);
+void weft_nccl_expect_background(void);
 
 /* Whether that moment has come, so that new work would run while the GPU's runtime shuts down. */
 bool weft_nccl_is_exiting(void);

@@ -17,14 +17,14 @@ static void number(batch b, operation *op, int *lanes) {
   op->index = (int)(op - b.begin);
   for (const operation *before = op; before-- > b.begin;) {
     if (before->comm != op->comm) continue;
-    op->lane = before->lane;
-    op->clique = before->clique;
+    op->comm_index = before->comm_index;
+    op->comm_id = before->comm_id;
     op->collectives_before = before->collectives_before + (before->phase == COLLECTIVE);
     return;
   }
-  op->lane = op->clique = (*lanes)++;
+  op->comm_index = op->comm_id = (*lanes)++;
   for (const operation *before = b.begin; before < op; before++)
-    if (before->comm->clique == op->comm->clique) op->clique = before->clique;
+    if (before->comm->comm_id == op->comm->comm_id) op->comm_id = before->comm_id;
 }
 
 /* As in NCCL, jobs go one after the other, each with its collectives ahead of its messages. The ranks of a job take
@@ -32,20 +32,20 @@ static void number(batch b, operation *op, int *lanes) {
 static int by_launch_order(const void *left, const void *right) {
   const operation *a = left, *b = right;
   int turn = a->phase == COLLECTIVE ? a->collectives_before - b->collectives_before : 0;
-  return a->clique - b->clique ?: (int)a->phase - (int)b->phase ?: turn ?: a->lane - b->lane ?: a->index - b->index;
+  return a->comm_id - b->comm_id ?: (int)a->phase - (int)b->phase ?: turn ?: a->comm_index - b->comm_index ?: a->index - b->index;
 }
 
-static ncclResult_t run_phase(batch b, int lane, phase which) {
+static ncclResult_t run_phase(batch b, int comm_index, phase which) {
   for (const operation *op = b.begin; op < b.end; op++)
-    if (op->lane == lane && op->phase == which) TRY(op->run(op));
+    if (op->comm_index == comm_index && op->phase == which) TRY(op->run(op));
   return ncclSuccess;
 }
 
-static ncclResult_t connect_peers(batch b, int lane, ncclComm_t comm) {
+static ncclResult_t connect_peers(batch b, int comm_index, ncclComm_t comm) {
   int *peers = malloc((b.end - b.begin) * sizeof *peers), count = 0;
   if (!peers) return OUT_OF_MEMORY;
   for (const operation *op = b.begin; op < b.end; op++)
-    if (op->lane == lane && needs_connection(op)) peers[count++] = op->call.root;
+    if (op->comm_index == comm_index && needs_connection(op)) peers[count++] = op->call.root;
   weft_status status = count ? weft_connect(comm->coll, count, peers) : WEFT_OK;
   free(peers);
   return weft_nccl_result(status);
@@ -53,8 +53,8 @@ static ncclResult_t connect_peers(batch b, int lane, ncclComm_t comm) {
 
 typedef struct worker {
   batch operations;
-  int lane;
-  ncclComm_t comm; /* NULL if the lane has nothing to do */
+  int comm_index;
+  ncclComm_t comm; /* NULL if the comm has nothing to do */
   ncclResult_t (*work)(const struct worker *w);
   pthread_mutex_t *gate;
   bool called_off;
@@ -63,12 +63,12 @@ typedef struct worker {
 } worker;
 
 static ncclResult_t set_up(const worker *w) {
-  TRY(run_phase(w->operations, w->lane, SET_UP));
-  return connect_peers(w->operations, w->lane, w->comm);
+  TRY(run_phase(w->operations, w->comm_index, SET_UP));
+  return connect_peers(w->operations, w->comm_index, w->comm);
 }
 
-static ncclResult_t launch(const worker *w) { return weft_nccl_launch(w->operations, w->lane); }
-static ncclResult_t tear_down(const worker *w) { return run_phase(w->operations, w->lane, TEAR_DOWN); }
+static ncclResult_t launch(const worker *w) { return weft_nccl_launch(w->operations, w->comm_index); }
+static ncclResult_t tear_down(const worker *w) { return run_phase(w->operations, w->comm_index, TEAR_DOWN); }
 
 static ncclResult_t work_on_device(const worker *w) {
   weft_device_scope scope;
@@ -116,16 +116,17 @@ static bool any(batch b, bool (*is_wanted)(const operation *op)) {
   return false;
 }
 
-static ncclResult_t for_each_lane(batch b, int lanes, bool (*is_wanted)(const operation *op),
+static ncclResult_t for_each_comm(batch b, int lanes, bool (*is_wanted)(const operation *op),
                                   ncclResult_t (*work)(const worker *w)) {
   if (!any(b, is_wanted)) return ncclSuccess;
   worker *workers = calloc(lanes, sizeof *workers);
   if (!workers) return OUT_OF_MEMORY;
   for (const operation *op = b.begin; op < b.end; op++)
-    if (is_wanted(op) && !workers[op->lane].comm) workers[op->lane] = (worker){b, op->lane, op->comm, work};
+    if (is_wanted(op) && !workers[op->comm_index].comm)
+      workers[op->comm_index] = (worker){b, op->comm_index, op->comm, work};
   int count = 0;
-  for (int lane = 0; lane < lanes; lane++)
-    if (workers[lane].comm) workers[count++] = workers[lane];
+  for (int comm_index = 0; comm_index < lanes; comm_index++)
+    if (workers[comm_index].comm) workers[count++] = workers[comm_index];
   ncclResult_t result = count == 1 ? work_on_device(workers) : work_at_once(workers, count);
   free(workers);
   return result;
@@ -136,9 +137,9 @@ ncclResult_t weft_nccl_run(batch b) {
   for (operation *op = b.begin; op < b.end; op++) number(b, op, &lanes);
   if (!lanes) return ncclSuccess;
   qsort(b.begin, b.end - b.begin, sizeof *b.begin, by_launch_order);
-  TRY(for_each_lane(b, lanes, sets_up, set_up));
+  TRY(for_each_comm(b, lanes, sets_up, set_up));
   /* Other launches stay on the caller's thread, which the per-thread default stream needs. */
-  TRY(lanes > 1 && any(b, weft_nccl_is_synchronous) ? for_each_lane(b, lanes, launches, launch)
-                                                    : weft_nccl_launch(b, EVERY_LANE));
-  return for_each_lane(b, lanes, tears_down, tear_down);
+  TRY(lanes > 1 && any(b, weft_nccl_is_synchronous) ? for_each_comm(b, lanes, launches, launch)
+                                                    : weft_nccl_launch(b, EVERY_COMM));
+  return for_each_comm(b, lanes, tears_down, tear_down);
 }

@@ -16,8 +16,8 @@ typedef struct operation {
   ncclResult_t (*run)(const struct operation *op);
   const void *arguments; /* a batch keeps a copy */
   size_t argument_bytes;
-  bool blocks;                    /* even on a non-blocking comm */
-  ncclComm_t child, *child_place; /* the comm that it makes, and where the program has it */
+  bool blocks;                     /* even on a non-blocking comm */
+  ncclComm_t child, *child_handle; /* the comm that it makes, and where the program has it */
 
   /* To launch. A message has its buffer in `call.out`, and its peer in `call.root`. */
   weft_call call;
@@ -28,8 +28,8 @@ typedef struct operation {
   bool receives, forwarded;
   weft_stream stream;
 
-  /* Its place in the batch. Comms and cliques are numbered as they first appear. */
-  int index, lane, clique, collectives_before;
+  /* Its place in the batch. Comms and comm ids are numbered as they first appear. */
+  int index, comm_index, comm_id, collectives_before;
 } operation;
 
 typedef struct batch {
@@ -57,12 +57,12 @@ ncclResult_t weft_nccl_run(batch b);
 
 /* launch.c */
 
-enum { EVERY_LANE = -1 };
+enum { EVERY_COMM = -1 };
 
 /* Whether the launch returns only when its kernel has ended, as on the CPU target's NULL stream. */
 bool weft_nccl_is_synchronous(const operation *op);
 
 /* Launches the collectives and messages of an ordered batch. */
-ncclResult_t weft_nccl_launch(batch b, int lane);
+ncclResult_t weft_nccl_launch(batch b, int comm_index);
 
 ncclResult_t weft_nccl_estimate(batch b, ncclSimInfo_t *estimate);

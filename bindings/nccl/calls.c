@@ -1,7 +1,7 @@
 /* Collectives, sends and receives, and the operators that they take. */
 #include <string.h>
 
-#include "bindings/nccl/fall_back.h"
+#include "bindings/nccl/fallback.h"
 
 static const weft_op built_in_ops[] = {[ncclSum] = WEFT_SUM,
                                        [ncclProd] = WEFT_PRODUCT,
@@ -16,7 +16,7 @@ static ncclResult_t refuse_type(ncclDataType_t type) {
 }
 
 static ncclResult_t read_type(operation *op) {
-  if (!is_known(op->type)) return op->comm->twin ? (op->forwarded = true, ncclSuccess) : refuse_type(op->type);
+  if (!is_known(op->type)) return op->comm->fallback_comm ? (op->forwarded = true, ncclSuccess) : refuse_type(op->type);
   op->call.type = weft_type_of_nccl[op->type];
   if (op->comm->fnuz && weft_is_fp8(op->call.type))
     op->call.type = op->type == ncclFloat8e4m3 ? WEFT_E4M3_FNUZ : WEFT_E5M2_FNUZ;
@@ -30,8 +30,8 @@ static ncclResult_t refuse_operator(ncclRedOp_t op) {
 
 static ncclResult_t read_operator(operation *op) {
   if ((unsigned)op->op < ncclNumOps) return op->call.op = built_in_ops[op->op], ncclSuccess;
-  ticket made = {OPERATOR, (unsigned)op->op};
-  if (!weft_nccl_ticket_read(op->comm, &made)) return refuse_operator(op->op);
+  resource made = {OPERATOR, (unsigned)op->op};
+  if (!weft_nccl_resource_read(op->comm, &made)) return refuse_operator(op->op);
   REQUIRE(made.type == op->type, "the operator was made for type %d, but the call has type %d", made.type, op->type);
   op->call.op = WEFT_PREMULTIPLIED_SUM;
   op->premultiplied = true;
@@ -153,11 +153,11 @@ static ncclResult_t create_operator(ncclRedOp_t *op, void *factor, ncclDataType_
   if (!is_known(type)) return refuse_type(type);
   HOLD(comm, handle);
   TRY(weft_nccl_comm_open(comm));
-  ticket t = {OPERATOR, ncclNumOps + made++ % (INT_MAX - ncclNumOps), .type = type,
-              .on_device = residence == ncclScalarDevice};
+  resource t = {OPERATOR, ncclNumOps + made++ % (INT_MAX - ncclNumOps), .type = type,
+                .on_device = residence == ncclScalarDevice};
   if (t.on_device) t.factor = (uintptr_t)factor;
   else memcpy(&t.factor, factor, weft_type_bytes(weft_type_of_nccl[type]));
-  TRY(weft_nccl_ticket_add(comm, &t));
+  TRY(weft_nccl_resource_add(comm, &t));
   *op = (ncclRedOp_t)t.key;
   return ncclSuccess;
 }
@@ -170,7 +170,7 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *factor, ncclDataTyp
 static ncclResult_t destroy_operator(ncclRedOp_t op, ncclComm_t handle) {
   REQUIRE((unsigned)op >= ncclNumOps, "operator %d is built in, and cannot be destroyed", op);
   HOLD(comm, handle);
-  return weft_nccl_ticket_take(comm, &(ticket){OPERATOR, (unsigned)op}) ? ncclSuccess : refuse_operator(op);
+  return weft_nccl_resource_take(comm, &(resource){OPERATOR, (unsigned)op}) ? ncclSuccess : refuse_operator(op);
 }
 
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) { return weft_nccl_report(destroy_operator(op, comm)); }

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 
 #include "bindings/nccl/background.h"
-#include "bindings/nccl/fall_back.h"
+#include "bindings/nccl/fallback.h"
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static ncclComm_t list;
 
-/* A child has neither the comms' threads nor their kernels, and a twin's sockets are still its parent's. */
+/* A child has neither the comms' threads nor their kernels, and a fall-back comm's sockets are still its parent's. */
 static void forget_in_child(void) {
   list_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   list = NULL;
@@ -81,14 +81,14 @@ ncclComm_t weft_nccl_comm_hold(ncclComm_t comm) {
   return comm;
 }
 
-static void abort_twin(ncclComm_t comm) {
+static void abort_fallback(ncclComm_t comm) {
   pthread_mutex_lock(&comm->lock);
-  ncclComm_t twin = atomic_exchange(&comm->twin, NULL);
+  ncclComm_t fallback_comm = atomic_exchange(&comm->fallback_comm, NULL);
   pthread_mutex_unlock(&comm->lock);
-  if (twin) weft_nccl_report(TWIN(ncclCommAbort, twin));
+  if (fallback_comm) weft_nccl_report(FALLBACK(ncclCommAbort, fallback_comm));
 }
 
-/* The twin was made last, and goes first. This can wait for the device. */
+/* The fall-back comm was made last, and goes first. This can wait for the device. */
 static void dismantle(void *argument) {
   ncclComm_t comm = argument;
   if (comm->made)
@@ -96,13 +96,13 @@ static void dismantle(void *argument) {
              weft_comm_rank(comm->comm), weft_comm_ranks(comm->comm), comm->served_calls, comm->forwarded_calls);
   weft_device_scope scope;
   bool entered = weft_device_enter(comm->device, &scope) == WEFT_OK; /* or else the process is ending */
-  if (comm->aborted) abort_twin(comm);                               /* it may have been made since */
-  if (comm->twin) weft_nccl_report(TWIN(ncclCommDestroy, comm->twin));
+  if (comm->aborted) abort_fallback(comm);                           /* it may have been made since */
+  if (comm->fallback_comm) weft_nccl_report(FALLBACK(ncclCommDestroy, comm->fallback_comm));
   weft_coll_destroy(comm->coll);
   weft_comm_destroy(comm->comm);
   weft_event_destroy(comm->junction);
   if (entered) weft_device_leave(&scope);
-  for (ticket *t = comm->tickets, *next; t; t = next) {
+  for (resource *t = comm->resources, *next; t; t = next) {
     next = t->next;
     free(t);
   }
@@ -135,24 +135,24 @@ weft_status weft_nccl_comm_hold_for_graph(ncclComm_t comm, weft_stream stream) {
   uint64_t capture;
   WEFT_TRY(weft_stream_capture(stream, &capture));
   if (!capture || capture == comm->held_capture) return WEFT_OK;
-  weft_nccl_expect_chores();
+  weft_nccl_expect_background();
   weft_status status = weft_capture_hold(stream, graph_has_ended, weft_nccl_comm_hold(comm));
   if (status == WEFT_OK) comm->held_capture = capture;
   else weft_nccl_comm_release(comm);
   return status;
 }
 
-static void abort_twin_and_release(void *comm) {
-  abort_twin(comm);
+static void abort_fallback_and_release(void *comm) {
+  abort_fallback(comm);
   weft_nccl_comm_release(comm);
 }
 
 /* NCCL's abort waits for its kernels, which may be behind another comm's, and until its graphs are gone. */
-void weft_nccl_twin_abort(ncclComm_t comm) {
-  if (!comm->twin) return;
+void weft_nccl_fallback_abort(ncclComm_t comm) {
+  if (!comm->fallback_comm) return;
   weft_nccl_comm_hold(comm);
-  if (weft_nccl_is_exiting() || weft_nccl_in_background(abort_twin_and_release, comm) != ncclSuccess)
-    abort_twin_and_release(comm);
+  if (weft_nccl_is_exiting() || weft_nccl_in_background(abort_fallback_and_release, comm) != ncclSuccess)
+    abort_fallback_and_release(comm);
 }
 
 /* Programs abort comms that are merely done with, so peers hear a goodbye and not a failure. */
@@ -160,7 +160,7 @@ void weft_nccl_comm_abort(ncclComm_t comm) {
   comm->aborted = true;
   weft_comm_leave(comm->comm);
   weft_nccl_comm_unlist(comm, NULL);
-  weft_nccl_twin_abort(comm);
+  weft_nccl_fallback_abort(comm);
 }
 
 ncclResult_t weft_nccl_comm_ready(ncclComm_t comm) {

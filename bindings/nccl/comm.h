@@ -9,17 +9,17 @@
 #include "bindings/nccl/errors.h"
 
 /* What a comm has handed out, and will be shown again. */
-typedef struct ticket {
+typedef struct resource {
   enum { OPERATOR, REGISTRATION, WINDOW, DEREGISTERED_WINDOW } kind;
   uintptr_t key;
-  struct ticket *next;
+  struct resource *next;
   ncclDataType_t type; /* these three are an operator's */
   bool on_device;
   uint64_t factor; /* or its address */
   struct weft_window *window;
-  void *buffer; /* a window's start, which becomes its key once it is deregistered */
-  void *twin;   /* the fall-back's own registration or window */
-} ticket;
+  void *buffer;        /* a window's start, which becomes its key once it is deregistered */
+  void *fallback_comm; /* the fall-back's own registration or window */
+} resource;
 
 struct ncclComm {
   ncclConfig_t config; /* without its strings */
@@ -30,14 +30,14 @@ struct ncclComm {
   weft_coll *coll;
   weft_event *junction; /* between the streams of a group's messages */
   bool fnuz;
-  uint64_t clique;          /* the same on all ranks, and on no other comm */
-  _Atomic(ncclComm_t) twin; /* the fall-back's comm of the same ranks, or NULL */
-  unsigned forwarded;       /* a bit for each weft_collective, and one for MESSAGES */
+  uint64_t comm_id;                  /* the same on all ranks, and on no other comm */
+  _Atomic(ncclComm_t) fallback_comm; /* the fall-back's comm of the same ranks, or NULL */
+  unsigned forwarded;                /* a bit for each weft_collective, and one for MESSAGES */
   bool made;
 
   atomic_bool finalized, revoked, aborted;
   atomic_int in_progress; /* operations that run in the background, and one until the comm is made */
-  atomic_int impatient;   /* callers that cannot abort this rank's kernels: they wait for them, or have no handle */
+  atomic_int waiters;     /* callers that cannot abort this rank's kernels: they wait for them, or have no handle */
 
   /* For the one thread that launches. */
   uint64_t held_capture;
@@ -45,8 +45,8 @@ struct ncclComm {
 
   pthread_mutex_t at_work; /* so that ncclMemFree does not unmap windows meanwhile */
 
-  pthread_mutex_t lock; /* for these two, and to ask the twin for its state; never held for long */
-  ticket *tickets;
+  pthread_mutex_t lock; /* for these two, and to ask the fall-back comm for its state; never held for long */
+  resource *resources;
   outcome deferred; /* of a call that returned ncclInProgress */
 
   /* Guarded by the list's lock. */
@@ -61,9 +61,8 @@ enum { MESSAGES = WEFT_COLLECTIVES };
 /* Lists a comm that is yet to be made. The list has a hold on it, and so has the caller. */
 ncclResult_t weft_nccl_comm_draft(const ncclConfig_t *config, int device, ncclComm_t *comm);
 
-/* Takes the comm off the list, if it is still on it. The caller has a hold. If `destroyer`, which may be NULL,
- * drops the last hold, it dismantles the comm itself. Others leave that to a new thread, as it can wait for the device.
- */
+/* Takes the comm off the list, if it is still on it. The caller has a hold. If `destroyer`, which may be NULL, drops
+ * the last hold, it dismantles the comm itself. Others leave that to a new thread, as it can wait for the device. */
 void weft_nccl_comm_unlist(ncclComm_t comm, const pthread_t *destroyer);
 
 /* Takes a hold, unless the program's handle is not on the list. */
@@ -88,8 +87,8 @@ static inline void weft_nccl_comm_release_scoped(ncclComm_t *comm) { weft_nccl_c
 /* Ends this rank's calls, and takes the comm off the list. */
 void weft_nccl_comm_abort(ncclComm_t comm);
 
-/* Aborts the twin, if there is one, without waiting for that. */
-void weft_nccl_twin_abort(ncclComm_t comm);
+/* Aborts the fall-back comm, if there is one, without waiting for that. */
+void weft_nccl_fallback_abort(ncclComm_t comm);
 
 /* Refuses a comm that is not yet made, or is still in a call. */
 ncclResult_t weft_nccl_comm_ready(ncclComm_t comm);
@@ -97,14 +96,14 @@ ncclResult_t weft_nccl_comm_ready(ncclComm_t comm);
 /* The same, and one that has been finalized or revoked. */
 ncclResult_t weft_nccl_comm_open(ncclComm_t comm);
 
-/* tickets.c */
+/* resources.c */
 
 /* Keeps a copy. A key of 0 asks for one that no other registration or window has. */
-ncclResult_t weft_nccl_ticket_add(ncclComm_t comm, ticket *t);
+ncclResult_t weft_nccl_resource_add(ncclComm_t comm, resource *t);
 
-/* Both find the ticket of that kind with that key, or any of that kind for a key of 0, and copy it to `t`. */
-bool weft_nccl_ticket_read(ncclComm_t comm, ticket *t);
-bool weft_nccl_ticket_take(ncclComm_t comm, ticket *t);
+/* Both find the resource of that kind with that key, or any of that kind for a key of 0, and copy it to `t`. */
+bool weft_nccl_resource_read(ncclComm_t comm, resource *t);
+bool weft_nccl_resource_take(ncclComm_t comm, resource *t);
 
 /* health.c */
 

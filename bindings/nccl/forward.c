@@ -1,32 +1,38 @@
 /* The calls that the fall-back serves. */
-#include "bindings/nccl/fall_back.h"
+#include "bindings/nccl/fallback.h"
 
-static ncclResult_t call_twin(const operation *op, ncclComm_t twin, ncclRedOp_t reduce) {
+static ncclResult_t call_fallback(const operation *op, ncclComm_t fallback_comm, ncclRedOp_t reduce) {
   const weft_call *c = &op->call;
   if (op->phase == MESSAGE)
-    return op->receives ? TWIN(ncclRecv, c->out, c->count, op->type, c->root, twin, op->stream)
-                        : TWIN(ncclSend, c->out, c->count, op->type, c->root, twin, op->stream);
+    return op->receives ? FALLBACK(ncclRecv, c->out, c->count, op->type, c->root, fallback_comm, op->stream)
+                        : FALLBACK(ncclSend, c->out, c->count, op->type, c->root, fallback_comm, op->stream);
   switch (c->collective) {
-    case WEFT_ALLREDUCE: return TWIN(ncclAllReduce, c->in, c->out, c->count, op->type, reduce, twin, op->stream);
-    case WEFT_REDUCE: return TWIN(ncclReduce, c->in, c->out, c->count, op->type, reduce, c->root, twin, op->stream);
+    case WEFT_ALLREDUCE:
+      return FALLBACK(ncclAllReduce, c->in, c->out, c->count, op->type, reduce, fallback_comm, op->stream);
+    case WEFT_REDUCE:
+      return FALLBACK(ncclReduce, c->in, c->out, c->count, op->type, reduce, c->root, fallback_comm, op->stream);
     case WEFT_REDUCE_SCATTER:
-      return TWIN(ncclReduceScatter, c->in, c->out, c->count, op->type, reduce, twin, op->stream);
-    case WEFT_BROADCAST: return TWIN(ncclBroadcast, c->in, c->out, c->count, op->type, c->root, twin, op->stream);
-    case WEFT_ALLGATHER: return TWIN(ncclAllGather, c->in, c->out, c->count, op->type, twin, op->stream);
-    case WEFT_GATHER: return TWIN(ncclGather, c->in, c->out, c->count, op->type, c->root, twin, op->stream);
-    case WEFT_SCATTER: return TWIN(ncclScatter, c->in, c->out, c->count, op->type, c->root, twin, op->stream);
-    default: return TWIN(ncclAlltoAll, c->in, c->out, c->count, op->type, twin, op->stream);
+      return FALLBACK(ncclReduceScatter, c->in, c->out, c->count, op->type, reduce, fallback_comm, op->stream);
+    case WEFT_BROADCAST:
+      return FALLBACK(ncclBroadcast, c->in, c->out, c->count, op->type, c->root, fallback_comm, op->stream);
+    case WEFT_ALLGATHER: return FALLBACK(ncclAllGather, c->in, c->out, c->count, op->type, fallback_comm, op->stream);
+    case WEFT_GATHER:
+      return FALLBACK(ncclGather, c->in, c->out, c->count, op->type, c->root, fallback_comm, op->stream);
+    case WEFT_SCATTER:
+      return FALLBACK(ncclScatter, c->in, c->out, c->count, op->type, c->root, fallback_comm, op->stream);
+    default: return FALLBACK(ncclAlltoAll, c->in, c->out, c->count, op->type, fallback_comm, op->stream);
   }
 }
 
 static ncclResult_t forward_one(const operation *op) {
-  ncclComm_t twin = op->comm->twin;
-  if (!op->premultiplied) return call_twin(op, twin, op->op);
+  ncclComm_t fallback_comm = op->comm->fallback_comm;
+  if (!op->premultiplied) return call_fallback(op, fallback_comm, op->op);
   ncclRedOp_t made;
   uint64_t factor = op->factor;
-  TRY(TWIN(ncclRedOpCreatePreMulSum, &made, op->factor_on_device ? (void *)factor : &factor, op->type,
-           op->factor_on_device ? ncclScalarDevice : ncclScalarHostImmediate, twin));
-  ncclResult_t called = call_twin(op, twin, made), destroyed = TWIN(ncclRedOpDestroy, made, twin);
+  TRY(FALLBACK(ncclRedOpCreatePreMulSum, &made, op->factor_on_device ? (void *)factor : &factor, op->type,
+               op->factor_on_device ? ncclScalarDevice : ncclScalarHostImmediate, fallback_comm));
+  ncclResult_t called = call_fallback(op, fallback_comm, made),
+               destroyed = FALLBACK(ncclRedOpDestroy, made, fallback_comm);
   return called ?: destroyed;
 }
 
@@ -39,13 +45,13 @@ static weft_status hold_for_graph(const operation *op) {
 ncclResult_t weft_nccl_forward(batch b, ncclSimInfo_t *estimate) {
   for (const operation *op = b.begin; op < b.end && !estimate; op++) TRY_WEFT(hold_for_graph(op));
   outcome first = {ncclSuccess};
-  TRY(TWIN(ncclGroupStart));
+  TRY(FALLBACK(ncclGroupStart));
   for (const operation *op = b.begin; op < b.end && first.result == ncclSuccess; op++)
     weft_nccl_keep(&first, forward_one(op));
-  ncclResult_t ended = estimate ? TWIN(ncclGroupSimulateEnd, estimate) : TWIN(ncclGroupEnd);
+  ncclResult_t ended = estimate ? FALLBACK(ncclGroupSimulateEnd, estimate) : FALLBACK(ncclGroupEnd);
   TRY(weft_nccl_recall(&first));
   for (const operation *op = b.begin; op < b.end; op++) {
-    TRY(weft_nccl_twin_await(op->comm, ended));
+    TRY(weft_nccl_fallback_await(op->comm, ended));
     op->comm->forwarded_calls += !estimate;
   }
   return ncclSuccess;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "bindings/nccl/background.h"
-#include "bindings/nccl/fall_back.h"
+#include "bindings/nccl/fallback.h"
 
 typedef struct group {
   int depth;
@@ -16,9 +16,9 @@ typedef struct group {
 static __thread group own;
 
 /* A comm that could not be made is kept only if the program, which was told ncclInProgress, has yet to hear why. */
-static void settle_child(const operation *op, ncclResult_t result, bool deferred) {
+static void publish_child(const operation *op, ncclResult_t result, bool deferred) {
   if (result != ncclSuccess && !deferred) {
-    *op->child_place = NULL;
+    *op->child_handle = NULL;
     weft_nccl_comm_abort(op->child);
   }
   op->child->in_progress--;
@@ -36,7 +36,7 @@ static ncclResult_t conclude(batch b, ncclResult_t result, bool deferred) {
   weft_nccl_keep(&ended, result);
   for (const operation *op = b.begin; op < b.end; op++) {
     if (deferred) defer(op->comm, &ended);
-    if (op->child) defer(op->child, &ended), settle_child(op, result, deferred);
+    if (op->child) defer(op->child, &ended), publish_child(op, result, deferred);
   }
   for (const operation *op = b.begin; op < b.end; op++) {
     if (deferred) op->comm->in_progress--;
@@ -108,7 +108,7 @@ static ncclResult_t enqueue(const operation *op) {
 ncclResult_t weft_nccl_submit(operation *op) {
   ncclResult_t result = enqueue(op);
   if (result == ncclSuccess) return own.depth ? ncclSuccess : start(take_queued());
-  if (op->child) settle_child(op, result, false), weft_nccl_comm_release(op->child);
+  if (op->child) publish_child(op, result, false), weft_nccl_comm_release(op->child);
   return result;
 }
 
@@ -119,7 +119,7 @@ ncclResult_t weft_nccl_answer(ncclResult_t result) {
 
 ncclResult_t weft_nccl_share_group(void) {
   if (!own.depth || own.shared) return ncclSuccess;
-  TRY(TWIN(ncclGroupStart));
+  TRY(FALLBACK(ncclGroupStart));
   own.shared = true;
   return ncclSuccess;
 }
@@ -130,7 +130,7 @@ ncclResult_t ncclGroupStart(void) { return own.depth++, ncclSuccess; }
 static ncclResult_t end_group(ncclSimInfo_t *estimate) {
   if (!own.depth) return FAILURE(ncclInvalidUsage, "a group is ended that ncclGroupStart has not begun on this thread");
   if (--own.depth) return ncclSuccess;
-  ncclResult_t shared = own.shared ? TWIN(ncclGroupEnd) : ncclSuccess;
+  ncclResult_t shared = own.shared ? FALLBACK(ncclGroupEnd) : ncclSuccess;
   if (shared != ncclInProgress) weft_nccl_keep(&own.refusal, shared);
   ncclResult_t refusal = weft_nccl_recall(&own.refusal);
   own.shared = false;

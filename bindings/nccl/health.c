@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "bindings/nccl/fall_back.h"
+#include "bindings/nccl/fallback.h"
 
 bool weft_nccl_logs(void) { return strcasecmp(weft_setting("WEFT_LOG") ?: "off", "off") != 0; }
 
@@ -12,7 +12,7 @@ static void on_failure(void *context, weft_status status) {
   /* The program may never ask, and would then hang without a word. */
   if (!asked_for && !weft_nccl_logs())
     fprintf(stderr, "weft: rank %d: %s\n", weft_comm_rank(comm->comm), weft_last_error());
-  if (comm->impatient) weft_comm_abort(comm->comm);
+  if (comm->waiters) weft_comm_abort(comm->comm);
 }
 
 /* Here and below, each side stores before it loads, so at least one sees the other. */
@@ -23,11 +23,11 @@ void weft_nccl_comm_watch(ncclComm_t comm, weft_comm *made) {
 }
 
 void weft_nccl_begin_waiting(ncclComm_t comm) {
-  comm->impatient++;
+  comm->waiters++;
   if (weft_comm_status(comm->comm) != WEFT_OK) weft_comm_abort(comm->comm);
 }
 
-void weft_nccl_end_waiting(ncclComm_t comm) { comm->impatient--; }
+void weft_nccl_end_waiting(ncclComm_t comm) { comm->waiters--; }
 
 static ncclResult_t state_of(ncclComm_t comm) {
   if (comm->in_progress) return ncclInProgress;
@@ -36,7 +36,7 @@ static ncclResult_t state_of(ncclComm_t comm) {
   pthread_mutex_unlock(&comm->lock);
   if (deferred != ncclSuccess || comm->revoked) return deferred;
   TRY_WEFT(weft_comm_status(comm->comm));
-  return weft_nccl_twin_state(comm);
+  return weft_nccl_fallback_state(comm);
 }
 
 static ncclResult_t get_async_error(ncclComm_t handle, ncclResult_t *error) {

@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "bindings/nccl/batch.h"
-#include "bindings/nccl/equip.h"
+#include "bindings/nccl/init_comm.h"
 
 _Static_assert(sizeof(ncclUniqueId) == sizeof(weft_id), "one id is the other");
 
@@ -53,7 +53,7 @@ static ncclResult_t submit_with_child(operation op, const ncclConfig_t *given, i
   ncclConfig_t config;
   TRY(read_config(given, op.comm ? &op.comm->config : &weft_nccl_unset_config, &config));
   TRY(weft_nccl_comm_draft(&config, device, &op.child));
-  *(op.child_place = place) = op.child;
+  *(op.child_handle = place) = op.child;
   op.comm = op.comm ?: op.child;
   return weft_nccl_submit(&op);
 }
@@ -80,7 +80,7 @@ static ncclResult_t join(const operation *op) {
   weft_options options = {sizeof options, to->rank, to->ranks, (const weft_id *)&to->id, .hold = 1};
   options.no_multicast = to->ranks == 2; /* PyTorch makes a comm for each pair, which would gain nothing by it */
   TRY_WEFT(weft_comm_create(&options, &made));
-  return weft_nccl_equip(op->child, made);
+  return weft_nccl_init_comm(op->child, made);
 }
 
 static ncclResult_t init_on(int device, ncclComm_t *place, const invitation *to, const ncclConfig_t *config) {
@@ -149,7 +149,7 @@ static ncclResult_t split(const operation *op) {
       weft_comm_split(copy ?: op->comm->comm, op->child ? c->color : WEFT_NO_COLOR, c->key, NULL, &made);
   weft_comm_destroy(copy);
   TRY_WEFT(status);
-  return op->child ? weft_nccl_equip(op->child, made) : ncclSuccess;
+  return op->child ? weft_nccl_init_comm(op->child, made) : ncclSuccess;
 }
 
 static ncclResult_t queue_split(ncclComm_t handle, choice c, ncclComm_t *place, const ncclConfig_t *config) {
@@ -169,7 +169,7 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t *ch
 static ncclResult_t shrink(const operation *op) {
   weft_comm *made;
   TRY_WEFT(weft_comm_shrink(op->comm->comm, op->arguments, (int)(op->argument_bytes / sizeof(int)), NULL, &made));
-  return weft_nccl_equip(op->child, made);
+  return weft_nccl_init_comm(op->child, made);
 }
 
 static ncclResult_t queue_shrink(ncclComm_t handle, const int *excluded, int count, ncclComm_t *place,
@@ -180,7 +180,7 @@ static ncclResult_t queue_shrink(ncclComm_t handle, const int *excluded, int cou
   REQUIRE(!(flags & ~NCCL_SHRINK_ABORT), "the flags are %d; give NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT", flags);
   HOLD(parent, handle);
   TRY(weft_nccl_comm_ready(parent));
-  for (int i = 0, ranks = weft_comm_ranks(parent->comm); i < count; i++) /* a refusal must leave the parent sound */
+  for (int i = 0, ranks = weft_comm_ranks(parent->comm); i < count; i++) /* a refusal must leave the parent healthy */
     REQUIRE(excluded[i] >= 0 && excluded[i] < ranks && excluded[i] != weft_comm_rank(parent->comm),
             "rank %d of %d cannot exclude rank %d; list only other ranks", weft_comm_rank(parent->comm), ranks,
             excluded[i]);

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "bindings/nccl/fall_back.h"
+#include "bindings/nccl/fallback.h"
 
 bool weft_nccl_is_synchronous(const operation *op) {
   return (op->phase == COLLECTIVE || op->phase == MESSAGE) && !op->stream && !strcmp(weft_target(), "cpu");
@@ -54,8 +54,8 @@ static weft_status serve(batch b) {
   return status;
 }
 
-static bool goes_with(const operation *first, const operation *op, int lane) {
-  if (first->forwarded) return op->forwarded && (lane == EVERY_LANE || op->lane == lane);
+static bool goes_with(const operation *first, const operation *op, int comm_index) {
+  if (first->forwarded) return op->forwarded && (comm_index == EVERY_COMM || op->comm_index == comm_index);
   return first->phase == MESSAGE && op->phase == MESSAGE && op->comm == first->comm;
 }
 
@@ -64,16 +64,19 @@ static ncclResult_t fail_if_shared(batch b, const operation *refused, ncclResult
   outcome cause = {ncclSuccess};
   weft_nccl_keep(&cause, result);
   for (const operation *op = b.begin; op < b.end; op++)
-    if (op->clique == refused->clique && op->lane != refused->lane && weft_comm_status(refused->comm->comm) == WEFT_OK)
+    if (op->comm_id == refused->comm_id && op->comm_index != refused->comm_index &&
+        weft_comm_status(refused->comm->comm) == WEFT_OK)
       weft_comm_abort(refused->comm->comm);
   return weft_nccl_recall(&cause);
 }
 
-ncclResult_t weft_nccl_launch(batch b, int lane) {
+ncclResult_t weft_nccl_launch(batch b, int comm_index) {
   for (batch run = {b.begin, b.begin}; run.begin < b.end; run.begin = run.end) {
     const operation *first = run.end++;
-    if (first->phase == SET_UP || first->phase == TEAR_DOWN || (lane != EVERY_LANE && first->lane != lane)) continue;
-    while (run.end < b.end && goes_with(first, run.end, lane)) run.end++;
+    if (first->phase == SET_UP || first->phase == TEAR_DOWN ||
+        (comm_index != EVERY_COMM && first->comm_index != comm_index))
+      continue;
+    while (run.end < b.end && goes_with(first, run.end, comm_index)) run.end++;
     ncclResult_t result = first->forwarded ? weft_nccl_forward(run, NULL) : weft_nccl_result(serve(run));
     if (result != ncclSuccess) return fail_if_shared(b, first, result);
   }
@@ -100,13 +103,13 @@ static ncclResult_t estimate_by_model(batch b, ncclSimInfo_t *estimate) {
 }
 
 ncclResult_t weft_nccl_estimate(batch b, ncclSimInfo_t *estimate) {
-  bool modelled = true, twins = true;
+  bool modelled = true, fallback_comms = true;
   for (const operation *op = b.begin; op < b.end; op++) {
     if (op->phase == SET_UP || op->phase == TEAR_DOWN)
       return FAILURE(ncclInvalidUsage, "a simulated group may have only collectives, sends and receives");
     modelled &= op->phase == COLLECTIVE && !op->forwarded;
-    twins &= op->comm->twin != NULL;
+    fallback_comms &= op->comm->fallback_comm != NULL;
   }
   if (modelled) return estimate_by_model(b, estimate);
-  return twins ? weft_nccl_forward(b, estimate) : weft_nccl_lacks("a cost model for sends and receives");
+  return fallback_comms ? weft_nccl_forward(b, estimate) : weft_nccl_lacks("a cost model for sends and receives");
 }

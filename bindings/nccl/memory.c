@@ -2,22 +2,23 @@
 #include <weft/memory.h>
 #include <weft/window.h>
 
-#include "bindings/nccl/fall_back.h"
+#include "bindings/nccl/fallback.h"
 
 /* With a fall-back the memory is its own, since NCCL is the choosier about what it registers. */
 static ncclResult_t allocate(void **pointer, size_t bytes) {
   bool has_fall_back;
-  TRY(weft_nccl_fall_back_load(&has_fall_back));
+  TRY(weft_nccl_fallback_load(&has_fall_back));
   if (pointer && !bytes) return *pointer = NULL, ncclSuccess;
-  return has_fall_back ? TWIN(ncclMemAlloc, pointer, bytes) : weft_nccl_result(weft_alloc(bytes, pointer));
+  return has_fall_back ? FALLBACK(ncclMemAlloc, pointer, bytes) : weft_nccl_result(weft_alloc(bytes, pointer));
 }
 
 ncclResult_t ncclMemAlloc(void **pointer, size_t bytes) { return weft_nccl_report(allocate(pointer, bytes)); }
 
 ncclResult_t weft_nccl_unmap_windows(ncclComm_t comm) {
   bool any = false;
-  for (ticket t; t = (ticket){DEREGISTERED_WINDOW}, weft_nccl_ticket_take(comm, &t); any = true)
-    if (t.twin && comm->twin) TRY(weft_nccl_twin_await(comm, TWIN(ncclCommWindowDeregister, comm->twin, t.twin)));
+  for (resource t; t = (resource){DEREGISTERED_WINDOW}, weft_nccl_resource_take(comm, &t); any = true)
+    if (t.fallback_comm && comm->fallback_comm)
+      TRY(weft_nccl_fallback_await(comm, FALLBACK(ncclCommWindowDeregister, comm->fallback_comm, t.fallback_comm)));
   return any ? weft_nccl_result(weft_comm_trim(comm->comm)) : ncclSuccess;
 }
 
@@ -25,7 +26,7 @@ ncclResult_t weft_nccl_unmap_windows(ncclComm_t comm) {
  * with no window on the `freed` memory may be another rank's, whose kernel waits for this thread's next call. */
 static void unmap_if_at_rest(ncclComm_t comm, void *freed) {
   if (comm->in_progress || !comm->made || pthread_mutex_trylock(&comm->at_work)) return;
-  if (weft_nccl_ticket_read(comm, &(ticket){DEREGISTERED_WINDOW, (uintptr_t)freed}) &&
+  if (weft_nccl_resource_read(comm, &(resource){DEREGISTERED_WINDOW, (uintptr_t)freed}) &&
       weft_comm_status(comm->comm) == WEFT_OK)
     weft_nccl_report(weft_nccl_unmap_windows(comm));
   pthread_mutex_unlock(&comm->at_work);
@@ -34,10 +35,10 @@ static void unmap_if_at_rest(ncclComm_t comm, void *freed) {
 /* Deregistering must not wait for the device, so it cannot unmap. Freeing may, and so does it instead. */
 static ncclResult_t deallocate(void *pointer) {
   bool has_fall_back;
-  TRY(weft_nccl_fall_back_load(&has_fall_back));
+  TRY(weft_nccl_fallback_load(&has_fall_back));
   if (!pointer) return ncclSuccess;
   weft_nccl_comm_each(unmap_if_at_rest, pointer);
-  return has_fall_back ? TWIN(ncclMemFree, pointer) : weft_nccl_result(weft_free(pointer));
+  return has_fall_back ? FALLBACK(ncclMemFree, pointer) : weft_nccl_result(weft_free(pointer));
 }
 
 ncclResult_t ncclMemFree(void *pointer) { return weft_nccl_report(deallocate(pointer)); }
@@ -47,9 +48,9 @@ static ncclResult_t register_locally(ncclComm_t handle, void *buffer, size_t byt
   REQUIRE(registration && (buffer || !bytes), "ncclCommRegister needs a buffer, and a place for the registration");
   HOLD(comm, handle);
   TRY(weft_nccl_comm_ready(comm));
-  ticket t = {REGISTRATION};
-  if (comm->twin) TRY(TWIN(ncclCommRegister, comm->twin, buffer, bytes, &t.twin));
-  TRY(weft_nccl_ticket_add(comm, &t));
+  resource t = {REGISTRATION};
+  if (comm->fallback_comm) TRY(FALLBACK(ncclCommRegister, comm->fallback_comm, buffer, bytes, &t.fallback_comm));
+  TRY(weft_nccl_resource_add(comm, &t));
   *registration = (void *)t.key;
   return ncclSuccess;
 }
@@ -60,9 +61,10 @@ ncclResult_t ncclCommRegister(ncclComm_t comm, void *buffer, size_t bytes, void 
 
 static ncclResult_t deregister_locally(ncclComm_t handle, void *registration) {
   HOLD(comm, handle);
-  ticket t = {REGISTRATION, (uintptr_t)registration};
-  REQUIRE(!registration || weft_nccl_ticket_take(comm, &t), "%p is not registered with this comm", registration);
-  return t.twin && comm->twin ? TWIN(ncclCommDeregister, comm->twin, t.twin) : ncclSuccess;
+  resource t = {REGISTRATION, (uintptr_t)registration};
+  REQUIRE(!registration || weft_nccl_resource_take(comm, &t), "%p is not registered with this comm", registration);
+  return t.fallback_comm && comm->fallback_comm ? FALLBACK(ncclCommDeregister, comm->fallback_comm, t.fallback_comm)
+                                                : ncclSuccess;
 }
 
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void *registration) {
@@ -72,36 +74,37 @@ ncclResult_t ncclCommDeregister(ncclComm_t comm, void *registration) {
 typedef struct range {
   void *buffer;
   size_t bytes;
-  int flags; /* for the twin: weft does not rely on buffers being placed symmetrically */
+  int flags; /* for the fall-back comm: weft does not rely on buffers being placed symmetrically */
   ncclWindow_t *place;
 } range;
 
 /* PyTorch keeps its watchdog from the comm meanwhile, so nobody would abort a kernel that holds. */
 static ncclResult_t make_room(ncclComm_t comm) {
-  if (!weft_nccl_ticket_read(comm, &(ticket){DEREGISTERED_WINDOW})) return ncclSuccess;
+  if (!weft_nccl_resource_read(comm, &(resource){DEREGISTERED_WINDOW})) return ncclSuccess;
   weft_nccl_begin_waiting(comm);
   ncclResult_t result = weft_nccl_unmap_windows(comm);
   weft_nccl_end_waiting(comm);
   return result;
 }
 
-/* The program gets the twin's window if there is one, because NCCL's device API reads it. */
+/* The program gets the fall-back comm's window if there is one, because NCCL's device API reads it. */
 static ncclResult_t make_window(const operation *op) {
   const range *r = op->arguments;
   ncclComm_t comm = op->comm;
   TRY_WEFT(weft_comm_status(comm->comm));
   TRY(make_room(comm));
-  ticket t = {WINDOW, .buffer = r->buffer};
+  resource t = {WINDOW, .buffer = r->buffer};
   weft_status status = weft_window_register(comm->comm, r->buffer, r->bytes, &t.window);
   /* As in NCCL, memory that cannot be shared gets a NULL window, and collectives still work on it. */
   if (status == WEFT_UNSUPPORTED) weft_log(WEFT_LOG_WARN, "a window stays unregistered: %s", weft_last_error());
   else TRY_WEFT(status);
-  ncclWindow_t twin = NULL;
+  ncclWindow_t fallback_comm = NULL;
   ncclResult_t result = ncclSuccess;
-  if (comm->twin)
-    result = weft_nccl_twin_await(comm, TWIN(ncclCommWindowRegister, comm->twin, r->buffer, r->bytes, &twin, r->flags));
-  t.key = (uintptr_t)(t.twin = twin);
-  if (result == ncclSuccess && (t.window || twin)) result = weft_nccl_ticket_add(comm, &t);
+  if (comm->fallback_comm)
+    result = weft_nccl_fallback_await(
+        comm, FALLBACK(ncclCommWindowRegister, comm->fallback_comm, r->buffer, r->bytes, &fallback_comm, r->flags));
+  t.key = (uintptr_t)(t.fallback_comm = fallback_comm);
+  if (result == ncclSuccess && (t.window || fallback_comm)) result = weft_nccl_resource_add(comm, &t);
   if (result == ncclSuccess) *r->place = (ncclWindow_t)t.key;
   else weft_window_destroy(t.window);
   return result;
@@ -121,12 +124,12 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes,
 static ncclResult_t deregister_window(ncclComm_t handle, ncclWindow_t window) {
   HOLD(comm, handle);
   if (!window) return ncclSuccess;
-  ticket t = {WINDOW, (uintptr_t)window};
-  REQUIRE(weft_nccl_ticket_take(comm, &t), "%p is not a window of this comm", (void *)window);
+  resource t = {WINDOW, (uintptr_t)window};
+  REQUIRE(weft_nccl_resource_take(comm, &t), "%p is not a window of this comm", (void *)window);
   weft_window_destroy(t.window);
   t.kind = DEREGISTERED_WINDOW;
   t.key = (uintptr_t)t.buffer;
-  return weft_nccl_ticket_add(comm, &t);
+  return weft_nccl_resource_add(comm, &t);
 }
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {

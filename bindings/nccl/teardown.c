@@ -1,6 +1,6 @@
 /* The ways in which a comm ends. */
 
-#include "bindings/nccl/fall_back.h"
+#include "bindings/nccl/fallback.h"
 
 static ncclResult_t abort_handle(ncclComm_t handle) {
   HOLD(comm, handle);
@@ -20,7 +20,7 @@ static weft_status await_kernels(ncclComm_t comm) {
 void weft_nccl_comm_revoke(ncclComm_t comm) {
   comm->revoked = true;
   weft_comm_abort(comm->comm);
-  weft_nccl_twin_abort(comm);
+  weft_nccl_fallback_abort(comm);
   pthread_mutex_lock(&comm->lock);
   comm->deferred.result = ncclSuccess;
   pthread_mutex_unlock(&comm->lock);
@@ -33,25 +33,26 @@ static ncclResult_t revoke(const operation *op) {
 
 static ncclResult_t come_to_rest(ncclComm_t comm) {
   TRY_WEFT(await_kernels(comm));
-  return comm->twin ? weft_nccl_unmap_windows(comm) : ncclSuccess;
+  return comm->fallback_comm ? weft_nccl_unmap_windows(comm) : ncclSuccess;
 }
 
-/* The twin is finalized only if weft's calls have ended well, since it would wait for every rank. */
+/* The fall-back comm is finalized only if weft's calls have ended well, since it would wait for every rank. */
 static ncclResult_t finalize(const operation *op) {
   ncclComm_t comm = op->comm;
   comm->finalized = true;
   TRY(come_to_rest(comm));
-  return comm->twin ? weft_nccl_twin_await(comm, TWIN(ncclCommFinalize, comm->twin)) : ncclSuccess;
+  return comm->fallback_comm ? weft_nccl_fallback_await(comm, FALLBACK(ncclCommFinalize, comm->fallback_comm))
+                             : ncclSuccess;
 }
 
-/* A failure does not keep a comm from being destroyed. It has been printed. The twin is not finalized, for that would
- * wait until its graphs are gone. */
+/* A failure does not keep a comm from being destroyed. It has been printed. The fall-back comm is not finalized, for
+ * that would wait until its graphs are gone. */
 static ncclResult_t destroy(const operation *op) {
   ncclComm_t comm = op->comm;
   if (comm->made) weft_nccl_begin_waiting(comm); /* for good: a graph may yet fail, and nobody could abort it */
-  if (!comm->made || come_to_rest(comm) != ncclSuccess || weft_nccl_twin_state(comm) != ncclSuccess) {
+  if (!comm->made || come_to_rest(comm) != ncclSuccess || weft_nccl_fallback_state(comm) != ncclSuccess) {
     weft_comm_abort(comm->comm);
-    weft_nccl_twin_abort(comm);
+    weft_nccl_fallback_abort(comm);
   }
   weft_nccl_comm_unlist(comm, op->arguments);
   return ncclSuccess;

@@ -13,7 +13,7 @@
 typedef enum weft_status {
   WEFT_OK = 0,
   WEFT_INVALID,     /* an argument or a setting is wrong */
-  WEFT_UNSUPPORTED, /* the request is sound, but this machine or this memory cannot serve it */
+  WEFT_UNSUPPORTED, /* the request is valid, but this machine or this memory cannot serve it */
   WEFT_EXHAUSTED,   /* memory, descriptors or one of weft's documented limits ran out */
   WEFT_SYSTEM,      /* the operating system refused */
   WEFT_GPU,         /* the GPU runtime refused */

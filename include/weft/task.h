@@ -32,7 +32,7 @@ typedef struct weft_scratch_head {
   uint64_t epoch;
   uint64_t cleaner;       /* marks the latest epoch in which a block took on the clean-up of a failure; 0 if none has */
   uint64_t staging_taken; /* the end of the latest epoch that took the staging area */
-  uint64_t spoiler;       /* the end of the latest epoch in which a block took on an epilogue's outputs */
+  uint64_t poisoner;      /* the end of the latest epoch in which a block took on an epilogue's outputs */
   uint64_t tiles_drawn;   /* by the warps of a long allreduce; 0 between turns */
   uint64_t unused[WEFT_LINE / 8 - 5];         /* peers write the lines that follow */
   weft_mailbox mailboxes[2][WEFT_MAX_DOMAIN]; /* by the epoch's parity and the sender */

@@ -53,8 +53,7 @@ static inline size_t weft_report_bytes(size_t journals, size_t waits) {
 }
 
 /* For the caller to free; NULL if memory is short. Kernels may write the page meanwhile, but its journals must hold
- * still.
- */
+ * still. */
 weft_report *weft_report_take(const weft_status_page *page);
 
 /* "ended", "begun" or "launched". */

@@ -74,8 +74,8 @@ static void add_wait(weft_timeline *t, const uint32_t halves[6]) {
                       .peer = (int32_t)(halves[4] >> 16), .kind = (int32_t)(halves[4] & 63), .row = halves[5]});
 }
 
-/* Takes the ring's next wait, or counts it as lost if a later lap has overwritten it. Returns false if it is not there.
- */
+/* Takes the ring's next wait, or counts it as lost if a later lap has overwritten it. Returns false if it is not
+ * there. */
 static bool take_wait(weft_timeline *t) {
   const weft_traced_wait *wait = (const weft_traced_wait *)t->ring->region.host + t->taken % WEFT_TRACE_WAITS;
   uint32_t halves[6];

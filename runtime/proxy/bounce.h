@@ -1,7 +1,6 @@
-/* A bounce buffer carries what a transport cannot do itself. The sender fills a slot of pinned host memory and
- * writes it to the same slot of the peer, whose proxy checks the message, carries it out and frees the slot.
- * A get is answered in its own slot, for the sender to read: so no message ever needs another, and none can deadlock.
- */
+/* A bounce buffer carries what a transport cannot do itself. The sender fills a slot of pinned host memory and writes
+ * it to the same slot of the peer, whose proxy checks the message, carries it out and frees the slot. A get is answered
+ * in its own slot, for the sender to read: so no message ever needs another, and none can deadlock. */
 #pragma once
 
 #include <weft/port.h>

@@ -18,7 +18,7 @@
   }
 
 WEFT_INLINE bool spin(const uint64_t *word, uint64_t n, bool acquire) {
-  while (weft_look(word, acquire) < n) weft_pause();
+  while (weft_load_as(word, acquire) < n) weft_pause();
   return true;
 }
 

@@ -14,7 +14,7 @@ static void connect_all(const post *p) {
   meet(p->r);
 }
 
-static ring_shape near_ring(const post *p) { return p->coll->messenger->constants.near; }
+static ring_shape near_ring(const post *p) { return p->coll->messenger->constants.local; }
 static size_t ring_bytes(const post *p) { return ring_offset(near_ring(p), 1); }
 
 /* Every rank draws the same list of messages, and groups its own as it likes. That cannot deadlock, since the first
@@ -71,7 +71,7 @@ static void every_edge(rank *r) {
   }
   verify(p);
   start_afresh(p);
-  ring_shape shape = r->argument ? p->coll->messenger->constants.far : near_ring(p);
+  ring_shape shape = r->argument ? p->coll->messenger->constants.network : near_ring(p);
   size_t packets = (shape.slot_bytes - sizeof(slot_head) - shape.raw_bytes) / 2;
   size_t edges[] = {2048, MAX(1, packets), MAX(1, 4 * packets), shape.raw_bytes, shape.raw_bytes << shape.slot_bits};
   for (size_t i = 0; i < 3 * sizeof edges / sizeof *edges; i++) {
@@ -126,7 +126,7 @@ static void metered(rank *r) {
     add_ring(p, bytes, bytes);
     check_group(p);
     flow all = stop_meter(m).all;
-    size_t heads = howmany(bytes, p->coll->messenger->constants.far.raw_bytes ?: 1) * sizeof(slot_head);
+    size_t heads = howmany(bytes, p->coll->messenger->constants.network.raw_bytes ?: 1) * sizeof(slot_head);
     EXPECT(!all.loaded && !all.got);
     if (r->argument) EXPECT(all.put == bytes + heads && !all.stored);
     else EXPECT(all.stored == (bytes == 1024 ? 2 * bytes : bytes) && !all.put);
@@ -244,20 +244,20 @@ Test(graphs, replay_among_collectives_and_eager_groups) {
 /* Puts an idle pair where it would be after `laps` laps of both its rings. Its packets stay as they are. */
 static void skip_to_lap(const post *p, uint64_t laps) {
   const group_launch *at = &p->coll->messenger->constants;
-  uint64_t pieces = laps << at->near.slot_bits << 32, stamp = laps << STAMP_SHIFT;
+  uint64_t pieces = laps << at->local.slot_bits << 32, stamp = laps << STAMP_SHIFT;
   OK(weft_stream_synchronize(p->r->stream));
   meet(p->r);
   for (int direction = 0; direction < 2; direction++)
-    upload(p->r, &at->head->tallies[0][direction].word, &pieces, sizeof pieces);
-  for (size_t slot = 0; slot < ring_bytes(p); slot += at->near.slot_bytes)
-    upload(p->r, at->near_rings + slot, &(slot_head){.header = stamp, .credit = stamp}, sizeof(slot_head));
+    upload(p->r, &at->head->counters[0][direction].word, &pieces, sizeof pieces);
+  for (size_t slot = 0; slot < ring_bytes(p); slot += at->local.slot_bytes)
+    upload(p->r, at->local_rings + slot, &(slot_head){.header = stamp, .credit = stamp}, sizeof(slot_head));
   meet(p->r);
 }
 
 static void wrapping(rank *r) {
   post *p = open_post(r, LEAST_SCRATCH, 0);
   const group_launch *at = &p->coll->messenger->constants;
-  uint32_t bits = at->near.slot_bits;
+  uint32_t bits = at->local.slot_bits;
   upload(r, &at->head->epoch, &(uint64_t){UINT64_MAX << WEFT_EPOCH_SHIFT << 1}, sizeof(uint64_t));
   uint64_t edges[] = {1 << 15, 1 << 16, 1ULL << 31 >> bits, 1ULL << 32 >> bits};
   for (size_t i = 0; i < sizeof edges / sizeof *edges; i++) {
@@ -267,15 +267,15 @@ static void wrapping(rank *r) {
     check_group(p);
   }
 
-  /* Packets of the first lap bear the flags of the lap 2^31 pieces on, so the empty messages between must clear them.
-   */
+  /* Packets of the first lap bear the flags of the lap 2^31 pieces on, so the empty messages between must clear
+   * them. */
   for (int round = 0; round < 2; round++) {
     skip_to_lap(p, round ? (1ULL << 31 >> bits) - 1 : 0);
     for (int k = 0; k < 1 << bits; k++) add_ring(p, round ? 0 : 1000, k);
     check_group(p);
     meet(r);
-    for (size_t slot = 0; slot < ring_bytes(p); slot += at->near.slot_bytes)
-      EXPECT((word_at(r, at->near_rings + slot + sizeof(slot_head) + at->near.raw_bytes) == 0) == round);
+    for (size_t slot = 0; slot < ring_bytes(p); slot += at->local.slot_bytes)
+      EXPECT((word_at(r, at->local_rings + slot + sizeof(slot_head) + at->local.raw_bytes) == 0) == round);
   }
   close_post(p);
 }

@@ -107,7 +107,7 @@ Test(state_frozen_in_a_graph, each_replay_follows_its_own_routes) {
   RUN(replays, 4, .domains = "0011");
 }
 
-/* Calls alternate between two streams, ranks take turns to be late, and lent rows are overwritten at once. */
+/* Calls alternate between two streams, ranks take turns to be late, and exposed rows are overwritten at once. */
 static void deep_queue(rank *r) {
   enum { CALLS = 12 };
   fixture f = set_up(r, 32 << 20, small);
@@ -167,18 +167,18 @@ static void in_turn(rank *r) {
 
 Test(two_streams_one_comm, moes_that_take_turns_do_not_overlap_and_end_in_any_order) { RUN(in_turn, 2); }
 
-/* Every track is made to have had almost 2^32 turns, or 2^63. */
+/* Every slot queue is made to have had almost 2^32 turns, or 2^63. */
 static void wrapping(rank *r) {
   fixture f = set_up(r, 8 << 20, small);
-  const moe_site *site = &f.moe->site;
-  uint64_t start = ((uint64_t)1 << r->argument) - 3, *flags = calloc(site->flag_bytes, 1);
+  const moe_constants *constants = &f.moe->constants;
+  uint64_t start = ((uint64_t)1 << r->argument) - 3, *flags = calloc(constants->flag_bytes, 1);
   EXPECT(flags);
-  for (int track = 0; track <= 2 * site->lanes; track++) {
-    upload(r, &site->state->turns[track], &(moe_turns){start, start}, sizeof(moe_turns));
+  for (int slot_queue = 0; slot_queue <= 2 * constants->block_lanes; slot_queue++) {
+    upload(r, &constants->state->sequences[slot_queue], &(moe_sequences){start, start}, sizeof(moe_sequences));
     for (int i = 0; i < (MOE_SLOTS + 1) * r->count; i++)
-      flags[track * (MOE_SLOTS + 1) * r->count + i] = i < MOE_SLOTS * r->count ? start << 32 : start;
+      flags[slot_queue * (MOE_SLOTS + 1) * r->count + i] = i < MOE_SLOTS * r->count ? start << 32 : start;
   }
-  upload(r, site->window, flags, site->flag_bytes);
+  upload(r, constants->window, flags, constants->flag_bytes);
   free(flags);
   meet(r);
   for (int i = 0; i < 6; i++) check_trial(&f, (trial){64, 4, 6, {9}, i % 2, .seed = i, .lenders = 1});

@@ -62,10 +62,10 @@ WEFT_INLINE void weft_rows_sum_and_load(weft_rows *rows, weft_pair *sum, const v
 
 /* Of the blocks that leave a failed turn, one has waited for the others. It, or another that finds them gone, makes
  * every output NaN. */
-WEFT_OUTLINE void weft_spoil_rows(const weft_rows_task *a, uint64_t end) {
+WEFT_OUTLINE void weft_poison_rows(const weft_rows_task *a, uint64_t end) {
   weft_scratch_head *head = a->task.head;
   bool chosen =
-      weft_thread_index() == 0 && weft_load_acquire(&head->epoch) == end && weft_exchange(&head->spoiler, end) != end;
+      weft_thread_index() == 0 && weft_load_acquire(&head->epoch) == end && weft_exchange(&head->poisoner, end) != end;
   if (weft_block_all(!chosen)) return;
   WEFT_ROLLED
   for (int k = 0; k < WEFT_MAX_ROW_OUTPUTS; k++) {
@@ -81,5 +81,5 @@ WEFT_INLINE void weft_rows_leave(const weft_rows *rows) {
   bool ok = weft_block_all(rows->ok && (!hears || weft_turn_agree(rows->turn)));
   uint64_t end = ok ? 0 : weft_epoch_end(weft_epoch_read(&rows->task->task.head->epoch));
   weft_turn_leave_agreed(rows->turn, ok);
-  if (WEFT_RARELY(!ok)) weft_spoil_rows(rows->task, end);
+  if (WEFT_RARELY(!ok)) weft_poison_rows(rows->task, end);
 }

@@ -20,7 +20,7 @@ WEFT_INLINE void weft_await_peers(char *const *scratch, int ranks, uint64_t epoc
 }
 
 /* A block makes the whole output NaN, or all ones. */
-WEFT_INLINE void weft_spoil_output(const weft_task *a, const weft_part *parts) {
+WEFT_INLINE void weft_poison_output(const weft_task *a, const weft_part *parts) {
   uint64_t nan = weft_is_fnuz(a->how.type) ? 0x8080808080808080 : ~(uint64_t)0;
   weft_fill(a->whole_out, a->whole_bytes, nan);
   WEFT_ROLLED
@@ -36,17 +36,18 @@ WEFT_INLINE void weft_clean_up_failure(const weft_task *a, const weft_part *part
   if (!weft_elect_filler(&a->head->cleaner, &a->head->epoch, epoch, &first_failure)) return;
   if (first_failure && a->call.out > WEFT_NOT_NEEDED)
     weft_await_peers(scratch, a->ranks, epoch, (uint64_t)WEFT_GRACE_MS * a->watch->ticks_per_ms);
-  weft_spoil_output(a, parts);
+  weft_poison_output(a, parts);
 }
 
-/* For a block that has failed, or else has a packet area to `scrub`. */
-WEFT_OUTLINE void weft_leave_and_clean(const weft_task *a, const weft_part *parts, char *const *scratch, char *scrub) {
-  if (!scrub) weft_sound(a->watch, weft_load_relaxed(&a->watch->stop)); /* the host may not know yet */
+/* For a block that has failed, or else has a packet area to `packets_to_clear`. */
+WEFT_OUTLINE void weft_leave_and_clean(const weft_task *a, const weft_part *parts, char *const *scratch,
+                                       char *packets_to_clear) {
+  if (!packets_to_clear) weft_healthy(a->watch, weft_load_relaxed(&a->watch->stop)); /* the host may not know yet */
   uint64_t epoch = weft_leave_fenced(&a->head->epoch);
-  if (!scrub) {
+  if (!packets_to_clear) {
     weft_clean_up_failure(a, parts, scratch, epoch);
   } else if (weft_block_index() == 0) {
     weft_await_own_blocks(&a->head->epoch, epoch);
-    weft_fill(scrub, a->packet_area_bytes, 0);
+    weft_fill(packets_to_clear, a->packet_area_bytes, 0);
   }
 }

@@ -48,7 +48,7 @@ weft_status weft_rows_check(const weft_epilogue *epilogue, const weft_rows_call 
 typedef struct rows_job {
   weft_coll *coll;
   const weft_rows_call *call;
-  row_plan plan;
+  row_launches launches;
   request allreduce, epilogue; /* the first only if the call is unfused */
   union {
     weft_rows_task task; /* from past its weft_task on */
@@ -68,14 +68,14 @@ static weft_status launch_stretches(void *context, weft_stream stream) {
   const weft_rows_call *call = j->call;
   size_t *first = &j->args.task.first_row;
   do {
-    size_t count = MIN(j->plan.launch_rows, call->rows - *first) * call->width;
+    size_t count = MIN(j->launches.launch_rows, call->rows - *first) * call->width;
     const void *in = *first ? (const uint16_t *)call->in + *first * call->width : call->in;
-    if (j->plan.schedule == WEFT_ROWS_UNFUSED) {
+    if (j->launches.schedule == WEFT_ROWS_UNFUSED) {
       WEFT_TRY(launch_stretch(j->coll, &j->allreduce, in, count, stream));
       in = j->coll->sums;
     }
     WEFT_TRY(launch_stretch(j->coll, &j->epilogue, in, count, stream));
-  } while ((*first += j->plan.launch_rows) < call->rows);
+  } while ((*first += j->launches.launch_rows) < call->rows);
   return WEFT_OK;
 }
 
@@ -91,17 +91,18 @@ weft_status weft_rows_launch(const weft_epilogue *epilogue, const weft_rows_call
   WEFT_REQUIRE(weft_is_common(sum->query.how), "a call with an epilogue accumulates in f32; leave out the option");
   sum->query.row_wise = sum->part_of_uneven = true;
   sum->rows = (row_count){{call->rows, units, epilogue->number}};
-  WEFT_TRY(weft_plan_rows(epilogue, call->rows, 2 * call->width, &sum->options, &j.plan));
+  WEFT_TRY(weft_rows_choose(epilogue, call->rows, 2 * call->width, &sum->options, &j.launches));
 
-  j.args.task = (weft_rows_task){.schedule = j.plan.schedule, .units = units, .call_rows = call->rows};
+  j.args.task = (weft_rows_task){.schedule = j.launches.schedule, .units = units, .call_rows = call->rows};
   memcpy(j.args.task.outputs, call->outputs, sizeof call->outputs);
   if (epilogue->extra_bytes) memcpy(j.args.bytes + sizeof(weft_rows_task), call->extra, epilogue->extra_bytes);
   j.epilogue = *sum;
   j.epilogue.call.out = NULL;
-  const weft_algorithm *exact = call->aligned && units == 2U * j.plan.threads ? epilogue->exact[j.plan.schedule] : NULL;
+  const weft_algorithm *exact =
+      call->aligned && units == 2U * j.launches.threads ? epilogue->exact[j.launches.schedule] : NULL;
   j.epilogue.options =
-      (weft_call_options){sizeof(weft_call_options), (exact ?: epilogue->algorithms[j.plan.schedule])->name,
-                          j.plan.blocks, j.plan.threads, .extra = j.args.bytes + sizeof(weft_task)};
+      (weft_call_options){sizeof(weft_call_options), (exact ?: epilogue->algorithms[j.launches.schedule])->name,
+                          j.launches.blocks, j.launches.threads, .extra = j.args.bytes + sizeof(weft_task)};
   if (coll->site.topology.domains == 1) sum->options = (weft_call_options){sizeof sum->options};
   if (sum->options.algorithm && !strcasecmp(sum->options.algorithm, weft_schedule_name(WEFT_ROWS_UNFUSED)))
     sum->options.algorithm = NULL;

@@ -1,4 +1,4 @@
-/* Adding an epilogue to a coll. It gets a row of the table for each schedule, so that the one launcher serves it. */
+/* Adding an epilogue to a coll. It gets an entry of the table for each schedule, so that the one launcher serves it. */
 #include "algorithms/collectives/fused/register.h"
 
 #include <stdio.h>
@@ -23,7 +23,7 @@ typedef struct rank_config {
 
 typedef struct draft {
   weft_epilogue *epilogue;
-  row *rows[2][SCHEDULES]; /* the second are the exact ones */
+  algorithm_entry *entries[2][SCHEDULES]; /* the second are the exact ones */
   rank_config mine;
 } draft;
 
@@ -40,8 +40,8 @@ static weft_status check(const weft_coll *coll, const weft_epilogue_options *giv
   return WEFT_OK;
 }
 
-static weft_status draft_row(const weft_coll *coll, const weft_epilogue_options *given, weft_row_schedule schedule,
-                             bool exact, draft *d) {
+static weft_status create_entry(const weft_coll *coll, const weft_epilogue_options *given, weft_row_schedule schedule,
+                                bool exact, draft *d) {
   const weft_kernel *kernel = exact ? given->exact_kernels[schedule] : given->kernel;
   if (!kernel) return WEFT_OK;
   d->mine.exact_kernels |= exact << schedule;
@@ -63,7 +63,7 @@ static weft_status draft_row(const weft_coll *coll, const weft_epilogue_options 
   weft_kernel_info info;
   WEFT_TRY(weft_kernel_load(kernel, weft_place_threads(algorithm.max_threads, coll->site.block_threads), &info));
   d->mine.max_blocks = MIN(d->mine.max_blocks, info.resident_blocks / coll->site.topology.ranks_per_device);
-  return weft_row_draft(coll, &algorithm, ROW_WISE, FIRST_EPILOGUE_ID + (int)schedule, &d->rows[exact][schedule]);
+  return weft_entry_create(coll, &algorithm, ROW_WISE, FIRST_EPILOGUE_ID + (int)schedule, &d->entries[exact][schedule]);
 }
 
 static weft_status draft_epilogue(weft_coll *coll, const weft_epilogue_options *options, draft *d) {
@@ -77,7 +77,7 @@ static weft_status draft_epilogue(weft_coll *coll, const weft_epilogue_options *
   d->mine.max_blocks = MOST_BLOCKS;
 
   for (weft_row_schedule s = coll->site.topology.domains > 1 ? WEFT_ROWS_UNFUSED : 0; s <= WEFT_ROWS_UNFUSED; s++)
-    for (int exact = 0; exact < 2; exact++) WEFT_TRY(draft_row(coll, &given, s, exact, d));
+    for (int exact = 0; exact < 2; exact++) WEFT_TRY(create_entry(coll, &given, s, exact, d));
   return coll->sums ? WEFT_OK : weft_alloc(weft_sums_bytes(&coll->site), &coll->sums);
 }
 
@@ -104,14 +104,14 @@ weft_status weft_epilogue_register(weft_coll *coll, const weft_epilogue_options 
   weft_status status = weft_creation_gather(&creation, creation.status ?: draft_epilogue(coll, options, &d), &d.mine);
   if (status == WEFT_OK) status = compare(coll, creation.configs, &d);
   for (int i = 0; i < 2 * SCHEDULES; i++) {
-    row *r = d.rows[i % 2][i / 2];
+    algorithm_entry *r = d.entries[i % 2][i / 2];
     if (status != WEFT_OK || !r) {
       free(r);
       continue;
     }
     r->algorithm.max_blocks = d.mine.max_blocks;
     (i % 2 ? d.epilogue->exact : d.epilogue->algorithms)[i / 2] = &r->algorithm;
-    weft_row_append(coll, r);
+    weft_table_append(coll, r);
   }
   if (status != WEFT_OK) return free(d.epilogue), status;
   *epilogue = coll->epilogues[coll->epilogue_count++] = d.epilogue;

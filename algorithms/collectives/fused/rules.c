@@ -38,13 +38,14 @@ static double allreduce_time(const weft_algorithm *rules, const weft_site *site,
 }
 
 /* Without the epilogue, which takes as long after any schedule. */
-static double launch_time(const weft_site *site, row_plan plan, size_t row_bytes) {
-  size_t bytes = plan.launch_rows * row_bytes, share = howmany(plan.launch_rows, (size_t)plan.blocks) * row_bytes;
-  if (plan.schedule == WEFT_ROWS_BULK) return allreduce_time(&weft_bulk_rules, site, bytes);
-  if (plan.schedule == WEFT_ROWS_UNFUSED)
+static double launch_time(const weft_site *site, row_launches launches, size_t row_bytes) {
+  size_t bytes = launches.launch_rows * row_bytes,
+         share = howmany(launches.launch_rows, (size_t)launches.blocks) * row_bytes;
+  if (launches.schedule == WEFT_ROWS_BULK) return allreduce_time(&weft_bulk_rules, site, bytes);
+  if (launches.schedule == WEFT_ROWS_UNFUSED)
     return weft_hop_time(site) + /* for the second turn */
            MIN(allreduce_time(&weft_one_shot_rules, site, bytes), allreduce_time(&weft_two_shot_rules, site, bytes));
-  bool one_shot = plan.schedule == WEFT_ROWS_ONE_SHOT;
+  bool one_shot = launches.schedule == WEFT_ROWS_ONE_SHOT;
   double peers = site->ranks - 1, packet_bytes = one_shot ? 2 * peers : 4 * peers / site->ranks; /* for each of data */
   return (one_shot ? 1 : 2) * weft_hop_time(site) +
          MAX(packet_bytes * (double)share / block_packet_rate,
@@ -52,8 +53,8 @@ static double launch_time(const weft_site *site, row_plan plan, size_t row_bytes
 }
 
 /* A block of twice the usual size holds the widest row, and a smaller one a row that is as much shorter. */
-static weft_status plan_threads(const weft_site *site, const weft_algorithm *algorithm, size_t row_bytes,
-                                int *threads) {
+static weft_status choose_threads(const weft_site *site, const weft_algorithm *algorithm, size_t row_bytes,
+                                  int *threads) {
   size_t width = row_bytes / 2, warp = site->warp_size, usual = site->block_threads;
   size_t least = MAX(howmany(width * 2 * usual, (size_t)WEFT_MAX_ROW_WIDTH), 2 * warp);
   size_t for_two_units = MIN(howmany(width, (size_t)2 * WEFT_UNIT_ELEMENTS), usual);
@@ -66,47 +67,47 @@ static weft_status plan_threads(const weft_site *site, const weft_algorithm *alg
 
 /* A block for each row, since the epilogue is bound by arithmetic. But half the places leave room for the next kernel
  * to start early. That is worth more on a GPU of its own, and to a schedule of several hops with few, short rows. */
-static size_t most_blocks(const weft_site *site, const weft_algorithm *algorithm, size_t rows, row_plan plan) {
-  size_t limit = weft_algorithm_block_limit(algorithm, site, plan.threads);
-  bool brief = rows <= limit && 2 * plan.threads <= site->block_threads && plan.schedule != WEFT_ROWS_ONE_SHOT;
+static size_t most_blocks(const weft_site *site, const weft_algorithm *algorithm, size_t rows, row_launches launches) {
+  size_t limit = weft_algorithm_block_limit(algorithm, site, launches.threads);
+  bool brief = rows <= limit && 2 * launches.threads <= site->block_threads && launches.schedule != WEFT_ROWS_ONE_SHOT;
   return site->topology.ranks_per_device == 1 || brief ? limit / 2 : limit;
 }
 
-static weft_status plan_schedule(const weft_site *site, const weft_algorithm *algorithm, size_t rows, size_t row_bytes,
-                                 row_plan *plan) {
-  WEFT_TRY(plan_threads(site, algorithm, row_bytes, &plan->threads));
-  size_t grain = (size_t)site->topology.domain_ranks * WEFT_LINE, room = room_of(site, plan->schedule);
-  size_t limit = most_blocks(site, algorithm, rows, *plan), blocks = plan->blocks;
+static weft_status choose_schedule(const weft_site *site, const weft_algorithm *algorithm, size_t rows,
+                                   size_t row_bytes, row_launches *launches) {
+  WEFT_TRY(choose_threads(site, algorithm, row_bytes, &launches->threads));
+  size_t grain = (size_t)site->topology.domain_ranks * WEFT_LINE, room = room_of(site, launches->schedule);
+  size_t limit = most_blocks(site, algorithm, rows, *launches), blocks = launches->blocks;
   if (!blocks) blocks = MAX(1, MIN(MIN(rows, limit), room / roundup(row_bytes, grain)));
-  WEFT_TRY(weft_check_grid(algorithm, site, (weft_shape){plan->blocks ?: (int)blocks, plan->threads}, true));
+  WEFT_TRY(weft_check_grid(algorithm, site, (weft_shape){launches->blocks ?: (int)blocks, launches->threads}, true));
 
   size_t most_rows = room / blocks / grain * grain / row_bytes * blocks;
   if (!most_rows)
     return WEFT_ERROR(WEFT_UNSUPPORTED,
                       "the scratch is too small for %zu rows of %zu bytes by %s; raise WEFT_SCRATCH_BYTES", blocks,
-                      row_bytes, weft_schedule_name(plan->schedule));
-  plan->launch_rows = rows ? howmany(rows, howmany(rows, most_rows)) : 1;
-  if (!plan->blocks) plan->blocks = (int)howmany(plan->launch_rows, howmany(plan->launch_rows, blocks));
+                      row_bytes, weft_schedule_name(launches->schedule));
+  launches->launch_rows = rows ? howmany(rows, howmany(rows, most_rows)) : 1;
+  if (!launches->blocks) launches->blocks = (int)howmany(launches->launch_rows, howmany(launches->launch_rows, blocks));
   return WEFT_OK;
 }
 
-weft_status weft_plan_rows(const weft_epilogue *epilogue, size_t rows, size_t row_bytes,
-                           const weft_call_options *options, row_plan *plan) {
+weft_status weft_rows_choose(const weft_epilogue *epilogue, size_t rows, size_t row_bytes,
+                             const weft_call_options *options, row_launches *launches) {
   const weft_site *site = &epilogue->coll->site;
   const weft_algorithm *const *algorithms = epilogue->algorithms;
   if (site->topology.domains > 1) {
-    *plan = (row_plan){WEFT_ROWS_UNFUSED};
-    return plan_schedule(site, algorithms[WEFT_ROWS_UNFUSED], rows, row_bytes, plan);
+    *launches = (row_launches){WEFT_ROWS_UNFUSED};
+    return choose_schedule(site, algorithms[WEFT_ROWS_UNFUSED], rows, row_bytes, launches);
   }
   weft_status status = WEFT_OK;
   double least = 0;
   for (weft_row_schedule s = 0; s <= WEFT_ROWS_UNFUSED; s++) {
-    row_plan tried = {s, options->blocks, options->threads};
+    row_launches tried = {s, options->blocks, options->threads};
     if (options->algorithm && strcasecmp(options->algorithm, weft_schedule_name(s)) != 0) continue;
-    if ((status = plan_schedule(site, algorithms[s], rows, row_bytes, &tried)) != WEFT_OK) continue;
+    if ((status = choose_schedule(site, algorithms[s], rows, row_bytes, &tried)) != WEFT_OK) continue;
     double each = launch_time(site, tried, row_bytes) + (epilogue->exact[s] ? 0 : inexact_kernel);
     double time = (double)MAX(1, howmany(rows, tried.launch_rows)) * each;
-    if (least == 0 || time < least) *plan = tried, least = time;
+    if (least == 0 || time < least) *launches = tried, least = time;
   }
   if (least > 0) return WEFT_OK;
   WEFT_TRY(status);

@@ -21,15 +21,15 @@ const char *weft_schedule_name(int schedule);
 /* Of the buffer between the two launches of an unfused call. */
 size_t weft_sums_bytes(const weft_site *site);
 
-typedef struct row_plan {
+typedef struct row_launches {
   weft_row_schedule schedule;
   int blocks, threads;
   size_t launch_rows; /* the last launch may have fewer */
-} row_plan;
+} row_launches;
 
 /* From what all ranks know alike. Across domains the options are the allreduce's, and play no part. */
-weft_status weft_plan_rows(const weft_epilogue *epilogue, size_t rows, size_t row_bytes,
-                           const weft_call_options *options, row_plan *plan);
+weft_status weft_rows_choose(const weft_epilogue *epilogue, size_t rows, size_t row_bytes,
+                             const weft_call_options *options, row_launches *launches);
 
-/* The functions of an epilogue's rows in the table. Their extra arguments are the rest of a weft_rows_task. */
+/* The functions of an epilogue's entries in the table. Their extra arguments are the rest of a weft_rows_task. */
 extern const weft_algorithm weft_epilogue_rules;

@@ -2,13 +2,13 @@
 #include "algorithms/collectives/kernels/bulk.h"
 
 /* A rank whose own buffers are out of reach knows that the call is staged, and may then need no handshake. */
-WEFT_INLINE course open_eagerly(weft_turn t, weft_buffers *peers) {
+WEFT_INLINE pipeline open_eagerly(weft_turn t, weft_buffers *peers) {
   const weft_task *a = t.task;
   bool hopeful = a->call.in && a->call.out;
   if (hopeful) warm_input(t, t.ranks, a->direct_slice, a->bytes);
   bool must_wait = hopeful || !weft_turn_may_stage_at_once(t);
-  return course_for(must_wait ? weft_turn_shake_hands(t, peers, false) : WEFT_REACH_NOT_ALL, WEFT_REACH_ALL, 3,
-                    t.ranks);
+  return pipeline_for(must_wait ? weft_turn_shake_hands(t, peers, false) : WEFT_REACH_NOT_ALL, WEFT_REACH_ALL, 3,
+                      t.ranks);
 }
 
 /* Each draw takes time, so a warp that would make many gets longer tiles. */
@@ -47,24 +47,24 @@ WEFT_INLINE void reduce_slices(weft_turn t, bool for_all) {
   const weft_task *a = t.task;
   weft_group block = weft_block_movers();
   bool wanted = for_all || a->rank == a->root;
-  course c = open_eagerly(t, &peers);
-  if (c.direct) reduce_directly(t, &peers, for_all);
-  for (piece p; next_step(t, &c);) {
-    if (due(t, c, 0, &p))
+  pipeline pipe = open_eagerly(t, &peers);
+  if (pipe.direct) reduce_directly(t, &peers, for_all);
+  for (piece p; next_step(t, &pipe);) {
+    if (has_work(t, pipe, 0, &p))
       copy_slices(t, weft_without_own(staged_on_peers(t, p), a->rank), weft_by_rank(t, a->in + p.start, p.slice),
                   p.slice, p.bytes);
-    if (due(t, c, 1, &p)) {
+    if (has_work(t, pipe, 1, &p)) {
       size_t mine = p.start + a->rank * p.slice;
       weft_operands result = weft_strided((char *)a->head + a->results + p.stage, 0, wanted ? 2 : 1);
       weft_turn_combine(t, block, weft_streamed(weft_with_own(result, 1, wanted ? a->out + mine : NULL)),
                         weft_with_own(staged_here(t, p), a->rank, a->in + mine),
                         weft_slice_bytes(p.slice, p.bytes, a->rank));
     }
-    if (wanted && due(t, c, 2, &p))
+    if (wanted && has_work(t, pipe, 2, &p))
       copy_slices(t, peers_outputs_at(t, p.start, p.slice), weft_on_ranks(t, t.scratch, a->results + p.stage), p.slice,
                   p.bytes);
   }
-  close_course(t, c);
+  close_pipeline(t, pipe);
 }
 
 WEFT_INLINE void allreduce(weft_turn t) { reduce_slices(t, true); }

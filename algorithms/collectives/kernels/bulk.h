@@ -1,13 +1,13 @@
 /* The frame of the schedules that move raw data between barriers, for calls whose time is mostly bandwidth. After a
  * handshake they use peers' buffers directly, or else a pipeline of pieces through the staging area:
  *
- *   course c = open_course(t, &peers, phases, cuts);
- *   if (c.direct) ...;
- *   for (piece p; next_step(t, &c);) {
- *     if (due(t, c, 0, &p)) ...;
- *     if (due(t, c, 1, &p)) ...;
+ *   pipeline pipe = open_pipeline(t, &peers, phases, cuts);
+ *   if (pipe.direct) ...;
+ *   for (piece p; next_step(t, &pipe);) {
+ *     if (has_work(t, pipe, 0, &p)) ...;
+ *     if (has_work(t, pipe, 1, &p)) ...;
  *   }
- *   close_course(t, c);
+ *   close_pipeline(t, pipe);
  *
  * Block b of each rank meets only block b of the others, on barrier slot b. While its movers take a step, its steward
  * takes the barrier that publishes the step before. So what is written in step i can be read in step i + 2, and its
@@ -19,18 +19,19 @@
 
 #include "algorithms/collectives/kernels/kernels.h"
 
-typedef struct course {
+typedef struct pipeline {
   bool ok, direct;
   bool switched; /* it uses multicast addresses */
   int phases;    /* that a piece goes through */
   int cuts;      /* slices in a piece */
   int step;
-} course;
+} pipeline;
 
 typedef struct piece {
   size_t start, bytes; /* in each part */
   size_t slice;        /* the task's, or less in a short piece */
   size_t stage;        /* its place in an area that has one of the task's slices for each stage of each block */
+  int index;           /* among the block's pieces */
 } piece;
 
 /* Memory would stand idle during the handshake, so it fetches the start of each of the input's `parts`. */
@@ -43,33 +44,34 @@ WEFT_INLINE void warm_input(weft_turn t, int parts, size_t stride, size_t total)
   }
 }
 
-WEFT_INLINE course course_for(weft_reach reach, weft_reach needed, int phases, int cuts) {
-  course c = {reach != WEFT_REACH_FAILED, reach >= needed, needed == WEFT_REACH_ALIKE, phases, cuts, -1};
-  return c;
+WEFT_INLINE pipeline pipeline_for(weft_reach reach, weft_reach needed, int phases, int cuts) {
+  pipeline pipe = {reach != WEFT_REACH_FAILED, reach >= needed, needed == WEFT_REACH_ALIKE, phases, cuts, -1};
+  return pipe;
 }
 
-WEFT_INLINE course open_course(weft_turn t, weft_buffers *peers, int phases, int cuts) {
-  course c = course_for(weft_turn_shake_hands(t, peers, false), WEFT_REACH_ALL, phases, cuts);
-  if (!c.direct) weft_turn_mark_staging(t);
-  return c;
+WEFT_INLINE pipeline open_pipeline(weft_turn t, weft_buffers *peers, int phases, int cuts) {
+  pipeline pipe = pipeline_for(weft_turn_shake_hands(t, peers, false), WEFT_REACH_ALL, phases, cuts);
+  if (!pipe.direct) weft_turn_mark_staging(t);
+  return pipe;
 }
 
-WEFT_INLINE bool meet(weft_turn t, course c, weft_group group) {
-  if (c.switched) return weft_switch_sync(group, &t.task->barrier, weft_block_index());
+WEFT_INLINE bool rank_barrier(weft_turn t, pipeline pipe, weft_group group) {
+  if (pipe.switched) return weft_switch_sync(group, &t.task->barrier, weft_block_index());
   return weft_barrier_sync(group, &t.task->barrier, weft_block_index());
 }
 
 /* Ends a step, and returns whether another follows. */
-WEFT_INLINE bool next_step(weft_turn t, course *c) {
-  int pieces = t.task->pieces, steps = pieces + 2 * (c->phases - 1), ended = c->step++;
-  if (!c->ok || c->direct) return false;
-  if (c->switched) weft_fence_alias();
+WEFT_INLINE bool next_step(weft_turn t, pipeline *pipe) {
+  int pieces = t.task->pieces, steps = pieces + 2 * (pipe->phases - 1), ended = pipe->step++;
+  if (!pipe->ok || pipe->direct) return false;
+  if (pipe->switched) weft_fence_alias();
   if (ended < 0) return true;
   bool nothing_new = ended == steps - 1 || (ended == 2 && pieces == 1);
-  if (weft_is_steward()) c->ok = ended == 0 ? weft_turn_agree(t) : nothing_new || meet(t, *c, weft_warp());
-  c->ok = weft_block_all(c->ok);
-  if (c->switched) weft_fence_alias();
-  return c->ok && c->step < steps;
+  if (weft_is_steward())
+    pipe->ok = ended == 0 ? weft_turn_agree(t) : nothing_new || rank_barrier(t, *pipe, weft_warp());
+  pipe->ok = weft_block_all(pipe->ok);
+  if (pipe->switched) weft_fence_alias();
+  return pipe->ok && pipe->step < steps;
 }
 
 /* Whether the block has such a piece. It is cut into `cuts` slices, each a multiple of `grain`. */
@@ -79,14 +81,14 @@ WEFT_INLINE bool piece_at(const weft_task *a, int index, uint32_t cuts, uint32_t
   uint32_t bytes = (uint32_t)weft_slice_bytes(whole, weft_slice_bytes(a->share, a->bytes, (int)block), index);
   uint32_t grains = (bytes + cuts * grain - 1) / (cuts * grain);
   piece found = {block * a->share + (size_t)index * whole, bytes, (size_t)grains * grain,
-                 (STAGES * block + index % STAGES) * a->slice};
+                 (STAGES * block + index % STAGES) * a->slice, index};
   *p = found;
   return true;
 }
 
 /* Whether this thread has a piece to take through `phase` in this step. */
-WEFT_INLINE bool due(weft_turn t, course c, int phase, piece *p) {
-  return !weft_is_steward() && piece_at(t.task, c.step - 2 * phase, c.cuts, WEFT_LINE, p);
+WEFT_INLINE bool has_work(weft_turn t, pipeline pipe, int phase, piece *p) {
+  return !weft_is_steward() && piece_at(t.task, pipe.step - 2 * phase, pipe.cuts, WEFT_LINE, p);
 }
 
 /* The offset of the piece's inbox for `sender`, where each stage has one for each rank. */
@@ -133,6 +135,6 @@ WEFT_INLINE void copy_piece(piece p, weft_operands to, const char *from) {
   weft_copy(weft_block_movers(), to, weft_buffer(from), p.bytes, NULL);
 }
 
-WEFT_INLINE void close_course(weft_turn t, course c) {
-  weft_turn_leave_agreed(t, c.ok && (!c.direct || meet(t, c, weft_block())));
+WEFT_INLINE void close_pipeline(weft_turn t, pipeline pipe) {
+  weft_turn_leave_agreed(t, pipe.ok && (!pipe.direct || rank_barrier(t, pipe, weft_block())));
 }

@@ -7,17 +7,17 @@ WEFT_INLINE void allgather(weft_turn t) {
   const weft_task *a = t.task;
   size_t mine = a->rank * a->stride;
   warm_input(t, 1, a->bytes, a->bytes);
-  course c = open_course(t, &peers, 2, 1);
-  if (c.direct) weft_copy(weft_grid(), weft_on_ranks(t, peers.out, mine), weft_buffer(a->in), a->bytes, NULL);
-  for (piece p; next_step(t, &c);) {
-    if (due(t, c, 0, &p))
+  pipeline pipe = open_pipeline(t, &peers, 2, 1);
+  if (pipe.direct) weft_copy(weft_grid(), weft_on_ranks(t, peers.out, mine), weft_buffer(a->in), a->bytes, NULL);
+  for (piece p; next_step(t, &pipe);) {
+    if (has_work(t, pipe, 0, &p))
       copy_piece(p,
                  weft_with_own(weft_strided((char *)a->head + a->staging + p.stage, 0, 2), 1, a->out + mine + p.start),
                  a->in + p.start);
-    if (due(t, c, 1, &p))
+    if (has_work(t, pipe, 1, &p))
       copy_pieces(t, p, peers_outputs_at(t, p.start, a->stride), weft_on_ranks(t, t.scratch, a->staging + p.stage));
   }
-  close_course(t, c);
+  close_pipeline(t, pipe);
 }
 
 WEFT_INLINE void alltoall(weft_turn t) {
@@ -25,17 +25,17 @@ WEFT_INLINE void alltoall(weft_turn t) {
   const weft_task *a = t.task;
   size_t mine = a->rank * a->stride;
   warm_input(t, t.ranks, a->stride, t.ranks * a->bytes);
-  course c = open_course(t, &peers, 2, 1);
-  if (c.direct)
+  pipeline pipe = open_pipeline(t, &peers, 2, 1);
+  if (pipe.direct)
     weft_copy_each(weft_grid(), weft_on_ranks(t, peers.out, mine), weft_by_rank(t, a->in, a->stride), a->bytes,
                    t.ranks * a->bytes, NULL);
-  for (piece p; next_step(t, &c);) {
-    if (due(t, c, 0, &p))
+  for (piece p; next_step(t, &pipe);) {
+    if (has_work(t, pipe, 0, &p))
       copy_pieces(t, p, weft_streamed(weft_with_own(staged_on_peers(t, p), a->rank, a->out + mine + p.start)),
                   weft_by_rank(t, a->in + p.start, a->stride));
-    if (due(t, c, 1, &p)) copy_pieces(t, p, peers_outputs_at(t, p.start, a->stride), staged_here(t, p));
+    if (has_work(t, pipe, 1, &p)) copy_pieces(t, p, peers_outputs_at(t, p.start, a->stride), staged_here(t, p));
   }
-  close_course(t, c);
+  close_pipeline(t, pipe);
 }
 
 /* Each rank but the root passes one slice on to the others, so the root's link carries the buffer only once. */
@@ -47,16 +47,16 @@ WEFT_INLINE void broadcast(weft_turn t) {
   bool is_root = a->rank == a->root;
   for (int i = (int)weft_thread_index(); i < count; i += (int)weft_block_threads())
     relays[i] = t.scratch[(i + (i >= a->root)) % t.ranks];
-  course c = open_course(t, &peers, 2, count);
-  if (c.direct && is_root) {
+  pipeline pipe = open_pipeline(t, &peers, 2, count);
+  if (pipe.direct && is_root) {
     weft_copy(weft_grid(), weft_buffer(a->out), weft_buffer(a->in), a->in == a->out ? 0 : a->bytes, NULL);
-  } else if (c.direct) {
+  } else if (pipe.direct) {
     size_t mine = relay * a->direct_slice;
     weft_copy(weft_grid(), weft_without_own(weft_on_ranks(t, peers.out, mine), a->root),
               weft_buffer(peers.in[a->root] + mine), weft_slice_bytes(a->direct_slice, a->bytes, relay), NULL);
   }
-  for (piece p; next_step(t, &c);) {
-    if (!due(t, c, is_root ? 0 : 1, &p)) continue;
+  for (piece p; next_step(t, &pipe);) {
+    if (!has_work(t, pipe, is_root ? 0 : 1, &p)) continue;
     weft_operands staged = weft_unrolled(weft_listed(relays, a->staging + p.stage, count), t.unrolled);
     weft_operands slices =
         weft_unrolled(weft_strided((is_root ? a->in : a->out) + p.start, p.slice, count), t.unrolled);
@@ -64,39 +64,39 @@ WEFT_INLINE void broadcast(weft_turn t) {
     else weft_copy_each(weft_block_movers(), weft_streamed(slices), staged, p.slice, p.bytes, NULL);
     if (is_root && a->in != a->out) copy_piece(p, output_at(t, p.start), a->in + p.start);
   }
-  close_course(t, c);
+  close_pipeline(t, pipe);
 }
 
 WEFT_INLINE void gather(weft_turn t) {
   WEFT_SHARED weft_buffers peers;
   const weft_task *a = t.task;
-  course c = open_course(t, &peers, 2, 1);
-  if (c.direct)
+  pipeline pipe = open_pipeline(t, &peers, 2, 1);
+  if (pipe.direct)
     weft_copy(weft_grid(), weft_buffer(peers.out[a->root] + a->rank * a->stride), weft_buffer(a->in), a->bytes, NULL);
-  for (piece p; next_step(t, &c);) {
-    if (a->rank != a->root && due(t, c, 0, &p))
+  for (piece p; next_step(t, &pipe);) {
+    if (a->rank != a->root && has_work(t, pipe, 0, &p))
       copy_piece(p, weft_buffer(t.scratch[a->root] + inbox_of(t, p, a->rank)), a->in + p.start);
-    if (a->rank == a->root && due(t, c, 1, &p))
+    if (a->rank == a->root && has_work(t, pipe, 1, &p))
       copy_pieces(t, p, weft_by_rank(t, a->out + p.start, a->stride),
                   weft_with_own(staged_here(t, p), a->rank, a->in + p.start));
   }
-  close_course(t, c);
+  close_pipeline(t, pipe);
 }
 
 WEFT_INLINE void scatter(weft_turn t) {
   WEFT_SHARED weft_buffers peers;
   const weft_task *a = t.task;
-  course c = open_course(t, &peers, 2, 1);
-  if (c.direct)
+  pipeline pipe = open_pipeline(t, &peers, 2, 1);
+  if (pipe.direct)
     weft_copy(weft_grid(), weft_buffer(a->out), weft_buffer(peers.in[a->root] + a->rank * a->stride), a->bytes, NULL);
-  for (piece p; next_step(t, &c);) {
-    if (a->rank == a->root && due(t, c, 0, &p))
+  for (piece p; next_step(t, &pipe);) {
+    if (a->rank == a->root && has_work(t, pipe, 0, &p))
       copy_pieces(t, p, weft_with_own(weft_on_ranks(t, t.scratch, a->staging + p.stage), a->rank, a->out + p.start),
                   weft_by_rank(t, a->in + p.start, a->stride));
-    if (a->rank != a->root && due(t, c, 1, &p))
+    if (a->rank != a->root && has_work(t, pipe, 1, &p))
       copy_piece(p, output_at(t, p.start), (char *)a->head + a->staging + p.stage);
   }
-  close_course(t, c);
+  close_pipeline(t, pipe);
 }
 
 COPYING(BY_RANKS, weft_allgather_bulk, BULK_THREADS, allgather)

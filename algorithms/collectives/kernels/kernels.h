@@ -5,7 +5,7 @@
 #include <weft/task.h>
 
 enum {
-  /* The largest blocks. One takes all of a processor's registers, and bulk kernels need twice as many a thread. */
+  /* The largest blocks. One takes all of an SM's registers, and bulk kernels need twice as many a thread. */
   PACKET_THREADS = 1024,
   BULK_THREADS = 512,
 
@@ -57,7 +57,7 @@ WEFT_API const weft_kernel weft_reduce_one_shot_any, weft_reduce_bulk_any, weft_
     weft_gather_bulk_any, weft_scatter_one_shot_any, weft_scatter_bulk_any, weft_barrier_one_shot_any;
 
 WEFT_API const weft_kernel weft_allgatherv_one_shot, weft_allgatherv_staged, weft_reduce_scatterv_one_shot,
-    weft_reduce_scatterv_staged, weft_spoil_if_failed;
+    weft_reduce_scatterv_staged, weft_poison_if_failed;
 
 WEFT_API const weft_kernel weft_allreduce_switch_packets_any, weft_allreduce_switch_packets_common_any,
     weft_allgather_switch_packets_any, weft_broadcast_switch_packets_any, weft_allreduce_switch_any,

@@ -21,7 +21,7 @@ enum {
   FIRST_PIECE_SHIFT = 47,
 
   /* A packet's flag repeats after 2^31 pieces, so each slot's packets are cleared twice as often. */
-  PIECES_BETWEEN_SCRUBS = 1 << 30,
+  PIECES_BETWEEN_CLEARS = 1 << 30,
 
   /* How a mismatch names the two ends, where a collective has its number. */
   CALLED_SEND = 14,
@@ -39,87 +39,89 @@ WEFT_ANYWHERE size_t ring_offset(ring_shape shape, uint32_t ring) {
 }
 
 /* One direction of a pair. The upper half counts its pieces, and the lower the blocks that have read that count. */
-typedef struct tally {
+typedef struct piece_counter {
   uint64_t word;
   uint64_t padding[3];
-} tally;
+} piece_counter;
 
-/* The range of the scratch window starts with this. Then come the plan of a large group and a ring for each peer. */
+/* The range of the scratch window starts with this. Then come the work list of a large group and a ring for each
+ * peer. */
 typedef struct messages_head {
   uint64_t epoch;   /* of this rank's groups, which concerns no peer */
   uint64_t cleaner; /* marks the latest epoch in which a block took on the clean-up of a failure */
   uint64_t padding[14];
-  tally tallies[WEFT_MAX_DOMAIN][2]; /* by ring and way */
+  piece_counter counters[WEFT_MAX_DOMAIN][2]; /* by ring and direction */
 } messages_head;
 
 /* One direction of a pair in different domains. The channel's signals count pieces one way, and credits the other. */
-typedef struct far_end {
+typedef struct network_end {
   weft_channel channel;
-  uint64_t tally;
-} far_end;
+  uint64_t counter;
+} network_end;
 
-typedef enum way { SENDING, RECEIVING, COPYING, RESTING } way;
+typedef enum queue_kind { SENDING, RECEIVING, COPYING, IDLE } queue_kind;
 
 /* A message, and how it is cut. */
-typedef struct parcel {
+typedef struct message_entry {
   char *buffer;
   const char *source; /* of a message to this rank itself */
   uint64_t bytes;
   uint32_t pieces; /* one even if it is empty */
   uint32_t piece_bytes : 31, packets : 1;
-} parcel;
+} message_entry;
 
-/* A group's messages to one peer, or from it. A team of blocks takes their pieces in turn, each from a seat. */
+/* A group's messages to one peer, or from it. Its blocks take their pieces in turn, each with a cursor of its own. */
 typedef struct queue {
-  uint64_t there;      /* the peer's ring: its address, or if `far` its offset in the network window */
-  uint32_t pieces;     /* of all its parcels, which may wrap */
-  uint16_t first, end; /* its parcels in the plan */
-  uint16_t first_seat, team;
+  uint64_t remote;     /* the peer's ring: its address, or else its offset in the network window */
+  uint32_t pieces;     /* of all its messages, which may wrap */
+  uint16_t first, end; /* its messages in the work list */
+  uint16_t first_cursor, blocks;
   uint16_t peer;
-  uint16_t ring; /* this rank's, among the near or the far ones */
-  uint8_t way, far;
+  uint16_t ring;     /* this rank's, among the local or the network ones */
+  uint8_t direction; /* a queue_kind */
+  uint8_t network;   /* the peer is in another domain */
 } queue;
 
-/* A plan is a group's queues, and then their parcels. */
-typedef union plan_entry {
+/* A group's work list is its queues, and then their messages. */
+typedef union work_entry {
   struct queue queue;
-  struct parcel parcel;
-} plan_entry;
+  struct message_entry message;
+} work_entry;
 
 typedef struct group_launch {
   messages_head *head;
   weft_watch *watch;
-  char *near_rings, *far_rings;
-  far_end *far_ends; /* by ring */
-  ring_shape near, far;
-  uint16_t queues, seats; /* block b has seats b, b + blocks, and so on */
-  bool early;             /* there is room for the next kernel beside this one */
+  char *local_rings, *network_rings;
+  network_end *network_ends; /* by ring */
+  ring_shape local, network;
+  uint16_t queues, cursors; /* block b has cursors b, b + blocks, and so on */
+  bool early;               /* there is room for the next kernel beside this one */
   weft_journal_entry *journal;
   uint64_t call[2]; /* for the journal */
 } group_launch;
 
-/* A launch costs the host more the longer its arguments are, so there are kernels for three sizes of plan. A long one
- * lies behind the head, where launches of weft_load_group have put it. */
-enum { SHORT_PLAN = 8, USUAL_PLAN = 40, PLAN_LOAD = 124, MOST_SEATS = 1024 };
+/* A launch costs the host more the longer its arguments are, so there are kernels for three sizes of list. A long one
+ * lies behind the head, where launches of weft_store_list have put it. */
+enum { SHORT_LIST = 8, USUAL_LIST = 40, LIST_PART = 124, MOST_CURSORS = 1024 };
 
 /* The largest block. Its threads need more registers than a packet algorithm's, so half as many fit in a place. */
 enum { GROUP_THREADS = 512 };
 
 typedef struct short_launch {
   group_launch group;
-  plan_entry plan[SHORT_PLAN];
+  work_entry work[SHORT_LIST];
 } short_launch;
 
 typedef struct usual_launch {
   group_launch group;
-  plan_entry plan[USUAL_PLAN];
+  work_entry work[USUAL_LIST];
 } usual_launch;
 
-typedef struct plan_load {
-  plan_entry *to;
+typedef struct list_part {
+  work_entry *to;
   uint32_t count;
-  plan_entry plan[PLAN_LOAD];
-} plan_load;
+  work_entry work[LIST_PART];
+} list_part;
 
 /* A group is brief if it stays within the domain and has a block for each piece. */
-WEFT_API const weft_kernel weft_brief_short_group, weft_brief_group, weft_usual_group, weft_long_group, weft_load_group;
+WEFT_API const weft_kernel weft_brief_short_group, weft_brief_group, weft_usual_group, weft_long_group, weft_store_list;

@@ -1,223 +1,208 @@
-/* A block's seats at the queues of a group, and the choice of its next piece. These calls are for its steward warp.
+/* Which piece a block copies next. It has a cursor in each queue that it serves, and these calls are for the warp that
+ * moves them.
  *
- * Peers may group their messages as they like, so no order of queues is safe to wait in. A block looks at all its
- * seats instead, and takes a piece only once nothing can hold it up. */
+ * Peers may group their messages as they like, so no order of queues is safe to wait in. A block polls all its cursors
+ * instead, and takes a piece only once nothing can hold it up. */
 #pragma once
 
-#include <weft/device/channel.h>
+#include "algorithms/collectives/kernels/messages_rings.h"
 
-#include "algorithms/collectives/kernels/messages.h"
-
-typedef struct seat {
-  const uint64_t *word; /* the next piece can move once this has reached `wanted` */
+typedef struct cursor {
+  const uint64_t *word; /* the piece can move once this has reached `wanted` */
   uint64_t wanted;
-  uint32_t number; /* of that piece in its ring */
-  uint32_t index;  /* and in its parcel */
-  uint16_t parcel, queue, peer;
-  uint8_t way, far;
-} seat;
+  uint32_t number; /* of the piece in its ring */
+  uint32_t index;  /* and in its message */
+  uint16_t message, queue, peer;
+  uint8_t direction; /* IDLE at the queue's end */
+  uint8_t network;
+} cursor;
 
-/* What the movers copy in one step, and what the steward needs to finish it in the next. */
-typedef struct piece {
-  char *to;
-  const char *from;
-  uint64_t header;
-  uint32_t bytes, number;
-  uint16_t queue, peer;
-  uint8_t way, packets;
-} piece;
-
-/* One block's work on a group. */
-typedef struct shift {
-  const group_launch *args;
-  const plan_entry *plan;
-  seat *seats; /* in shared memory; lane l alone touches seats l, l + lanes, and so on */
-  uint32_t count;
-  bool network; /* a constant: the kernel is made for far queues too */
-} shift;
-
-WEFT_INLINE bool is_far(shift s, const queue *q) { return s.network && q->far; }
-WEFT_INLINE ring_shape shape_of(shift s, const queue *q) { return is_far(s, q) ? s.args->far : s.args->near; }
-
-WEFT_INLINE size_t slot_offset(ring_shape shape, uint32_t number) {
-  return (size_t)(number & ((1U << shape.slot_bits) - 1)) * shape.slot_bytes;
-}
-
-WEFT_INLINE slot_head *slot_here(shift s, const queue *q, uint32_t number) {
-  ring_shape shape = shape_of(s, q);
-  char *rings = is_far(s, q) ? s.args->far_rings : s.args->near_rings;
-  return (slot_head *)(rings + ring_offset(shape, q->ring) + slot_offset(shape, number));
-}
-
-WEFT_INLINE slot_head *slot_there(shift s, const queue *q, uint32_t number) {
-  return (slot_head *)(q->there + slot_offset(s.args->near, number));
-}
-
-WEFT_INLINE uint64_t stamp(ring_shape shape, uint32_t number, uint32_t laps_later) {
-  return (uint64_t)((number >> shape.slot_bits) + laps_later) << STAMP_SHIFT;
-}
-
-/* Moves the seat on by `pieces`, through its queue's parcels. */
-WEFT_INLINE void move_on(shift s, seat *at, uint32_t pieces) {
-  uint32_t index = at->index + pieces, entry = at->parcel, end = s.plan[at->queue].queue.end;
+WEFT_INLINE void advance(block_state s, cursor *c, uint32_t pieces) {
+  uint32_t index = c->index + pieces, message = c->message, end = queue_at(s, c->queue)->end;
   WEFT_ROLLED
-  while (entry < end && index >= s.plan[entry].parcel.pieces) index -= s.plan[entry++].parcel.pieces;
-  at->number += pieces;
-  at->index = index;
-  at->parcel = (uint16_t)entry;
-  if (entry == end) at->way = RESTING;
+  while (message < end && index >= s.work[message].message.pieces) index -= s.work[message++].message.pieces;
+  c->number += pieces;
+  c->index = index;
+  c->message = (uint16_t)message;
+  if (message == end) c->direction = IDLE;
 }
 
-/* Notes what the seat's piece waits for: a credit to send it, or its arrival. */
-WEFT_INLINE void aim(shift s, seat *at) {
-  const queue *q = &s.plan[at->queue].queue;
-  if (is_far(s, q)) {
-    at->word = s.args->far_ends[q->ring].channel.arrived;
-    at->wanted = (uint64_t)(at->number + 1 - (q->way == SENDING ? 1U << s.args->far.slot_bits : 0)) << 32;
+/* A piece to send waits for its slot's credit, and one to receive for its arrival. */
+WEFT_INLINE void set_wait_target(block_state s, cursor *c) {
+  const queue *q = queue_at(s, c->queue);
+  if (on_network(s, q)) {
+    uint32_t first_credits = q->direction == SENDING ? 1U << s.args->network.slot_bits : 0;
+    c->word = s.args->network_ends[q->ring].channel.arrived;
+    c->wanted = (uint64_t)(c->number + 1 - first_credits) << 32;
   } else {
-    slot_head *slot = slot_here(s, q, at->number);
-    at->word = q->way == SENDING ? &slot->credit : &slot->header;
-    at->wanted = stamp(s.args->near, at->number, q->way == RECEIVING);
+    slot_head *slot = own_slot(s, q, c->number);
+    c->word = q->direction == SENDING ? &slot->credit : &slot->header;
+    c->wanted = stamp(s.args->local, c->number, q->direction == RECEIVING);
   }
 }
 
-/* Seat `which` of the grid, at its first piece. That is numbered from its queue's first until it has sat down. */
-WEFT_INLINE seat find_seat(shift s, uint32_t which) {
+/* Cursor `which` of the grid, at its first piece. Until start_cursor, that is numbered from its queue's first. */
+WEFT_INLINE cursor find_cursor(block_state s, uint32_t which) {
   uint32_t found = which < s.args->queues ? which : s.args->queues - 1U;
   WEFT_ROLLED
-  while (s.plan[found].queue.first_seat > which) found--;
-  const queue *q = &s.plan[found].queue;
-  seat at = {NULL, 0, 0, 0, q->first, (uint16_t)found, q->peer, q->way, is_far(s, q)};
-  move_on(s, &at, which - q->first_seat);
-  return at;
+  while (queue_at(s, found)->first_cursor > which) found--;
+  const queue *q = queue_at(s, found);
+  cursor c = {NULL, 0, 0, 0, q->first, (uint16_t)found, q->peer, q->direction, on_network(s, q)};
+  advance(s, &c, which - q->first_cursor);
+  return c;
 }
 
-/* The last of a team to read its tally counts the queue's pieces in, so one that starts late reads the same. */
-WEFT_INLINE void sit_down(shift s, seat *at) {
-  const queue *q = &s.plan[at->queue].queue;
-  if (q->way == COPYING) return;
-  uint64_t *word = is_far(s, q) ? &s.args->far_ends[q->ring].tally : &s.args->head->tallies[q->ring][q->way].word;
-  uint64_t before = weft_fetch_add(word, 1);
-  if ((uint32_t)before + 1 == q->team) weft_add_relaxed(word, ((uint64_t)q->pieces << 32) - q->team);
-  at->number += (uint32_t)(before >> 32);
-  aim(s, at);
+/* Numbers the cursor's piece after those of earlier groups. The last of the queue's blocks to read that count adds this
+ * group's pieces to it, so a block that starts late reads the same. */
+WEFT_INLINE void start_cursor(block_state s, cursor *c) {
+  const queue *q = queue_at(s, c->queue);
+  if (q->direction == COPYING) return;
+  uint64_t *counter =
+      on_network(s, q) ? &s.args->network_ends[q->ring].counter : &s.args->head->counters[q->ring][q->direction].word;
+  uint64_t before = weft_fetch_add(counter, 1);
+  bool is_last = (uint32_t)before + 1 == q->blocks;
+  if (is_last) weft_add_relaxed(counter, ((uint64_t)q->pieces << 32) - q->blocks);
+  c->number += (uint32_t)(before >> 32);
+  set_wait_target(s, c);
 }
 
-WEFT_INLINE weft_wait_kind wait_kind(const seat *at) { return at->way == SENDING ? WEFT_WAIT_RECEIVE : WEFT_WAIT_SEND; }
-
-/* Whether a seat's next piece can move. A channel's count is raised to where it wraps as the pieces' numbers do. */
-WEFT_INLINE bool look(const seat *at, uint64_t *seen) {
-  if (at->way >= COPYING) return at->way == COPYING;
-  *seen = weft_load_acquire(at->word) << (at->far ? 32 : 0);
-  return weft_reached(WEFT_WAIT_SIGNAL, *seen, at->wanted);
+WEFT_INLINE weft_wait_kind wait_kind(const cursor *c) {
+  return c->direction == SENDING ? WEFT_WAIT_RECEIVE : WEFT_WAIT_SEND;
 }
 
-/* Returns once one of the seats can go on, or false if the comm fails. Each lane answers for one peer. */
-WEFT_OUTLINE bool await_any_slowly(weft_watch *watch, const seat *seats, uint32_t count) {
+/* Polls once. A channel's count is shifted up, so that it wraps as the pieces' numbers do. */
+WEFT_INLINE bool is_ready(const cursor *c, uint64_t *seen) {
+  if (c->direction >= COPYING) return c->direction == COPYING;
+  *seen = weft_load_acquire(c->word) << (c->network ? 32 : 0);
+  return weft_reached(WEFT_WAIT_SIGNAL, *seen, c->wanted);
+}
+
+/* Returns once any cursor is ready, or false if the comm fails. Each lane reports one peer as awaited. */
+WEFT_OUTLINE bool await_any_slowly(weft_watch *watch, const cursor *cursors, uint32_t count) {
   weft_group warp = weft_warp();
-  const seat *mine = NULL;
+  const cursor *mine = NULL;
   WEFT_ROLLED
   for (uint32_t i = warp.index; i < count; i += warp.size)
-    if (seats[i].way != RESTING) mine = &seats[i];
+    if (cursors[i].direction != IDLE) mine = &cursors[i];
   weft_vigil vigil = weft_vigil_begin();
   WEFT_ROLLED
   for (;;) {
-    bool stuck = true;
+    bool blocked = true;
     uint64_t seen = 0;
     WEFT_ROLLED
-    for (uint32_t i = warp.index; i < count; i += warp.size) stuck &= !look(&seats[i], &seen);
-    if (!weft_all(warp, stuck)) break;
-    if (!weft_all(warp, !mine || weft_vigil_keep(&vigil, watch, wait_kind(mine), mine->peer, mine->wanted, seen)))
-      return false;
+    for (uint32_t i = warp.index; i < count; i += warp.size) blocked &= !is_ready(&cursors[i], &seen);
+    if (!weft_all(warp, blocked)) break;
+    bool healthy = !mine || weft_vigil_keep(&vigil, watch, wait_kind(mine), mine->peer, mine->wanted, seen);
+    if (!weft_all(warp, healthy)) return false;
   }
   if (mine) weft_vigil_end(&vigil, watch, wait_kind(mine), mine->peer);
   return true;
 }
 
 /* After a message of the wrong length the two ranks cut differently. Only where both begin a message are the lengths
- * worth reporting; any other seat waits for a lap that never comes, until the one that is there has failed the comm. */
-WEFT_INLINE bool refuse(weft_watch *watch, seat *at, uint64_t expected, uint64_t header) {
+ * worth reporting; any other cursor waits for a lap that never comes, until the one that is there has failed the
+ * comm. */
+WEFT_INLINE bool handle_wrong_header(weft_watch *watch, cursor *c, uint64_t expected, uint64_t header) {
   const uint64_t first = (uint64_t)1 << FIRST_PIECE_SHIFT;
-  at->wanted += (uint64_t)1 << 62;
-  if (!(expected & header & first) && !at->far) return true;
-  weft_fail(watch, WEFT_FAULT_MISMATCH, at->peer, expected % first, CALLED_RECEIVE, header % first, CALLED_SEND);
+  c->wanted += (uint64_t)1 << 62;
+  if (!(expected & header & first) && !c->network) return true;
+  weft_fail(watch, WEFT_FAULT_MISMATCH, c->peer, expected % first, CALLED_RECEIVE, header % first, CALLED_SEND);
   return false;
 }
 
-/* Makes a seat's piece the `next`, after a look that has `seen` it ready. Returns false if the comm fails. */
-WEFT_INLINE bool take(shift s, seat *at, uint64_t seen, piece *next) {
-  const queue *q = &s.plan[at->queue].queue;
-  const parcel *p = &s.plan[at->parcel].parcel;
+/* Makes the piece of a cursor that was `seen` ready the `next`, and moves on. Returns false if the comm fails. */
+WEFT_INLINE bool take_piece(block_state s, cursor *c, uint64_t seen, piece *next) {
+  const queue *q = queue_at(s, c->queue);
+  const message_entry *message = &s.work[c->message].message;
   ring_shape shape = shape_of(s, q);
-  uint32_t number = at->number;
-  size_t start = (size_t)at->index * p->piece_bytes;
-  uint64_t header = stamp(shape, number, 1) | (uint64_t)!at->index << FIRST_PIECE_SHIFT | p->bytes;
-  slot_head *slot = q->way == SENDING && !is_far(s, q) ? slot_there(s, q, number) : slot_here(s, q, number);
-  char *staged = (char *)(slot + 1) + (p->packets ? shape.raw_bytes : 0), *own = (char *)((size_t)p->buffer + start);
+  uint32_t number = c->number;
+  size_t start = (size_t)c->index * message->piece_bytes;
+  uint64_t header = stamp(shape, number, 1) | (uint64_t)!c->index << FIRST_PIECE_SHIFT | message->bytes;
+  slot_head *slot = q->direction == SENDING && !on_network(s, q) ? peers_slot(s, q, number) : own_slot(s, q, number);
+  char *in_slot = (char *)(slot + 1) + (message->packets ? shape.raw_bytes : 0);
+  char *in_buffer = (char *)((size_t)message->buffer + start);
 
-  if (q->way == RECEIVING && is_far(s, q)) seen = weft_load_relaxed(&slot->header);
-  if (q->way == RECEIVING && WEFT_RARELY(seen != header)) return refuse(s.args->watch, at, header, seen);
-  /* Packets tell of their own arrival, so their header need not follow them. */
-  if (q->way == SENDING && (p->packets || is_far(s, q))) weft_store_relaxed(&slot->header, header);
+  if (q->direction == RECEIVING) {
+    if (on_network(s, q)) seen = weft_load_relaxed(&slot->header); /* what was polled is the channel's count */
+    if (WEFT_RARELY(seen != header)) return handle_wrong_header(s.args->watch, c, header, seen);
+  }
+  /* Packets tell of their own arrival, and a network sends the slot whole, so there the header need not come last. */
+  if (q->direction == SENDING && (message->packets || on_network(s, q))) weft_store_relaxed(&slot->header, header);
 
-  next->to = q->way == SENDING ? staged : own;
-  next->from = q->way == SENDING ? own : q->way == RECEIVING ? staged : p->source + start;
+  next->to = q->direction == SENDING ? in_slot : in_buffer;
+  next->from = q->direction == SENDING ? in_buffer : q->direction == RECEIVING ? in_slot : message->source + start;
   next->header = header;
-  next->bytes = (uint32_t)weft_slice_bytes(p->piece_bytes, p->bytes - start, 0);
+  next->bytes = (uint32_t)weft_slice_bytes(message->piece_bytes, message->bytes - start, 0);
   next->number = number;
-  next->queue = at->queue;
+  next->queue = c->queue;
   next->peer = q->peer;
-  next->way = q->way;
-  next->packets = p->packets;
-  move_on(s, at, q->team);
-  aim(s, at);
+  next->direction = q->direction;
+  next->packets = message->packets;
+  advance(s, c, q->blocks);
+  set_wait_target(s, c);
   return true;
 }
 
-/* Sets `next` to a piece that can move, or else to RESTING; if `patient`, that means that none is left. Seats take
- * turns, downwards from the `last` one chosen. Returns false, in some lane, if the comm fails. */
-WEFT_INLINE bool choose(shift s, uint32_t *last, bool patient, piece *next) {
-  enum { NONE_LEFT, NONE_READY, READY };
+/* The cursor with the highest priority goes next. Ready ones take turns, downwards from the `last` that was chosen. */
+enum { FINISHED, BLOCKED, READY };
+
+WEFT_INLINE uint32_t priority_of(block_state s, uint32_t i, uint32_t last, uint64_t *seen) {
+  if (is_ready(&s.cursors[i], seen)) return READY + i + (i < last ? s.cursor_count : 0);
+  return s.cursors[i].direction == IDLE ? FINISHED : BLOCKED;
+}
+
+WEFT_INLINE uint32_t cursor_with(block_state s, uint32_t priority) {
+  return priority - READY - (priority - READY >= s.cursor_count ? s.cursor_count : 0);
+}
+
+/* Polls this lane's cursors once, and returns the highest of their priorities. */
+WEFT_INLINE uint32_t poll_cursors(block_state s, uint32_t last, uint64_t *seen) {
+  uint32_t highest = FINISHED;
+  WEFT_ROLLED
+  for (uint32_t i = weft_warp().index; i < s.cursor_count; i += weft_warp_size()) {
+    uint64_t word = 0;
+    uint32_t priority = priority_of(s, i, last, &word);
+    if (priority > highest) highest = priority, *seen = word;
+  }
+  return highest;
+}
+
+/* Sets `next` to a piece that can move, or else to IDLE; if it `may_wait`, that means that none is left.
+ * Returns false, in some lane, if the comm fails. */
+WEFT_INLINE bool choose_piece(block_state s, uint32_t *last, bool may_wait, piece *next) {
   weft_group warp = weft_warp();
-  if (warp.index == 0) next->way = RESTING;
+  if (warp.index == 0) next->direction = IDLE;
   WEFT_ROLLED
   for (int spins = 0;; spins++) {
-    uint32_t claim = NONE_LEFT;
     uint64_t seen = 0;
-    WEFT_ROLLED
-    for (uint32_t i = warp.index; i < s.count; i += warp.size) {
-      uint64_t word = 0;
-      uint32_t its = look(&s.seats[i], &word) ? READY + i + (i < *last ? s.count : 0) : s.seats[i].way != RESTING;
-      if (its > claim) claim = its, seen = word;
-    }
-    uint32_t best = weft_max(warp, claim);
+    uint32_t mine = poll_cursors(s, *last, &seen), best = weft_max(warp, mine);
     if (best >= READY) {
-      *last = best - READY - (best - READY >= s.count ? s.count : 0);
+      *last = cursor_with(s, best);
       weft_sync(warp);
-      bool ok = weft_all(warp, claim != best || take(s, &s.seats[*last], seen, next));
-      if (!ok || next->way != RESTING) return ok;
-    } else if (best == NONE_LEFT || !patient) {
+      bool ok = weft_all(warp, mine != best || take_piece(s, &s.cursors[*last], seen, next));
+      if (!ok || next->direction != IDLE) return ok;
+    } else if (best == FINISHED || !may_wait) {
       return true;
     } else if (spins < WEFT_SPINS) {
       weft_pause();
-    } else if (!await_any_slowly(s.args->watch, s.seats, s.count)) {
+    } else if (!await_any_slowly(s.args->watch, s.cursors, s.cursor_count)) {
       return false;
     }
   }
 }
 
-/* Takes the one piece of a seat within the domain, for one thread. Returns false if the comm fails. */
-WEFT_INLINE bool await_piece(shift s, seat at, piece *only) {
-  only->way = RESTING;
+/* One thread waits for the only piece of a cursor within the domain. Returns false if the comm fails. */
+WEFT_INLINE bool await_piece(block_state s, cursor c, piece *only) {
+  only->direction = IDLE;
   WEFT_ROLLED
   for (int spins = 0;; spins++) {
     uint64_t seen = 0;
-    if (look(&at, &seen)) {
-      if (!take(s, &at, seen, only)) return false;
-      if (only->way != RESTING) return true;
+    if (is_ready(&c, &seen)) {
+      if (!take_piece(s, &c, seen, only)) return false;
+      if (only->direction != IDLE) return true;
     } else if (spins < WEFT_SPINS) {
       weft_pause();
-    } else if (!weft_wait_slowly(s.args->watch, at.word, at.wanted, wait_kind(&at), at.peer)) {
+    } else if (!weft_wait_slowly(s.args->watch, c.word, c.wanted, wait_kind(&c), c.peer)) {
       return false;
     }
   }

@@ -11,7 +11,7 @@
 enum {
   HOPS = 2,
   RING_SLOTS = 5,   /* for each hop, block and domain */
-  SLOT_KINDS = 3,   /* where the first hop arrives, where the second does, and where the first departs */
+  SLOT_KINDS = 3,   /* where the first hop arrives, where the second does, and where the first waits to be sent */
   SLOT_HEADER = 16, /* the first two words of the sender's descriptor */
   CELL_GRAIN = 16,
 };

@@ -1,62 +1,15 @@
-/* Every collective across domains has three parts: within the domain, along the rail, within the domain.
- * A piece goes through these phases, and the steward's work lies between them:
+/* The phases of a collective across domains. A piece goes through them in this order:
  *
- *   spread    each rank sends the cells of its input to the domain's rank on their rail
- *   depart    that rank reduces or packs what each other domain needs, in a slot, which the steward sends
- *   relay     with two hops only: it finishes its domain's row, which the steward sends to all
- *   arrive    it reduces or unpacks what has come, into its results
- *   fetch     each rank collects the cells of its output
+ *   scatter   each rank sends the cells of its input to the domain's rank on their rail
+ *   pack      that rank reduces or copies what each other domain needs into a slot, which is sent
+ *   relay     with two hops only: it finishes its domain's row, which is sent to all
+ *   unpack    it reduces or copies what has come into its results
+ *   gather    each rank collects the cells of its output
  *
- * For each piece and hop, every rank of a rail sends every other a slot, if only its header. That is how calls are
- * compared across domains, and it is the credit too: whoever sends slot n has emptied slot n - 3, and slot n is sent
- * after slot n - 2 has come. So five slots go round, and no flush is needed. */
+ * The workers carry these out. The control warp sends and receives the slots between them: see rails_slots.h. */
 #pragma once
 
-#include <weft/device/channel.h>
-
-#include "algorithms/collectives/kernels/bulk.h"
-#include "algorithms/collectives/kernels/rails.h"
-
-enum { DEPARTURES = HOPS };
-
-WEFT_INLINE int ranks_in(const rails_task *a, int domain) { return a->map.starts[domain + 1] - a->map.starts[domain]; }
-
-WEFT_INLINE int sources_in(const rails_task *a, int domain) {
-  return weft_from_root(a->task.collective) ? domain == a->root_domain : ranks_in(a, domain);
-}
-
-WEFT_INLINE bool has_sinks(const rails_task *a, int domain) {
-  return !weft_to_root(a->task.collective) || domain == a->root_domain;
-}
-
-/* The rows of an input that `domain` is sent in the first hop. */
-WEFT_INLINE int rows_for(const rails_task *a, int domain) {
-  return weft_in_has_parts(a->task.collective) ? ranks_in(a, domain) : a->two_hops || has_sinks(a, domain);
-}
-
-WEFT_INLINE int first_row_for(const rails_task *a, int domain) {
-  return weft_in_has_parts(a->task.collective) ? a->map.starts[domain] : a->two_hops ? domain : 0;
-}
-
-/* A block's place in its rings of slots, and so the offset of a piece's slot in the network window. */
-typedef struct rings {
-  uint32_t first, second;
-} rings;
-
-WEFT_INLINE size_t slot_at(const rails_task *a, rings next, int index, int kind, int domain) {
-  uint32_t slot = ((kind == 1 ? next.second : next.first) + index) % RING_SLOTS;
-  return ((size_t)((weft_block_index() * RING_SLOTS + slot) * SLOT_KINDS + kind) * a->map.domains + domain) *
-         a->map.slot_bytes;
-}
-
-WEFT_INLINE char *cargo_at(const rails_task *a, rings next, int index, int kind, int domain) {
-  return a->map.slots + slot_at(a, next, index, kind, domain) + SLOT_HEADER;
-}
-
-/* What all domains are sent alike is made only once, where this domain's own arrives. */
-WEFT_INLINE bool departs_apart(const rails_task *a, int hop, int domain) {
-  return hop == 0 && a->in_rows > 1 && domain != a->map.domain;
-}
+#include "algorithms/collectives/kernels/rails_slots.h"
 
 /* Reduces `bytes` of the call's type, which may be read or written as the wire's. */
 WEFT_OUTLINE void reduce_cells(const weft_task *a, char *to, weft_type to_type, const char *from, weft_type from_type,
@@ -84,7 +37,7 @@ WEFT_OUTLINE void reduce_cells(const weft_task *a, char *to, weft_type to_type, 
 }
 
 /* Copies `count` runs of `bytes` to one after the other. */
-WEFT_OUTLINE void pack_cells(char *to, const char *from, size_t stride, int count, size_t bytes) {
+WEFT_OUTLINE void copy_cells(char *to, const char *from, size_t stride, int count, size_t bytes) {
   WEFT_ROLLED
   for (int i = 0; i < count; i++)
     weft_copy(weft_block_movers(), weft_buffer(to + i * bytes), weft_buffer(from + i * stride), bytes, NULL);
@@ -128,102 +81,50 @@ WEFT_INLINE size_t results_stride(const rails_task *a, piece p) {
   return weft_in_has_parts(a->task.collective) ? a->task.ranks * p.slice : p.slice;
 }
 
-WEFT_INLINE void depart(weft_turn t, const rails_task *a, piece p, rings next, int index) {
+/* `cells` is where the first row's go, on the rank of each rail. */
+WEFT_INLINE void scatter(const rails_task *a, piece p, weft_operands cells, size_t row_stride) {
+  move_rows(a, p, cells, row_stride, /*outwards*/ true);
+}
+
+WEFT_INLINE void pack(rail_state r, piece p) {
+  const rails_task *a = r.args;
   int own = a->map.domain;
   WEFT_ROLLED
   for (int domain = 0; domain < a->map.domains; domain++) {
     if (a->in_rows == 1 && domain != own) continue;
-    char *to = cargo_at(a, next, index, departs_apart(a, 0, domain) ? DEPARTURES : 0, domain);
+    char *to = payload(r, p, has_own_payload(a, FIRST_HOP, domain) ? OUTGOING : FIRST_HOP, domain);
     const char *from = (char *)a->task.head + inboxes_of(a, p) + first_row_for(a, domain) * p.slice;
     size_t bytes = (a->in_rows == 1 ? 1 : rows_for(a, domain)) * p.slice, stride = a->in_rows * p.slice;
     if (weft_reduces(a->task.collective))
-      reduce_cells(t.task, to, a->wire, from, a->task.how.type, stride, t.ranks, bytes, t.factors, 0);
-    else pack_cells(to, from, stride, sources_in(a, own), bytes);
+      reduce_cells(&a->task, to, a->wire, from, a->task.how.type, stride, r.turn.ranks, bytes, r.turn.factors, 0);
+    else copy_cells(to, from, stride, sources_in(a, own), bytes);
   }
 }
 
-/* Makes of the first hop's slots what this domain needs. */
-WEFT_INLINE void unload(const rails_task *a, piece p, rings next, int index, char *to) {
+/* Reduces the first hop's slots to what this domain needs, or if the call does not reduce, lines them up. */
+WEFT_INLINE void reduce_incoming(rail_state r, piece p, char *to) {
+  const rails_task *a = r.args;
   size_t bytes = rows_for(a, a->map.domain) * p.slice;
   if (weft_reduces(a->task.collective)) {
-    reduce_cells(&a->task, to, a->task.how.type, cargo_at(a, next, index, 0, 0), a->wire, a->map.slot_bytes,
+    reduce_cells(&a->task, to, a->task.how.type, payload(r, p, FIRST_HOP, 0), a->wire, a->map.slot_bytes,
                  a->map.domains, bytes, NULL, a->task.divisor);
     return;
   }
   WEFT_ROLLED
   for (int domain = 0; domain < a->map.domains; to += sources_in(a, domain++) * bytes)
-    pack_cells(to, cargo_at(a, next, index, 0, domain), 0, 1, sources_in(a, domain) * bytes);
+    copy_cells(to, payload(r, p, FIRST_HOP, domain), 0, 1, sources_in(a, domain) * bytes);
 }
 
-WEFT_INLINE void arrive(const rails_task *a, piece p, rings next, int index) {
+WEFT_INLINE void relay(rail_state r, piece p) { reduce_incoming(r, p, payload(r, p, SECOND_HOP, r.args->map.domain)); }
+
+WEFT_INLINE void unpack(rail_state r, piece p) {
+  const rails_task *a = r.args;
   char *results = (char *)a->task.head + results_of(a, p);
-  if (a->two_hops) pack_cells(results, cargo_at(a, next, index, 1, 0), a->map.slot_bytes, a->map.domains, p.slice);
-  else unload(a, p, next, index, results);
+  if (a->two_hops) copy_cells(results, payload(r, p, SECOND_HOP, 0), a->map.slot_bytes, a->map.domains, p.slice);
+  else reduce_incoming(r, p, results);
 }
 
-WEFT_INLINE const weft_channel *channel_to(const rails_task *a, int hop, int domain) {
-  return &a->map.channels[(weft_block_index() * HOPS + hop) * a->map.domains + domain];
-}
-
-WEFT_INLINE size_t cargo_bytes(const rails_task *a, piece p, int hop, int domain) {
-  if (hop) return has_sinks(a, domain) * p.slice;
-  int widening = (int)(weft_type_bytes(a->wire) / weft_type_bytes(a->task.how.type));
-  return p.slice * rows_for(a, domain) * (weft_reduces(a->task.collective) ? widening : sources_in(a, a->map.domain));
-}
-
-/* Each of the steward's lanes deals with some of the domains, which the statement that follows sees as `domain`. */
-#define FOR_OTHER_DOMAINS(a)                                                                            \
-  for (int domain = (int)weft_warp().index; domain < (a)->map.domains; domain += (int)weft_warp_size()) \
-    if (domain != (a)->map.domain)
-
-WEFT_INLINE void send(const rails_task *a, piece p, rings next, int index, int hop) {
-  size_t own = slot_at(a, next, index, hop, a->map.domain);
-  weft_pair header = {a->task.call.count, a->task.call.form};
-  if (weft_warp().index == 0) *(weft_pair *)(a->map.slots + own) = header;
-  weft_sync(weft_warp());
-  FOR_OTHER_DOMAINS(a) {
-    size_t from = departs_apart(a, hop, domain) ? slot_at(a, next, index, DEPARTURES, domain) : own;
-    if (from != own) *(weft_pair *)(a->map.slots + from) = header;
-    weft_put_signal(weft_thread(), channel_to(a, hop, domain), own, from, SLOT_HEADER + cargo_bytes(a, p, hop, domain));
-  }
-}
-
-WEFT_INLINE bool receive(const rails_task *a, rings next, int index, int hop) {
-  FOR_OTHER_DOMAINS(a) {
-    const weft_channel *channel = channel_to(a, hop, domain);
-    if (!weft_wait(weft_thread(), channel)) return false;
-    weft_pair header = *(const weft_pair *)(a->map.slots + slot_at(a, next, index, hop, domain));
-    if (!weft_same_call(&a->task, &channel->peer, header.low, header.high)) return false;
-  }
-  return true;
-}
-
-WEFT_INLINE bool has_piece(const rails_task *a, int index, piece *p) {
-  return piece_at(&a->task, index, a->map.rails * (a->two_hops ? a->map.domains : 1), CELL_GRAIN, p);
-}
-
-/* Where a block stands in its domain's rails and in its rings. */
-typedef struct route {
-  int rail;             /* this rank's, if it is less than their number */
-  char *const *scratch; /* of the rank on each rail, listed in shared memory */
-  rings next;
-} route;
-
-WEFT_INLINE uint32_t *kept_rings(const rails_task *a) { return a->map.next_slots + (size_t)weft_block_index() * HOPS; }
-
-WEFT_INLINE route open_route(weft_turn t, const rails_task *a) {
-  WEFT_SHARED char *scratch[WEFT_MAX_DOMAIN];
-  int block = (int)weft_block_index();
-  WEFT_ROLLED
-  for (int rail = (int)weft_thread_index(); rail < a->map.rails; rail += (int)weft_block_threads())
-    scratch[rail] = t.scratch[rank_on_rail(rail, block, a->map.rails, t.ranks)];
-  route way = {rail_of_rank(a->task.rank, block, a->map.rails, t.ranks), scratch, {kept_rings(a)[0], kept_rings(a)[1]}};
-  weft_block_sync();
-  return way;
-}
-
-WEFT_INLINE void close_route(weft_turn t, const rails_task *a, bool ok) {
-  uint32_t *kept = kept_rings(a) + weft_thread_index();
-  if (weft_thread_index() <= a->two_hops) *kept = (*kept + a->task.pieces) % RING_SLOTS;
-  weft_turn_leave_agreed(t, ok);
+/* `cells` is where the first row's lie, by rail. */
+WEFT_INLINE void gather(const rails_task *a, piece p, weft_operands cells, size_t row_stride) {
+  move_rows(a, p, cells, row_stride, /*outwards*/ false);
 }

@@ -6,16 +6,16 @@ WEFT_INLINE void reduce_scatter(weft_turn t) {
   const weft_task *a = t.task;
   size_t mine = a->rank * a->stride;
   warm_input(t, t.ranks, a->stride, t.ranks * a->bytes);
-  course c = open_course(t, &peers, 2, 1);
-  if (c.direct) weft_turn_combine(t, weft_grid(), output_at(t, 0), weft_on_ranks(t, peers.in, mine), a->bytes);
-  for (piece p; next_step(t, &c);) {
-    if (due(t, c, 0, &p))
+  pipeline pipe = open_pipeline(t, &peers, 2, 1);
+  if (pipe.direct) weft_turn_combine(t, weft_grid(), output_at(t, 0), weft_on_ranks(t, peers.in, mine), a->bytes);
+  for (piece p; next_step(t, &pipe);) {
+    if (has_work(t, pipe, 0, &p))
       copy_pieces(t, p, weft_without_own(staged_on_peers(t, p), a->rank), weft_by_rank(t, a->in + p.start, a->stride));
-    if (due(t, c, 1, &p))
+    if (has_work(t, pipe, 1, &p))
       weft_turn_combine(t, weft_block_movers(), output_at(t, p.start),
                         weft_with_own(staged_here(t, p), a->rank, a->in + mine + p.start), p.bytes);
   }
-  close_course(t, c);
+  close_pipeline(t, pipe);
 }
 
 REDUCING(BY_RANKS, weft_reduce_scatter_bulk, BULK_THREADS, reduce_scatter)

@@ -2,20 +2,20 @@
  * if they lie alike in a window that has a multicast address, and are staged otherwise. */
 #include "algorithms/collectives/kernels/bulk.h"
 
-WEFT_INLINE course open_switch(weft_turn t, int phases, int cuts) {
+WEFT_INLINE pipeline open_switch(weft_turn t, int phases, int cuts) {
   WEFT_SHARED weft_buffers peers;
   const weft_task *a = t.task;
-  course c = course_for(weft_turn_shake_hands(t, &peers, true), WEFT_REACH_ALIKE, phases, cuts);
-  c.direct &=
+  pipeline pipe = pipeline_for(weft_turn_shake_hands(t, &peers, true), WEFT_REACH_ALIKE, phases, cuts);
+  pipe.direct &=
       (a->multicast_in || a->call.in == WEFT_NOT_NEEDED) && (a->multicast_out || a->call.out == WEFT_NOT_NEEDED);
-  if (!c.direct) weft_turn_mark_staging(t);
+  if (!pipe.direct) weft_turn_mark_staging(t);
   weft_fence_alias();
-  return c;
+  return pipe;
 }
 
-WEFT_INLINE void close_switch(weft_turn t, course c) {
+WEFT_INLINE void close_switch(weft_turn t, pipeline pipe) {
   weft_fence_alias();
-  close_course(t, c);
+  close_pipeline(t, pipe);
 }
 
 WEFT_INLINE void reduce_in_switch(weft_turn t, weft_group group, weft_operands to, const char *from, size_t bytes) {
@@ -26,60 +26,63 @@ WEFT_INLINE void reduce_in_switch(weft_turn t, weft_group group, weft_operands t
 /* A staged piece is reduced where it lies. */
 WEFT_INLINE void allreduce(weft_turn t) {
   const weft_task *a = t.task;
-  course c = open_switch(t, 3, t.ranks);
-  if (c.direct) {
+  pipeline pipe = open_switch(t, 3, t.ranks);
+  if (pipe.direct) {
     size_t mine = a->rank * a->direct_slice;
     reduce_in_switch(t, weft_grid(), weft_multicast(a->multicast_out + mine), a->multicast_in + mine,
                      weft_slice_bytes(a->direct_slice, a->bytes, a->rank));
   }
-  for (piece p; next_step(t, &c);) {
+  for (piece p; next_step(t, &pipe);) {
     /* Piece i + 4 takes the place of piece i in the very step that fetches that, so the fetch comes first. */
-    if (due(t, c, 2, &p)) copy_piece(p, weft_buffer(a->out + p.start), (char *)a->head + inbox_of(t, p, 0));
-    if (due(t, c, 0, &p)) copy_piece(p, weft_buffer((char *)a->head + inbox_of(t, p, 0)), a->in + p.start);
-    if (due(t, c, 1, &p)) {
+    if (has_work(t, pipe, 2, &p)) copy_piece(p, weft_buffer(a->out + p.start), (char *)a->head + inbox_of(t, p, 0));
+    if (has_work(t, pipe, 0, &p)) copy_piece(p, weft_buffer((char *)a->head + inbox_of(t, p, 0)), a->in + p.start);
+    if (has_work(t, pipe, 1, &p)) {
       char *mine = a->multicast + inbox_of(t, p, 0) + a->rank * p.slice;
       reduce_in_switch(t, weft_block_movers(), weft_multicast(mine), mine, weft_slice_bytes(p.slice, p.bytes, a->rank));
     }
   }
-  close_switch(t, c);
+  close_switch(t, pipe);
 }
 
 WEFT_INLINE void reduce_scatter(weft_turn t) {
   const weft_task *a = t.task;
-  course c = open_switch(t, 2, 1);
-  if (c.direct) reduce_in_switch(t, weft_grid(), weft_buffer(a->out), a->multicast_in + a->rank * a->stride, a->bytes);
-  for (piece p; next_step(t, &c);) {
-    if (due(t, c, 0, &p)) copy_pieces(t, p, staged_here(t, p), weft_by_rank(t, a->in + p.start, a->stride));
-    if (due(t, c, 1, &p))
+  pipeline pipe = open_switch(t, 2, 1);
+  if (pipe.direct)
+    reduce_in_switch(t, weft_grid(), weft_buffer(a->out), a->multicast_in + a->rank * a->stride, a->bytes);
+  for (piece p; next_step(t, &pipe);) {
+    if (has_work(t, pipe, 0, &p)) copy_pieces(t, p, staged_here(t, p), weft_by_rank(t, a->in + p.start, a->stride));
+    if (has_work(t, pipe, 1, &p))
       reduce_in_switch(t, weft_block_movers(), weft_buffer(a->out + p.start), a->multicast + inbox_of(t, p, a->rank),
                        p.bytes);
   }
-  close_switch(t, c);
+  close_switch(t, pipe);
 }
 
 WEFT_INLINE void allgather(weft_turn t) {
   const weft_task *a = t.task;
-  course c = open_switch(t, 2, 1);
-  if (c.direct)
+  pipeline pipe = open_switch(t, 2, 1);
+  if (pipe.direct)
     weft_copy(weft_grid(), weft_multicast(a->multicast_out + a->rank * a->stride), weft_buffer(a->in), a->bytes, NULL);
-  for (piece p; next_step(t, &c);) {
-    if (due(t, c, 0, &p)) copy_piece(p, weft_multicast(a->multicast + inbox_of(t, p, a->rank)), a->in + p.start);
-    if (due(t, c, 1, &p)) copy_pieces(t, p, weft_by_rank(t, a->out + p.start, a->stride), staged_here(t, p));
+  for (piece p; next_step(t, &pipe);) {
+    if (has_work(t, pipe, 0, &p))
+      copy_piece(p, weft_multicast(a->multicast + inbox_of(t, p, a->rank)), a->in + p.start);
+    if (has_work(t, pipe, 1, &p)) copy_pieces(t, p, weft_by_rank(t, a->out + p.start, a->stride), staged_here(t, p));
   }
-  close_switch(t, c);
+  close_switch(t, pipe);
 }
 
 WEFT_INLINE void broadcast(weft_turn t) {
   const weft_task *a = t.task;
   bool is_root = a->rank == a->root;
-  course c = open_switch(t, 2, 1);
-  if (c.direct && is_root) weft_copy(weft_grid(), weft_multicast(a->multicast_out), weft_buffer(a->in), a->bytes, NULL);
-  for (piece p; next_step(t, &c);) {
-    if (is_root && due(t, c, 0, &p))
+  pipeline pipe = open_switch(t, 2, 1);
+  if (pipe.direct && is_root)
+    weft_copy(weft_grid(), weft_multicast(a->multicast_out), weft_buffer(a->in), a->bytes, NULL);
+  for (piece p; next_step(t, &pipe);) {
+    if (is_root && has_work(t, pipe, 0, &p))
       copy_piece(p, weft_multicast(a->multicast + a->staging + p.stage), a->in + p.start);
-    if (due(t, c, 1, &p)) copy_piece(p, weft_buffer(a->out + p.start), (char *)a->head + a->staging + p.stage);
+    if (has_work(t, pipe, 1, &p)) copy_piece(p, weft_buffer(a->out + p.start), (char *)a->head + a->staging + p.stage);
   }
-  close_switch(t, c);
+  close_switch(t, pipe);
 }
 
 ANY_RANKS(weft_allreduce_switch, BULK_THREADS, allreduce, true)

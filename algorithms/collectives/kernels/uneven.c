@@ -44,49 +44,49 @@ WEFT_INLINE bool reduce_scatterv_in_one_shot(weft_turn t) {
 WITH_STEWARD(allgatherv_by_packets, allgatherv_in_one_shot)
 WITH_STEWARD(reduce_scatterv_by_packets, reduce_scatterv_in_one_shot)
 
-WEFT_INLINE course open_staged(weft_turn t) {
-  return course_for(weft_turn_take_staging(t) ? WEFT_REACH_NOT_ALL : WEFT_REACH_FAILED, WEFT_REACH_ALL, 2, 1);
+WEFT_INLINE pipeline open_staged(weft_turn t) {
+  return pipeline_for(weft_turn_take_staging(t) ? WEFT_REACH_NOT_ALL : WEFT_REACH_FAILED, WEFT_REACH_ALL, 2, 1);
 }
 
 WEFT_INLINE void allgatherv_staged(weft_turn t) {
   const weft_task *a = t.task;
   weft_group block = weft_block_movers();
-  course c = open_staged(t);
-  for (piece p; next_step(t, &c);) {
-    if (due(t, c, 0, &p)) {
+  pipeline pipe = open_staged(t);
+  for (piece p; next_step(t, &pipe);) {
+    if (has_work(t, pipe, 0, &p)) {
       weft_part own = part_of(t, a->rank, p.start, p.bytes);
       weft_copy(block,
                 weft_with_own(weft_strided((char *)a->head + a->staging + p.stage, 0, 2), 1, a->out + own.offset),
                 weft_buffer(a->in + p.start), own.bytes, NULL);
     }
-    if (!due(t, c, 1, &p)) continue;
+    if (!has_work(t, pipe, 1, &p)) continue;
     FOR_EACH_PEER(t) {
       weft_part part = part_of(t, peer, p.start, p.bytes);
       weft_copy(block, weft_buffer(a->out + part.offset), weft_buffer(t.scratch[peer] + a->staging + p.stage),
                 part.bytes, NULL);
     }
   }
-  close_course(t, c);
+  close_pipeline(t, pipe);
 }
 
 WEFT_INLINE void reduce_scatterv_staged(weft_turn t) {
   const weft_task *a = t.task;
   weft_group block = weft_block_movers();
-  course c = open_staged(t);
-  for (piece p; next_step(t, &c);) {
-    if (due(t, c, 1, &p)) {
+  pipeline pipe = open_staged(t);
+  for (piece p; next_step(t, &pipe);) {
+    if (has_work(t, pipe, 1, &p)) {
       weft_part own = part_of(t, a->rank, p.start, p.bytes);
       weft_turn_combine(t, block, weft_buffer(a->out + p.start),
                         weft_with_own(staged_here(t, p), a->rank, a->in + own.offset), own.bytes);
     }
-    if (!due(t, c, 0, &p)) continue;
+    if (!has_work(t, pipe, 0, &p)) continue;
     FOR_EACH_PEER(t) {
       weft_part part = part_of(t, peer, p.start, p.bytes);
       weft_copy(block, weft_buffer(t.scratch[peer] + inbox_of(t, p, a->rank)), weft_buffer(a->in + part.offset),
                 part.bytes, NULL);
     }
   }
-  close_course(t, c);
+  close_pipeline(t, pipe);
 }
 
 #define UNEVEN(name, threads, body, common) \
@@ -98,6 +98,6 @@ UNEVEN(weft_reduce_scatterv_one_shot, PACKET_THREADS, reduce_scatterv_by_packets
 UNEVEN(weft_reduce_scatterv_staged, BULK_THREADS, reduce_scatterv_staged, false)
 
 /* Follows the launches that an uneven call across domains is made of, each of which knows only its own part. */
-WEFT_KERNEL(weft_spoil_if_failed, weft_uneven_task, a) {
-  if (!weft_block_all(!weft_load_relaxed(&a.task.watch->stop))) weft_spoil_output(&a.task, a.parts);
+WEFT_KERNEL(weft_poison_if_failed, weft_uneven_task, a) {
+  if (!weft_block_all(!weft_load_relaxed(&a.task.watch->stop))) weft_poison_output(&a.task, a.parts);
 }

@@ -86,7 +86,7 @@ weft_status weft_coll_choice(const weft_coll *coll, const weft_call *call, const
   choice made;
   WEFT_TRY(weft_request_read(coll, call, options, &asked));
   WEFT_TRY(weft_choose(coll, &asked.query, &asked.options, &made));
-  chosen->algorithm = made.row->name;
+  chosen->algorithm = made.entry->name;
   chosen->blocks = made.shape.blocks;
   chosen->threads = made.shape.threads;
   return WEFT_OK;
@@ -99,9 +99,9 @@ weft_status weft_coll_estimate(const weft_coll *coll, const weft_call *call, con
   choice made;
   WEFT_TRY(weft_request_read(coll, call, options, &asked));
   WEFT_TRY(weft_choose(coll, &asked.query, &asked.options, &made));
-  if (!made.row->algorithm.cost)
-    return WEFT_ERROR(WEFT_UNSUPPORTED, "%s states no cost; give it one, or measure the call", made.row->name);
-  *microseconds = weft_row_cost(made.row, &asked.query);
+  if (!made.entry->algorithm.cost)
+    return WEFT_ERROR(WEFT_UNSUPPORTED, "%s states no cost; give it one, or measure the call", made.entry->name);
+  *microseconds = weft_entry_cost(made.entry, &asked.query);
   return WEFT_OK;
 }
 

@@ -15,13 +15,13 @@ weft_descriptor weft_call_descriptor(const request *asked, choice chosen) {
   const weft_query *query = &asked->query;
   weft_reduction how = query->how;
   form f = {{query->collective, query->uneven || asked->part_of_uneven, how.op, how.type, weft_accumulator(how),
-             query->wire == WEFT_F32 && how.type != WEFT_F32, chosen.row->id, chosen.shape.blocks, chosen.shape.threads,
-             asked->call.root}};
+             query->wire == WEFT_F32 && how.type != WEFT_F32, chosen.entry->id, chosen.shape.blocks,
+             chosen.shape.threads, asked->call.root}};
   if (query->row_wise) return (weft_descriptor){asked->rows.word, f.word};
   return (weft_descriptor){query->uneven ? uneven_count(asked) : asked->call.count, f.word};
 }
 
-uint64_t weft_buffer_place(weft_comm *comm, const void *buffer, size_t bytes) {
+uint64_t weft_buffer_location(weft_comm *comm, const void *buffer, size_t bytes) {
   uint64_t id;
   size_t offset;
   if ((uintptr_t)buffer % 16 || !weft_window_find(comm, buffer, bytes, &id, &offset)) return WEFT_OUT_OF_REACH;

@@ -19,4 +19,4 @@ enum { SUM_BITS = 40 };
 weft_descriptor weft_call_descriptor(const request *asked, choice chosen);
 
 /* Where peers can find a buffer, or WEFT_OUT_OF_REACH if it is misaligned or in no window. */
-uint64_t weft_buffer_place(weft_comm *comm, const void *buffer, size_t bytes);
+uint64_t weft_buffer_location(weft_comm *comm, const void *buffer, size_t bytes);

@@ -1,4 +1,4 @@
-/* The one launcher: it gives a call its algorithm, orders it after the last, and launches it in as many goes as the
+/* The one launcher: it gives a call its algorithm, orders it after the last, and makes as many launches as the
  * scratch needs. */
 #include "algorithms/collectives/launch/launcher.h"
 
@@ -12,7 +12,7 @@
 #include "algorithms/collectives/select/choice.h"
 
 weft_status weft_coll_enqueue(weft_coll *coll, weft_stream stream, weft_launch_fn *launch, void *context) {
-  return weft_order_enqueue(&coll->order, stream, launch, context);
+  return weft_stream_order_enqueue(&coll->order, stream, launch, context);
 }
 
 typedef struct job {
@@ -32,11 +32,11 @@ static uint64_t publish(const job *j, const char *buffer, bool has_parts, bool n
   if (!needed || !buffer) return WEFT_NOT_NEEDED;
   size_t bytes = task->bytes + (has_parts ? (task->ranks - 1) * task->stride : 0);
   if (task->multicast) *multicast = weft_multicast_find(j->coll->comm, buffer, bytes);
-  return weft_buffer_place(j->coll->comm, buffer, bytes);
+  return weft_buffer_location(j->coll->comm, buffer, bytes);
 }
 
 static void publish_buffers(job *j) {
-  const weft_algorithm *algorithm = &j->chosen.row->algorithm;
+  const weft_algorithm *algorithm = &j->chosen.entry->algorithm;
   weft_task *task = &j->args.task;
   bool parts_in = weft_in_has_parts(task->collective), parts_out = weft_out_has_parts(task->collective);
   /* In an all-to-all in place, a rank would overwrite what its peer has yet to send. */
@@ -50,9 +50,9 @@ static void publish_buffers(job *j) {
 static weft_status launch_in_stretches(void *context, weft_stream stream) {
   job *j = context;
   const weft_query *query = &j->asked->query;
-  const weft_algorithm *algorithm = &j->chosen.row->algorithm;
+  const weft_algorithm *algorithm = &j->chosen.entry->algorithm;
   weft_task *task = &j->args.task;
-  size_t capacity = weft_row_capacity(j->chosen.row, query);
+  size_t capacity = weft_entry_capacity(j->chosen.entry, query);
   do {
     task->in = j->asked->call.in ? (const char *)j->asked->call.in + task->done : NULL;
     task->out = j->asked->call.out ? (char *)j->asked->call.out + task->done : NULL;
@@ -106,7 +106,7 @@ weft_status weft_request_launch(weft_coll *coll, const request *asked, weft_stre
   job j; /* not cleared, since most of it is room for arguments that are seldom there */
   j.coll = coll, j.asked = asked;
   WEFT_TRY(weft_choose(coll, query, &asked->options, &j.chosen));
-  const weft_algorithm *algorithm = &j.chosen.row->algorithm;
+  const weft_algorithm *algorithm = &j.chosen.entry->algorithm;
   size_t extra_bytes = query->uneven ? query->site->ranks * sizeof *asked->parts : algorithm->extra_bytes;
   const void *extra = query->uneven ? asked->parts : algorithm->extra ?: asked->options.extra;
   WEFT_REQUIRE(extra || !extra_bytes, "%s takes %zu bytes of extra arguments; give them in the options",

@@ -2,7 +2,7 @@
 
 #include "algorithms/collectives/launch/request.h"
 
-/* weft_order_enqueue, in the coll's order. */
+/* weft_stream_order_enqueue, in the coll's order. */
 weft_status weft_coll_enqueue(weft_coll *coll, weft_stream stream, weft_launch_fn *launch, void *context);
 
 weft_status weft_request_launch(weft_coll *coll, const request *asked, weft_stream stream);

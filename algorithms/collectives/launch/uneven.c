@@ -42,7 +42,7 @@ static weft_status check_buffers(const request *asked, int rank) {
   return WEFT_OK;
 }
 
-static weft_status spoil_if_failed(const weft_coll *coll, const request *whole, weft_stream stream) {
+static weft_status poison_if_failed(const weft_coll *coll, const request *whole, weft_stream stream) {
   bool gathers = whole->call.collective == WEFT_ALLGATHER;
   weft_uneven_task args = {coll->constants};
   args.task.collective = whole->call.collective;
@@ -52,7 +52,7 @@ static weft_status spoil_if_failed(const weft_coll *coll, const request *whole, 
   for (int first = 0; first < (gathers ? coll->site.ranks : 1); first += WEFT_MAX_DOMAIN) {
     args.task.ranks = MIN(coll->site.ranks - first, WEFT_MAX_DOMAIN);
     memcpy(args.parts, whole->parts + first, args.task.ranks * sizeof *args.parts);
-    WEFT_TRY(weft_launch(&weft_spoil_if_failed, (weft_shape){1, coll->site.block_threads}, &args, stream));
+    WEFT_TRY(weft_launch(&weft_poison_if_failed, (weft_shape){1, coll->site.block_threads}, &args, stream));
   }
   return WEFT_OK;
 }
@@ -79,7 +79,7 @@ static weft_status launch_each_part(void *context, weft_stream stream) {
     asked.part_of_uneven = true;
     WEFT_TRY(weft_request_launch(coll, &asked, stream));
   }
-  return spoil_if_failed(coll, whole, stream);
+  return poison_if_failed(coll, whole, stream);
 }
 
 static weft_status launch_parts(weft_coll *coll, request *asked, weft_parts given, weft_part *parts,

@@ -19,7 +19,7 @@ weft_status weft_sendrecv(weft_coll *coll, const weft_message *messages, int cou
   WEFT_REQUIRE(coll, "weft_sendrecv needs a coll");
   messenger *m = coll->messenger;
   WEFT_RANGE(m->comm, "sendrecv");
-  WEFT_TRY(weft_messenger_plan(m, messages, count, options));
+  WEFT_TRY(weft_messenger_prepare(m, messages, count, options));
   weft_messenger_summarise(m, messages, count);
   weft_log(WEFT_LOG_DEBUG, "rank %d: %d messages on %d x %d threads", weft_comm_rank(m->comm), count, m->shape.blocks,
            m->shape.threads);
@@ -32,7 +32,7 @@ weft_status weft_connect(weft_coll *coll, int count, const int *peers) {
 }
 
 bool weft_connected(const weft_coll *coll, int peer) {
-  return coll && peer >= 0 && peer < weft_comm_ranks(coll->comm) && coll->messenger->routes[peer].connected;
+  return coll && peer >= 0 && peer < weft_comm_ranks(coll->comm) && coll->messenger->links[peer].connected;
 }
 
 /* A message for each rank's part of a buffer. Empty ones go too, so that a count of 0 on one side alone is found. */

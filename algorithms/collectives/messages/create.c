@@ -14,15 +14,15 @@
 enum {
   LEAST_SLOT_BITS = 2, /* a slot each for filling, announcing, emptying and crediting */
   LEAST_SLOT = 4 * WEFT_LINE,
-  NEAR_SLOT = 40 << 10,   /* about what a block copies during a fence; up to twice this */
+  LOCAL_SLOT = 40 << 10,  /* about what a block copies during a fence; up to twice this */
   MOST_PACKETS = 8 << 10, /* bytes of a slot */
-  FAR_SLOT = 128 << 10,
-  FAR_SLOT_BITS = 4,
+  NETWORK_SLOT = 128 << 10,
+  NETWORK_SLOT_BITS = 4,
   SCRATCH_A_MESSAGE = 2048,
   LEAST_MESSAGES = 256,
   MOST_MESSAGES = 16384,
-  DEFAULT_FAR_PEERS = 128,
-  MOST_FAR_PEERS = 8192,
+  DEFAULT_NETWORK_PEERS = 128,
+  MOST_NETWORK_PEERS = 8192,
 };
 
 /* As many slots of `usual` bytes as fit in `room`, within bounds. They then grow to fill it, or shrink to fit. */
@@ -38,46 +38,46 @@ static weft_status lay_out_domain(messenger *m, const window_range *scratch) {
   int rank = weft_comm_rank(m->comm), own = weft_index_in_domain(m->comm, rank), members[WEFT_MAX_DOMAIN];
   int peers = weft_domain_members(m->comm, weft_comm_domain(m->comm, rank), members) - 1;
   m->most_messages = (int)MIN(MAX(scratch->bytes / SCRATCH_A_MESSAGE, LEAST_MESSAGES), MOST_MESSAGES);
-  size_t rings = roundup(sizeof(messages_head) + 2 * sizeof(plan_entry) * m->most_messages, WEFT_LINE);
+  size_t rings = roundup(sizeof(messages_head) + 2 * sizeof(work_entry) * m->most_messages, WEFT_LINE);
   size_t room = scratch->bytes > rings ? (scratch->bytes - rings) / MAX(peers, 1) : 0;
-  ring_shape shape = ring_in(room, NEAR_SLOT, MIN(4 * m->usual_blocks, 1024));
+  ring_shape shape = ring_in(room, LOCAL_SLOT, MIN(4 * m->usual_blocks, 1024));
   if (shape.slot_bytes < LEAST_SLOT)
     return WEFT_ERROR(WEFT_EXHAUSTED, "%zu bytes are too few for the messages of %d ranks; raise WEFT_SCRATCH_BYTES",
                       scratch->bytes, peers + 1);
   shape.raw_bytes -= MIN(shape.slot_bytes / 4 / WEFT_LINE * WEFT_LINE, MOST_PACKETS);
 
   char *start = (char *)weft_window_local(scratch->window) + scratch->offset;
-  m->constants = (group_launch){(messages_head *)start, weft_comm_watch(m->comm), start + rings, .near = shape};
+  m->constants = (group_launch){(messages_head *)start, weft_comm_watch(m->comm), start + rings, .local = shape};
   for (int ring = 0; ring < peers; ring++) {
     int r = members[ring + (ring >= own)];
     char *theirs = weft_window_span(scratch->window, r).base + scratch->offset + rings;
-    m->routes[r] = (route){(uintptr_t)theirs + ring_offset(shape, own - (r < rank)), ring, .connected = true};
+    m->links[r] = (peer_link){(uintptr_t)theirs + ring_offset(shape, own - (r < rank)), ring, .connected = true};
   }
-  m->routes[rank].connected = true;
+  m->links[rank].connected = true;
   return WEFT_OK;
 }
 
 /* The pool is divided alike on every rank, so that a pair's slots are of one size. */
 static weft_status lay_out_network(messenger *m) {
-  const window_range *network = &m->network;
+  const window_range *network = &m->network_pool;
   int domains = weft_comm_topology(m->comm)->domains;
-  int64_t wanted = DEFAULT_FAR_PEERS;
-  WEFT_TRY(weft_setting_number("WEFT_NETWORK_PEERS", 0, MOST_FAR_PEERS, &wanted));
+  int64_t wanted = DEFAULT_NETWORK_PEERS;
+  WEFT_TRY(weft_setting_number("WEFT_NETWORK_PEERS", 0, MOST_NETWORK_PEERS, &wanted));
   if (domains == 1) return WEFT_OK;
-  m->most_far_peers = MIN(MAX((int)wanted, domains + 1), weft_comm_ranks(m->comm) - m->site.min_domain_ranks);
-  m->constants.far = ring_in(network->bytes / m->most_far_peers / 2, FAR_SLOT, 1 << FAR_SLOT_BITS);
-  if (m->constants.far.slot_bytes < LEAST_SLOT)
+  m->most_network_peers = MIN(MAX((int)wanted, domains + 1), weft_comm_ranks(m->comm) - m->site.min_domain_ranks);
+  m->constants.network = ring_in(network->bytes / m->most_network_peers / 2, NETWORK_SLOT, 1 << NETWORK_SLOT_BITS);
+  if (m->constants.network.slot_bytes < LEAST_SLOT)
     return WEFT_ERROR(WEFT_EXHAUSTED,
                       "%zu bytes are too few for messages to %d ranks of other domains; raise WEFT_SCRATCH_BYTES, or "
                       "lower WEFT_NETWORK_PEERS",
-                      network->bytes, m->most_far_peers);
-  m->constants.far_rings = (char *)weft_window_local(network->window) + network->offset;
-  return weft_alloc(2 * sizeof(far_end) * m->most_far_peers, (void **)&m->constants.far_ends);
+                      network->bytes, m->most_network_peers);
+  m->constants.network_rings = (char *)weft_window_local(network->window) + network->offset;
+  return weft_alloc(2 * sizeof(network_end) * m->most_network_peers, (void **)&m->constants.network_ends);
 }
 
 static weft_status load_kernels(messenger *m) {
   const weft_kernel *kernels[] = {&weft_brief_short_group, &weft_brief_group, &weft_usual_group, &weft_long_group,
-                                  &weft_load_group};
+                                  &weft_store_list};
   for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
     weft_kernel_info info;
     WEFT_TRY(weft_kernel_load(kernels[i], m->place_threads, &info));
@@ -98,16 +98,16 @@ static int list_neighbours(const weft_comm *comm, int *sizes, int *peers) {
 }
 
 static weft_status prepare_locally(messenger *m, window_range scratch) {
-  WEFT_ENSURE(m && (m->routes = calloc(m->site.ranks, sizeof *m->routes)), "prepare for messages");
+  WEFT_ENSURE(m && (m->links = calloc(m->site.ranks, sizeof *m->links)), "prepare for messages");
   WEFT_TRY(lay_out_domain(m, &scratch));
   WEFT_TRY(weft_messenger_open_journal(m));
-  m->plan = malloc(2 * sizeof *m->plan * m->most_messages);
+  m->work = malloc(2 * sizeof *m->work * m->most_messages);
   m->order = malloc(sizeof *m->order * m->most_messages);
   m->extents = malloc(sizeof *m->extents * m->most_messages);
   m->parts = malloc(sizeof *m->parts * weft_comm_ranks(m->comm));
   m->exchange = malloc(2 * sizeof *m->exchange * weft_comm_ranks(m->comm));
-  m->places_taken = calloc(weft_comm_ranks(m->comm), sizeof *m->places_taken);
-  WEFT_ENSURE(m->plan && m->order && m->extents && m->parts && m->exchange && m->places_taken, "prepare for messages");
+  m->rings_taken = calloc(weft_comm_ranks(m->comm), sizeof *m->rings_taken);
+  WEFT_ENSURE(m->work && m->order && m->extents && m->parts && m->exchange && m->rings_taken, "prepare for messages");
   WEFT_TRY(lay_out_network(m));
   return load_kernels(m);
 }
@@ -137,10 +137,10 @@ weft_status weft_messenger_create(weft_comm *comm, const weft_site *site, window
 void weft_messenger_destroy(messenger *m) {
   if (!m) return;
   weft_journal_close(m->comm, &m->journal);
-  weft_free(m->constants.far_ends);
-  free(m->routes);
-  free(m->places_taken);
-  free(m->plan);
+  weft_free(m->constants.network_ends);
+  free(m->links);
+  free(m->rings_taken);
+  free(m->work);
   free(m->order);
   free(m->extents);
   free(m->parts);

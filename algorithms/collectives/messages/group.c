@@ -23,12 +23,12 @@ static weft_status check_message(const messenger *m, const weft_message *message
                index, message->bytes);
   WEFT_REQUIRE(message->buffer || !message->bytes, "message %d has %zu bytes, but its buffer is NULL", index,
                message->bytes);
-  WEFT_REQUIRE(m->routes[peer].connected, "ranks %d and %d are not connected; call weft_connect on both first", rank,
+  WEFT_REQUIRE(m->links[peer].connected, "ranks %d and %d are not connected; call weft_connect on both first", rank,
                peer);
   return WEFT_OK;
 }
 
-/* Messages are sorted by a key that has their peer, then their way, then their place in the group. */
+/* Messages are sorted by a key that has their peer, then their direction, then their index in the group. */
 static uint64_t key_of(const weft_message *message, int index) {
   return (uint64_t)message->peer << 33 | (uint64_t)(message->direction != WEFT_SEND) << 32 | (uint32_t)index;
 }
@@ -45,37 +45,37 @@ static int run_length(const messenger *m, int first, int count) {
   return end - first;
 }
 
-static parcel cut(const weft_message *message, size_t most, bool packets) {
+static message_entry cut(const weft_message *message, size_t most, bool packets) {
   size_t pieces = MAX(1, howmany(message->bytes, most)), each = roundup(howmany(message->bytes, pieces), WEFT_LINE);
-  return (parcel){message->buffer, NULL, message->bytes, (uint32_t)pieces, (uint32_t)MIN(each, most), packets};
+  return (message_entry){message->buffer, NULL, message->bytes, (uint32_t)pieces, (uint32_t)MIN(each, most), packets};
 }
 
 /* Both ends must come to the same, so this depends on the length and the ring alone. */
-static parcel cut_for(const messenger *m, const route *to, const weft_message *message) {
-  ring_shape shape = to->far ? m->constants.far : m->constants.near;
+static message_entry cut_for(const messenger *m, const peer_link *to, const weft_message *message) {
+  ring_shape shape = to->network ? m->constants.network : m->constants.local;
   size_t as_packets = (shape.slot_bytes - sizeof(slot_head) - shape.raw_bytes) / 2;
-  if (to->far || message->bytes > PACKET_PIECES * as_packets) return cut(message, shape.raw_bytes, false);
+  if (to->network || message->bytes > PACKET_PIECES * as_packets) return cut(message, shape.raw_bytes, false);
   return cut(message, MIN(as_packets, MAX(LEAST_PACKETS, roundup(howmany(message->bytes, PACKET_PIECES), WEFT_LINE))),
              true);
 }
 
-static void add_parcel(messenger *m, queue *q, parcel p) {
-  m->plan[m->entries++].parcel = p;
+static void add_message(messenger *m, queue *q, message_entry p) {
+  m->work[m->entries++].message = p;
   q->pieces += p.pieces;
   q->end = (uint16_t)m->entries;
 }
 
-static queue *add_queue(messenger *m, int peer, way direction) {
-  const route *to = &m->routes[peer];
-  queue *q = &m->plan[m->group.queues++].queue;
-  *q = (queue){to->there,        .first = m->entries, .peer = peer, .ring = to->ring + (to->far ? direction : 0),
-               .way = direction, .far = to->far};
-  m->any_far |= to->far;
+static queue *add_queue(messenger *m, int peer, queue_kind to_do) {
+  const peer_link *to = &m->links[peer];
+  queue *q = &m->work[m->group.queues++].queue;
+  *q = (queue){to->remote,         .first = m->entries,   .peer = peer, .ring = to->ring + (to->network ? to_do : 0),
+               .direction = to_do, .network = to->network};
+  m->any_network |= to->network;
   return q;
 }
 
 /* Sends to this rank itself are followed, in `order`, by its receives. */
-static weft_status plan_copies(messenger *m, const weft_message *messages, const uint64_t *order, int sends,
+static weft_status list_copies(messenger *m, const weft_message *messages, const uint64_t *order, int sends,
                                int receives) {
   int rank = weft_comm_rank(m->comm);
   WEFT_REQUIRE(sends == receives,
@@ -87,15 +87,15 @@ static weft_status plan_copies(messenger *m, const weft_message *messages, const
     if (send->bytes != receive->bytes)
       return WEFT_ERROR(WEFT_MISMATCH, "rank %d sends %zu bytes to itself and receives %zu; give both the same length",
                         rank, send->bytes, receive->bytes);
-    parcel p = cut(receive, COPIED_PIECE, false);
+    message_entry p = cut(receive, COPIED_PIECE, false);
     p.source = send->buffer;
     if (p.source == p.buffer) p.pieces = 0, m->extents[(uint32_t)order[sends + i]].written = false;
-    add_parcel(m, q, p);
+    add_message(m, q, p);
   }
   return WEFT_OK;
 }
 
-static weft_status plan_queues(messenger *m, const weft_message *messages, int count) {
+static weft_status list_queues(messenger *m, const weft_message *messages, int count) {
   int rank = weft_comm_rank(m->comm), own[2] = {0, 0}, first_own = 0;
   m->entries = 0;
   for (int first = 0, length; first < count; first += length) {
@@ -111,10 +111,10 @@ static weft_status plan_queues(messenger *m, const weft_message *messages, int c
     if (peer == rank) continue;
     queue *q = add_queue(m, peer, m->order[first] >> 32 & 1);
     for (int i = first; i < first + length; i++)
-      add_parcel(m, q, cut_for(m, &m->routes[peer], &messages[(uint32_t)m->order[i]]));
+      add_message(m, q, cut_for(m, &m->links[peer], &messages[(uint32_t)m->order[i]]));
   }
   if (!own[SENDING] && !own[RECEIVING]) return WEFT_OK;
-  return plan_copies(m, messages, m->order + first_own, own[SENDING], own[RECEIVING]);
+  return list_copies(m, messages, m->order + first_own, own[SENDING], own[RECEIVING]);
 }
 
 static weft_status check_overlaps(extent *extents, int count) {
@@ -132,35 +132,35 @@ static weft_status check_overlaps(extent *extents, int count) {
   return WEFT_OK;
 }
 
-/* How many blocks a queue can keep busy. Signals count pieces in order, so a far queue has one. */
-static size_t useful_team(const messenger *m, const queue *q) {
-  if (q->far) return 1;
-  return MAX(1, MIN(q->pieces, q->way == COPYING ? UINT16_MAX : (1U << m->constants.near.slot_bits) / 2));
+/* How many blocks a queue can keep busy. Signals count pieces in order, so a network queue has one. */
+static size_t useful_blocks(const messenger *m, const queue *q) {
+  if (q->network) return 1;
+  return MAX(1, MIN(q->pieces, q->direction == COPYING ? UINT16_MAX : (1U << m->constants.local.slot_bits) / 2));
 }
 
-static double weight(const messenger *m, const queue *q) { return useful_team(m, q) > 1 ? q->pieces - 1 : 0; }
+static double weight(const messenger *m, const queue *q) { return useful_blocks(m, q) > 1 ? q->pieces - 1 : 0; }
 
-/* Each queue has a seat, and the blocks that are left go by its number of pieces. */
+/* Each queue has a cursor, and the blocks that are left go by its number of pieces. */
 static void share_out(messenger *m, int blocks) {
   int spare = MAX(0, blocks - m->group.queues);
   double total = 0;
-  for (int i = 0; i < m->group.queues; i++) total += weight(m, &m->plan[i].queue);
+  for (int i = 0; i < m->group.queues; i++) total += weight(m, &m->work[i].queue);
   for (int i = 0; i < m->group.queues; i++) {
-    queue *q = &m->plan[i].queue;
+    queue *q = &m->work[i].queue;
     size_t share = weight(m, q) ? (size_t)(spare * weight(m, q) / total) : 0;
-    q->first_seat = m->group.seats;
-    q->team = (uint16_t)MIN(1 + share, useful_team(m, q));
-    m->group.seats += q->team;
-    spare -= q->team - 1;
+    q->first_cursor = m->group.cursors;
+    q->blocks = (uint16_t)MIN(1 + share, useful_blocks(m, q));
+    m->group.cursors += q->blocks;
+    spare -= q->blocks - 1;
     total -= weight(m, q);
   }
-  m->shape.blocks = MIN(blocks, m->group.seats);
+  m->shape.blocks = MIN(blocks, m->group.cursors);
 }
 
 /* Once blocks must take several steps, twice as many gain more than the next kernel's early start. */
 static int usual_blocks(const messenger *m) {
   size_t pieces = 0;
-  for (int i = 0; i < m->group.queues; i++) pieces += m->plan[i].queue.pieces;
+  for (int i = 0; i < m->group.queues; i++) pieces += m->work[i].queue.pieces;
   return m->usual_blocks * (pieces > (size_t)m->usual_blocks ? 2 : 1);
 }
 
@@ -179,16 +179,17 @@ static weft_status choose_shape(messenger *m, weft_call_options options) {
                "blocks is %d; this coll may keep from 1 to %d blocks of %d threads on the device", options.blocks,
                limit, m->shape.threads);
   share_out(m, options.blocks ?: MIN(limit, usual_blocks(m)));
-  if (m->group.seats > m->shape.blocks * MOST_SEATS)
+  if (m->group.cursors > m->shape.blocks * MOST_CURSORS)
     return WEFT_ERROR(WEFT_EXHAUSTED, "%d blocks can serve %d peers and directions, not %d; allow more blocks",
-                      m->shape.blocks, m->shape.blocks * MOST_SEATS, m->group.seats);
+                      m->shape.blocks, m->shape.blocks * MOST_CURSORS, m->group.cursors);
   bool alone = weft_comm_topology(m->comm)->ranks_per_device == 1;
   m->group.early = m->shape.early =
       m->can_start_early && (alone || places_each == 1) && 2 * m->shape.blocks * places_each <= site->places;
   return WEFT_OK;
 }
 
-weft_status weft_messenger_plan(messenger *m, const weft_message *messages, int count, const weft_call_options *given) {
+weft_status weft_messenger_prepare(messenger *m, const weft_message *messages, int count,
+                                   const weft_call_options *given) {
   weft_call_options options;
   WEFT_TRY(weft_options_read(given, &options, sizeof options));
   WEFT_REQUIRE(count >= 0 && (messages || !count), "a group needs a count and that many messages");
@@ -206,39 +207,39 @@ weft_status weft_messenger_plan(messenger *m, const weft_message *messages, int 
   }
   qsort(m->order, count, sizeof *m->order, compare_words);
   m->group = m->constants;
-  m->any_far = false;
-  WEFT_TRY(plan_queues(m, messages, count));
+  m->any_network = false;
+  WEFT_TRY(list_queues(m, messages, count));
   WEFT_TRY(check_overlaps(m->extents, count));
   return choose_shape(m, options);
 }
 
-static weft_status load_plan(const messenger *m, weft_stream stream) {
-  plan_load load;
-  for (int first = 0; first < m->entries; first += PLAN_LOAD) {
-    load.to = (plan_entry *)(m->group.head + 1) + first;
-    load.count = MIN(PLAN_LOAD, m->entries - first);
-    memcpy(load.plan, m->plan + first, load.count * sizeof *load.plan);
-    WEFT_TRY(weft_launch(&weft_load_group, (weft_shape){1, m->site.warp_size}, &load, stream));
+static weft_status upload_list(const messenger *m, weft_stream stream) {
+  list_part load;
+  for (int first = 0; first < m->entries; first += LIST_PART) {
+    load.to = (work_entry *)(m->group.head + 1) + first;
+    load.count = MIN(LIST_PART, m->entries - first);
+    memcpy(load.work, m->work + first, load.count * sizeof *load.work);
+    WEFT_TRY(weft_launch(&weft_store_list, (weft_shape){1, m->site.warp_size}, &load, stream));
   }
   return WEFT_OK;
 }
 
 static bool is_brief(const messenger *m) {
-  bool brief = !m->any_far && m->group.seats == m->shape.blocks;
-  for (int i = 0; i < m->group.queues; i++) brief &= m->plan[i].queue.pieces == m->plan[i].queue.team;
+  bool brief = !m->any_network && m->group.cursors == m->shape.blocks;
+  for (int i = 0; i < m->group.queues; i++) brief &= m->work[i].queue.pieces == m->work[i].queue.blocks;
   return brief;
 }
 
 weft_status weft_messenger_launch(void *context, weft_stream stream) {
   const messenger *m = context;
   if (!m->entries) return WEFT_OK;
-  if (m->any_far) weft_comm_wake(m->comm);
-  if (m->entries > USUAL_PLAN) {
-    WEFT_TRY(load_plan(m, stream));
+  if (m->any_network) weft_comm_wake(m->comm);
+  if (m->entries > USUAL_LIST) {
+    WEFT_TRY(upload_list(m, stream));
     return weft_launch(&weft_long_group, m->shape, &m->group, stream);
   }
   usual_launch args = {m->group}; /* a short launch is the start of one */
-  memcpy(args.plan, m->plan, m->entries * sizeof *args.plan);
-  const weft_kernel *brief = m->entries <= SHORT_PLAN ? &weft_brief_short_group : &weft_brief_group;
+  memcpy(args.work, m->work, m->entries * sizeof *args.work);
+  const weft_kernel *brief = m->entries <= SHORT_LIST ? &weft_brief_short_group : &weft_brief_group;
   return weft_launch(is_brief(m) ? brief : &weft_usual_group, m->shape, &args, stream);
 }

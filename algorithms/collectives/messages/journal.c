@@ -7,7 +7,7 @@
 typedef union summary {
   struct {
     uint16_t messages, first_peer;
-  } ways[2];
+  } directions[2];
   uint64_t word;
 } summary;
 
@@ -15,8 +15,8 @@ void weft_messenger_summarise(messenger *m, const weft_message *messages, int co
   summary s = {.word = 0};
   uint64_t bytes = 0;
   for (const weft_message *message = messages; message < messages + count; message++) {
-    way w = message->direction == WEFT_SEND ? SENDING : RECEIVING;
-    if (!s.ways[w].messages++) s.ways[w].first_peer = (uint16_t)message->peer;
+    queue_kind w = message->direction == WEFT_SEND ? SENDING : RECEIVING;
+    if (!s.directions[w].messages++) s.directions[w].first_peer = (uint16_t)message->peer;
     bytes += message->bytes;
   }
   m->group.call[0] = bytes;
@@ -25,14 +25,16 @@ void weft_messenger_summarise(messenger *m, const weft_message *messages, int co
 
 static void describe_group(const uint64_t call[2], char *text, size_t capacity) {
   summary s = {.word = call[1]};
-  char ways[2][64] = {"", ""};
-  for (way w = SENDING; w <= RECEIVING; w++) {
+  char directions[2][64] = {"", ""};
+  for (queue_kind w = SENDING; w <= RECEIVING; w++) {
     const char *noun = w == SENDING ? "send" : "receive", *towards = w == SENDING ? "to" : "from";
-    int messages = s.ways[w].messages, peer = s.ways[w].first_peer;
-    if (messages == 1) snprintf(ways[w], sizeof *ways, "a %s %s rank %d, ", noun, towards, peer);
-    if (messages > 1) snprintf(ways[w], sizeof *ways, "%d %ss, the first %s rank %d, ", messages, noun, towards, peer);
+    int messages = s.directions[w].messages, peer = s.directions[w].first_peer;
+    if (messages == 1) snprintf(directions[w], sizeof *directions, "a %s %s rank %d, ", noun, towards, peer);
+    if (messages > 1)
+      snprintf(directions[w], sizeof *directions, "%d %ss, the first %s rank %d, ", messages, noun, towards, peer);
   }
-  snprintf(text, capacity, "sendrecv(%s%s%" PRIu64 " bytes in all)", ways[SENDING], ways[RECEIVING], call[0]);
+  snprintf(text, capacity, "sendrecv(%s%s%" PRIu64 " bytes in all)", directions[SENDING], directions[RECEIVING],
+           call[0]);
 }
 
 weft_status weft_messenger_open_journal(messenger *m) {

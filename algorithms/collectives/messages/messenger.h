@@ -1,5 +1,5 @@
-/* The part of a coll that carries messages. It is given its memory and its limits, and knows nothing else of the coll.
- */
+/* The part of a coll that carries messages. It is given its memory and its limits, and knows nothing else of the
+ * coll. */
 #pragma once
 
 #include <weft/algorithm.h>
@@ -16,11 +16,11 @@ typedef struct window_range {
 } window_range;
 
 /* How this rank reaches a peer. */
-typedef struct route {
-  uint64_t there; /* this and the next as in a queue; a far peer has two rings here, one for each way */
+typedef struct peer_link {
+  uint64_t remote; /* this and the next as in a queue; a network peer has two rings here, one for each way */
   uint16_t ring;
-  bool connected, far;
-} route;
+  bool connected, network;
+} peer_link;
 
 /* The bytes of a buffer, for finding overlaps. */
 typedef struct extent {
@@ -32,22 +32,22 @@ typedef struct extent {
 typedef struct messenger {
   weft_comm *comm;
   weft_site site;
-  window_range network;
+  window_range network_pool;
   int usual_blocks, place_threads;
   bool can_start_early;
   group_launch constants;
   weft_journal journal;
-  route *routes; /* by rank */
-  int far_peers, most_far_peers;
-  bool *places_taken; /* for each pair of far rings */
-  int most_messages;  /* in a group */
+  peer_link *links; /* by rank */
+  int network_peers, most_network_peers;
+  bool *rings_taken; /* for each pair of network rings */
+  int most_messages; /* in a group */
 
-  /* The group that has been planned, and the room to plan it in. */
+  /* The group that has been prepared, and the room to prepare it in. */
   group_launch group;
   weft_shape shape;
   int entries;
-  bool any_far;
-  plan_entry *plan;
+  bool any_network;
+  work_entry *work;
   uint64_t *order;
   extent *extents;
   weft_part *parts;       /* one for each rank */
@@ -64,14 +64,14 @@ void weft_messenger_destroy(messenger *m);
 
 weft_status weft_messenger_connect(messenger *m, int count, const int *peers);
 
-/* Checks a group, and plans it for the next launch. */
-weft_status weft_messenger_plan(messenger *m, const weft_message *messages, int count,
-                                const weft_call_options *options);
+/* Checks a group, and makes its work list for the next launch. */
+weft_status weft_messenger_prepare(messenger *m, const weft_message *messages, int count,
+                                   const weft_call_options *options);
 
-/* Launches the planned group, with the device current, and after this messenger's earlier groups. */
+/* Launches the prepared group, with the device current, and after this messenger's earlier groups. */
 weft_status weft_messenger_launch(void *m, weft_stream stream);
 
-/* Gives the messenger its journal, and a planned group its words for that. */
+/* Gives the messenger its journal, and a prepared group its words for that. */
 weft_status weft_messenger_open_journal(messenger *m);
 void weft_messenger_summarise(messenger *m, const weft_message *messages, int count);
 

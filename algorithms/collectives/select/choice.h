@@ -3,18 +3,18 @@
 #include "algorithms/collectives/state/coll.h"
 
 typedef struct choice {
-  const row *row;
+  const algorithm_entry *entry;
   weft_shape shape;
   const char *reason;
 } choice;
 
-weft_status weft_wishes_read(weft_coll *coll);
+weft_status weft_overrides_read(weft_coll *coll);
 
 /* The most bytes of each part that one launch takes. */
-size_t weft_row_capacity(const row *r, const weft_query *query);
+size_t weft_entry_capacity(const algorithm_entry *e, const weft_query *query);
 
 /* In microseconds, for all of the launches that the call takes. */
-double weft_row_cost(const row *r, const weft_query *query);
+double weft_entry_cost(const algorithm_entry *e, const weft_query *query);
 
 /* Until the shape is `complete`, zeros pass, as does any number of blocks. */
 weft_status weft_check_grid(const weft_algorithm *algorithm, const weft_site *site, weft_shape shape, bool complete);

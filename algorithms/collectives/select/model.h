@@ -1,4 +1,5 @@
-/* The built-in algorithms' side of their rows: what they cost by the model, and how they shape and divide a launch. */
+/* The built-in algorithms' side of their entries: what they cost by the model, and how they shape and divide a
+ * launch. */
 #pragma once
 
 #include <weft/algorithm.h>
@@ -9,7 +10,7 @@ typedef struct link_model {
   double barrier_hops;    /* what a barrier, with its fence, costs in hops */
   double packet_rate, bulk_rate;
   bool shared; /* the ranks divide those rates among them */
-  int blocks;  /* that fill the link; more would only take processors from other kernels */
+  int blocks;  /* that fill the link; more would only take SMs from other kernels */
   int spread;  /* a small packet call has this many blocks for each that works, which measures up to a tenth faster */
   int passes;  /* of a block over its registers in a staged step: enough to outlast the barrier beside them */
 } link_model;
@@ -33,6 +34,6 @@ size_t weft_slice_of(size_t bytes, size_t cuts);
 /* Across domains: the blocks that have channels and slots. */
 int weft_rail_blocks(const weft_site *site);
 
-/* Each has only the functions and the threads of its rows. */
+/* Each has only the functions and the threads of its entries. */
 extern const weft_algorithm weft_one_shot_rules, weft_two_shot_rules, weft_switch_packets_rules, weft_bulk_rules,
     weft_staged_rules, weft_switch_rules, weft_rails_rules, weft_rails_packets_rules;

@@ -35,7 +35,7 @@ static double switch_packets_cost(const weft_algorithm *self, const weft_query *
          weft_link_model(site)->hop_a_rank * (site->ranks - 2);
 }
 
-/* A mover for each packet if possible, in small blocks so that many processors share the work. Otherwise no more
+/* A mover for each packet if possible, in small blocks so that many SMs share the work. Otherwise no more
  * than make the passes even. */
 static void one_shot_shape(const weft_algorithm *self, const weft_query *query, weft_shape *shape) {
   const weft_site *site = query->site;

@@ -1,4 +1,4 @@
-/* The table of algorithms, and its built-in rows. */
+/* The table of algorithms, and its built-in entries. */
 #include "algorithms/collectives/select/table.h"
 
 #include <stdio.h>
@@ -130,7 +130,7 @@ static const char *lacking(const weft_algorithm *algorithm, int traits, int doma
                                              : NULL;
 }
 
-weft_status weft_row_load(const weft_algorithm *algorithm, int threads, weft_kernel_info *least) {
+weft_status weft_algorithm_load(const weft_algorithm *algorithm, int threads, weft_kernel_info *least) {
   const weft_kernel *kernels[] = {algorithm->kernel, algorithm->common_kernel, algorithm->uneven_kernel};
   for (int i = 0; i < 3; i++) {
     weft_kernel_info info = *least;
@@ -147,26 +147,27 @@ weft_status weft_table_load(weft_coll *coll, int block_threads, int *places) {
   for (const built_in *b = built_ins; b < built_ins + BUILT_INS; b++) {
     weft_algorithm algorithm = algorithm_of(b, topology->domain_ranks);
     if (!lacking(&algorithm, b->traits, topology->domains, topology->multicast, true))
-      WEFT_TRY(weft_row_load(&algorithm, weft_place_threads(algorithm.max_threads, block_threads), &least));
+      WEFT_TRY(weft_algorithm_load(&algorithm, weft_place_threads(algorithm.max_threads, block_threads), &least));
   }
   coll->can_start_early = least.can_start_early;
   *places = least.resident_blocks;
   return WEFT_OK;
 }
 
-weft_status weft_row_draft(const weft_coll *coll, const weft_algorithm *algorithm, int traits, int id, row **made) {
+weft_status weft_entry_create(const weft_coll *coll, const weft_algorithm *algorithm, int traits, int id,
+                              algorithm_entry **made) {
   const weft_site *site = &coll->site;
-  row *r = *made = malloc(sizeof *r);
-  WEFT_ENSURE(r, "add an algorithm");
-  *r = (row){*algorithm, traits, .id = id};
-  r->lacking = lacking(algorithm, traits, site->topology.domains, coll->constants.multicast, site->any_order);
-  snprintf(r->name, sizeof r->name, "%s", algorithm->name);
-  r->algorithm.name = r->name;
+  algorithm_entry *e = *made = malloc(sizeof *e);
+  WEFT_ENSURE(e, "add an algorithm");
+  *e = (algorithm_entry){*algorithm, traits, .id = id};
+  e->lacking = lacking(algorithm, traits, site->topology.domains, coll->constants.multicast, site->any_order);
+  snprintf(e->name, sizeof e->name, "%s", algorithm->name);
+  e->algorithm.name = e->name;
   return WEFT_OK;
 }
 
-void weft_row_append(weft_coll *coll, row *added) {
-  row **link = &coll->rows[added->algorithm.collective];
+void weft_table_append(weft_coll *coll, algorithm_entry *added) {
+  algorithm_entry **link = &coll->entries[added->algorithm.collective];
   while (*link) link = &(*link)->next;
   *link = added;
 }
@@ -176,37 +177,39 @@ weft_status weft_table_fill(weft_coll *coll) {
     weft_algorithm algorithm = algorithm_of(&built_ins[id], coll->constants.ranks);
     algorithm.context = coll;
     algorithm.max_blocks = algorithm.spans_domains ? weft_rail_blocks(&coll->site) : MOST_BLOCKS;
-    row *added;
-    WEFT_TRY(weft_row_draft(coll, &algorithm, built_ins[id].traits, id, &added));
-    weft_row_append(coll, added);
+    algorithm_entry *added;
+    WEFT_TRY(weft_entry_create(coll, &algorithm, built_ins[id].traits, id, &added));
+    weft_table_append(coll, added);
   }
   return WEFT_OK;
 }
 
 void weft_table_destroy(weft_coll *coll) {
   for (int c = 0; c < WEFT_COLLECTIVES; c++)
-    for (row *r = coll->rows[c], *next; r; r = next) {
-      next = r->next;
-      if (r->algorithm.release) r->algorithm.release(r->algorithm.context);
-      free(r);
+    for (algorithm_entry *e = coll->entries[c], *next; e; e = next) {
+      next = e->next;
+      if (e->algorithm.release) e->algorithm.release(e->algorithm.context);
+      free(e);
     }
 }
 
-const row *weft_table_find(const weft_coll *coll, weft_collective collective, const char *name) {
-  const row *r = coll->rows[collective];
-  while (r && strcasecmp(r->name, name) != 0) r = r->next;
-  return r;
+const algorithm_entry *weft_table_find(const weft_coll *coll, weft_collective collective, const char *name) {
+  const algorithm_entry *e = coll->entries[collective];
+  while (e && strcasecmp(e->name, name) != 0) e = e->next;
+  return e;
 }
 
 const weft_algorithm *weft_algorithm_find(const weft_coll *coll, weft_collective collective, const char *name) {
-  const row *r = coll && name && weft_collective_name(collective) ? weft_table_find(coll, collective, name) : NULL;
-  return r ? &r->algorithm : NULL;
+  const algorithm_entry *e =
+      coll && name && weft_collective_name(collective) ? weft_table_find(coll, collective, name) : NULL;
+  return e ? &e->algorithm : NULL;
 }
 
 const char *weft_built_in_name(int id) { return id >= 0 && id < BUILT_INS ? built_ins[id].name : NULL; }
 
 const char *weft_algorithm_name(const weft_coll *coll, weft_collective collective, int index) {
-  for (const row *r = coll && weft_collective_name(collective) ? coll->rows[collective] : NULL; r; r = r->next)
-    if (!r->lacking && !(r->traits & ROW_WISE) && !index--) return r->name;
+  for (const algorithm_entry *e = coll && weft_collective_name(collective) ? coll->entries[collective] : NULL; e;
+       e = e->next)
+    if (!e->lacking && !(e->traits & ROW_WISE) && !index--) return e->name;
   return NULL;
 }

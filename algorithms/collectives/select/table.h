@@ -10,14 +10,15 @@ weft_status weft_table_fill(weft_coll *coll);
 void weft_table_destroy(weft_coll *coll);
 
 /* Loads the algorithm's kernels, and lowers `least` to what holds for each in blocks of `threads`. */
-weft_status weft_row_load(const weft_algorithm *algorithm, int threads, weft_kernel_info *least);
+weft_status weft_algorithm_load(const weft_algorithm *algorithm, int threads, weft_kernel_info *least);
 
-/* A row is the caller's to free until it has been appended. */
-weft_status weft_row_draft(const weft_coll *coll, const weft_algorithm *algorithm, int traits, int id, row **made);
-void weft_row_append(weft_coll *coll, row *added);
+/* An entry is the caller's to free until it has been appended. */
+weft_status weft_entry_create(const weft_coll *coll, const weft_algorithm *algorithm, int traits, int id,
+                              algorithm_entry **made);
+void weft_table_append(weft_coll *coll, algorithm_entry *added);
 
 /* NULL if the collective has none of that name, in any letter case. */
-const row *weft_table_find(const weft_coll *coll, weft_collective collective, const char *name);
+const algorithm_entry *weft_table_find(const weft_coll *coll, weft_collective collective, const char *name);
 
 /* The name of a built-in algorithm's id; NULL for any other. */
 const char *weft_built_in_name(int id);

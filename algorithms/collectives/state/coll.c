@@ -4,7 +4,7 @@
 
 weft_status weft_coll_synchronize(weft_coll *coll) {
   WEFT_REQUIRE(coll, "weft_coll_synchronize needs a coll");
-  return weft_order_synchronize(&coll->order);
+  return weft_stream_order_synchronize(&coll->order);
 }
 
 weft_comm *weft_coll_comm(const weft_coll *coll) { return coll->comm; }

@@ -11,7 +11,7 @@
 
 enum { NAME_BYTES = 32, FIRST_OWN_ID = 64, MOST_OWN_ALGORITHMS = 64, MOST_BLOCKS = 1024, MOST_ARGUMENT_BYTES = 4096 };
 
-/* An epilogue has a row for each schedule, and those have the same ids for all. */
+/* An epilogue has an entry for each schedule, and those have the same ids for all. */
 enum { FIRST_EPILOGUE_ID = FIRST_OWN_ID + MOST_OWN_ALGORITHMS, BUILT_IN_EPILOGUES = 2, MOST_OWN_EPILOGUES = 64 };
 
 /* What sets a built-in algorithm apart. */
@@ -26,25 +26,25 @@ enum {
   ROW_WISE = 128
 };
 
-typedef struct row {
+typedef struct algorithm_entry {
   weft_algorithm algorithm; /* the context of a built-in one is the coll */
   int traits;
   char name[NAME_BYTES];
-  int id;              /* by which descriptors name it */
-  int places;          /* that its kernels have, if those need more room than their threads tell; or 0 */
-  const char *lacking; /* why this coll can never run it, or NULL */
-  struct row *next;    /* for the same collective */
-} row;
+  int id;                       /* by which descriptors name it */
+  int places;                   /* that its kernels have, if those need more room than their threads tell; or 0 */
+  const char *lacking;          /* why this coll can never run it, or NULL */
+  struct algorithm_entry *next; /* for the same collective */
+} algorithm_entry;
 
 static inline bool has_trait(const weft_algorithm *algorithm, int trait) {
-  return ((const row *)algorithm)->traits & trait;
+  return ((const algorithm_entry *)algorithm)->traits & trait;
 }
 
 /* An algorithm by name, and with it a grid, or zeros. */
-typedef struct wish {
+typedef struct override {
   char algorithm[NAME_BYTES];
   int blocks, threads;
-} wish;
+} override;
 
 struct weft_coll {
   weft_comm *comm;
@@ -56,9 +56,9 @@ struct weft_coll {
   struct messenger *messenger;
   bool can_start_early;
 
-  row *rows[WEFT_COLLECTIVES];
+  algorithm_entry *entries[WEFT_COLLECTIVES];
   int own_algorithms;
-  wish wishes[WEFT_COLLECTIVES], wish_for_all; /* by WEFT_ALGORITHM */
+  override overrides[WEFT_COLLECTIVES], override_for_all; /* by WEFT_ALGORITHM */
   weft_selector_fn *selector;
   void *selector_context;
   tuning tuning;
@@ -67,5 +67,5 @@ struct weft_coll {
   int epilogue_count;
   void *sums; /* where the allreduce of an unfused call leaves them for the epilogue */
 
-  weft_order order;
+  weft_stream_order order;
 };

@@ -16,7 +16,8 @@ typedef struct tuning_entry {
 
 typedef struct tuned_choice {
   tuning_entry entry;
-  const struct row *row; /* NULL if the entry names no algorithm, or one that is yet to be registered */
+  const struct algorithm_entry
+      *algorithm; /* NULL if the entry names no algorithm, or one that is yet to be registered */
 } tuned_choice;
 
 /* All zero if there is no table. */
@@ -31,5 +32,5 @@ static inline const tuned_choice *weft_tuning_find(const tuning *t, weft_collect
   if (!count) return NULL;
   const tuned_choice *c = &t->choices[t->starts[collective]];
   for (; count > 1; count -= count / 2) c += c[count / 2].entry.from <= size ? count / 2 : 0;
-  return c->row && c->entry.from <= size && size < c->entry.to ? c : NULL;
+  return c->algorithm && c->entry.from <= size && size < c->entry.to ? c : NULL;
 }

@@ -32,7 +32,7 @@ weft_status weft_tuning_compare(weft_comm *comm, weft_status mine, uint64_t dige
 void weft_tuning_bind(weft_coll *coll) {
   for (int i = 0; i < coll->tuning.starts[WEFT_COLLECTIVES]; i++) {
     tuned_choice *c = &coll->tuning.choices[i];
-    c->row = weft_table_find(coll, c->entry.collective, c->entry.algorithm);
+    c->algorithm = weft_table_find(coll, c->entry.collective, c->entry.algorithm);
   }
 }
 
@@ -63,23 +63,23 @@ static weft_status install(weft_coll *coll, tuning made, weft_status agreed) {
   return WEFT_OK;
 }
 
-weft_status weft_tuning_add(weft_coll *coll, tuning_news news) {
+weft_status weft_tuning_add(weft_coll *coll, tuning_results results) {
   int older = coll->tuning.starts[WEFT_COLLECTIVES];
   tuning made = {0};
-  weft_status status = make_room(&made, 2 * older + news.count);
+  weft_status status = make_room(&made, 2 * older + results.count);
   for (int i = 0; i < older && status == WEFT_OK; i++) {
     tuning_entry left[2];
-    weft_entry_displace(&coll->tuning.choices[i].entry, news, left);
+    weft_tuning_entry_displace(&coll->tuning.choices[i].entry, results, left);
     append(&made, &left[0]);
     append(&made, &left[1]);
   }
-  for (int i = 0; i < news.count && status == WEFT_OK; i++) append(&made, &news.entries[i]);
+  for (int i = 0; i < results.count && status == WEFT_OK; i++) append(&made, &results.entries[i]);
   return install(coll, made, weft_bootstrap_agree(weft_comm_bootstrap(coll->comm), status));
 }
 
 static weft_status check_name(const weft_coll *coll, const tuning_entry *e) {
   if (!*e->algorithm || e->users) return WEFT_OK;
-  const row *named = weft_table_find(coll, e->collective, e->algorithm);
+  const algorithm_entry *named = weft_table_find(coll, e->collective, e->algorithm);
   WEFT_REQUIRE(named && weft_built_in_name(named->id),
                "weft has no algorithm \"%s\" for %s; correct the name, or write user:%s for one of your own",
                e->algorithm, weft_collective_name(e->collective), e->algorithm);
@@ -88,7 +88,7 @@ static weft_status check_name(const weft_coll *coll, const tuning_entry *e) {
 
 /* Threads that the algorithm can never have are a mistake. Too many blocks need not be: this coll may be capped. */
 static weft_status check_grid(const weft_coll *coll, const tuning_entry *e) {
-  const row *named = weft_table_find(coll, e->collective, e->algorithm);
+  const algorithm_entry *named = weft_table_find(coll, e->collective, e->algorithm);
   return named ? weft_check_grid(&named->algorithm, &coll->site, (weft_shape){e->blocks, e->threads}, false) : WEFT_OK;
 }
 
@@ -115,7 +115,7 @@ static weft_status take_section(const weft_coll *coll, const tuning_table *table
     found |= fits;
     if (!line->has_entry) continue;
     if (fits) append(made, &line->entry);
-    tuning_text section = weft_topology_text(&line->topology), entry = weft_entry_text(&line->entry);
+    tuning_text section = weft_topology_text(&line->topology), entry = weft_tuning_entry_text(&line->entry);
     *digest +=
         weft_hash(weft_hash(WEFT_HASH_START, section.text, strlen(section.text)), entry.text, strlen(entry.text));
   }

@@ -1,4 +1,4 @@
-/* weft_coll_tune: searches each cell, and turns the choices into entries of a table. */
+/* weft_coll_tune: searches each case, and turns the choices into entries of a table. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +22,7 @@ typedef struct run {
   char *buffers;
   weft_window *window; /* that holds them, if any */
   weft_stream stream;
-  tuning_news news;
+  tuning_results results;
 } run;
 
 static weft_status read_tune_options(run *r, const weft_tune_options *given) {
@@ -50,14 +50,14 @@ static weft_status read_tune_options(run *r, const weft_tune_options *given) {
 
 static weft_status save(const run *r) {
   if (!r->options.path || weft_comm_rank(r->comm) != 0) return WEFT_OK;
-  return weft_tuning_save(r->coll, r->options.path, r->news);
+  return weft_tuning_save(r->coll, r->options.path, r->results);
 }
 
 static weft_status prepare_rank(run *r, const weft_tune_options *given) {
   WEFT_TRY(read_tune_options(r, given));
-  WEFT_TRY(save(r)); /* with no news yet, a rehearsal */
-  r->news.entries = calloc(r->options.size_count, WEFT_COLLECTIVES * sizeof *r->news.entries);
-  WEFT_ENSURE(r->news.entries, "tune");
+  WEFT_TRY(save(r)); /* with no results yet, a rehearsal */
+  r->results.entries = calloc(r->options.size_count, WEFT_COLLECTIVES * sizeof *r->results.entries);
+  WEFT_ENSURE(r->results.entries, "tune");
   WEFT_TRY(weft_stream_create(&r->stream));
   if (r->options.windows) return WEFT_OK;
   WEFT_TRY(weft_alloc(2 * r->buffer_bytes, (void **)&r->buffers));
@@ -100,35 +100,35 @@ static bool same_choice(const tuning_entry *a, const tuning_entry *b) {
          a->threads == b->threads;
 }
 
-static void add_news(run *r, weft_collective collective, size_t from, size_t to, const weft_call_options *kept) {
+static void add_results(run *r, weft_collective collective, size_t from, size_t to, const weft_call_options *kept) {
   tuning_entry entry = {from, to, collective, kept->blocks, kept->threads};
   if (kept->algorithm) {
     snprintf(entry.algorithm, sizeof entry.algorithm, "%s", kept->algorithm);
     entry.users = !weft_built_in_name(weft_table_find(r->coll, collective, kept->algorithm)->id);
   }
-  tuning_entry *next = &r->news.entries[r->news.count];
-  if (r->news.count && same_choice(&next[-1], &entry)) next[-1].to = to;
-  else *next = entry, r->news.count++;
+  tuning_entry *next = &r->results.entries[r->results.count];
+  if (r->results.count && same_choice(&next[-1], &entry)) next[-1].to = to;
+  else *next = entry, r->results.count++;
 }
 
-static int cells_of(const weft_tune_options *o, weft_collective collective) {
+static int cases_of(const weft_tune_options *o, weft_collective collective) {
   return !(o->collectives >> collective & 1) ? 0 : collective == WEFT_BARRIER ? 1 : o->size_count;
 }
 
-static weft_status search_cells(run *r) {
+static weft_status search_cases(run *r) {
   const weft_tune_options *o = &r->options;
   tuning_bench bench = {r->coll, r->stream, o};
   weft_tuned found = {0};
-  for (weft_collective c = 0; c < WEFT_COLLECTIVES; c++) found.total += cells_of(o, c);
+  for (weft_collective c = 0; c < WEFT_COLLECTIVES; c++) found.total += cases_of(o, c);
   for (weft_collective c = 0; c < WEFT_COLLECTIVES; c++) {
     weft_call_options kept = {0};
-    for (int i = 0; i < cells_of(o, c); i++) {
+    for (int i = 0; i < cases_of(o, c); i++) {
       found = (weft_tuned){found.done + 1, found.total, c, c == WEFT_BARRIER ? 0 : o->sizes[i]};
       size_t count = weft_count_of_size(c, o->type, weft_comm_ranks(r->comm), found.bytes);
       weft_call call = {c, r->buffers, r->buffers + r->buffer_bytes, count, o->type, WEFT_SUM};
       WEFT_TRY(weft_tuning_search(&bench, &call, &kept, &found));
-      if (c == WEFT_BARRIER) add_news(r, c, 0, SIZE_MAX, &kept);
-      else add_news(r, c, boundary(o, i), boundary(o, i + 1), &kept);
+      if (c == WEFT_BARRIER) add_results(r, c, 0, SIZE_MAX, &kept);
+      else add_results(r, c, boundary(o, i), boundary(o, i + 1), &kept);
       if (o->progress) o->progress(o->context, &found);
     }
   }
@@ -139,10 +139,10 @@ static weft_status tune(run *r, const weft_tune_options *options) {
   WEFT_TRY(prepare_ranks(r, options));
   tuning in_use = r->coll->tuning;
   r->coll->tuning = (tuning){0}; /* so that the model's choice is the one to beat */
-  weft_status status = search_cells(r);
+  weft_status status = search_cases(r);
   r->coll->tuning = in_use;
   WEFT_TRY(status);
-  WEFT_TRY(weft_tuning_add(r->coll, r->news));
+  WEFT_TRY(weft_tuning_add(r->coll, r->results));
   return weft_bootstrap_agree(weft_comm_bootstrap(r->comm), save(r));
 }
 
@@ -156,6 +156,6 @@ weft_status weft_coll_tune(weft_coll *coll, const weft_tune_options *options) {
   if (r.window) weft_window_destroy(r.window);
   else weft_free(r.buffers);
   if (r.window) weft_comm_trim(r.comm);
-  free(r.news.entries);
+  free(r.results.entries);
   return status;
 }

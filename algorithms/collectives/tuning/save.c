@@ -17,8 +17,8 @@
 typedef struct editor {
   FILE *out;
   const char *copied; /* how far the old text has been dealt with */
-  tuning_news news;
-  uint32_t written; /* the collectives whose news are out */
+  tuning_results results;
+  uint32_t written; /* the collectives whose results are out */
 } editor;
 
 /* The old text may lack its last break. */
@@ -30,29 +30,29 @@ static void copy_lines(editor *e, const char *end) {
 }
 
 static void write_entry(const editor *e, const tuning_entry *entry) {
-  if (entry->from < entry->to) fprintf(e->out, "%s\n", weft_entry_text(entry).text);
+  if (entry->from < entry->to) fprintf(e->out, "%s\n", weft_tuning_entry_text(entry).text);
 }
 
-static void write_news(editor *e, uint32_t collectives) {
-  for (const tuning_entry *entry = e->news.entries; entry < e->news.entries + e->news.count; entry++)
+static void write_results(editor *e, uint32_t collectives) {
+  for (const tuning_entry *entry = e->results.entries; entry < e->results.entries + e->results.count; entry++)
     if ((collectives & ~e->written) >> entry->collective & 1) write_entry(e, entry);
   e->written |= collectives;
 }
 
 static void displace_line(editor *e, const tuning_line *line) {
   tuning_entry left[2];
-  if (!line->has_entry || !weft_entry_displace(&line->entry, e->news, left)) return;
+  if (!line->has_entry || !weft_tuning_entry_displace(&line->entry, e->results, left)) return;
   copy_lines(e, line->start);
   const char *comment = memchr(line->start, '#', line->end - line->start);
   e->copied = comment ? comment : line->end;
   copy_lines(e, line->end);
   write_entry(e, &left[0]);
-  write_news(e, 1U << line->entry.collective);
+  write_results(e, 1U << line->entry.collective);
   write_entry(e, &left[1]);
 }
 
-static void write_table(FILE *out, const tuning_table *old, const tuning_topology *topology, tuning_news news) {
-  editor e = {out, old->text ? old->text : TUNING_HEADING, news};
+static void write_table(FILE *out, const tuning_table *old, const tuning_topology *topology, tuning_results results) {
+  editor e = {out, old->text ? old->text : TUNING_HEADING, results};
   const char *text_end = strchr(e.copied, '\0'), *section_end = NULL;
   for (int i = 0; i < old->count; i++) {
     if (!weft_same_topology(&old->lines[i].topology, topology)) continue;
@@ -63,7 +63,7 @@ static void write_table(FILE *out, const tuning_table *old, const tuning_topolog
   if (!section_end)
     fprintf(out, "\n%s\n# collective     from     to  algorithm        blocks threads\n",
             weft_topology_text(topology).text);
-  write_news(&e, ~0U);
+  write_results(&e, ~0U);
   copy_lines(&e, text_end);
 }
 
@@ -73,22 +73,22 @@ static weft_status cannot_save(const char *path) {
 
 /* `like` is the file that is to be replaced, or NULL. */
 static weft_status replace_file(const char *path, const struct stat *like, const tuning_table *old,
-                                const tuning_topology *topology, tuning_news news) {
+                                const tuning_topology *topology, tuning_results results) {
   char draft[PATH_MAX + 32];
   snprintf(draft, sizeof draft, "%s.%d.%ld", path, getpid(), (long)time(NULL));
   FILE *out = fopen(draft, "wxe");
   if (!out) return cannot_save(path);
-  bool sound = !like || !fchmod(fileno(out), like->st_mode & ALLPERMS);
-  write_table(out, old, topology, news);
-  sound = sound && !fflush(out) && !ferror(out) && !fsync(fileno(out));
-  sound = !fclose(out) && sound && !(news.count ? rename(draft, path) : unlink(draft));
-  if (sound) return WEFT_OK;
+  bool valid = !like || !fchmod(fileno(out), like->st_mode & ALLPERMS);
+  write_table(out, old, topology, results);
+  valid = valid && !fflush(out) && !ferror(out) && !fsync(fileno(out));
+  valid = !fclose(out) && valid && !(results.count ? rename(draft, path) : unlink(draft));
+  if (valid) return WEFT_OK;
   weft_status status = cannot_save(path);
   unlink(draft);
   return status;
 }
 
-static weft_status save_locked(const weft_coll *coll, const char *path, tuning_news news) {
+static weft_status save_locked(const weft_coll *coll, const char *path, tuning_results results) {
   tuning_topology topology = weft_tuning_topology(coll);
   struct stat file;
   bool exists = !lstat(path, &file);
@@ -98,13 +98,13 @@ static weft_status save_locked(const weft_coll *coll, const char *path, tuning_n
   tuning_table old = {0};
   weft_status status = exists && file.st_size ? weft_tuning_read(path, &old) : WEFT_OK;
   if (status == WEFT_OK) status = weft_tuning_check(coll, &old);
-  if (status == WEFT_OK) status = replace_file(path, exists ? &file : NULL, &old, &topology, news);
+  if (status == WEFT_OK) status = replace_file(path, exists ? &file : NULL, &old, &topology, results);
   else weft_set_last_error("%s. The file is left as it is: mend it, or save elsewhere", weft_last_error());
   weft_tuning_free(&old);
   return status;
 }
 
-weft_status weft_tuning_save(const weft_coll *coll, const char *given, tuning_news news) {
+weft_status weft_tuning_save(const weft_coll *coll, const char *given, tuning_results results) {
   WEFT_REQUIRE(*given && strlen(given) < PATH_MAX, "the tuning table's path is empty or too long");
   char target[PATH_MAX], copy[PATH_MAX];
   const char *path = realpath(given, target) ? target : given; /* a symbolic link stays one */
@@ -112,7 +112,7 @@ weft_status weft_tuning_save(const weft_coll *coll, const char *given, tuning_ne
   int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0) return cannot_save(given);
   flock(folder, LOCK_EX); /* jobs that save at once take turns, if the file system has locks */
-  weft_status status = save_locked(coll, path, news);
+  weft_status status = save_locked(coll, path, results);
   close(folder);
   return status;
 }

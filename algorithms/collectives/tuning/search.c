@@ -103,7 +103,7 @@ static bool is_hopeless(const search *s, const candidate *c) {
 }
 
 /* Numbers of blocks, descending: the most that may run, and three quarters and a half of it, over and over. Those are
- * where a device's processors get equal shares, and where the next kernel has room to start early. */
+ * where a device's SMs get equal shares, and where the next kernel has room to start early. */
 static int list_grid_sizes(const search *s, weft_trial of, int sizes[MOST_GRID_SIZES]) {
   int most = of.blocks, count = 0;
   for (int step = 1 << 15; step; step /= 2)

@@ -22,7 +22,7 @@ tuning_text weft_topology_text(const tuning_topology *t) {
   return line;
 }
 
-tuning_text weft_entry_text(const tuning_entry *e) {
+tuning_text weft_tuning_entry_text(const tuning_entry *e) {
   tuning_text line;
   char algorithm[sizeof users_mark + sizeof e->algorithm], blocks[12] = "-", threads[12] = "-";
   snprintf(algorithm, sizeof algorithm, "%s%s", e->users ? users_mark : "",
@@ -212,9 +212,9 @@ weft_status weft_tuning_blame(const tuning_table *table, int line, weft_status s
   return status == WEFT_OK ? status : WEFT_ERROR(status, "%s, line %d: %s", table->path, line, weft_last_error());
 }
 
-bool weft_entry_displace(const tuning_entry *old, tuning_news news, tuning_entry left[2]) {
+bool weft_tuning_entry_displace(const tuning_entry *old, tuning_results results, tuning_entry left[2]) {
   size_t from = SIZE_MAX, to = 0;
-  for (const tuning_entry *e = news.entries; e < news.entries + news.count; e++)
+  for (const tuning_entry *e = results.entries; e < results.entries + results.count; e++)
     if (e->collective == old->collective) from = MIN(from, e->from), to = MAX(to, e->to);
   bool overlaps = from < old->to && old->from < to;
   left[0] = left[1] = *old;

@@ -43,16 +43,16 @@ typedef struct tuning_text {
 } tuning_text;
 
 tuning_text weft_topology_text(const tuning_topology *topology);
-tuning_text weft_entry_text(const tuning_entry *entry);
+tuning_text weft_tuning_entry_text(const tuning_entry *entry);
 
 #define TUNING_HEADING "weft tuning 1"
 
 /* Entries that the tuner has just made. Those of a collective follow each other, in order and without gaps. */
-typedef struct tuning_news {
+typedef struct tuning_results {
   int count;
   tuning_entry *entries;
-} tuning_news;
+} tuning_results;
 
-/* What the news leave of an older entry: the sizes below theirs, and those above. Either may be empty. Returns whether
- * they take anything from it; if not, it is all in `left[0]`. */
-bool weft_entry_displace(const tuning_entry *old, tuning_news news, tuning_entry left[2]);
+/* What the results leave of an older entry: the sizes below theirs, and those above. Either may be empty. Returns
+ * whether they take anything from it; if not, it is all in `left[0]`. */
+bool weft_tuning_entry_displace(const tuning_entry *old, tuning_results results, tuning_entry left[2]);

@@ -11,12 +11,12 @@ tuning_topology weft_tuning_topology(const weft_coll *coll);
 /* Whether the table's algorithms exist, and can have the grids that this coll's section gives them. */
 weft_status weft_tuning_check(const weft_coll *coll, const tuning_table *table);
 
-/* Replaces the file at once by one that has the news, and every line of the old that they do not displace. With no
- * news, it only finds out whether that would work. */
-weft_status weft_tuning_save(const weft_coll *coll, const char *path, tuning_news news);
+/* Replaces the file at once by one that has the results, and every line of the old that they do not displace. With no
+ * results, it only finds out whether that would work. */
+weft_status weft_tuning_save(const weft_coll *coll, const char *path, tuning_results results);
 
 /* Collective. */
-weft_status weft_tuning_add(weft_coll *coll, tuning_news news);
+weft_status weft_tuning_add(weft_coll *coll, tuning_results results);
 
 /* Collective. A vote on `mine`, which also finds the first rank whose digest is not rank 0's, or else 0. */
 weft_status weft_tuning_compare(weft_comm *comm, weft_status mine, uint64_t digest, int *odd_rank);

@@ -7,7 +7,7 @@
 
 /* A cell's first line. */
 typedef struct moe_label {
-  uint64_t where; /* the row is, if it is lent */
+  uint64_t where; /* the row is, if it is exposed */
   float weights[WEFT_MOE_MAX_ROUTES];
 } moe_label;
 
@@ -32,56 +32,58 @@ typedef struct moe_sum {
 } moe_sum;
 
 /* A relay has only the terms of its own domain. */
-WEFT_INLINE uint32_t key_of(const moe_task *a, int ward, uint32_t expert, uint32_t k) {
+WEFT_INLINE uint32_t key_of(const moe_task *a, int relayed, uint32_t expert, uint32_t k) {
   int domain = domain_of(a, expert);
-  if (domain < 0 || (ward && domain != a->site.domain)) return NO_KEY;
+  if (domain < 0 || (relayed && domain != a->constants.domain)) return NO_KEY;
   if (a->batch.by_expert) return k;
-  return domain * WEFT_MOE_MAX_RANKS + (domain == a->site.domain ? expert / a->batch.local_experts : 0);
+  return domain * WEFT_MOE_MAX_RANKS + (domain == a->constants.domain ? expert / a->batch.local_experts : 0);
 }
 
 /* For one thread: makes route `k` of a token a term. */
-WEFT_INLINE bool list_term(const moe_task *a, moe_round round, int ward, uint32_t index, uint32_t k, moe_sum *sum) {
-  const moe_site *site = &a->site;
+WEFT_INLINE bool list_term(const moe_task *a, moe_round round, int relayed, uint32_t index, uint32_t k, moe_sum *sum) {
+  const moe_constants *constants = &a->constants;
   const moe_combine *c = &a->combine;
   size_t token = token_of(a, round, index), route = token * a->batch.route_count + k;
-  uint32_t key = sum->keys[k], expert = routes_of(&a->batch, ward, token)->experts[k], term = 0;
+  uint32_t key = sum->keys[k], expert = routes_of(&a->batch, relayed, token)->experts[k], term = 0;
   bool used = key != NO_KEY;
   for (uint32_t j = 0; j < a->batch.route_count; j++) {
     term += sum->keys[j] < key;
     used &= j >= k || sum->keys[j] != key;
   }
   if (a->batch.by_expert) term = k;
-  if (!ward && c->routes) {
+  if (!relayed && c->routes) {
     if (c->routes[route] == -1) return true;
     if (!used || c->routes[route] != expert)
-      return fail(site, MOE_CHANGED_ROUTE, site->rank, token, c->routes[route], 0);
+      return fail(constants, MOE_CHANGED_ROUTE, constants->rank, token, c->routes[route], 0);
   }
   if (!used) return true;
-  bool near = domain_of(a, expert) == site->domain;
-  const char *cell = (near ? site->window : site->network) + slot_of(site, round.turn, ward) + cell_offset(a, index, k);
+  bool near = domain_of(a, expert) == constants->domain;
+  const char *cell = (near ? constants->window : constants->network) + slot_of(constants, round.sequence, relayed) +
+                     cell_offset(a, index, k);
   sum->labels[term] = (const moe_label *)cell;
-  sum->factors[term] = !ward && c->weights ? c->weights[route] : 1;
+  sum->factors[term] = !relayed && c->weights ? c->weights[route] : 1;
   uint64_t where = near ? sum->labels[term]->where : IN_THE_CELL;
   sum->rows[term] =
-      where == IN_THE_CELL ? cell + MOE_LINE : borrow_row(a, where, (int)(expert / a->batch.local_experts));
+      where == IN_THE_CELL ? cell + MOE_LINE : find_exposed_row(a, where, (int)(expert / a->batch.local_experts));
   return sum->rows[term] != NULL;
 }
 
-/* Lists the terms of a ward's `count` tokens, and leaves their sums without a destination. */
-WEFT_INLINE bool list_terms(const moe_task *a, moe_round round, int ward, uint32_t count, moe_sum *sums) {
+/* Lists the terms of a relayed rank's `count` tokens, and leaves their sums without a destination. */
+WEFT_INLINE bool list_terms(const moe_task *a, moe_round round, int relayed, uint32_t count, moe_sum *sums) {
   uint32_t routes = a->batch.route_count;
   weft_block_sync();
   FOR_EACH_OF_BLOCK(i, count * MOST_TERMS) {
     uint32_t index = i / MOST_TERMS, k = i % MOST_TERMS;
     size_t token = token_of(a, round, index);
-    const char *bias = !ward && k - routes < 2 ? a->combine.biases[k - routes] : NULL;
+    const char *bias = !relayed && k - routes < 2 ? a->combine.biases[k - routes] : NULL;
     sums[index].rows[k] = bias ? bias + token * a->row_bytes : NULL;
     sums[index].factors[k] = 1;
-    if (k < routes) sums[index].keys[k] = key_of(a, ward, routes_of(&a->batch, ward, token)->experts[k], k);
+    if (k < routes) sums[index].keys[k] = key_of(a, relayed, routes_of(&a->batch, relayed, token)->experts[k], k);
   }
   weft_block_sync();
   bool listed = true;
-  FOR_EACH_OF_BLOCK(i, count * routes) listed &= list_term(a, round, ward, i / routes, i % routes, &sums[i / routes]);
+  FOR_EACH_OF_BLOCK(i, count * routes)
+    listed &= list_term(a, round, relayed, i / routes, i % routes, &sums[i / routes]);
   return weft_block_all(listed);
 }
 

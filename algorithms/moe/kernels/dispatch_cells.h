@@ -1,6 +1,6 @@
 /* A dispatch's cells: a token's row, its scales and, by rank, its routes and weights. The sender fills a cell once, and
  * each rank that needs the token reads it once, however many of its experts do. In a direct dispatch the row's place
- * has a word for each route instead, with which the rank that it leads to lends the sender a row to write. */
+ * has a word for each route instead, by which the rank that it leads to shows the sender a row to write. */
 #pragma once
 
 #include <weft/device/scale.h>
@@ -8,12 +8,12 @@
 #include "algorithms/moe/kernels/routing.h"
 #include "algorithms/moe/kernels/zero_copy.h"
 
-WEFT_INLINE bool is_direct(const moe_task *a) { return a->lends_output; }
+WEFT_INLINE bool is_direct(const moe_task *a) { return a->exposes_output; }
 
 /* A launch that announces cannot count on the handle yet. */
-WEFT_INLINE uint64_t expert_of(const moe_task *a, int ward, size_t token, uint32_t k) {
-  if (!ward && a->steps & MOE_ANNOUNCE) return (uint64_t)a->dispatch.routes[token * a->batch.route_count + k];
-  return routes_of(&a->batch, ward, token)->experts[k];
+WEFT_INLINE uint64_t expert_of(const moe_task *a, int relayed, size_t token, uint32_t k) {
+  if (!relayed && a->steps & MOE_ANNOUNCE) return (uint64_t)a->dispatch.routes[token * a->batch.route_count + k];
+  return routes_of(&a->batch, relayed, token)->experts[k];
 }
 
 WEFT_INLINE float *scales_in(const moe_task *a, char *cell) { return (float *)(cell + a->dispatch.scales_at); }
@@ -71,12 +71,13 @@ WEFT_INLINE void fill_cells(const moe_task *a, moe_round round, uint32_t count, 
   }
 }
 
-WEFT_INLINE char *cell_of(const moe_task *a, const moe_roll *roll, moe_round round, moe_guest guest) {
-  return roll->areas[guest.source] + round.turn.slot + guest.index * a->cell_bytes;
+WEFT_INLINE char *cell_of(const moe_task *a, const moe_token_counts *token_counts, moe_round round,
+                          moe_received_token received) {
+  return token_counts->areas[received.source] + round.sequence.slot + received.index * a->cell_bytes;
 }
 
-WEFT_INLINE char *row_at(const moe_task *a, uint32_t place) {
-  return a->out + (size_t)(place >> MOE_ROUTE_BITS) * a->row_bytes;
+WEFT_INLINE char *row_at(const moe_task *a, uint32_t target) {
+  return a->out + (size_t)(target >> MOE_ROUTE_BITS) * a->row_bytes;
 }
 
 /* A piece that a warp has loaded, to store in several rows. The data path's loads would tell the cache to drop a cell
@@ -113,27 +114,29 @@ WEFT_INLINE void store_held(const moe_held *held, char *to) {
     weft_stream_if(unit_at(i) < held->bytes, to + unit_at(i), held->units[i]);
 }
 
-WEFT_INLINE void lend_rows(const moe_task *a, const moe_roll *roll, moe_round round, const moe_guest *guests,
-                           uint32_t count) {
+WEFT_INLINE void expose_rows(const moe_task *a, const moe_token_counts *token_counts, moe_round round,
+                             const moe_received_token *received_tokens, uint32_t count) {
   FOR_EACH_OF_BLOCK(i, count) {
-    uint64_t *words = (uint64_t *)cell_of(a, roll, round, guests[i]);
-    words[guests[i].first_place % (1U << MOE_ROUTE_BITS)] = lend_row(a, guests[i], a->out, guests[i].first_place);
+    uint64_t *words = (uint64_t *)cell_of(a, token_counts, round, received_tokens[i]);
+    words[received_tokens[i].first_target % (1U << MOE_ROUTE_BITS)] =
+        expose_row(a, received_tokens[i], a->out, received_tokens[i].first_target);
   }
 }
 
-/* Writes this rank's tokens to the rows that it has been lent, one for its first route to each rank. */
-WEFT_INLINE bool write_lent_rows(const moe_task *a, moe_round round, char **rows) {
-  const char *cells = a->site.window + slot_of(&a->site, round.turn, 0);
+/* Writes this rank's tokens to the rows that have been exposed to it, one for its first route to each rank. */
+WEFT_INLINE bool write_exposed_rows(const moe_task *a, moe_round round, char **rows) {
+  const char *cells = a->constants.window + slot_of(&a->constants, round.sequence, 0);
   uint32_t count = tokens_in(a, round, a->batch.own_tokens), routes = a->batch.route_count,
            local = a->batch.local_experts;
   bool found = true;
   FOR_EACH_OF_BLOCK(i, count * routes) {
     const uint16_t *experts = routes_of(&a->batch, 0, token_of(a, round, i / routes))->experts;
     uint32_t k = i % routes, rank = experts[k] / local;
-    bool lent = experts[k] < a->batch.experts;
-    for (uint32_t j = 0; j < k; j++) lent &= experts[j] - rank * local >= local;
-    rows[i] = lent ? borrow_row(a, ((const uint64_t *)(cells + i / routes * a->cell_bytes))[k], (int)rank) : NULL;
-    found &= !lent || rows[i];
+    bool exposed = experts[k] < a->batch.experts;
+    for (uint32_t j = 0; j < k; j++) exposed &= experts[j] - rank * local >= local;
+    rows[i] =
+        exposed ? find_exposed_row(a, ((const uint64_t *)(cells + i / routes * a->cell_bytes))[k], (int)rank) : NULL;
+    found &= !exposed || rows[i];
   }
   if (!weft_block_all(found)) return false;
   FOR_EACH_OF_WARPS(i, count * pieces_in(a->row_bytes)) {
@@ -152,7 +155,7 @@ WEFT_INLINE uint32_t scale_words(const moe_dispatch *d) {
   return d->format == WEFT_MOE_QUANTIZE_E8M0 ? (d->scale_count + 3) / 4 : d->scale_count;
 }
 
-WEFT_INLINE void deliver_scale(const moe_task *a, moe_round round, moe_guest guest, const float *scales,
+WEFT_INLINE void deliver_scale(const moe_task *a, moe_round round, moe_received_token received, const float *scales,
                                uint32_t word) {
   const moe_dispatch *d = &a->dispatch;
   uint32_t bits = 0;
@@ -162,8 +165,8 @@ WEFT_INLINE void deliver_scale(const moe_task *a, moe_round round, moe_guest gue
       bits |= (uint32_t)weft_scale_to_e8m0(scales[i]) << i % 4 * 8;
   uint32_t run = a->batch.by_expert ? rows_of_expert(a) : 1; /* of rows whose scales lie side by side */
   WEFT_ROLLED
-  for (uint32_t i = 0; i < guest.count; i++) {
-    uint32_t row = place_of(a, round, guest, i) >> MOE_ROUTE_BITS;
+  for (uint32_t i = 0; i < received.count; i++) {
+    uint32_t row = target_of(a, round, received, i) >> MOE_ROUTE_BITS;
     ((uint32_t *)d->out_scales)[((size_t)(row / run) * scale_words(d) + word) * run + row % run] = bits;
   }
 }
@@ -175,33 +178,35 @@ WEFT_INLINE void deliver_route(const moe_task *a, size_t i, uint32_t expert, flo
   if (d->out_weights) d->out_weights[i] = mine ? weight : 0;
 }
 
-WEFT_INLINE void deliver_cells(const moe_task *a, const moe_roll *roll, moe_round round, const moe_guest *guests,
-                               uint32_t count) {
+WEFT_INLINE void deliver_cells(const moe_task *a, const moe_token_counts *token_counts, moe_round round,
+                               const moe_received_token *received_tokens, uint32_t count) {
   uint32_t words = scale_words(&a->dispatch), routes = a->batch.route_count;
   FOR_EACH_OF_WARPS(i, is_direct(a) ? 0 : count * pieces_in(a->row_bytes)) {
     moe_piece piece = piece_of(i, a->row_bytes);
-    moe_guest guest = guests[piece.row];
+    moe_received_token received = received_tokens[piece.row];
     moe_held held;
-    hold_piece(&held, cell_of(a, roll, round, guest), piece);
+    hold_piece(&held, cell_of(a, token_counts, round, received), piece);
     WEFT_ROLLED
-    for (uint32_t j = 0; j < guest.count; j++) store_held(&held, row_at(a, place_of(a, round, guest, j)) + piece.at);
+    for (uint32_t j = 0; j < received.count; j++)
+      store_held(&held, row_at(a, target_of(a, round, received, j)) + piece.at);
   }
   FOR_EACH_OF_BLOCK(i, count * words)
-    deliver_scale(a, round, guests[i / words], scales_in(a, cell_of(a, roll, round, guests[i / words])), i % words);
+    deliver_scale(a, round, received_tokens[i / words],
+                  scales_in(a, cell_of(a, token_counts, round, received_tokens[i / words])), i % words);
   FOR_EACH_OF_BLOCK(i, a->batch.by_expert ? 0 : count * routes) {
-    moe_guest guest = guests[i / routes];
-    const moe_trailer *trailer = trailer_in(a, cell_of(a, roll, round, guest));
+    moe_received_token received = received_tokens[i / routes];
+    const moe_trailer *trailer = trailer_in(a, cell_of(a, token_counts, round, received));
     uint32_t k = i % routes;
-    deliver_route(a, (size_t)(guest.first_place >> MOE_ROUTE_BITS) * routes + k,
+    deliver_route(a, (size_t)(received.first_target >> MOE_ROUTE_BITS) * routes + k,
                   local_expert(a, trailer->routes.experts[k]), trailer->weights[k]);
   }
 }
 
 /* By the grid. */
-WEFT_INLINE void mark_unused_rows(const moe_task *a, const moe_roll *roll) {
+WEFT_INLINE void mark_unused_rows(const moe_task *a, const moe_token_counts *token_counts) {
   weft_group grid = weft_grid();
   size_t routes = a->batch.route_count;
   WEFT_ROLLED
-  for (size_t i = roll->rows * routes + grid.index; i < a->rows * routes; i += grid.size)
+  for (size_t i = token_counts->rows * routes + grid.index; i < a->rows * routes; i += grid.size)
     deliver_route(a, i, MOE_NO_EXPERT, 0);
 }

@@ -8,7 +8,7 @@ WEFT_INLINE bool tally_token(const moe_task *a, size_t token, uint64_t *tallies)
   bool *in_rank = a->layout.in_rank;
   moe_routes routes;
   if (!read_routes(a, a->layout.routes, token, &routes)) return false;
-  for (int rank = 0; in_rank && rank < a->site.ranks; rank++) in_rank[token * a->site.ranks + rank] = false;
+  for (int rank = 0; in_rank && rank < a->constants.ranks; rank++) in_rank[token * a->constants.ranks + rank] = false;
   WEFT_ROLLED
   for (uint32_t k = 0; k < batch->route_count; k++) {
     if (given[k] < 0) continue;
@@ -22,8 +22,8 @@ WEFT_INLINE bool tally_token(const moe_task *a, size_t token, uint64_t *tallies)
     }
     weft_fetch_add(&tallies[given[k]], 1);
     if (new_rank) weft_fetch_add(&tallies[batch->experts + rank], 1);
-    if (new_domain) weft_fetch_add(&tallies[batch->experts + a->site.ranks + domain], 1);
-    if (in_rank) in_rank[token * a->site.ranks + rank] = true;
+    if (new_domain) weft_fetch_add(&tallies[batch->experts + a->constants.ranks + domain], 1);
+    if (in_rank) in_rank[token * a->constants.ranks + rank] = true;
   }
   return true;
 }
@@ -36,9 +36,9 @@ WEFT_INLINE void report_tallies(int32_t *counts, uint64_t *tallies, uint32_t cou
 }
 
 WEFT_INLINE bool lay_out(const moe_task *a) {
-  moe_state *state = a->site.state;
+  moe_state *state = a->constants.state;
   WEFT_SHARED uint64_t tallies[sizeof state->tallies / sizeof(uint64_t)];
-  uint32_t experts = a->batch.experts, count = experts + a->site.ranks + a->site.domains;
+  uint32_t experts = a->batch.experts, count = experts + a->constants.ranks + a->constants.domains;
   FOR_EACH_OF_BLOCK(i, count) tallies[i] = 0;
   if (!enter(a)) return false;
   bool good = true, last = false;
@@ -56,8 +56,8 @@ WEFT_INLINE bool lay_out(const moe_task *a) {
   if (weft_block_all(!last)) return true;
   report_tallies(NULL, &state->tallied_blocks, 1);
   report_tallies(a->layout.by_expert, state->tallies, experts);
-  report_tallies(a->layout.by_rank, state->tallies + experts, a->site.ranks);
-  report_tallies(a->layout.by_domain, state->tallies + experts + a->site.ranks, a->site.domains);
+  report_tallies(a->layout.by_rank, state->tallies + experts, a->constants.ranks);
+  report_tallies(a->layout.by_domain, state->tallies + experts + a->constants.ranks, a->constants.domains);
   weft_publish(weft_block()); /* `leave` counts on a fence after the outputs */
   return true;
 }

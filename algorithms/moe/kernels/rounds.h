@@ -1,16 +1,17 @@
-/* A batch moves in rounds, each of which is one turn of every lane. This file says which tokens a round has, and which
- * of them have rows on this rank. */
+/* A batch moves in rounds, each of which takes one slot of every block lane. This file says which tokens a round has,
+ * and which of them have rows on this rank. */
 #pragma once
 
 #include <weft/device/convert.h>
 
 #include "algorithms/moe/kernels/slots.h"
 
-#define NO_PLACE (~0U)
+#define NO_TARGET (~0U)
 
-#define FOR_EACH_LANE(lane, site) \
-  WEFT_ROLLED                     \
-  for (uint32_t lane = weft_block_index(); (lane) < (uint32_t)(site)->lanes; (lane) += weft_grid_blocks())
+#define FOR_EACH_BLOCK_LANE(block_lane, constants)                                                  \
+  WEFT_ROLLED                                                                                       \
+  for (uint32_t block_lane = weft_block_index(); (block_lane) < (uint32_t)(constants)->block_lanes; \
+       (block_lane) += weft_grid_blocks())
 
 /* The sum of the values of the block's earlier threads. That of all is added to `total`. Atomics would be slower: on
  * shared memory they are loops, which take turns. */
@@ -36,101 +37,105 @@ WEFT_INLINE uint32_t sum_before(uint32_t value, uint32_t *total) {
 }
 
 /* What a block keeps of the handle, in shared memory. */
-typedef struct moe_roll {
+typedef struct moe_token_counts {
   char *areas[WEFT_MOE_MAX_RANKS];
   uint32_t tokens[WEFT_MOE_MAX_RANKS];
   uint32_t most_tokens;
   uint32_t rows; /* by rank */
-} moe_roll;
+} moe_token_counts;
 
 /* Fails the comm unless the handle is that of the batch. */
 WEFT_INLINE bool check_handle(const moe_task *a) {
   const moe_batch *batch = &a->batch;
-  return (batch->head->note == batch->note && batch->head->max_tokens == batch->max_tokens &&
-          batch->head->layout == batch->layout && batch->tokens[a->site.rank] == batch->own_tokens) ||
-         fail(&a->site, MOE_BAD_HANDLE, a->site.rank, 0, 0, 0);
+  return (batch->head->call_tag == batch->call_tag && batch->head->max_tokens == batch->max_tokens &&
+          batch->head->layout == batch->layout && batch->tokens[a->constants.rank] == batch->own_tokens) ||
+         fail(&a->constants, MOE_BAD_HANDLE, a->constants.rank, 0, 0, 0);
 }
 
 /* A launch that routes has yet to count the rows. */
-WEFT_INLINE void read_roll(const moe_task *a, moe_roll *roll) {
+WEFT_INLINE void read_token_counts(const moe_task *a, moe_token_counts *token_counts) {
   uint32_t most = 0;
-  if (weft_thread_index() == 0 && !(a->steps & MOE_PLACE)) roll->rows = a->batch.head->rows;
-  FOR_EACH_OF_BLOCK(source, a->site.ranks) {
-    roll->areas[source] = a->site.sources[source].area;
-    most = weft_larger(most, roll->tokens[source] = a->batch.tokens[source]);
+  if (weft_thread_index() == 0 && !(a->steps & MOE_ASSIGN_ROWS)) token_counts->rows = a->batch.head->rows;
+  FOR_EACH_OF_BLOCK(source, a->constants.ranks) {
+    token_counts->areas[source] = a->constants.sources[source].area;
+    most = weft_larger(most, token_counts->tokens[source] = a->batch.tokens[source]);
   }
   most = weft_max(weft_block(), most);
-  if (weft_thread_index() == 0) roll->most_tokens = most;
+  if (weft_thread_index() == 0) token_counts->most_tokens = most;
   weft_block_sync();
 }
 
-WEFT_INLINE bool check_rows(const moe_task *a, const moe_roll *roll) {
-  return a->batch.by_expert || roll->rows <= a->rows ||
-         fail(&a->site, MOE_TOO_MANY_ROWS, a->site.rank, roll->rows, a->rows, 0);
+WEFT_INLINE bool check_rows(const moe_task *a, const moe_token_counts *token_counts) {
+  return a->batch.by_expert || token_counts->rows <= a->rows ||
+         fail(&a->constants, MOE_TOO_MANY_ROWS, a->constants.rank, token_counts->rows, a->rows, 0);
 }
 
-WEFT_INLINE uint32_t note_of(const moe_task *a) {
-  return a->routed_here ? a->note : a->note | a->batch.head->number << MOE_NOTE_REST_SHIFT;
+WEFT_INLINE uint32_t call_tag_of(const moe_task *a) {
+  return a->routed_here ? a->call_tag : a->call_tag | a->batch.head->number << MOE_TAG_REST_SHIFT;
 }
 
 /* Even a batch with no tokens has one, so that every rank hears from every other. */
-WEFT_INLINE uint32_t count_rounds(const moe_task *a, const moe_roll *roll) {
-  return roll->most_tokens ? (roll->most_tokens - 1) / (a->site.lanes * a->round_tokens) + 1 : 1;
+WEFT_INLINE uint32_t count_rounds(const moe_task *a, const moe_token_counts *token_counts) {
+  return token_counts->most_tokens ? (token_counts->most_tokens - 1) / (a->constants.block_lanes * a->round_tokens) + 1
+                                   : 1;
 }
 
-/* A lane's part of a round. */
+/* A block lane's part of a round. */
 typedef struct moe_round {
-  moe_turn turn;
+  moe_sequence sequence;
   uint32_t first; /* token */
 } moe_round;
 
-WEFT_INLINE moe_round begin_round(const moe_task *a, moe_flow flow, uint32_t lane, uint32_t number, bool sends) {
-  moe_round round = {take_turn(&a->site, flow, lane, sends, note_of(a)),
-                     number * a->round_tokens * a->site.lanes + lane};
+WEFT_INLINE moe_round begin_round(const moe_task *a, moe_flow flow, uint32_t block_lane, uint32_t number, bool sends) {
+  moe_round round = {next_sequence(&a->constants, flow, block_lane, sends, call_tag_of(a)),
+                     number * a->round_tokens * a->constants.block_lanes + block_lane};
   return round;
 }
 
-WEFT_INLINE size_t token_of(const moe_task *a, moe_round round, uint32_t i) { return round.first + i * a->site.lanes; }
+WEFT_INLINE size_t token_of(const moe_task *a, moe_round round, uint32_t i) {
+  return round.first + i * a->constants.block_lanes;
+}
 
 /* How many of a rank's `tokens` are in it. */
 WEFT_INLINE uint32_t tokens_in(const moe_task *a, moe_round round, uint32_t tokens) {
-  return tokens > round.first ? smaller((tokens - round.first - 1) / a->site.lanes + 1, a->round_tokens) : 0;
+  return tokens > round.first ? smaller((tokens - round.first - 1) / a->constants.block_lanes + 1, a->round_tokens) : 0;
 }
 
-WEFT_INLINE uint32_t *places_of(const moe_batch *batch, uint32_t source, size_t token) {
-  return batch->places + ((size_t)source * batch->max_tokens + token) * batch->width;
+WEFT_INLINE uint32_t *targets_of(const moe_batch *batch, uint32_t source, size_t token) {
+  return batch->targets + ((size_t)source * batch->max_tokens + token) * batch->width;
 }
 
-WEFT_INLINE const moe_routes *routes_of(const moe_batch *batch, int ward, size_t token) {
-  return &batch->routes[(size_t)ward * batch->max_tokens + token];
+WEFT_INLINE const moe_routes *routes_of(const moe_batch *batch, int relayed, size_t token) {
+  return &batch->routes[(size_t)relayed * batch->max_tokens + token];
 }
 
 /* A token that has `count` rows on this rank. */
-typedef struct moe_guest {
-  uint32_t first_place;
+typedef struct moe_received_token {
+  uint32_t first_target;
   uint16_t source;
   uint8_t index; /* in the round */
   uint8_t count;
-} moe_guest;
+} moe_received_token;
 
-WEFT_INLINE uint32_t place_of(const moe_task *a, moe_round round, moe_guest guest, uint32_t i) {
-  return i ? places_of(&a->batch, guest.source, token_of(a, round, guest.index))[i] : guest.first_place;
+WEFT_INLINE uint32_t target_of(const moe_task *a, moe_round round, moe_received_token received, uint32_t i) {
+  return i ? targets_of(&a->batch, received.source, token_of(a, round, received.index))[i] : received.first_target;
 }
 
-/* Lists the round's guests, and returns their number. */
-WEFT_INLINE uint32_t list_guests(const moe_task *a, const moe_roll *roll, moe_round round, moe_guest *guests) {
-  uint32_t ranks = a->site.ranks, tokens = tokens_in(a, round, roll->most_tokens) * ranks, listed = 0;
+/* Lists the round's received tokens, and returns their number. */
+WEFT_INLINE uint32_t list_received(const moe_task *a, const moe_token_counts *token_counts, moe_round round,
+                                   moe_received_token *received_tokens) {
+  uint32_t ranks = a->constants.ranks, tokens = tokens_in(a, round, token_counts->most_tokens) * ranks, listed = 0;
   for (uint32_t first = 0; first < tokens; first += weft_block_threads()) {
     /* Each rank starts with itself, so that not all go to the same peer at once. */
-    uint32_t i = first + weft_thread_index(), source = (i + a->site.rank) % ranks;
-    moe_guest guest = {0, (uint16_t)source, (uint8_t)(i / ranks), 0};
-    if (i < tokens && token_of(a, round, guest.index) < roll->tokens[source]) {
-      const uint32_t *places = places_of(&a->batch, source, token_of(a, round, guest.index));
-      guest.first_place = places[0];
-      while (guest.count < a->batch.width && places[guest.count] != NO_PLACE) guest.count++;
+    uint32_t i = first + weft_thread_index(), source = (i + a->constants.rank) % ranks;
+    moe_received_token received = {0, (uint16_t)source, (uint8_t)(i / ranks), 0};
+    if (i < tokens && token_of(a, round, received.index) < token_counts->tokens[source]) {
+      const uint32_t *targets = targets_of(&a->batch, source, token_of(a, round, received.index));
+      received.first_target = targets[0];
+      while (received.count < a->batch.width && targets[received.count] != NO_TARGET) received.count++;
     }
-    uint32_t at = sum_before(guest.count != 0, &listed);
-    if (guest.count) guests[at] = guest;
+    uint32_t at = sum_before(received.count != 0, &listed);
+    if (received.count) received_tokens[at] = received;
   }
   weft_block_sync();
   return listed;

@@ -23,10 +23,10 @@ WEFT_INLINE bool read_routes(const moe_task *a, const int64_t *given, size_t tok
   }
   if (!WEFT_RARELY(bad < WEFT_MOE_MAX_ROUTES)) return true;
   moe_fault fault = (uint64_t)given[bad] < batch->experts ? MOE_REPEATED_ROUTE : MOE_BAD_ROUTE;
-  return fail(&a->site, fault, a->site.rank, token, (uint64_t)given[bad], batch->experts);
+  return fail(&a->constants, fault, a->constants.rank, token, (uint64_t)given[bad], batch->experts);
 }
 
 /* The domain that has the expert; or -1 if there is no such expert. */
 WEFT_INLINE int domain_of(const moe_task *a, uint64_t expert) {
-  return expert < a->batch.experts ? a->site.sources[(uint32_t)expert / a->batch.local_experts].domain : -1;
+  return expert < a->batch.experts ? a->constants.sources[(uint32_t)expert / a->batch.local_experts].domain : -1;
 }

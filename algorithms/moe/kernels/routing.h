@@ -28,10 +28,10 @@ WEFT_INLINE uint32_t first_one(uint32_t bits) { return count_ones(~bits & (bits 
 
 /* At least L if the expert is another rank's, or none. */
 WEFT_INLINE uint32_t local_expert(const moe_task *a, uint32_t expert) {
-  return expert - a->site.rank * a->batch.local_experts;
+  return expert - a->constants.rank * a->batch.local_experts;
 }
 
-WEFT_INLINE uint32_t rows_of_expert(const moe_task *a) { return a->site.ranks * a->batch.max_tokens; }
+WEFT_INLINE uint32_t rows_of_expert(const moe_task *a) { return a->constants.ranks * a->batch.max_tokens; }
 WEFT_INLINE uint32_t part_tokens(const moe_task *a, uint32_t tokens) {
   return (tokens + a->batch.parts - 1) / a->batch.parts;
 }
@@ -49,8 +49,8 @@ WEFT_INLINE uint32_t mark_token(const moe_task *a, const moe_routes *routes, uin
 }
 
 /* Gives the token the rows that it would have if its part were the first. */
-WEFT_INLINE void place_token(const moe_task *a, const moe_routes *routes, uint32_t here, const uint64_t *words,
-                             uint32_t bit, uint32_t row, uint32_t *places) {
+WEFT_INLINE void assign_targets(const moe_task *a, const moe_routes *routes, uint32_t here, const uint64_t *words,
+                                uint32_t bit, uint32_t row, uint32_t *targets) {
   uint32_t count = 0;
   for (; here && count < a->batch.width; here &= here - 1) {
     uint32_t k = first_one(here);
@@ -59,13 +59,13 @@ WEFT_INLINE void place_token(const moe_task *a, const moe_routes *routes, uint32
       row = expert * rows_of_expert(a) + (uint32_t)(words[expert] >> 32) +
             count_ones((uint32_t)words[expert] & (bit - 1));
     }
-    places[count++] = row << MOE_ROUTE_BITS | k;
+    targets[count++] = row << MOE_ROUTE_BITS | k;
   }
-  if (count < a->batch.width) places[count] = NO_PLACE;
+  if (count < a->batch.width) targets[count] = NO_TARGET;
 }
 
 /* `any` counts the part's tokens that come to this rank. */
-WEFT_INLINE void tally_tile(const moe_task *a, const moe_routes *routes, uint32_t tokens, uint32_t *places,
+WEFT_INLINE void tally_tile(const moe_task *a, const moe_routes *routes, uint32_t tokens, uint32_t *targets,
                             moe_tally *tally, uint32_t *any) {
   uint32_t experts = a->batch.local_experts, words = (tokens + WORD_TOKENS - 1) / WORD_TOKENS * experts;
   uint32_t token = weft_thread_index(), word = token / WORD_TOKENS * experts, bit = 1U << token % WORD_TOKENS;
@@ -84,25 +84,25 @@ WEFT_INLINE void tally_tile(const moe_task *a, const moe_routes *routes, uint32_
   }
   weft_block_sync();
   if (token < tokens)
-    place_token(a, &routes[token], here, &tally->words[word], bit, row, places + token * a->batch.width);
+    assign_targets(a, &routes[token], here, &tally->words[word], bit, row, targets + token * a->batch.width);
   weft_block_sync();
 }
 
 /* Parts are numbered across the sources. */
-WEFT_INLINE bool tally_part(const moe_task *a, moe_turn turn, uint32_t part, moe_tally *tally) {
+WEFT_INLINE bool tally_part(const moe_task *a, moe_sequence sequence, uint32_t part, moe_tally *tally) {
   const moe_batch *batch = &a->batch;
   int source = (int)(part / batch->parts);
-  moe_source from = a->site.sources[source];
-  if (!weft_block_all(weft_thread_index() || await_ready(&a->site, turn, source, from.host, WEFT_WAIT_CALL)))
+  moe_source from = a->constants.sources[source];
+  if (!weft_block_all(weft_thread_index() || await_ready(&a->constants, sequence, source, from.host, WEFT_WAIT_CALL)))
     return false;
-  uint32_t tokens = *(uint32_t *)(from.area + turn.slot), experts = batch->local_experts, any = 0;
+  uint32_t tokens = *(uint32_t *)(from.area + sequence.slot), experts = batch->local_experts, any = 0;
   if (!check_tokens(a, source, tokens)) return false;
   uint32_t first = part % batch->parts * part_tokens(a, tokens), end = smaller(first + part_tokens(a, tokens), tokens);
   uint32_t tile = smaller(TALLY_WORDS / experts * WORD_TOKENS, weft_block_threads());
   FOR_EACH_OF_BLOCK(expert, experts) tally->counts[expert] = 0;
   for (; first < end; first += tile)
-    tally_tile(a, announced_routes(from.area + turn.slot) + first, smaller(tile, end - first),
-               places_of(batch, source, first), tally, &any);
+    tally_tile(a, announced_routes(from.area + sequence.slot) + first, smaller(tile, end - first),
+               targets_of(batch, source, first), tally, &any);
   FOR_EACH_OF_BLOCK(bin, experts + 1)
     batch->counts[part * (experts + 1) + bin] = bin < experts ? tally->counts[bin] : any;
   if (weft_thread_index() == 0 && part % batch->parts == 0) batch->tokens[source] = tokens;
@@ -111,16 +111,16 @@ WEFT_INLINE bool tally_part(const moe_task *a, moe_turn turn, uint32_t part, moe
 
 /* Blocks share out the parts, and then meet. */
 WEFT_INLINE bool tally_parts(const moe_task *a, moe_tally *tally) {
-  const moe_site *site = &a->site;
-  uint64_t *received = &site->state->turns[track_of(site, ANNOUNCEMENTS, 0)].received;
-  moe_turn turn = turn_of(site, ANNOUNCEMENTS, 0, *received + 1, a->batch.note);
-  if (is_announcer() && site->wards > 1 && !relay_announcements(a, turn)) return false;
-  for (uint32_t part = weft_block_index(); part < site->ranks * a->batch.parts; part += weft_grid_blocks())
-    if (!tally_part(a, turn, part, tally)) return false;
-  if (!weft_grid_sync(&site->state->grid, site->watch)) return false;
+  const moe_constants *constants = &a->constants;
+  uint64_t *received = &constants->state->sequences[queue_of(constants, ANNOUNCEMENTS, 0)].received;
+  moe_sequence sequence = sequence_of(constants, ANNOUNCEMENTS, 0, *received + 1, a->batch.call_tag);
+  if (is_announcer() && constants->relayed_ranks > 1 && !relay_announcements(a, sequence)) return false;
+  for (uint32_t part = weft_block_index(); part < constants->ranks * a->batch.parts; part += weft_grid_blocks())
+    if (!tally_part(a, sequence, part, tally)) return false;
+  if (!weft_grid_sync(&constants->state->grid, constants->watch)) return false;
   if (!is_announcer()) return true;
-  if (weft_thread_index() == 0) *received = turn.number;
-  release_domain(site, turn);
+  if (weft_thread_index() == 0) *received = sequence.number;
+  release_domain(constants, sequence);
   return true;
 }
 
@@ -133,8 +133,8 @@ WEFT_INLINE void report_count(const moe_task *a, uint32_t bin, uint32_t count) {
 }
 
 /* `starts` gets, by part and bin, how many tokens the earlier parts have there. */
-WEFT_INLINE void find_starts(const moe_task *a, moe_roll *roll, uint32_t *starts) {
-  uint32_t bins = a->batch.local_experts + 1, counts = a->site.ranks * a->batch.parts * bins;
+WEFT_INLINE void find_starts(const moe_task *a, moe_token_counts *token_counts, uint32_t *starts) {
+  uint32_t bins = a->batch.local_experts + 1, counts = a->constants.ranks * a->batch.parts * bins;
   FOR_EACH_OF_BLOCK(i, counts) starts[i] = a->batch.counts[i];
   weft_block_sync();
   FOR_EACH_OF_BLOCK(bin, bins) {
@@ -144,25 +144,26 @@ WEFT_INLINE void find_starts(const moe_task *a, moe_roll *roll, uint32_t *starts
       starts[i] = sum;
       sum += count;
     }
-    if (bin == bins - 1) roll->rows = sum;
+    if (bin == bins - 1) token_counts->rows = sum;
     if (weft_block_index() == 0) report_count(a, bin, sum);
   }
   weft_block_sync();
 }
 
-/* A block settles the places of its own lanes, and so need not meet the others again. */
-WEFT_INLINE void settle_places(const moe_task *a, moe_roll *roll, uint32_t *starts) {
+/* A block finishes the targets of its own block lanes, and so need not meet the others again. */
+WEFT_INLINE void finish_targets(const moe_task *a, moe_token_counts *token_counts, uint32_t *starts) {
   const moe_batch *batch = &a->batch;
-  uint32_t bins = batch->local_experts + 1, ranks = a->site.ranks, lanes = a->site.lanes;
-  find_starts(a, roll, starts);
-  FOR_EACH_LANE(lane, &a->site) {
-    FOR_EACH_OF_BLOCK(i, (roll->most_tokens + lanes - 1) / lanes * ranks) {
-      uint32_t source = i % ranks, token = i / ranks * lanes + lane, tokens = roll->tokens[source];
+  uint32_t bins = batch->local_experts + 1, ranks = a->constants.ranks, block_lanes = a->constants.block_lanes;
+  find_starts(a, token_counts, starts);
+  FOR_EACH_BLOCK_LANE(block_lane, &a->constants) {
+    FOR_EACH_OF_BLOCK(i, (token_counts->most_tokens + block_lanes - 1) / block_lanes * ranks) {
+      uint32_t source = i % ranks, token = i / ranks * block_lanes + block_lane, tokens = token_counts->tokens[source];
       if (token >= tokens) continue;
-      uint32_t *places = places_of(batch, source, token), part = source * batch->parts + token / part_tokens(a, tokens);
-      for (uint32_t j = 0; j < batch->width && places[j] != NO_PLACE; j++) {
-        uint32_t bin = batch->by_expert ? (places[j] >> MOE_ROUTE_BITS) / rows_of_expert(a) : bins - 1;
-        places[j] += starts[part * bins + bin] << MOE_ROUTE_BITS;
+      uint32_t *targets = targets_of(batch, source, token),
+               part = source * batch->parts + token / part_tokens(a, tokens);
+      for (uint32_t j = 0; j < batch->width && targets[j] != NO_TARGET; j++) {
+        uint32_t bin = batch->by_expert ? (targets[j] >> MOE_ROUTE_BITS) / rows_of_expert(a) : bins - 1;
+        targets[j] += starts[part * bins + bin] << MOE_ROUTE_BITS;
       }
     }
   }

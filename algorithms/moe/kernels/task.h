@@ -1,11 +1,12 @@
 /* What the host tells the kernels of a mixture of experts.
  *
  * A rank's tokens live in an area of scratch in every domain: at home in its own window, and elsewhere in that of its
- * relay, whose ward it is. A dispatch fills the areas, and the domain's ranks read the tokens that they need. In a
+ * relay. A dispatch fills the areas, and the domain's ranks read the tokens that they need. In a
  * combine they write to the areas, which are then summed. Only a rank and its relays talk across the network.
  *
- * Token t travels in lane t % lanes, which one block of each rank serves. A lane has a track for dispatches and one for
- * combines, and one more track announces routes. Each track has two slots, which its turns use alternately. */
+ * Token t travels in block lane t % block_lanes, which one block of each rank serves, like a channel of NCCL. Each has
+ * a slot queue for dispatches and one for combines, and one more queue announces routes. A queue has two slots, which
+ * its sequence numbers use alternately. */
 #pragma once
 
 #include <weft/handles.h>
@@ -21,12 +22,12 @@ enum {
   MOE_MOST_WARPS = 16,
   MOE_SCALING_LANES = 4, /* of a warp, which quantise a block of values together */
   MOE_NO_EXPERT = 0xffff,
-  MOE_ROUTE_BITS = 4, /* a place is a row, and below it the number of the route that leads there */
+  MOE_ROUTE_BITS = 4, /* a target is a row, and below it the number of the route that leads there */
   MOE_OUTPUTS = 5,
 };
 
 /* What a launch does. */
-enum { MOE_ANNOUNCE = 1, MOE_SEND = 2, MOE_PLACE = 4, MOE_RECEIVE = 8 };
+enum { MOE_ANNOUNCE = 1, MOE_SEND = 2, MOE_ASSIGN_ROWS = 4, MOE_RECEIVE = 8 };
 
 /* The first detail of a WEFT_FAULT_LIBRARY, and then the others. */
 typedef enum moe_fault {
@@ -36,11 +37,11 @@ typedef enum moe_fault {
   MOE_TOO_MANY_TOKENS, /* the peer's, and the most */
   MOE_TOO_MANY_ROWS,   /* rows, and the room */
   MOE_BAD_HANDLE,
-  MOE_OTHER_CALL, /* this rank's note, and the peer's */
+  MOE_OTHER_CALL, /* this rank's call tag, and the peer's */
 } moe_fault;
 
-/* A note goes with every turn, and says which call it is of. */
-typedef enum moe_note_kind {
+/* A call tag goes with every slot, and says which call it is of. */
+typedef enum moe_call_kind {
   MOE_ROUTING,
   MOE_COMBINE,
   MOE_BF16_DISPATCH,
@@ -48,13 +49,13 @@ typedef enum moe_note_kind {
   MOE_DIRECT_BF16_DISPATCH,
   MOE_DIRECT_E4M3_DISPATCH,
   MOE_POWER_OF_TWO_DISPATCH, /* whose receivers may keep only the exponent of a scale */
-} moe_note_kind;
+} moe_call_kind;
 
-enum { MOE_NOTE_SIZE_SHIFT = 3, MOE_NOTE_REST_SHIFT = 17 };
+enum { MOE_TAG_SIZE_SHIFT = 3, MOE_TAG_REST_SHIFT = 17 };
 
 /* `size` is the experts of a routing, or else H / 8. `rest` is 2 K + by_expert, or else the batch's number. */
-WEFT_ANYWHERE uint32_t moe_note(moe_note_kind kind, uint32_t size, uint32_t rest) {
-  return (uint32_t)kind | size << MOE_NOTE_SIZE_SHIFT | rest << MOE_NOTE_REST_SHIFT;
+WEFT_ANYWHERE uint32_t moe_call_tag(moe_call_kind kind, uint32_t size, uint32_t rest) {
+  return (uint32_t)kind | size << MOE_TAG_SIZE_SHIFT | rest << MOE_TAG_REST_SHIFT;
 }
 
 WEFT_ANYWHERE size_t moe_round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -76,43 +77,44 @@ typedef struct moe_source {
   int host; /* the rank whose window has the area */
 } moe_source;
 
-/* The way to one of this rank's relays, which come first and in the order of their domains, or to one of its wards. */
+/* The way to one of this rank's relays, which come first and in the order of their domains, or to one of its relayed
+ * ranks. */
 typedef struct moe_link {
   int peer;
-  int ward; /* the number of the area at the relay; a rank's own is 0 */
+  int relayed; /* the number of the area at the relay; a rank's own is 0 */
 } moe_link;
 
-typedef struct moe_turns {
+typedef struct moe_sequences {
   uint64_t sent, received;
-} moe_turns;
+} moe_sequences;
 
 /* In device memory, for this rank alone. */
 typedef struct moe_state {
   uint64_t epoch, cleaner, grid;
   uint64_t tallied_blocks, tallies[WEFT_MOE_MAX_EXPERTS + 2 * WEFT_MOE_MAX_RANKS]; /* zero between layouts */
-  moe_turns turns[2 * WEFT_MOE_MAX_BLOCKS + 1];                                    /* by track */
+  moe_sequences sequences[2 * WEFT_MOE_MAX_BLOCKS + 1];                            /* by slot queue */
 } moe_state;
 
-/* What never changes. Both windows start with the tracks' flags, and then have an area for each ward. */
-typedef struct moe_site {
+/* What never changes. Both windows start with the slot queues' flags, and then have an area for each relayed rank. */
+typedef struct moe_constants {
   weft_watch *watch;
   moe_state *state;
   weft_journal journal;
   const moe_source *sources;
   const moe_link *links;
-  const weft_channel *channels; /* by track and link */
+  const weft_channel *channels; /* by slot queue and link */
   const weft_span *spans;       /* weft_comm_windows */
   char *window, *network;
   size_t flag_bytes, area_bytes;
   size_t announcement_bytes, dispatch_bytes, combine_bytes; /* of a slot */
-  int rank, ranks, domain, domains, lanes;
-  int wards; /* with the rank itself */
+  int rank, ranks, domain, domains, block_lanes;
+  int relayed_ranks; /* with the rank itself */
   int members, member_ranks[WEFT_MAX_DOMAIN];
   char *member_windows[WEFT_MAX_DOMAIN];
-} moe_site;
+} moe_constants;
 
 typedef struct moe_handle_head {
-  uint32_t note, max_tokens, layout;
+  uint32_t call_tag, max_tokens, layout;
   uint32_t number; /* of the announcement */
   uint32_t rows;   /* by rank */
 } moe_handle_head;
@@ -122,9 +124,9 @@ typedef struct moe_batch {
   moe_handle_head *head;
   uint32_t *tokens;   /* by source */
   uint32_t *counts;   /* by source and part: its tokens for each local expert, and then for any */
-  moe_routes *routes; /* by ward and token */
-  uint32_t *places;   /* `width` for each source and token; all ones ends a shorter list */
-  uint32_t note, own_tokens, max_tokens, route_count, experts, local_experts, width, alignment;
+  moe_routes *routes; /* by relayed rank and token */
+  uint32_t *targets;  /* `width` for each source and token; all ones ends a shorter list */
+  uint32_t call_tag, own_tokens, max_tokens, route_count, experts, local_experts, width, alignment;
   uint32_t layout; /* what the handle's layout owes to the moe */
   uint32_t parts;  /* of a source's tokens, which blocks tally side by side */
   bool by_expert;
@@ -143,7 +145,7 @@ typedef struct moe_dispatch {
 
 /* Who comes to the rows on the experts' side where they lie, so that they need no cell: to write those of a dispatch,
  * or to read those of a combine. */
-typedef enum moe_lending { MOE_LEND_NONE, MOE_LEND_SELF, MOE_LEND_ALL } moe_lending;
+typedef enum moe_zero_copy { MOE_ZERO_COPY_NONE, MOE_ZERO_COPY_SELF, MOE_ZERO_COPY_ALL } moe_zero_copy;
 
 typedef struct moe_combine {
   const char *biases[2];
@@ -164,18 +166,18 @@ typedef struct moe_output {
 } moe_output;
 
 typedef struct moe_task {
-  moe_site site;
+  moe_constants constants;
   moe_batch batch;
-  uint32_t steps, note;
+  uint32_t steps, call_tag;
   bool routed_here; /* by this call, which therefore does not know the batch's number when it sends */
   uint32_t row_bytes, cell_bytes, round_tokens;
   size_t rows;
   const char *in;
   char *out;
-  moe_lending lending;
-  bool lends_output;
-  uint64_t lent_at;                /* to all: the id of the rows' window, and above it their offset */
-  moe_output outputs[MOE_OUTPUTS]; /* what a failure spoils */
+  moe_zero_copy zero_copy;
+  bool exposes_output;
+  uint64_t exposed_at;             /* to all: the id of the rows' window, and above it their offset */
+  moe_output outputs[MOE_OUTPUTS]; /* what a failure poisons */
   union {
     moe_dispatch dispatch;
     moe_combine combine;
@@ -184,7 +186,9 @@ typedef struct moe_task {
 } moe_task;
 
 /* A launch's two words in the journal. */
-WEFT_ANYWHERE uint64_t moe_call_word(const moe_task *a) { return (uint64_t)a->steps << 32 | a->note; }
-WEFT_ANYWHERE uint64_t moe_batch_word(const moe_task *a) { return (uint64_t)a->batch.own_tokens << 32 | a->batch.note; }
+WEFT_ANYWHERE uint64_t moe_call_word(const moe_task *a) { return (uint64_t)a->steps << 32 | a->call_tag; }
+WEFT_ANYWHERE uint64_t moe_batch_word(const moe_task *a) {
+  return (uint64_t)a->batch.own_tokens << 32 | a->batch.call_tag;
+}
 
 WEFT_API const weft_kernel weft_moe_layout_kernel, weft_moe_dispatch_kernel, weft_moe_combine_kernel;

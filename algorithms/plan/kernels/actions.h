@@ -6,14 +6,15 @@
 
 #include "algorithms/plan/kernels/executor.h"
 
-typedef enum speciality { FOR_PACKETS, FOR_BULK, FOR_ALL } speciality;
+/* A file that makes a kernel defines VARIANT as one of these before it includes anything. Were it an argument, nvcc
+ * would carry every variant's loops through all its inlining, for each kernel, and take minutes. */
+enum { FOR_PACKETS, FOR_BULK, FOR_ALL };
 
-/* What a page's steps take, and who takes them. */
+/* What a segment's steps take, and who takes them. */
 typedef struct extent {
   size_t bytes, chunk; /* of each part in this round, and of a full chunk */
   size_t start, span;  /* in each chunk */
   uint32_t threads;
-  speciality kernel;
   bool staged, aligned;
 } extent;
 
@@ -28,7 +29,7 @@ enum {
   TO_ANY = TO_AS_MANY + 9,
 };
 
-enum { PAIRED = 2 * HEARS_ABROAD }; /* one more flag */
+enum { PAIRED = 2 * AWAITS_DESCRIPTORS }; /* one more flag */
 
 typedef struct __attribute__((aligned(16))) action {
   uint32_t form, flags;
@@ -46,9 +47,9 @@ WEFT_INLINE size_t length_of(extent taken, uint32_t column) {
 
 /* How many pairs from `first` on go together. Long ones go alone unless there is a loop for their number, since a lone
  * copy has more loads in flight. */
-WEFT_INLINE uint32_t pairs_together(const page *p, extent taken, page_step s, uint32_t first, size_t bytes) {
-  bool is_long = taken.kernel == FOR_BULK && bytes > (size_t)taken.threads * 16 * WEFT_IN_FLIGHT / 2;
-  if (taken.kernel == FOR_ALL || s.flags & SCATTERED) return 1;
+WEFT_INLINE uint32_t pairs_together(const segment *p, extent taken, segment_step s, uint32_t first, size_t bytes) {
+  bool is_long = VARIANT == FOR_BULK && bytes > (size_t)taken.threads * 16 * WEFT_IN_FLIGHT / 2;
+  if (VARIANT == FOR_ALL || s.flags & SCATTERED) return 1;
   if (length_of(taken, s.least_column) == length_of(taken, s.most_column))
     return is_long && s.sources != 2 && s.sources != 4 && s.sources != 8 ? 1 : s.sources;
   uint32_t end = first + 1;
@@ -66,8 +67,8 @@ WEFT_INLINE uint32_t family_of(action a) {
 }
 
 /* The part of a step that starts at its pair `first`. */
-WEFT_INLINE action action_of(const page *p, extent taken, uint32_t step, uint32_t first) {
-  page_step s = p->step[step];
+WEFT_INLINE action action_of(const segment *p, extent taken, uint32_t step, uint32_t first) {
+  segment_step s = p->step[step];
   uint32_t from = s.first + first, to = from + s.sources + s.channels;
   action a = {s.kind, s.flags, from, to, 0, 0, s.sources, s.targets, s.own_source, s.own_target, 0, 0};
   if (!s.sources) return a;
@@ -84,6 +85,6 @@ WEFT_INLINE action action_of(const page *p, extent taken, uint32_t step, uint32_
   bool repacks = !(a.flags & FROM_PACKETS) != !(a.flags & TO_PACKETS);
   if (a.sources == 1 ? a.targets == 1 && repacks : s.kind == STEP_EACH) a.flags |= PAIRED;
   a.form = family_of(a) + (a.sources <= 8 ? a.sources : 0);
-  a.end = !taken.aligned ? 0 : a.bytes & ~(size_t)(taken.kernel == FOR_PACKETS ? 7 : 15);
+  a.end = !taken.aligned ? 0 : a.bytes & ~(size_t)(VARIANT == FOR_PACKETS ? 7 : 15);
   return a;
 }

@@ -1,12 +1,12 @@
-/* Loading the fall-back, and making twins in it. */
-#include "bindings/nccl/fall_back.h"
+/* Loading the fall-back, and making comms in it. */
+#include "bindings/nccl/fallback.h"
 
 #include <dlfcn.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
-struct fall_back weft_nccl_fall_back;
+struct fallback weft_nccl_fallback;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static outcome loading;
@@ -26,12 +26,12 @@ static ncclResult_t open_library(const char *path) {
       "before the program starts, or name a copy of the file",
       path);
   if (is_itself) weft_log(WEFT_LOG_WARN, "WEFT_NCCL_LIBRARY, %s, is this very library, which serves every call", path);
-#define FIND(name) weft_nccl_fall_back.name = dlsym(library, #name);
+#define FIND(name) weft_nccl_fallback.name = dlsym(library, #name);
   if (!is_itself) {
-    FALL_BACK_CALLS(FIND)
+    FALLBACK_CALLS(FIND)
   }
-  if (!is_itself && !weft_nccl_fall_back.ncclAlltoAll) /* RCCL's has the same arguments */
-    weft_nccl_fall_back.ncclAlltoAll = dlsym(library, "ncclAllToAll");
+  if (!is_itself && !weft_nccl_fallback.ncclAlltoAll) /* RCCL's has the same arguments */
+    weft_nccl_fallback.ncclAlltoAll = dlsym(library, "ncclAllToAll");
   return ncclSuccess;
 }
 
@@ -45,9 +45,9 @@ __attribute__((constructor)) static void load_before_the_program(void) {
   if (weft_setting("WEFT_NCCL_LIBRARY")) pthread_once(&once, load);
 }
 
-ncclResult_t weft_nccl_fall_back_load(bool *loaded) {
+ncclResult_t weft_nccl_fallback_load(bool *loaded) {
   pthread_once(&once, load);
-  *loaded = weft_nccl_fall_back.ncclGetLastError;
+  *loaded = weft_nccl_fallback.ncclGetLastError;
   return weft_nccl_recall(&loading);
 }
 
@@ -61,8 +61,8 @@ static unsigned bits_of(const char *name, size_t length) {
   return is_word(name, length, "sendrecv") ? 1U << MESSAGES : is_word(name, length, "all") ? ~0U : 0;
 }
 
-ncclResult_t weft_nccl_fall_back_read(unsigned *forwarded, bool *loaded) {
-  TRY(weft_nccl_fall_back_load(loaded));
+ncclResult_t weft_nccl_fallback_read(unsigned *forwarded, bool *loaded) {
+  TRY(weft_nccl_fallback_load(loaded));
   *forwarded = 0;
   const char *list = is_itself ? NULL : weft_setting("WEFT_NCCL_FORWARD");
   REQUIRE(!list || *loaded, "WEFT_NCCL_FORWARD needs WEFT_NCCL_LIBRARY, the path of the library to forward to");
@@ -82,38 +82,40 @@ ncclResult_t weft_nccl_lacks(const char *what) {
                  what);
 }
 
-ncclResult_t weft_nccl_twin_result(const char *name, ncclResult_t result) {
+ncclResult_t weft_nccl_fallback_result(const char *name, ncclResult_t result) {
   if (result == ncclSuccess || result == ncclInProgress) return result;
-  return FAILURE(result, "%s of WEFT_NCCL_LIBRARY has failed: %s", name, weft_nccl_fall_back.ncclGetLastError(NULL));
+  return FAILURE(result, "%s of WEFT_NCCL_LIBRARY has failed: %s", name, weft_nccl_fallback.ncclGetLastError(NULL));
 }
 
-/* A watchdog asks while other threads abort, and an abort frees the twin. */
-ncclResult_t weft_nccl_twin_state(ncclComm_t comm) {
+/* A watchdog asks while other threads abort, and an abort frees the fall-back comm. */
+ncclResult_t weft_nccl_fallback_state(ncclComm_t comm) {
   ncclResult_t state = ncclSuccess;
   pthread_mutex_lock(&comm->lock);
-  ncclResult_t asked = comm->twin ? TWIN(ncclCommGetAsyncError, comm->twin, &state) : ncclSuccess;
+  ncclResult_t asked = comm->fallback_comm ? FALLBACK(ncclCommGetAsyncError, comm->fallback_comm, &state) : ncclSuccess;
   pthread_mutex_unlock(&comm->lock);
   TRY(asked);
-  return weft_nccl_twin_result("a comm", state);
+  return weft_nccl_fallback_result("a comm", state);
 }
 
-/* A twin blocks, unless NCCL_COMM_BLOCKING overrides that. */
-ncclResult_t weft_nccl_twin_await(ncclComm_t comm, ncclResult_t result) {
-  while (result == ncclInProgress && (result = weft_nccl_twin_state(comm)) == ncclInProgress) usleep(50);
+/* A fall-back comm blocks, unless NCCL_COMM_BLOCKING overrides that. */
+ncclResult_t weft_nccl_fallback_await(ncclComm_t comm, ncclResult_t result) {
+  while (result == ncclInProgress && (result = weft_nccl_fallback_state(comm)) == ncclInProgress) usleep(50);
   return result;
 }
 
-/* A child's twin is made afresh too, so it needs nothing of a parent's that has failed. */
-ncclResult_t weft_nccl_twin_create(ncclComm_t comm) {
+/* A child's fall-back comm is made afresh too, so it needs nothing of a parent's that has failed. */
+ncclResult_t weft_nccl_fallback_create(ncclComm_t comm) {
   weft_bootstrap *bootstrap = weft_comm_bootstrap(comm->comm);
   int rank = weft_comm_rank(comm->comm);
   ncclUniqueId id = {{0}};
-  TRY_WEFT(weft_bootstrap_agree(bootstrap, rank || TWIN(ncclGetUniqueId, &id) == ncclSuccess ? WEFT_OK : WEFT_SYSTEM));
+  TRY_WEFT(
+      weft_bootstrap_agree(bootstrap, rank || FALLBACK(ncclGetUniqueId, &id) == ncclSuccess ? WEFT_OK : WEFT_SYSTEM));
   TRY_WEFT(weft_bootstrap_broadcast(bootstrap, &id, sizeof id, 0));
   ncclConfig_t config = comm->config;
   config.blocking = 1;
-  ncclComm_t twin = NULL;
-  ncclResult_t result = TWIN(ncclCommInitRankConfig, &twin, weft_comm_ranks(comm->comm), id, rank, &config);
-  comm->twin = twin;
-  return weft_nccl_twin_await(comm, result);
+  ncclComm_t fallback_comm = NULL;
+  ncclResult_t result =
+      FALLBACK(ncclCommInitRankConfig, &fallback_comm, weft_comm_ranks(comm->comm), id, rank, &config);
+  comm->fallback_comm = fallback_comm;
+  return weft_nccl_fallback_await(comm, result);
 }

@@ -1,5 +1,5 @@
 /* What every new comm gets, however its ranks have met. */
-#include "bindings/nccl/equip.h"
+#include "bindings/nccl/init_comm.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 #include <weft/nccl.h>
 #include <weft/plan.h>
 
-#include "bindings/nccl/fall_back.h"
+#include "bindings/nccl/fallback.h"
 
 #pragma weak weft_nccl_extend
 
@@ -17,16 +17,16 @@
 enum { PAIR_SCRATCH = 16 << 20, MOST_BLOCKS = 1024 };
 
 typedef struct terms {
-  uint64_t clique;
+  uint64_t comm_id;
   int32_t max_blocks;
-  uint32_t forwarded, has_twin, unused;
+  uint32_t forwarded, has_fallback, unused;
 } terms;
 
 static weft_status prepare_locally(ncclComm_t comm, terms *mine) {
-  bool has_twin;
-  if (weft_nccl_fall_back_read(&comm->forwarded, &has_twin) != ncclSuccess) return WEFT_INVALID;
-  *mine = (terms){0, comm->config.maxCTAs > 0 ? comm->config.maxCTAs : INT_MAX, comm->forwarded, has_twin};
-  if (getentropy(&mine->clique, sizeof mine->clique)) return WEFT_ERROR(WEFT_SYSTEM, "cannot draw a number: %m");
+  bool has_fallback;
+  if (weft_nccl_fallback_read(&comm->forwarded, &has_fallback) != ncclSuccess) return WEFT_INVALID;
+  *mine = (terms){0, comm->config.maxCTAs > 0 ? comm->config.maxCTAs : INT_MAX, comm->forwarded, has_fallback};
+  if (getentropy(&mine->comm_id, sizeof mine->comm_id)) return WEFT_ERROR(WEFT_SYSTEM, "cannot draw a number: %m");
   weft_device_info device;
   WEFT_TRY(weft_device_describe(comm->device, &device));
   comm->fnuz = !strncmp(device.architecture, "gfx94", strlen("gfx94")); /* as RCCL reads FP8 there */
@@ -34,10 +34,10 @@ static weft_status prepare_locally(ncclComm_t comm, terms *mine) {
 }
 
 /* As in NCCL, the lowest limit on blocks holds for all. */
-static weft_status settle(const terms *all, int ranks, terms *agreed) {
+static weft_status agree_on_terms(const terms *all, int ranks, terms *agreed) {
   *agreed = all[0];
   for (int r = 1; r < ranks; r++) {
-    if (all[r].forwarded != agreed->forwarded || all[r].has_twin != agreed->has_twin)
+    if (all[r].forwarded != agreed->forwarded || all[r].has_fallback != agreed->has_fallback)
       return WEFT_ERROR(WEFT_MISMATCH,
                         "ranks 0 and %d differ in WEFT_NCCL_LIBRARY or WEFT_NCCL_FORWARD; give every rank the same", r);
     agreed->max_blocks = MIN(agreed->max_blocks, all[r].max_blocks);
@@ -52,7 +52,7 @@ static weft_status negotiate(ncclComm_t comm, terms *agreed) {
   WEFT_SCOPED terms *all = calloc(ranks, sizeof *all);
   WEFT_TRY(weft_vote(bootstrap, all ? prepare_locally(comm, &mine) : weft_not_ok(weft_system_error("list the ranks"))));
   WEFT_TRY(weft_bootstrap_allgather(bootstrap, &mine, all, sizeof mine));
-  return settle(all, ranks, agreed);
+  return agree_on_terms(all, ranks, agreed);
 }
 
 static weft_status extend(weft_coll *coll) {
@@ -60,20 +60,20 @@ static weft_status extend(weft_coll *coll) {
   return weft_nccl_extend ? weft_bootstrap_agree(bootstrap, weft_nccl_extend(coll)) : WEFT_OK;
 }
 
-ncclResult_t weft_nccl_equip(ncclComm_t comm, weft_comm *made) {
+ncclResult_t weft_nccl_init_comm(ncclComm_t comm, weft_comm *made) {
   weft_nccl_comm_watch(comm, made);
   terms agreed = {0};
   TRY_WEFT(negotiate(comm, &agreed));
-  comm->clique = agreed.clique;
+  comm->comm_id = agreed.comm_id;
   weft_coll_options options = {sizeof options};
   if (weft_comm_ranks(made) <= 2 && !weft_setting("WEFT_SCRATCH_BYTES")) options.scratch_bytes = PAIR_SCRATCH;
   if (agreed.max_blocks < INT_MAX) options.max_blocks = MIN(agreed.max_blocks, MOST_BLOCKS);
   TRY_WEFT(weft_coll_create(made, &options, &comm->coll));
   TRY_WEFT(weft_plan_load_setting(comm->coll));
   TRY_WEFT(extend(comm->coll));
-  if (agreed.has_twin) TRY(weft_nccl_twin_create(comm));
+  if (agreed.has_fallback) TRY(weft_nccl_fallback_create(comm));
   weft_log(WEFT_LOG_INFO, "rank %d of %d: weft serves NCCL's calls%s", weft_comm_rank(made), weft_comm_ranks(made),
-           agreed.has_twin ? ", with a fall-back" : "");
+           agreed.has_fallback ? ", with a fall-back" : "");
   comm->made = true;
   return ncclSuccess;
 }
