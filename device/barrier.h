@@ -54,6 +54,7 @@ WEFT_INLINE bool weft_barrier_wait(weft_group group, const weft_barrier *barrier
   return arrived;
 }
 
+/* Arrives at `slot`, and waits until every rank has. */
 WEFT_INLINE bool weft_barrier_sync(weft_group group, const weft_barrier *barrier, uint32_t slot) {
   weft_barrier_arrive(group, barrier, slot);
   return weft_barrier_wait(group, barrier, slot);

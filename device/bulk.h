@@ -1,5 +1,6 @@
-/* A channel's put, get and reduce by bulk copies. One thread drives them, through a stage of shared memory, so a
- * block can fill a link and have its other warps free. Offsets and ranges are as in <weft/device/channel.h>.
+/* A channel's put, get and reduce by bulk copies (TMA, cp.async.bulk). One thread drives them, through a stage of
+ * shared memory, so a block can fill a link and have its other warps free. Offsets and ranges are as in
+ * <weft/device/channel.h>.
  *
  * What a bulk copy cannot take goes the ordinary way, by the whole group: a tail, a misaligned range, a port channel,
  * and everything on a GPU before sm_90. The stage is free again when a call returns. */
@@ -51,6 +52,7 @@ WEFT_INLINE size_t weft_bulk_move(weft_group group, char *to, const char *from, 
   return bytes;
 }
 
+/* weft_put through `stage`. Follow it with weft_bulk_signal or weft_bulk_flush. */
 WEFT_INLINE void weft_bulk_put(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes,
                                weft_stage stage) {
   if (!weft_channel_covers(channel, from, bytes, to, bytes)) return;
@@ -60,6 +62,7 @@ WEFT_INLINE void weft_bulk_put(weft_group group, const weft_channel *channel, si
   if (done < bytes) weft_put(group, channel, to + done, from + done, bytes - done);
 }
 
+/* weft_get through `stage`. The data may be used after weft_bulk_flush. */
 WEFT_INLINE void weft_bulk_get(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes,
                                weft_stage stage) {
   if (!weft_channel_covers(channel, to, bytes, from, bytes)) return;
@@ -81,12 +84,13 @@ WEFT_INLINE void weft_bulk_reduce(weft_group group, const weft_channel *channel,
   weft_tile_by_hand(group, destination + done, source + done, bytes - done, true, how);
 }
 
-/* weft_flush and weft_signal, for a group that has made bulk copies too. */
+/* weft_flush, for a group that has made bulk copies too. */
 WEFT_INLINE bool weft_bulk_flush(weft_group group, const weft_channel *channel) {
   if (group.index == 0) weft_async_await_writes();
   return weft_flush(group, channel);
 }
 
+/* weft_signal, likewise. */
 WEFT_INLINE void weft_bulk_signal(weft_group group, const weft_channel *channel) {
   if (group.index == 0) weft_async_await_writes(); /* the thread that signals */
   weft_signal(group, channel);

@@ -20,6 +20,7 @@ WEFT_INLINE bool weft_channel_covers(const weft_channel *channel, size_t local, 
          weft_within(channel->watch, channel->peer, remote, remote_bytes, channel->remote_bytes);
 }
 
+/* Whether a proxy on the host carries the channel's data, rather than the kernel's own loads and stores. */
 WEFT_INLINE bool weft_is_port(const weft_channel *channel) { return !channel->remote; }
 
 /* Out of line and on scalars, so that a memory channel pays for ports with one test and no stack. */

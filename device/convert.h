@@ -106,12 +106,13 @@ WEFT_ANYWHERE void weft_convert(void *to, weft_type to_type, const void *from, w
   }
 }
 
-/* One element, as its bits. */
+/* One element, given as its bits. */
 WEFT_ANYWHERE float weft_to_float(uint32_t bits, weft_type type) {
   weft_pair data = {bits, 0};
   return weft_bits_float((uint32_t)weft_convert4(data, WEFT_F32, type).low);
 }
 
+/* The bits of `value`, rounded to `type`. */
 WEFT_ANYWHERE uint32_t weft_from_float(float value, weft_type type) {
   weft_pair data = {weft_float_bits(value), 0};
   return (uint32_t)weft_convert4(data, type, WEFT_F32).low;

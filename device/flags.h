@@ -20,11 +20,12 @@ WEFT_INLINE void weft_flag_write(weft_group group, const weft_flags *flags, int 
     weft_notify(watch, (uint64_t *)(part.base + flags->offset) + index, value, adds, true);
 }
 
-/* Each changes a flag of `rank`, which is in this rank's domain, after everything that the group has written. */
+/* Sets a flag of `rank`, which is in this rank's domain, after everything that the group has written. */
 WEFT_INLINE void weft_flag_set(weft_group group, const weft_flags *flags, int rank, uint32_t index, uint64_t value) {
   weft_flag_write(group, flags, rank, index, value, false);
 }
 
+/* The same, but adds atomically. */
 WEFT_INLINE void weft_flag_add(weft_group group, const weft_flags *flags, int rank, uint32_t index, int64_t delta) {
   weft_flag_write(group, flags, rank, index, (uint64_t)delta, true);
 }

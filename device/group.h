@@ -12,6 +12,7 @@ typedef struct weft_group {
   uint32_t barrier; /* of several warps */
 } weft_group;
 
+/* This thread alone. */
 WEFT_INLINE weft_group weft_thread(void) {
   weft_group group = {0, 1, WEFT_THREAD, 0};
   return group;
@@ -25,6 +26,7 @@ WEFT_INLINE weft_group weft_lanes(uint32_t count) {
   return group;
 }
 
+/* This thread's warp, or on AMD its wavefront. */
 WEFT_INLINE weft_group weft_warp(void) { return weft_lanes(weft_warp_size()); }
 
 /* `count` warps from warp `first` on, which meet at a `barrier` from 1 to 15 that nothing else uses meanwhile.
@@ -36,8 +38,10 @@ WEFT_INLINE weft_group weft_warps(uint32_t first, uint32_t count, uint32_t barri
   return group;
 }
 
+/* Whether this thread is one of the group's. */
 WEFT_INLINE bool weft_is_member(weft_group group) { return group.index < group.size; }
 
+/* This thread's block (CTA). */
 WEFT_INLINE weft_group weft_block(void) {
   weft_group group = {weft_thread_index(), weft_block_threads(), WEFT_BLOCK, 0};
   return group;

@@ -1,5 +1,5 @@
-/* A kernel's notes in a journal, by which `weft status` and the log know its calls even when a graph replays them.
- * Turns make their own. A kernel of yours, with a journal from weft_journal_open, does this:
+/* A kernel's notes in a journal, or flight recorder, by which `weft status` and the log know its calls even when a
+ * graph replays them. Turns make their own. A kernel of yours, with a journal from weft_journal_open, does this:
  *
  *   if (weft_thread_index() == 0) weft_journal_begin(&journal, tokens, 0);
  *   ...

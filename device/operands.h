@@ -22,6 +22,7 @@ WEFT_INLINE weft_operands weft_strided(const void *first, size_t stride, int cou
   return list;
 }
 
+/* A list of one buffer. */
 WEFT_INLINE weft_operands weft_buffer(const void *data) {
   weft_operands list = weft_strided(data, 0, 1);
   list.single = list.unrolled = true;

@@ -1,4 +1,4 @@
-/* The format of packets, which <weft/device/packet.h> explains, and how one is written. */
+/* The format of packets (the LL protocol), which <weft/device/packet.h> explains, and how one is written. */
 #pragma once
 
 #include <weft/device/target.h>
@@ -20,10 +20,12 @@ WEFT_INLINE uint32_t weft_packet16_strays(weft_packet16 packet, uint32_t flag) {
   return ((uint32_t)(packet.low >> 32) ^ flag) | ((uint32_t)(packet.high >> 32) ^ flag);
 }
 
+/* Writes 4 bytes under `flag`, to any rank's memory. It needs no fence. */
 WEFT_INLINE void weft_packet8_write(weft_packet8 *to, uint32_t data, uint32_t flag) {
   weft_store_relaxed(to, weft_pack8(data, flag));
 }
 
+/* The same for 8 bytes. `to` is aligned to 16. */
 WEFT_INLINE void weft_packet16_write(weft_packet16 *to, uint64_t data, uint32_t flag) {
   weft_store_pair_if(true, to, weft_pack16(data, flag));
 }

@@ -1,9 +1,10 @@
-/* Packets: data that carries its own arrival flag, so that no fence and no signal follows it.
+/* Packets, which NCCL calls the LL protocol: data that carries its own arrival flag, so that no fence and no signal
+ * follows it.
  *
- * Only an aligned 8-byte store is known to arrive whole, so each 64-bit word holds 4 bytes of data under a copy of
- * the flag. An 8-byte packet is one such word and a 16-byte packet is two; either can be read as the other.
- * The flag must differ from whatever the memory held before: start from zeroed memory, count up from 1, and keep
- * raw data out of it. These calls are each for one thread; <weft/device/path.h> moves whole buffers. */
+ * Only an aligned 8-byte store is known to arrive whole, so each 64-bit word holds 4 bytes of data under a copy of the
+ * flag. An 8-byte packet is one such word and a 16-byte packet is two; either can be read as the other. The flag must
+ * differ from whatever the memory held before: start from zeroed memory, count up from 1, and keep raw data out of it.
+ * These calls are each for one thread; <weft/device/path.h> moves whole buffers. */
 #pragma once
 
 #include <weft/device/pack.h>
@@ -36,6 +37,7 @@ WEFT_INLINE bool weft_packet16_read_as(weft_wait_kind kind, weft_watch *watch, i
   }
 }
 
+/* weft_packet8_read for a packet of 8 bytes of data. */
 WEFT_INLINE bool weft_packet16_read(weft_watch *watch, int peer, const weft_packet16 *from, uint32_t flag,
                                     uint64_t *data) {
   return weft_packet16_read_as(WEFT_WAIT_PACKET, watch, peer, from, flag, data);

@@ -14,11 +14,13 @@ typedef struct weft_wide {
   weft_quad low, high; /* only FP8 has eight */
 } weft_wide;
 
+/* The sum of `type`, with the default accumulation. */
 WEFT_ANYWHERE weft_reduction weft_sum_of(weft_type type) {
   weft_reduction how = {type, WEFT_SUM, WEFT_ACCUMULATE_AUTO};
   return how;
 }
 
+/* Starts a reduction with the elements of `word`. */
 WEFT_ANYWHERE weft_wide weft_widen(uint64_t word, weft_type type) {
   weft_wide wide = {{{(uint32_t)word, (uint32_t)(word >> 32)}}, {{0}}};
   if (weft_is_fp8(type) || weft_is_16_bit_float(type)) wide.low = weft_decode4(word, type);
@@ -26,6 +28,7 @@ WEFT_ANYWHERE weft_wide weft_widen(uint64_t word, weft_type type) {
   return wide;
 }
 
+/* Ends a reduction: rounds its elements to `type`, and packs them into a word. */
 WEFT_ANYWHERE uint64_t weft_narrow(weft_wide wide, weft_type type) {
   if (!weft_is_fp8(type) && !weft_is_16_bit_float(type)) return weft_join(wide.low.lanes[0], wide.low.lanes[1]);
   uint64_t word = weft_encode4(wide.low, type);

@@ -38,14 +38,15 @@ WEFT_ANYWHERE weft_scaling weft_scaling_for(float absolute_max, weft_type type, 
   return scaling;
 }
 
-/* A scale that is a power of two, as the one byte of OCP's E8M0, in which 0xff is NaN; and back. */
+/* A scale that is a power of two, as the one byte of OCP's E8M0, in which 0xff is NaN. */
 WEFT_ANYWHERE uint8_t weft_scale_to_e8m0(float scale) { return (uint8_t)(weft_float_bits(scale) >> 23); }
 
+/* The scale that such a byte stands for. */
 WEFT_ANYWHERE float weft_scale_from_e8m0(uint8_t code) {
   return weft_bits_float(code == 0xff ? 0x7fffffff : code ? (uint32_t)code << 23 : 1U << 22);
 }
 
-/* These two take an FP8 `type`, and a `count` as weft_convert does. */
+/* Scales `count` values, and rounds them to an FP8 `type`. The count is as for weft_convert. */
 WEFT_ANYWHERE void weft_quantize(void *codes, weft_type type, const float *values, int count, weft_scaling scaling) {
   weft_demand(weft_is_fp8(type));
   WEFT_UNROLL
@@ -60,6 +61,7 @@ WEFT_ANYWHERE void weft_quantize(void *codes, weft_type type, const float *value
   }
 }
 
+/* The reverse: each code times `scale`. */
 WEFT_ANYWHERE void weft_dequantize(float *values, const void *codes, weft_type type, int count, float scale) {
   weft_demand(weft_is_fp8(type));
   WEFT_UNROLL

@@ -1,12 +1,13 @@
-/* Switch channels: one access reaches the same place in every rank's part of a window, this rank's too.
+/* Switch channels (NVLS, multimem): one access reaches the same place in every rank's part of a window, this rank's
+ * too.
  *
  *   weft_switch_sync(block, &barrier, slot);                    // every rank's input is ready
  *   weft_switch_allreduce(block, &all, mine, mine, bytes, how); // this rank's slice of it
  *   weft_switch_sync(block, &barrier, slot);                    // every slice has arrived
  *
- * The switch chooses the order of a reduction, so its bits may differ from weft_combine's, and from run to run.
- * A range outside the window, or a reduction that weft_multicast_can_reduce denies, moves nothing and fails the comm.
- * For registers, use the calls of <weft/device/target_switch.h> on weft_multicast_pointer. */
+ * The switch chooses the order of a reduction, so its bits may differ from weft_combine's, and from run to run. A range
+ * outside the window, or a reduction that weft_multicast_can_reduce denies, moves nothing and fails the comm. For
+ * registers, use the calls of <weft/device/target_switch.h> on weft_multicast_pointer. */
 #pragma once
 
 #include <weft/device/barrier.h>
@@ -82,6 +83,7 @@ WEFT_INLINE void weft_switch_arrive(weft_group group, const weft_barrier *barrie
         (uint64_t *)weft_multicast_pointer(&barrier->window, weft_barrier_offset(barrier, slot, rank)), count);
 }
 
+/* Follows each weft_switch_arrive, as weft_barrier_wait does. */
 WEFT_INLINE bool weft_switch_wait(weft_group group, const weft_barrier *barrier, uint32_t slot) {
   weft_fence_alias(); /* the counts come by one address, and are read by the other */
   bool arrived = weft_barrier_wait(group, barrier, slot);
@@ -89,6 +91,7 @@ WEFT_INLINE bool weft_switch_wait(weft_group group, const weft_barrier *barrier,
   return arrived;
 }
 
+/* Both: a barrier that orders accesses by multicast addresses too. */
 WEFT_INLINE bool weft_switch_sync(weft_group group, const weft_barrier *barrier, uint32_t slot) {
   weft_switch_arrive(group, barrier, slot);
   return weft_switch_wait(group, barrier, slot);

@@ -32,8 +32,8 @@
  *
  *   weft_ticks                              a clock of weft_watch.ticks_per_ms
  *   weft_pause, weft_nap                    between the polls of a fast wait, and of a slow one
- *   weft_await_predecessor                  in a kernel launched early, comes before any use of earlier results
- *   weft_release_successor                  lets the next kernel start early
+ *   weft_await_predecessor                  in a kernel launched early (PDL), comes before any use of earlier results
+ *   weft_release_successor                  lets the next kernel start early; both are griddepcontrol
  *
  * Arithmetic, multicast and bulk copies are in target_math.h, target_switch.h and target_bulk.h. */
 #pragma once

@@ -1,5 +1,5 @@
-/* The bulk-copy instructions: NVIDIA's from sm_90 on, or the CPU target's emulation, which copies as late as it may.
- * Elsewhere WEFT_HAS_BULK is 0. Each is for one thread, and takes multiples of 16 bytes at aligned addresses.
+/* The bulk-copy (TMA) instructions: NVIDIA's from sm_90 on, or the CPU target's emulation, which copies as late as it
+ * may. Elsewhere WEFT_HAS_BULK is 0. Each is for one thread, and takes multiples of 16 bytes at aligned addresses.
  *
  *   weft_async_load, weft_async_await       into shared memory; `arrival` is a word of shared memory
  *   weft_async_store                        out of shared memory; with `reduces`, as weft_hardware_reduces allows

@@ -1,6 +1,6 @@
-/* The multicast instructions: NVIDIA's from sm_90 on, or the CPU target's emulation. Each takes an aligned multicast
- * address, and is relaxed at system scope. Elsewhere WEFT_HAS_MULTICAST is 0, and they trap, as they do
- * for what weft_multicast_can_reduce or weft_multicast_can_add denies.
+/* The multicast (NVLS, multimem) instructions: NVIDIA's from sm_90 on, or the CPU target's emulation. Each takes an
+ * aligned multicast address, and is relaxed at system scope. Elsewhere WEFT_HAS_MULTICAST is 0, and they trap, as they
+ * do for what weft_multicast_can_reduce or weft_multicast_can_add denies.
  *
  *   weft_multicast_reduce                   16 bytes of every rank, reduced in an order that the switch chooses
  *   weft_multicast_add                      adds 16 bytes to those of every rank, or 4 (8 of a 64-bit type)
@@ -24,6 +24,7 @@
 #define WEFT_HAS_MULTICAST 0
 #endif
 
+/* Whether weft_multicast_add takes `type`. */
 WEFT_INLINE bool weft_multicast_can_add(weft_type type) {
   return WEFT_HAS_MULTICAST && weft_hardware_reduces(weft_sum_of(type));
 }

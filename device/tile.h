@@ -1,6 +1,6 @@
-/* Bulk copies between a tile of shared memory and any device memory, a peer's too. On sm_90 and later they take no
- * registers and run while the group does something else. On other GPUs, and where an address or the length is not a
- * multiple of 16, the group moves the data itself. A tile has less than 1 MiB. */
+/* Bulk copies (TMA, cp.async.bulk) between a tile of shared memory and any device memory, a peer's too. On sm_90 and
+ * later they take no registers and run while the group does something else. On other GPUs, and where an address or the
+ * length is not a multiple of 16, the group moves the data itself. A tile has less than 1 MiB. */
 #pragma once
 
 #include <weft/device/path.h>
@@ -73,6 +73,7 @@ WEFT_INLINE void weft_tile_get(weft_group group, void *tile, const void *from, s
   else if (group.index == 0) weft_async_load(tile, from, (uint32_t)bytes, &arrival->barrier);
 }
 
+/* Waits for the weft_tile_get that was given `arrival`. The whole group then sees the tile. */
 WEFT_INLINE void weft_tile_await(weft_group group, weft_arrival *arrival) {
   if (group.index == 0 && arrival->in_bulk) weft_async_await(&arrival->barrier);
   weft_sync(group);

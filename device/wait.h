@@ -92,12 +92,14 @@ WEFT_INLINE bool weft_reached(weft_wait_kind kind, uint64_t seen, uint64_t wante
 /* A departed peer's last writes get this long to arrive. */
 enum { WEFT_GRACE_MS = 1000 };
 
-/* What a slow wait keeps between its looks. A wait for any of several words makes its own looks, and keeps one too. */
+/* A vigil is the state of a wait with a timeout: what a slow wait keeps between its looks. A wait for any of several
+ * words makes its own looks, and keeps one too. */
 typedef struct weft_vigil {
   weft_fault fault;
   uint32_t waited_ms, departed_ms, mark;
 } weft_vigil;
 
+/* Starts the clock of a slow wait. */
 WEFT_INLINE weft_vigil weft_vigil_begin(void) {
   weft_vigil vigil = {WEFT_FAULT_NONE, 0, 0, (uint32_t)weft_ticks()};
   return vigil;

@@ -1,4 +1,4 @@
-/* Algorithms and selectors of your own. An algorithm is a row of a coll's table, as the built-in ones are, and its
+/* Algorithms and selectors of your own. An algorithm is an entry of a coll's table, as the built-in ones are, and its
  * kernel is written with <weft/collectives/turn.h>. Every function here must answer alike on all ranks. */
 #pragma once
 
@@ -83,4 +83,5 @@ typedef void weft_selector_fn(void *context, const weft_query *query, weft_call_
 /* Local, but every rank must do it before the same call. NULL removes the selector. */
 WEFT_API void weft_coll_select(weft_coll *coll, weft_selector_fn *selector, void *context);
 
+/* What all ranks have agreed on about the coll: its topology, limits and sizes. It lasts as long as the coll. */
 WEFT_API const weft_site *weft_coll_site(const weft_coll *coll);

@@ -8,7 +8,7 @@
 
 typedef struct weft_bootstrap weft_bootstrap;
 
-/* A meeting place and the secret that admits to it. Plain bytes: make one, and hand it to every rank. */
+/* A rendezvous address and the secret that admits to it. Plain bytes: make one, and hand it to every rank. */
 typedef struct weft_id {
   uint8_t bytes[128];
 } weft_id;
@@ -44,9 +44,10 @@ typedef struct weft_placement {
   int local_rank; /* among the ranks of this machine */
 } weft_placement;
 
+/* Local. Reads the launcher's variables, so that a rank can pick its device before it joins. */
 WEFT_API weft_status weft_placement_get(weft_placement *placement);
 
-/* This process hosts the meeting, so it must live until the ranks have joined. An id serves one meeting.
+/* This process hosts the rendezvous, so it must live until the ranks have joined. An id serves one rendezvous.
  * `interface` is as in weft_options, or NULL. */
 WEFT_API weft_status weft_id_create(const char *interface, weft_id *id);
 
@@ -56,21 +57,32 @@ WEFT_API weft_status weft_bootstrap_create(const weft_options *options, weft_boo
 /* Local. Says goodbye, so that peers do not take this rank for dead. */
 WEFT_API void weft_bootstrap_destroy(weft_bootstrap *bootstrap);
 
+/* This rank's number, from 0. */
 WEFT_API int weft_bootstrap_rank(const weft_bootstrap *bootstrap);
+
+/* How many ranks the job has. */
 WEFT_API int weft_bootstrap_ranks(const weft_bootstrap *bootstrap);
 
 /* Collective steps, taken in the same order by all ranks and by one thread at a time.
  * One that passes its deadline fails the job, with an error that lists the missing ranks. */
+
+/* Returns once every rank has called it. */
 WEFT_API weft_status weft_bootstrap_barrier(weft_bootstrap *bootstrap);
+
+/* Gives every rank each rank's `bytes`, in rank order. `all` has room for that. */
 WEFT_API weft_status weft_bootstrap_allgather(weft_bootstrap *bootstrap, const void *mine, void *all, size_t bytes);
+
+/* Gives every rank the root's `data`. */
 WEFT_API weft_status weft_bootstrap_broadcast(weft_bootstrap *bootstrap, void *data, size_t bytes, int root);
 
 /* A vote: every rank gets the status and the last error of the lowest rank whose `mine` is not WEFT_OK. */
 WEFT_API weft_status weft_bootstrap_agree(weft_bootstrap *bootstrap, weft_status mine);
 
-/* Messages of one tag between two ranks keep their order. A send does not wait for its receive.
- * A receive of the wrong size is refused, and the message stays. Any thread may call these. */
+/* Sends host data to `peer`, without waiting for its receive. Messages of one tag between two ranks keep their order.
+ * Any thread may call this and the next. */
 WEFT_API weft_status weft_bootstrap_send(weft_bootstrap *bootstrap, int peer, uint32_t tag, const void *data,
                                          size_t bytes);
+
+/* Waits for `peer`'s next message with that tag. A receive of the wrong size is refused, and the message stays. */
 WEFT_API weft_status weft_bootstrap_receive(weft_bootstrap *bootstrap, int peer, uint32_t tag, void *data,
                                             size_t bytes);

@@ -1,9 +1,10 @@
-/* Collectives. Everything is set up by weft_coll_create, so a call can be captured in a graph from the first.
+/* Collectives. A coll is a communicator's context for them. Everything is set up by weft_coll_create, so a call can be
+ * captured in a graph from the first.
  *
  * One thread calls at a time. Buffers need only their element's alignment; large calls are fastest when they lie in
- * windows on every rank. A call is in place, as each says below, or its buffers are apart. A buffer that a rank has
- * no use for may be NULL. If a call fails on the device, `out` is filled with 0xff bytes (0x80 for the fnuz types,
- * whose NaN that is), and weft_comm_status says why. */
+ * windows on every rank. A call is in place, as each says below, or its buffers are apart. A buffer that a rank has no
+ * use for may be NULL. If a call fails on the device, `out` is filled with 0xff bytes (0x80 for the fnuz types, whose
+ * NaN that is), and weft_comm_status says why. */
 #pragma once
 
 #include <weft/comm.h>
@@ -32,6 +33,7 @@ WEFT_API void weft_coll_destroy(weft_coll *coll);
 /* Local. Waits for this rank's eager calls, on whichever streams, and then returns the comm's status. */
 WEFT_API weft_status weft_coll_synchronize(weft_coll *coll);
 
+/* The comm that the coll was made on. */
 WEFT_API weft_comm *weft_coll_comm(const weft_coll *coll);
 
 /* The same on every rank, but for the factor and the extra arguments. Zero leaves the choice to weft. Algorithm,
@@ -97,6 +99,7 @@ typedef struct weft_call {
   int root;
 } weft_call;
 
+/* Makes the call that `call` describes, for programs that choose the collective at run time. */
 WEFT_API weft_status weft_coll_call(weft_coll *coll, const weft_call *call, weft_stream stream,
                                     const weft_call_options *options);
 
@@ -118,9 +121,11 @@ typedef struct weft_parts {
   const size_t *counts, *offsets;
 } weft_parts;
 
-/* In these two the counts are the same on every rank. */
+/* weft_allgather, where rank r gives `out_parts.counts[r]` elements. The counts are the same on every rank. */
 WEFT_API weft_status weft_allgatherv(weft_coll *coll, const void *in, void *out, weft_parts out_parts, weft_type type,
                                      weft_stream stream, const weft_call_options *options);
+
+/* weft_reduce_scatter, where rank r gets `in_parts.counts[r]` elements. The counts are the same on every rank. */
 WEFT_API weft_status weft_reduce_scatterv(weft_coll *coll, const void *in, weft_parts in_parts, void *out,
                                           weft_type type, weft_op op, weft_stream stream,
                                           const weft_call_options *options);

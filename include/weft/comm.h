@@ -1,4 +1,4 @@
-/* A comm: ranks, their topology, their windows, and the record of what went wrong. */
+/* A comm, or communicator: ranks, their NVLink or P2P domains, their windows, and the record of what went wrong. */
 #pragma once
 
 #include <weft/bootstrap.h>
@@ -39,15 +39,22 @@ WEFT_API void weft_comm_abort(weft_comm *comm);
  * channels had yet to deliver. */
 WEFT_API void weft_comm_leave(weft_comm *comm);
 
-/* Has the comm's own thread call `notice` once, when the comm has failed; weft_last_error then says why. It must not
- * wait, and may call weft_comm_abort. A comm has one such function, which is set once. */
 typedef void weft_failure_fn(void *context, weft_status status);
 
+/* Has the comm's own thread call `notice` once, when the comm has failed; weft_last_error then says why. It must not
+ * wait, and may call weft_comm_abort. A comm has one such function, which is set once. */
 WEFT_API void weft_comm_on_failure(weft_comm *comm, weft_failure_fn *notice, void *context);
 
+/* This rank's number in the comm, from 0. */
 WEFT_API int weft_comm_rank(const weft_comm *comm);
+
+/* How many ranks the comm has. */
 WEFT_API int weft_comm_ranks(const weft_comm *comm);
+
+/* The device that was current when this rank made the comm. */
 WEFT_API int weft_comm_device(const weft_comm *comm);
+
+/* For exchanging host data among the comm's ranks. It is the comm's, which destroys it. */
 WEFT_API weft_bootstrap *weft_comm_bootstrap(const weft_comm *comm);
 
 /* For waits in kernels that have no channel or barrier at hand. */
@@ -67,9 +74,10 @@ typedef struct weft_topology {
   int domain_ranks;
   int ranks_per_device; /* the most that share one device */
   weft_link link;
-  bool multicast; /* the domain has a switch that has passed its trial */
+  bool multicast; /* the domain has NVLS multicast, which has passed its self-test */
 } weft_topology;
 
+/* Describes this rank's domain. It lasts as long as the comm. */
 WEFT_API const weft_topology *weft_comm_topology(const weft_comm *comm);
 
 /* The domain of `rank`, counted from 0 in the order of their lowest ranks; -1 if there is no such rank. */
@@ -95,6 +103,8 @@ typedef weft_status weft_explain_fn(int rank, int peer, const uint64_t detail[4]
 /* For WEFT_FAULT_OWN. A comm has one such function. */
 WEFT_API void weft_comm_explain_faults(weft_comm *comm, weft_explain_fn *explain);
 
-/* The libraries that come with weft set these, for WEFT_FAULT_MISMATCH and WEFT_FAULT_LIBRARY. */
+/* For the libraries that come with weft: how to put the calls of a WEFT_FAULT_MISMATCH into words. */
 WEFT_API void weft_library_describe_calls(weft_comm *comm, weft_describe_fn *describe);
+
+/* For those libraries too: weft_comm_explain_faults for WEFT_FAULT_LIBRARY. */
 WEFT_API void weft_library_explain_faults(weft_comm *comm, weft_explain_fn *explain);

@@ -1,5 +1,5 @@
-/* Journals, in which kernels note their calls for `weft status` and for the log of a failure. A coll has two, and
- * <weft/device/journal.h> says what a kernel of yours does with one. */
+/* Journals are flight recorders, in which kernels note their calls for `weft status` and for the log of a failure. A
+ * coll has two, and <weft/device/journal.h> says what a kernel of yours does with one. */
 #pragma once
 
 #include <weft/comm.h>

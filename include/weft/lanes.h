@@ -39,22 +39,29 @@ typedef struct weft_lane_place {
 /* Of the lane that is running. */
 WEFT_API __thread weft_lane_place weft_lane;
 
-/* Barriers, which return whether every lane passed true: number 0 is the block's, and 1 to 15 are for any `threads`;
- * or among the aligned `lanes` of a warp that this lane is one of. */
+/* A barrier, which returns whether every lane passed true. Number 0 is the block's, and 1 to 15 are for any
+ * `threads`. */
 WEFT_API bool weft_lane_vote(uint32_t number, uint32_t threads, bool value);
+
+/* The same among the aligned `lanes` of a warp that this lane is one of. */
 WEFT_API bool weft_lane_vote_in_warp(uint32_t lanes, bool value);
 
 /* Lets other lanes run. If all of them are `drowsy`, the thread sleeps a little. */
 WEFT_API void weft_lane_yield(bool drowsy);
 
+/* The clock of weft_ticks. */
 WEFT_API uint64_t weft_lane_nanoseconds(void);
 
-/* These need an observer. `kind` is a weft_request's. */
+/* Tells the observer, which there must be, of an access. */
 WEFT_API void weft_lane_report(weft_access_kind kind, const void *address, size_t bytes);
+
+/* The same for a request on a port channel. `kind` is a weft_request's. */
 WEFT_API void weft_lane_report_request(uint32_t kind, int peer, size_t bytes);
 
-/* ThreadSanitizer does not model fences, so a fence is noted and the lane's later relaxed writes release. */
+/* ThreadSanitizer does not model fences, so this notes that the lane has made one. */
 WEFT_API void weft_lane_note_fence(void);
+
+/* Comes before a relaxed write, which then releases if a fence has been noted. */
 WEFT_API void weft_lane_note_write(void *word);
 
 /* What a multicast address stands for on the domain's device number `device`; NULL past the last. */
@@ -63,9 +70,18 @@ WEFT_API char *weft_lane_multicast(const void *address, int device);
 /* Bulk copies, as <weft/device/target_bulk.h> describes them. With no `combine`, a store overwrites. */
 typedef void weft_lane_combine_fn(char *to, const char *from, size_t bytes, weft_reduction how);
 
+/* Starts a bulk load into a tile. */
 WEFT_API void weft_lane_load(void *tile, const void *from, uint32_t bytes, uint64_t *arrival);
+
+/* Waits for the load that was given `arrival`. */
 WEFT_API void weft_lane_await_load(const uint64_t *arrival);
+
+/* Starts a bulk store from a tile. */
 WEFT_API void weft_lane_store(void *to, const void *tile, uint32_t bytes, weft_lane_combine_fn *combine,
                               weft_reduction how);
+
+/* Waits until this lane's bulk stores, or all but the latest, have read their tiles. */
 WEFT_API void weft_lane_await_reads(bool but_latest);
+
+/* Waits until they have been written too. */
 WEFT_API void weft_lane_await_writes(void);

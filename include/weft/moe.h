@@ -1,4 +1,5 @@
-/* Mixture of experts: dispatch takes tokens to the ranks that have their experts, and combine sums what comes back.
+/* Mixture of experts. A moe is the buffer for expert parallelism: dispatch takes tokens to the ranks that have their
+ * experts, and combine sums what comes back.
  *
  * There are R ranks, and rank r has the L experts from r * L on. This rank has T tokens of H values, and each token has
  * K routes: experts that differ, or -1 for none. Arrays are in device memory, and those of bf16 start on a multiple of
@@ -48,6 +49,7 @@ typedef struct weft_moe_footprint {
   int blocks, threads;
 } weft_moe_footprint;
 
+/* The memory that the moe has taken on this rank, and the largest grid that it launches. */
 WEFT_API weft_moe_footprint weft_moe_footprint_of(const weft_moe *moe);
 
 /* The scratch_bytes with which `tokens` tokens a rank move in one round, on any number of ranks and experts. */
@@ -67,6 +69,7 @@ typedef struct weft_moe_batch {
   bool by_expert;
 } weft_moe_batch;
 
+/* The device memory that the batch's handle needs. `batch->handle` may still be NULL. */
 WEFT_API weft_status weft_moe_handle_bytes(const weft_moe *moe, const weft_moe_batch *batch, size_t *bytes);
 
 /* Where this rank's tokens go. Any of these may be NULL. */

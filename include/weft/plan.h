@@ -1,5 +1,5 @@
-/* Plans: collective algorithms that weft.plan has compiled and verified in Python. A plan that is loaded becomes one of
- * a coll's algorithms, under its name, and lasts as long as the coll. */
+/* Plans, or execution plans as in MSCCL: collective algorithms that weft.plan has compiled and verified in Python. A
+ * plan that is loaded becomes one of a coll's algorithms, under its name, and lasts as long as the coll. */
 #pragma once
 
 #include <weft/coll.h>
@@ -13,9 +13,11 @@ typedef struct weft_plan_options {
 } weft_plan_options;
 
 /* Collective. Loads the contents of a plan file, which need not outlive the call. `options` may be NULL. All ranks get
- * the same status: WEFT_INVALID if a file is not sound, WEFT_MISMATCH if they differ, WEFT_UNSUPPORTED if the plan is
+ * the same status: WEFT_INVALID if a file is not valid, WEFT_MISMATCH if they differ, WEFT_UNSUPPORTED if the plan is
  * for other ranks or links, and WEFT_EXHAUSTED if its blocks cannot all be resident. */
 WEFT_API weft_status weft_plan_load(weft_coll *coll, const void *data, size_t bytes, const weft_plan_options *options);
+
+/* The same for the file at `path`, which every rank reads for itself. */
 WEFT_API weft_status weft_plan_load_file(weft_coll *coll, const char *path, const weft_plan_options *options);
 
 /* Collective. Loads the plans that WEFT_PLANS names, and passes over those for other ranks or links. If no rank had

@@ -11,10 +11,17 @@ typedef struct weft_port weft_port;
 /* The port lasts until the channel's window is destroyed. A memory channel has none. */
 WEFT_API weft_status weft_port_of(weft_comm *comm, const weft_channel *channel, weft_port **port);
 
-/* These four only queue the work, unless too much is queued already. */
+/* Queues a copy from this rank's part of the window to the peer's. Like the next three, it waits only if too much is
+ * queued already. */
 WEFT_API weft_status weft_port_put(weft_port *port, size_t to, size_t from, size_t bytes);
+
+/* Queues a copy from the peer's part to this rank's. The data may be used after a flush. */
 WEFT_API weft_status weft_port_get(weft_port *port, size_t to, size_t from, size_t bytes);
+
+/* Queues an atomic add to the aligned 64-bit word at `to` in the peer's part. */
 WEFT_API weft_status weft_port_atomic_add(weft_port *port, size_t to, int64_t value);
+
+/* Queues a signal, which the peer sees after all earlier puts and adds. */
 WEFT_API weft_status weft_port_signal(weft_port *port);
 
 /* Waits until the sources of all earlier puts may be changed, and the data of all earlier gets used. */

@@ -73,8 +73,9 @@ WEFT_API weft_status weft_options_read(const void *given, void *options, size_t 
 /* The thread takes no signals, which are the program's. */
 WEFT_API weft_status weft_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 
-/* FNV-1a, continued from `hash`. */
 #define WEFT_HASH_START UINT64_C(0xcbf29ce484222325)
+
+/* FNV-1a, continued from `hash`, which is WEFT_HASH_START at first. */
 static inline uint64_t weft_hash(uint64_t hash, const void *data, size_t bytes) {
   for (size_t i = 0; i < bytes; i++) hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3;
   return hash;

@@ -1,4 +1,5 @@
-/* What the launcher hands to a collective's kernel, and the start of the scratch window that both rely on. */
+/* A task is a kernel's argument: what the launcher hands to a collective's kernel, and the start of the scratch window
+ * that both rely on. */
 #pragma once
 
 #include <weft/handles.h>

@@ -11,6 +11,8 @@ typedef struct weft_range {
 
 /* `name` must outlive the comm. With a NULL comm the range goes only to the profiler. Ranges of a thread nest. */
 WEFT_API weft_range weft_range_begin(const weft_comm *comm, const char *name);
+
+/* Ends the range, on the thread that began it. */
 WEFT_API void weft_range_end(const weft_range *range);
 
 /* Makes a range of the rest of the enclosing block. */

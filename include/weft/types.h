@@ -47,24 +47,31 @@ typedef enum weft_collective {
   WEFT_COLLECTIVES,
 } weft_collective;
 
+/* Whether the collective takes an operator. */
 WEFT_ANYWHERE bool weft_reduces(weft_collective c) {
   return c == WEFT_ALLREDUCE || c == WEFT_REDUCE_SCATTER || c == WEFT_REDUCE;
 }
 
-/* Whether a buffer has a part for each rank. */
+/* Whether the input has a part for each rank. */
 WEFT_ANYWHERE bool weft_in_has_parts(weft_collective c) {
   return c == WEFT_REDUCE_SCATTER || c == WEFT_SCATTER || c == WEFT_ALLTOALL;
 }
 
+/* Whether the output has. */
 WEFT_ANYWHERE bool weft_out_has_parts(weft_collective c) {
   return c == WEFT_ALLGATHER || c == WEFT_GATHER || c == WEFT_ALLTOALL;
 }
 
+/* Whether either has. */
 WEFT_ANYWHERE bool weft_has_parts(weft_collective c) { return weft_in_has_parts(c) || weft_out_has_parts(c); }
 
-/* Whether only the root has an input, or an output. */
+/* Whether only the root has an input. */
 WEFT_ANYWHERE bool weft_from_root(weft_collective c) { return c == WEFT_BROADCAST || c == WEFT_SCATTER; }
+
+/* Whether only the root has an output. */
 WEFT_ANYWHERE bool weft_to_root(weft_collective c) { return c == WEFT_REDUCE || c == WEFT_GATHER; }
+
+/* Whether the collective takes a root. */
 WEFT_ANYWHERE bool weft_has_root(weft_collective c) { return weft_from_root(c) || weft_to_root(c); }
 
 /* The type that a partial result is rounded to after each operand. The last is then rounded to the elements' type. */
@@ -81,15 +88,27 @@ typedef struct weft_reduction {
   weft_accumulation accumulation;
 } weft_reduction;
 
+/* Any of the six 8-bit floats. */
 WEFT_ANYWHERE bool weft_is_fp8(weft_type type) { return type >= WEFT_E4M3 && type <= WEFT_E4M3B15_FINITE; }
+
+/* AMD's FP8, which has no minus zero, and whose NaN is 0x80. */
 WEFT_ANYWHERE bool weft_is_fnuz(weft_type type) { return type == WEFT_E4M3_FNUZ || type == WEFT_E5M2_FNUZ; }
+
+/* f16 or bf16. */
 WEFT_ANYWHERE bool weft_is_16_bit_float(weft_type type) { return type == WEFT_F16 || type == WEFT_BF16; }
+
+/* Whether every value is also one of f32: so for all floats but f64. */
 WEFT_ANYWHERE bool weft_fits_f32(weft_type type) { return (unsigned)type < WEFT_F64; }
+
+/* Signed or not. */
 WEFT_ANYWHERE bool weft_is_integer(weft_type type) { return type >= WEFT_I8 && type <= WEFT_U64; }
+
+/* i8, i32 or i64. */
 WEFT_ANYWHERE bool weft_is_signed_integer(weft_type type) {
   return type == WEFT_I8 || type == WEFT_I32 || type == WEFT_I64;
 }
 
+/* The size of one element. */
 WEFT_ANYWHERE size_t weft_type_bytes(weft_type type) {
   if (type == WEFT_F32 || type == WEFT_I32 || type == WEFT_U32) return 4;
   if (type == WEFT_F64 || type == WEFT_I64 || type == WEFT_U64) return 8;
@@ -124,9 +143,13 @@ typedef struct weft_weights {
 } weft_weights;
 
 #ifndef WEFT_AT_RUN_TIME
-/* Such as "bf16", "sum" and "reduce_scatter"; NULL for what is not a type, an operator or a collective. */
+/* Such as "bf16"; NULL for what is not a type. */
 WEFT_API const char *weft_type_name(weft_type type);
+
+/* Such as "sum"; NULL for what is not an operator. */
 WEFT_API const char *weft_op_name(weft_op op);
+
+/* Such as "reduce_scatter"; NULL for what is not a collective. */
 WEFT_API const char *weft_collective_name(weft_collective collective);
 
 /* Refuses what is out of range, and an accumulation that cannot hold the elements. */

@@ -1,4 +1,5 @@
-/* The error record: what a waiting kernel and its host tell each other. Programs only pass these structs on. */
+/* The watch, a comm's error state and abort flag on the device, and the error record: what a waiting kernel and its
+ * host tell each other. Programs only pass these structs on. */
 #pragma once
 
 #include <weft/base.h>

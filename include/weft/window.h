@@ -1,5 +1,5 @@
-/* Windows: memory that ranks register together and address as (window, peer, offset). Channels and barriers
- * are made on them. Calls that create something are made by one thread of a rank at a time. */
+/* Windows, or symmetric memory: memory that ranks register together and address as (window, peer, offset). Channels and
+ * barriers are made on them. Calls that create something are made by one thread of a rank at a time. */
 #pragma once
 
 #include <weft/comm.h>
@@ -32,11 +32,15 @@ WEFT_API weft_status weft_comm_trim(weft_comm *comm);
 
 /* For a library that records `event` after each of its kernels on the comm's windows. */
 WEFT_API weft_status weft_comm_track(weft_comm *comm, weft_event *event);
+
+/* Forgets the event, which may then be destroyed. */
 WEFT_API void weft_comm_untrack(weft_comm *comm, const weft_event *event);
 
 /* This rank's part. */
 WEFT_API void *weft_window_local(const weft_window *window);
 
+/* Whether the window lies in pinned host memory: because that was asked for, or for want of peer access or
+ * GPUDirect. */
 WEFT_API bool weft_window_in_host_memory(const weft_window *window);
 
 /* The address that stands for every part in this rank's domain, as far as the smallest goes; only the calls of
@@ -46,6 +50,7 @@ WEFT_API void *weft_window_multicast(const weft_window *window);
 /* Any rank's part, for this rank's device. All zero if there is no such rank. */
 WEFT_API weft_span weft_window_span(const weft_window *window, int rank);
 
+/* What a kernel needs for raw pointers into the window: see <weft/device/window.h>. */
 WEFT_API weft_view weft_window_view(const weft_window *window);
 
 /* Whether this rank's part of some window holds the whole range, and if so where. */
@@ -82,6 +87,8 @@ WEFT_API weft_status weft_transport_find(const char *name, weft_transport *trans
  * All ranks give the same arguments, and the memory must be zero on all before any of them arrives. On AMD
  * GPUs, barriers and flags need the uncached memory of weft_window_alloc or weft_alloc. */
 WEFT_API weft_status weft_barrier_place(const weft_window *window, size_t offset, int slots, weft_barrier *barrier);
+
+/* How much of a window `slots` barriers take. */
 WEFT_API size_t weft_barrier_bytes(const weft_comm *comm, int slots);
 
 /* Local. Lays `count` flags of 8 bytes over the window, from `offset`, a multiple of 8. It clears nothing. */

@@ -80,6 +80,20 @@ def test_the_manual_lists_every_host_call(host):
     assert {name for name, line in host if " -> " in line} - LISTED == set()
 
 
+def test_every_public_call_has_a_comment():
+    """Above its declaration; or, if each target has its own, in the table at the top of the header."""
+    texts = [(INCLUDE / header).read_text() for header in headers("weft/**/*.h")]
+    call = r"^(?:WEFT_API|WEFT_INLINE|WEFT_OUTLINE|WEFT_ANYWHERE|static inline) [^(\n]*?\b(weft_\w+)\("
+    calls, commented = set(), set()
+    for text in texts:
+        calls.update(re.findall(call, text, re.MULTILINE))
+        commented.update(re.findall(r"\*/\n" + call, text, re.MULTILINE))
+    for header in ["target.h", "target_switch.h"]:
+        commented.update(re.findall(r"weft_\w+", (INCLUDE / "weft/device" / header).read_text().split("*/")[0]))
+    assert len(calls & LISTED) > 300
+    assert (calls & LISTED) - commented == set()
+
+
 def test_the_examples_use_no_helper(device):
     used = names_in(*(path for path in Path("examples").rglob("*") if path.suffix in (".c", ".h", ".cu", ".py")))
     assert "weft_put" in used

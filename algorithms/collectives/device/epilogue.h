@@ -44,6 +44,7 @@ WEFT_INLINE weft_rows weft_rows_enter_exact(const weft_rows_task *task, weft_typ
   return weft_rows_enter_as(task, type, schedule, schedule == WEFT_ROWS_UNFUSED ? task->task.ranks : ranks, true);
 }
 
+/* Moves on to the block's next row, or to its first. Returns false after the last. */
 WEFT_INLINE bool weft_rows_next(weft_rows *rows) {
   rows->index++;
   rows->at += 16 * rows->units;

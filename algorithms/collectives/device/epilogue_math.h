@@ -9,22 +9,26 @@ typedef struct weft_floats {
   float of[WEFT_UNIT_ELEMENTS];
 } weft_floats;
 
+/* Widens the eight elements of a 16-byte vector. */
 WEFT_INLINE weft_floats weft_unit_to_floats(weft_pair unit, weft_type type) {
   weft_floats values;
   weft_convert(values.of, WEFT_F32, &unit, type, WEFT_UNIT_ELEMENTS);
   return values;
 }
 
+/* Rounds eight floats to `type`, and packs them. */
 WEFT_INLINE weft_pair weft_floats_to_unit(weft_floats values, weft_type type) {
   weft_pair unit = {0, 0};
   weft_convert(&unit, type, values.of, WEFT_F32, WEFT_UNIT_ELEMENTS);
   return unit;
 }
 
+/* An add that the compiler may not fuse or reorder. */
 WEFT_INLINE float weft_float_add(float a, float b) {
   return weft_bits_float(weft_add_f32(weft_float_bits(a), weft_float_bits(b)));
 }
 
+/* A multiply, likewise. */
 WEFT_INLINE float weft_float_multiply(float a, float b) {
   return weft_bits_float(weft_multiply_f32(weft_float_bits(a), weft_float_bits(b)));
 }

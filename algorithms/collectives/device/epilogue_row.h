@@ -1,5 +1,5 @@
-/* A row in the registers of a block, and its way to and from memory. The whole block makes each of these calls.
- * Units past the row's end are read as zeros, and are not written. */
+/* A row in the registers of a block, as units, or 16-byte vectors, and its way to and from memory. The whole block
+ * makes each of these calls. Units past the row's end are read as zeros, and are not written. */
 #pragma once
 
 #include <weft/collectives/turn.h>
@@ -36,6 +36,7 @@ enum { WEFT_HELD = WEFT_MOST_UNITS / 1024 };
 /* The place in the row of a unit that this thread holds. */
 WEFT_INLINE uint32_t weft_held_unit(const weft_rows *rows, int i) { return i * rows->task->threads + rows->thread; }
 
+/* Whether this thread's unit `i` lies within the row. */
 WEFT_INLINE bool weft_rows_has(const weft_rows *rows, int i) {
   return rows->exact || weft_held_unit(rows, i) < rows->units;
 }
@@ -81,6 +82,7 @@ WEFT_INLINE void weft_rows_store_as(const weft_rows *rows, weft_row_output outpu
     weft_store_plain_if(weft_rows_has(rows, i), weft_held_at(rows, output.data, before, i, bytes), units[i], bytes);
 }
 
+/* Writes a row of 16-bit elements. */
 WEFT_INLINE void weft_rows_store(const weft_rows *rows, weft_row_output output, const weft_pair *units) {
   weft_rows_store_as(rows, output, units, 16);
 }

@@ -3,23 +3,25 @@
 
 #include <weft/collectives/turn.h>
 
-/* These two groups only divide work. */
+/* The block's worker warps: all but the steward. This group and the next only divide work. */
 WEFT_INLINE weft_group weft_block_movers(void) {
   weft_group group = {weft_thread_index(), weft_movers(), WEFT_BLOCK, 0};
   return group;
 }
 
+/* The worker warps of the whole grid. */
 WEFT_INLINE weft_group weft_grid_movers(void) {
   weft_group group = {weft_block_index() * weft_movers() + weft_thread_index(), weft_grid_blocks() * weft_movers(),
                       WEFT_GRID, 0};
   return group;
 }
 
-/* One buffer for each rank: `stride` bytes apart, or `offset` bytes past each of `pointers`. */
+/* One buffer for each rank, `stride` bytes apart. */
 WEFT_INLINE weft_operands weft_by_rank(weft_turn t, const void *first, size_t stride) {
   return weft_unrolled(weft_strided(first, stride, t.ranks), t.unrolled);
 }
 
+/* One buffer for each rank, `offset` bytes past each of `pointers`. */
 WEFT_INLINE weft_operands weft_on_ranks(weft_turn t, char *const *pointers, size_t offset) {
   return weft_unrolled(weft_listed(pointers, offset, t.ranks), t.unrolled);
 }

@@ -1,4 +1,5 @@
-/* One kernel's turn on a coll. Every algorithm enters and leaves in this way, which is why any may follow any other:
+/* A turn is one launch's prologue and epilogue on a coll: its epoch and its handshake. Every algorithm enters and
+ * leaves in this way, which is why any may follow any other:
  *
  *   WEFT_KERNEL(mine, weft_task, task) {
  *     weft_turn turn = weft_turn_enter(&task);
@@ -28,9 +29,11 @@ typedef struct weft_turn {
 /* The offset of this turn's packet area. */
 WEFT_INLINE size_t weft_turn_packets(weft_turn t) { return t.task->packets + t.flag % 2 * t.task->packet_area_bytes; }
 
-/* A block's last warp is its steward. It deals with descriptors and barriers while the others, the movers, deal
- * with data, so that neither's latency is added to the other's. */
+/* A block's last warp is its steward, or control warp. It deals with descriptors and barriers while the others, the
+ * movers or worker warps, deal with data, so that neither's latency is added to the other's. */
 WEFT_INLINE uint32_t weft_movers(void) { return weft_block_threads() - weft_warp_size(); }
+
+/* Whether this thread is in the block's control warp. */
 WEFT_INLINE bool weft_is_steward(void) { return weft_thread_index() >= weft_movers(); }
 
 WEFT_INLINE weft_mailbox *weft_turn_mailbox(weft_turn t, void *head, int sender) {
@@ -161,6 +164,7 @@ WEFT_INLINE weft_turn weft_turn_enter(const weft_task *task) {
   return weft_turn_enter_as(task, task->ranks, false, false);
 }
 
+/* weft_turn_enter for the kernel of an uneven call. The turn's `parts` then has each rank's. */
 WEFT_INLINE weft_turn weft_turn_enter_uneven(const weft_uneven_task *uneven, bool common) {
   weft_turn t = weft_turn_enter_as(&uneven->task, uneven->task.ranks, false, common);
   t.parts = uneven->parts;

@@ -1,5 +1,6 @@
-/* The frame of the schedules that move raw data between barriers, for calls whose time is mostly bandwidth. After a
- * handshake they use peers' buffers directly, or else a pipeline of pieces through the staging area:
+/* The frame of the schedules that move raw data between barriers (NCCL's Simple protocol; TMA has no part), for calls
+ * whose time is mostly bandwidth. After a handshake they use peers' buffers directly, or else a pipeline of pieces
+ * through the staging area:
  *
  *   pipeline pipe = open_pipeline(t, &peers, phases, cuts);
  *   if (pipe.direct) ...;

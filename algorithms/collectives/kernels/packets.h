@@ -1,5 +1,5 @@
-/* The schedules by packets, for calls whose time is all latency: no fence and no barrier. Each is for the movers of
- * a grid. A thread reads a unit before it writes the same one, so all of them work in place. */
+/* The schedules by packets (NCCL's LL protocol), for calls whose time is all latency: no fence and no barrier. Each is
+ * for the movers of a grid. A thread reads a unit before it writes the same one, so all of them work in place. */
 #pragma once
 
 #include <weft/collectives/steps.h>
