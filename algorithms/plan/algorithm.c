@@ -6,7 +6,7 @@
 #include "algorithms/plan/loaded.h"
 
 enum {
-  LINK_FILLING_BLOCKS = 32, /* more would only take processors from other kernels */
+  LINK_FILLING_BLOCKS = 32, /* more would only take SMs from other kernels */
   ENOUGH_THREADS = 8192,    /* for a step of a bulk plan to keep memory or a link busy */
   USUAL_CHANNELS = 2048,    /* the most that a plan takes on a rank unless it asks for its instances */
 };

@@ -11,7 +11,7 @@
 #include <weft/support.h>
 #include <weft/task.h>
 
-#define CHECK(condition, what) WEFT_REQUIRE(condition, "the plan file is not sound: %s; compile it again", what)
+#define CHECK(condition, what) WEFT_REQUIRE(condition, "the plan file is not valid: %s; compile it again", what)
 
 static bool between(uint32_t value, uint32_t least, uint32_t most) { return value >= least && value <= most; }
 

@@ -12,7 +12,7 @@ class InvalidError(Error, ValueError):
 
 
 class UnsupportedError(Error):
-    """The request is sound, but this machine or this memory cannot serve it."""
+    """The request is valid, but this machine or this memory cannot serve it."""
 
 
 class ExhaustedError(Error):

@@ -184,9 +184,9 @@ def decode(data: bytes) -> Program:
         program = _read_body(body)
         check_declarations(program)
         check_steps(program)
-        sound = all(c < len(program.channels) for _, step in program.steps() for c in step.channels)
+        valid = all(c < len(program.channels) for _, step in program.steps() for c in step.channels)
     except (struct.error, LookupError, ValueError) as error:
-        raise PlanError(f"the plan file is not sound: {error}") from error
-    if not sound:
-        raise PlanError("the plan file is not sound: a step names a channel that it lacks")
+        raise PlanError(f"the plan file is not valid: {error}") from error
+    if not valid:
+        raise PlanError("the plan file is not valid: a step names a channel that it lacks")
     return program
