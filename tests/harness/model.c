@@ -2,24 +2,6 @@
 
 #include <math.h>
 
-uint64_t element_at(const void *buffer, size_t index, weft_type type) {
-  switch (weft_type_bytes(type)) {
-    case 1: return ((const uint8_t *)buffer)[index];
-    case 2: return ((const uint16_t *)buffer)[index];
-    case 4: return ((const uint32_t *)buffer)[index];
-    default: return ((const uint64_t *)buffer)[index];
-  }
-}
-
-void set_element(void *buffer, size_t index, weft_type type, uint64_t bits) {
-  switch (weft_type_bytes(type)) {
-    case 1: ((uint8_t *)buffer)[index] = (uint8_t)bits; break;
-    case 2: ((uint16_t *)buffer)[index] = (uint16_t)bits; break;
-    case 4: ((uint32_t *)buffer)[index] = (uint32_t)bits; break;
-    default: ((uint64_t *)buffer)[index] = bits;
-  }
-}
-
 /* The narrow floats. */
 static const struct format {
   int width, fraction, bias;
@@ -42,14 +24,17 @@ typedef union wide {
   double f64;
 } wide;
 
+/* ldexp, for the small exponents of these formats. The suites spend most of their time here, so it is spelled out. */
+static double scaled(double value, int exponent) { return value * (wide){(uint64_t)(1023 + exponent) << 52}.f64; }
+
 double decode(uint64_t bits, weft_type type) {
   if (type == WEFT_F32) return (wide){bits}.f32;
   if (type == WEFT_F64) return (wide){bits}.f64;
   const struct format *f = &formats[type];
-  uint32_t sign = 1U << (f->width - 1), code = bits % sign;
-  int exponent = (int)code >> f->fraction, fraction = (int)code % (1 << f->fraction);
-  double value = exponent ? ldexp(fraction + (1 << f->fraction), exponent - f->bias - f->fraction)
-                          : ldexp(fraction, 1 - f->bias - f->fraction);
+  uint32_t sign = 1U << (f->width - 1), code = bits & (sign - 1);
+  int exponent = (int)code >> f->fraction, fraction = (int)code & ((1 << f->fraction) - 1);
+  double value = exponent ? scaled(fraction + (1 << f->fraction), exponent - f->bias - f->fraction)
+                          : scaled(fraction, 1 - f->bias - f->fraction);
   if (value > f->largest || (f->nan == sign && bits == sign)) value = code && code == f->infinity ? INFINITY : NAN;
   return bits & sign ? -value : value;
 }
@@ -64,10 +49,10 @@ uint64_t encode(double value, weft_type type) {
   if (isinf(value) && f->infinity) return sign | f->infinity;
   double size = f->width == 8 ? fmin(fabs(value), f->largest) : fabs(value);
   int half_step = (size < 0x1p-14 ? -14 : ilogb(size)) - 10;
-  if (b15) size = ldexp(nearbyint(ldexp(size, -half_step)), half_step);
+  if (b15) size = scaled(nearbyint(scaled(size, -half_step)), half_step);
   int least = 1 - f->bias, exponent = size == 0 || ilogb(size) < least ? least : ilogb(size);
   /* A significand that rounds up to the next power of two carries into the exponent, as it should. */
-  double steps = ldexp(size, f->fraction - exponent);
+  double steps = scaled(size, f->fraction - exponent);
   uint32_t code = ((exponent - least) << f->fraction) + (uint32_t)(b15 ? round(steps) : nearbyint(steps));
   if (f->width == 16 && code > f->infinity) code = f->infinity;
   return code == 0 && f->nan == minus ? 0 : sign | code;

@@ -12,8 +12,23 @@ enum {
 };
 
 /* Elements are passed as their bits. */
-uint64_t element_at(const void *buffer, size_t index, weft_type type);
-void set_element(void *buffer, size_t index, weft_type type, uint64_t bits);
+static inline uint64_t element_at(const void *buffer, size_t index, weft_type type) {
+  switch (weft_type_bytes(type)) {
+    case 1: return ((const uint8_t *)buffer)[index];
+    case 2: return ((const uint16_t *)buffer)[index];
+    case 4: return ((const uint32_t *)buffer)[index];
+    default: return ((const uint64_t *)buffer)[index];
+  }
+}
+
+static inline void set_element(void *buffer, size_t index, weft_type type, uint64_t bits) {
+  switch (weft_type_bytes(type)) {
+    case 1: ((uint8_t *)buffer)[index] = (uint8_t)bits; break;
+    case 2: ((uint16_t *)buffer)[index] = (uint16_t)bits; break;
+    case 4: ((uint32_t *)buffer)[index] = (uint32_t)bits; break;
+    default: ((uint64_t *)buffer)[index] = bits;
+  }
+}
 
 /* For floats of every size. NaN keeps its sign. */
 double decode(uint64_t bits, weft_type type);
