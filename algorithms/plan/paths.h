@@ -1,4 +1,4 @@
-/* Where plans are kept. weft.plan reads this very file, so that its installer and the loader cannot disagree. */
+/* Where plans are kept. The installer of weft.plan spells the same paths, and a test holds the two together. */
 #pragma once
 
 /* The cache root is the first of these whose variable is set, followed by its suffix. */

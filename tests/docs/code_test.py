@@ -9,7 +9,7 @@ import pytest
 import weft
 from tests.docs.manual import BLOCKS, blocks
 from tests.python.ranks import cubin_or_skip, pytest_on_each_rank, run, weft_run
-from weft._compilers import Source
+from weft._jit.compilers import Source
 
 # For a page's fragments of C, the variables that they use and do not declare.
 GIVEN = {

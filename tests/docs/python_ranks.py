@@ -19,7 +19,7 @@ import weft
 import weft.torch
 from tests.docs.manual import PAGES, blocks, prose, text
 from tests.python.ranks import cubin_or_skip, small_coll
-from weft._compilers import Source
+from weft._jit.compilers import Source
 
 KERNELS = Path("tests/docs/kernels.cu").absolute()
 SETTINGS = {}

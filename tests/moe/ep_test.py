@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-import weft._abi
+import weft._native.abi
 from tests.python import layout_test
 from tests.python.ranks import pytest_on_each_rank, torchrun
 
@@ -32,7 +32,7 @@ def test_the_benchmark_runs():
 def test_what_python_believes_of_the_c_api(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     abi = importlib.import_module("weft.ep._abi")
-    monkeypatch.setattr(weft._abi, "FUNCTIONS", abi.FUNCTIONS)
+    monkeypatch.setattr(weft._native.abi, "FUNCTIONS", abi.FUNCTIONS)
     layout_test.test_every_function(tmp_path)
     layout_test.test_every_struct(tmp_path)
     values = {name.upper(): number for number, name in enumerate(abi.FORMATS)}

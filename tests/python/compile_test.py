@@ -8,7 +8,7 @@ import pytest
 
 import weft
 from tests.python.ranks import cubin_or_skip, run, tool, weft_run
-from weft._compilers import Source, compile_source
+from weft._jit.compilers import Source, compile_source
 
 STORE = """
 #include <weft/device/target.h>

@@ -34,8 +34,8 @@ def signal_once_blocked(number):
 
 
 class Rank:
-    def __init__(self, meeting, rank):
-        self.comm = weft.Comm(meeting, rank=rank, ranks=2, target="cpu")
+    def __init__(self, rendezvous, rank):
+        self.comm = weft.Comm(rendezvous, rank=rank, ranks=2, target="cpu")
         self.coll, window = small_coll(self.comm), weft.Window(self.comm, 64)
         (self.channel,) = window.channels([1 - rank], transport="tcp")
         self.kernel = weft.Module.from_source(self.comm, WAITER).kernel("waiter")
@@ -43,10 +43,10 @@ class Rank:
 
 @pytest.fixture
 def pair():
-    meeting = weft.create_id(target="cpu")
+    rendezvous = weft.create_id(target="cpu")
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        other = pool.submit(Rank, meeting, 1)
-        return Rank(meeting, 0), other.result()
+        other = pool.submit(Rank, rendezvous, 1)
+        return Rank(rendezvous, 0), other.result()
 
 
 CALLS = {

@@ -9,7 +9,8 @@ import pytest
 
 import weft
 from tests.python.ranks import run, tool
-from weft import _abi, _errors
+from weft import _errors
+from weft._native import abi
 
 HEADERS = sorted(Path(weft.get_include(), "weft").glob("*.h"))
 
@@ -39,23 +40,23 @@ def test_every_struct(tmp_path):
         fields = [(name, getattr(c, name).offset, getattr(c, name).size) for name, _ in c._fields_]
         return layout(c.__name__, ctypes.sizeof(c), ctypes.alignment(c), fields)
 
-    assert_in_c([claim for c in _abi.Struct.__subclasses__() for claim in claims(c)], tmp_path)
+    assert_in_c([claim for c in abi.Struct.__subclasses__() for claim in claims(c)], tmp_path)
 
 
 def test_every_enumeration(tmp_path):
-    types = [re.sub("(fnuz|finite)", r"_\1", name) for name in _abi.TYPES]
+    types = [re.sub("(fnuz|finite)", r"_\1", name) for name in abi.TYPES]
     errors = [re.sub("(Call)?Error", "", kind.__name__).replace("Lost", "_lost") for kind in _errors.BY_STATUS.values()]
     enumerations = [
         ("", types),
-        ("", _abi.OPS),
-        ("", [*_abi.COLLECTIVES, "collectives"]),
+        ("", abi.OPS),
+        ("", [*abi.COLLECTIVES, "collectives"]),
         ("", ["ok", *errors]),
-        ("ACCUMULATE_", _abi.ACCUMULATIONS),
-        ("SCALE_", _abi.SCALE_KINDS),
-        ("TRANSPORT_", _abi.TRANSPORTS),
-        ("LINK_", _abi.LINKS),
-        ("WAIT_", [*_abi.WAIT_KINDS, "kinds"]),
-        ("FAULT_", _abi.FAULTS),
+        ("ACCUMULATE_", abi.ACCUMULATIONS),
+        ("SCALE_", abi.SCALE_KINDS),
+        ("TRANSPORT_", abi.TRANSPORTS),
+        ("LINK_", abi.LINKS),
+        ("WAIT_", [*abi.WAIT_KINDS, "kinds"]),
+        ("FAULT_", abi.FAULTS),
     ]
     claims = [f"WEFT_{start}{name.upper()} == {i}" for start, names in enumerations for i, name in enumerate(names)]
     assert_in_c(claims, tmp_path)
@@ -64,12 +65,12 @@ def test_every_enumeration(tmp_path):
 def test_every_function(tmp_path):
     text = re.sub(r"/\*.*?\*/", "", "".join(header.read_text() for header in HEADERS), flags=re.DOTALL)
     claims = []
-    for name, (result, *arguments) in _abi.FUNCTIONS.items():
+    for name, (result, *arguments) in abi.FUNCTIONS.items():
         returned, parameters = re.search(rf"WEFT_API ([^;(]*)\b{name}\(([^)]*)\)", text).groups()
         declared = [re.sub(r"\w+$", "", each) for each in parameters.split(",") if each != "void"]
         assert len(declared) == len(arguments), name
         assert (result is None) == (returned == "void "), name
-        assert (result is _abi.weft_status) == (returned == "weft_status "), name
+        assert (result is abi.weft_status) == (returned == "weft_status "), name
         pairs = [(returned, result), *zip(declared, arguments)]
         claims += [
             f"sizeof({' '.join(c.split())}) == {ctypes.sizeof(ours)}" for c, ours in pairs if ours and "." not in c

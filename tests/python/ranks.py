@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import weft
-from weft._compilers import compile_source
+from weft._jit.compilers import compile_source
 
 os.environ.update(WEFT_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo", WEFT_TIMEOUT_MS="120000", OMP_NUM_THREADS="1")
 
@@ -22,11 +22,11 @@ def in_threads(ranks, body):
 
 def on_ranks(ranks, body, hosts=None, **options):
     """Calls `body(comm)` on each rank of a comm, and returns the results. `hosts` puts ranks into domains."""
-    meeting = weft.create_id(target="cpu")
+    rendezvous = weft.create_id(target="cpu")
 
     def rank_main(rank):
         host_id = hosts and hosts[rank]
-        with weft.Comm(meeting, rank=rank, ranks=ranks, target="cpu", host_id=host_id, **options) as comm:
+        with weft.Comm(rendezvous, rank=rank, ranks=ranks, target="cpu", host_id=host_id, **options) as comm:
             return body(comm)
 
     return in_threads(ranks, rank_main)

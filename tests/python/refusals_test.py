@@ -15,7 +15,7 @@ class OnGpu:
     """Says that its memory is CUDA's."""
 
     def __dlpack__(self, **options):
-        return weft._library.load("cpu").native.lend(self, 256, 16, 2, 3, True)
+        return weft._native.library.load_library("cpu").native.lend(self, 256, 16, 2, 3, True)
 
 
 REFUSALS = {

@@ -10,8 +10,8 @@ import pytest
 
 import weft
 from tests.python.ranks import on_ranks, small_coll
-from weft._resources import Resource
-from weft._segments import Segments
+from weft._native.resources import Resource
+from weft._runtime.segments import Segments
 
 
 def is_mapped(address):

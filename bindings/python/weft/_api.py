@@ -1,9 +1,8 @@
 """The package's public names."""
 
-from weft._arrays import Buffer
-from weft._bootstrap import Bootstrap
-from weft._coll import Coll
-from weft._comm import Comm, SlowWait, Topology
+from weft._collectives.coll import Coll
+from weft._collectives.options import CallOptions
+from weft._collectives.selection import Choice, Query, Site, Trial, Tuned
 from weft._errors import (
     AbortedError,
     CompileError,
@@ -21,15 +20,16 @@ from weft._errors import (
     TimeoutError,
     UnsupportedError,
 )
-from weft._handles import Barrier, Channel, Flags, Handle, Switch, View
-from weft._joining import Placement, create_id, device_count, placement
-from weft._module import Kernel, Module
-from weft._options import CallOptions
+from weft._jit.module import Kernel, Module
+from weft._native.arrays import Buffer
 from weft._paths import get_include, get_nccl, get_prefix, target, targets
-from weft._port import Port
-from weft._proxy import Proxy, Request
-from weft._selection import Choice, Query, Site, Trial, Tuned
-from weft._window import Span, Window
+from weft._runtime.bootstrap import Bootstrap
+from weft._runtime.comm import Comm, SlowWait, Topology
+from weft._runtime.handles import Barrier, Channel, Flags, Handle, Switch, View
+from weft._runtime.joining import Placement, create_id, device_count, placement
+from weft._runtime.port import Port
+from weft._runtime.proxy import Proxy, Request
+from weft._runtime.window import Span, Window
 from weft.plan import CompiledPlan, Plan, PlanError, compile
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""Which targets this installation has, and where their files are."""
+"""Which targets this installation has, and where their files and the cache are. It needs no NumPy."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,7 @@ from weft._errors import InvalidError, UnsupportedError
 
 _ROOT = Path(__file__).parent / "_targets"
 _DEVICE_FILES = {"cuda": "/dev/nvidiactl", "hip": "/dev/kfd", "cpu": "/"}
+_CACHE_ROOTS = {"WEFT_CACHE_DIR": "", "XDG_CACHE_HOME": "/weft", "HOME": "/.cache/weft"}  # as algorithms/plan/paths.h
 
 
 def targets() -> list[str]:
@@ -44,3 +45,11 @@ def get_include() -> str:
 def get_nccl(target: str | None = None) -> str:
     """The NCCL drop-in's file."""
     return str(prefix(target) / "lib" / "weft" / "libnccl.so.2")
+
+
+def cache_root() -> Path:
+    """The folder of compiled kernels and of compiled and installed plans."""
+    for variable, suffix in _CACHE_ROOTS.items():
+        if value := os.environ.get(variable):
+            return Path(value + suffix)
+    raise FileNotFoundError("weft has no folder for its cache; set WEFT_CACHE_DIR")

@@ -9,14 +9,17 @@ from typing import Any
 
 import torch
 
-from weft import _abi, _coll, _joining, _paths
-from weft._arrays import Array
-from weft._calls import Calls, Counts
-from weft._comm import Comm
+from weft import _paths
+from weft._collectives.calls import Calls, Counts
+from weft._collectives.coll import Coll
+from weft._collectives.options import CallOptions
+from weft._collectives.rmsnorm import Norm
 from weft._errors import UnsupportedError
-from weft._options import CallOptions
-from weft._rmsnorm import Norm
-from weft._segments import Segments
+from weft._native import abi
+from weft._native.arrays import Array
+from weft._runtime import joining
+from weft._runtime.comm import Comm
+from weft._runtime.segments import Segments
 
 __all__ = ["Coll", "MemPool", "device_of", "use_local_device"]
 
@@ -25,7 +28,7 @@ def use_local_device() -> torch.device:
     """Makes the GPU of this process's local rank current, and returns it; on the CPU target, returns the CPU."""
     if _paths.target() == "cpu":
         return torch.device("cpu")
-    device = torch.device("cuda", _joining.placement().local_rank % _joining.device_count())
+    device = torch.device("cuda", joining.placement().local_rank % joining.device_count())
     torch.cuda.set_device(device)
     return device
 
@@ -114,15 +117,15 @@ def _run_exchange(coll: Calls, sends: Any, to: Any, receives: Any, sources: Any,
     Calls._exchange(coll, list(zip(sends, to)), list(zip(receives, sources)), options)
 
 
-def _run_rmsnorm(coll: _coll.Coll, *arguments: Any) -> None:
+def _run_rmsnorm(coll: Coll, *arguments: Any) -> None:
     *fields, in_place, options = arguments
     for position, output in enumerate(in_place):
         if output >= 0:
             fields[position] = fields[output]
-    _coll.Coll._call_rmsnorm(coll, Norm(*fields), options)
+    Coll._call_rmsnorm(coll, Norm(*fields), options)
 
 
-for _name in _abi.COLLECTIVES:
+for _name in abi.COLLECTIVES:
     _define(_name, "Tensor? input, Tensor(b!)? output, str op, int root", functools.partial(_run_even, _name))
 for _name in ("allgather", "reduce_scatter", "alltoall"):
     _define(f"{_name}v", f"Tensor input, Tensor(b!) output, str op, {_PARTS}", functools.partial(_run_uneven, _name))
@@ -130,7 +133,7 @@ _define("sendrecv", "Tensor[] sends, int[] to, Tensor(b!)[] receives, int[] sour
 _define("allreduce_rmsnorm", _NORM, _run_rmsnorm)
 
 
-class Coll(_coll.Coll):
+class Coll(Coll):
     """A `weft.Coll` whose calls, under torch.compile, become the ops `torch.ops.weft.*`. Eager calls skip those."""
 
     def __init__(
@@ -184,7 +187,7 @@ class Coll(_coll.Coll):
 
     def _call_rmsnorm(self, call: Norm, options: CallOptions) -> None:
         if not torch.compiler.is_compiling():
-            return _coll.Coll._call_rmsnorm(self, call, options)
+            return Coll._call_rmsnorm(self, call, options)
         fields, in_place = list(call), [-1, -1]
         for position in range(len(in_place)):
             for output in map(Norm._fields.index, ("sum", "new_residual", "norm")):

@@ -11,12 +11,12 @@ import torch
 import triton
 import triton.language as tl
 
-from weft import _abi
 from weft._errors import DTypeError, InvalidError, UnsupportedError
-from weft._handles import Barrier, Channel
-from weft._resources import WindowResource
+from weft._native import abi
+from weft._native.resources import WindowResource
+from weft._runtime.handles import Barrier, Channel
+from weft._runtime.window import Window
 from weft._triton_wait import at, fail, half, look, pointer, sound, store, tell, wait_for, word_of
-from weft._window import Window
 
 __all__ = ["barrier_arrive", "barrier_sync", "barrier_wait", "peer_pointer", "pointers", "signal", "table", "wait"]
 
@@ -36,7 +36,7 @@ def pointers(window: Window, offset: int = 0) -> torch.Tensor:
     if not all(0 <= offset <= span.bytes for span in spans if span.base):
         raise InvalidError(f"the offset {offset} lies outside some rank's part of the window")
     addresses = [span.base and span.base + offset for span in spans]
-    return _on_device(bytes(_abi.array_of(ctypes.c_uint64, addresses, "an address")), [held])
+    return _on_device(bytes(abi.array_of(ctypes.c_uint64, addresses, "an address")), [held])
 
 
 def table(handles: Barrier | Channel | Sequence[Channel]) -> torch.Tensor:
@@ -49,29 +49,29 @@ def table(handles: Barrier | Channel | Sequence[Channel]) -> torch.Tensor:
     return _on_device(b"".join(each.tobytes() for each in listed), [each._window for each in listed])
 
 
-_CHANNEL_WORDS = tl.constexpr(ctypes.sizeof(_abi.weft_channel) // 8)
-_COUNTERS = word_of(_abi.weft_channel, "counters")
-_REMOTE_ARRIVED = word_of(_abi.weft_channel, "remote_arrived")
-_ARRIVED = word_of(_abi.weft_channel, "arrived")
-_CHANNEL_WATCH = word_of(_abi.weft_channel, "watch")
-_PEER = tl.constexpr(_abi.weft_channel.peer.offset)
-_ATOMICS = tl.constexpr(_abi.weft_channel.atomics.offset)
-_AWAITED = word_of(_abi.weft_counters, "awaited")
-_SENT = word_of(_abi.weft_counters, "sent")
+_CHANNEL_WORDS = tl.constexpr(ctypes.sizeof(abi.weft_channel) // 8)
+_COUNTERS = word_of(abi.weft_channel, "counters")
+_REMOTE_ARRIVED = word_of(abi.weft_channel, "remote_arrived")
+_ARRIVED = word_of(abi.weft_channel, "arrived")
+_CHANNEL_WATCH = word_of(abi.weft_channel, "watch")
+_PEER = tl.constexpr(abi.weft_channel.peer.offset)
+_ATOMICS = tl.constexpr(abi.weft_channel.atomics.offset)
+_AWAITED = word_of(abi.weft_counters, "awaited")
+_SENT = word_of(abi.weft_counters, "sent")
 
-_LOCAL = word_of(_abi.weft_view, "local")
-_SPANS = word_of(_abi.weft_view, "spans")
-_RANK = tl.constexpr(_abi.weft_view.rank.offset)
-_RANKS = tl.constexpr(_abi.weft_view.ranks.offset)
-_SPAN_WORDS = tl.constexpr(ctypes.sizeof(_abi.weft_span) // 8)
-_OFFSET = word_of(_abi.weft_barrier, "offset")
-_BARRIER_WATCH = word_of(_abi.weft_barrier, "watch")
-_SLOTS = tl.constexpr(_abi.weft_barrier.slots.offset)
-_SLOT_BYTES = tl.constexpr(_abi.weft_barrier.slot_bytes.offset)
+_LOCAL = word_of(abi.weft_view, "local")
+_SPANS = word_of(abi.weft_view, "spans")
+_RANK = tl.constexpr(abi.weft_view.rank.offset)
+_RANKS = tl.constexpr(abi.weft_view.ranks.offset)
+_SPAN_WORDS = tl.constexpr(ctypes.sizeof(abi.weft_span) // 8)
+_OFFSET = word_of(abi.weft_barrier, "offset")
+_BARRIER_WATCH = word_of(abi.weft_barrier, "watch")
+_SLOTS = tl.constexpr(abi.weft_barrier.slots.offset)
+_SLOT_BYTES = tl.constexpr(abi.weft_barrier.slot_bytes.offset)
 
-_WAIT_SIGNAL = tl.constexpr(_abi.WAIT_KINDS.index("signal"))
-_WAIT_BARRIER = tl.constexpr(_abi.WAIT_KINDS.index("barrier"))
-_FAULT_RANGE = tl.constexpr(_abi.FAULTS.index("range"))
+_WAIT_SIGNAL = tl.constexpr(abi.WAIT_KINDS.index("signal"))
+_WAIT_BARRIER = tl.constexpr(abi.WAIT_KINDS.index("barrier"))
+_FAULT_RANGE = tl.constexpr(abi.FAULTS.index("range"))
 
 
 @triton.jit

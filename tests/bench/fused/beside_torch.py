@@ -47,7 +47,7 @@ class NcclId(ctypes.Structure):
 
 @contextlib.contextmanager
 def nccl_allreduce(path: str, comm: weft.Comm, least_blocks: int, most_blocks: int) -> Iterator[Allreduce]:
-    library, meeting, handle = ctypes.CDLL(path), NcclId(), ctypes.c_void_p()
+    library, rendezvous, handle = ctypes.CDLL(path), NcclId(), ctypes.c_void_p()
 
     def call(name: str, *arguments: object) -> None:
         if result := getattr(library, name)(*arguments):
@@ -60,11 +60,11 @@ def nccl_allreduce(path: str, comm: weft.Comm, least_blocks: int, most_blocks: i
         call("ncclAllReduce", *words, bf16, add, handle, ctypes.c_void_p(stream))
 
     if comm.rank == 0:
-        call("ncclGetUniqueId", ctypes.byref(meeting))
-    meeting = NcclId.from_buffer_copy(comm.bootstrap.broadcast(bytes(meeting)))
+        call("ncclGetUniqueId", ctypes.byref(rendezvous))
+    rendezvous = NcclId.from_buffer_copy(comm.bootstrap.broadcast(bytes(rendezvous)))
     unset = -(2**31)  # in an ncclConfig_t as version 2.18 has it
     config = struct.pack("@NIIiiiiPi4x", 48, 0xCAFEBEEF, 21800, unset, unset, least_blocks, most_blocks, 0, unset)
-    call("ncclCommInitRankConfig", ctypes.byref(handle), comm.ranks, meeting, comm.rank, config)
+    call("ncclCommInitRankConfig", ctypes.byref(handle), comm.ranks, rendezvous, comm.rank, config)
     yield allreduce
     call("ncclCommDestroy", handle)
 

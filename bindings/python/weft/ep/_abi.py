@@ -4,8 +4,8 @@ import functools
 from ctypes import c_bool, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
-from weft._abi import Struct, _fields, weft_status
-from weft._library import Library
+from weft._native.abi import Struct, _fields, weft_status
+from weft._native.library import Library
 
 FORMATS = ("bf16", "e4m3", "quantize", "quantize_power_of_two", "quantize_e8m0")
 MAX_ROUTES = 16

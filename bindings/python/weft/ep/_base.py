@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from weft._comm import Comm
 from weft._errors import InvalidError, UnsupportedError
+from weft._runtime.comm import Comm
 from weft.ep import _abi
 from weft.ep._moe import Footprint, Moe
 from weft.ep._streams import Call, EventHandle, EventOverlap, call_on

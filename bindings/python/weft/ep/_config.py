@@ -2,14 +2,14 @@
 
 import dataclasses
 
-from weft import _library
+from weft._native.library import load_library
 from weft.ep import _abi
 
 _HINTED_BLOCK_TOKENS = 4
 
 
 def scratch_hint(tokens: int, hidden: int, routes: int) -> int:
-    return int(_abi.declared(_library.load())("weft_moe_scratch_hint", tokens, hidden, routes))
+    return int(_abi.declared(load_library())("weft_moe_scratch_hint", tokens, hidden, routes))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from weft._blocking import interruptibly
-from weft._comm import Comm
 from weft._errors import DTypeError
-from weft._resources import Closable, Resource
+from weft._native.blocking import interruptibly
+from weft._native.resources import Closable, Resource
+from weft._runtime.comm import Comm
 from weft.ep import _abi
 from weft.ep._streams import Call
 

@@ -3,10 +3,11 @@
 This package needs only the standard library, and no GPU.
 """
 
+from weft._paths import cache_root
+
 from .compiler import CompiledPlan, compile
 from .language import Block, Buffer, MemoryChannel, Plan, PortChannel, Rank, Semaphore, SwitchChannel
 from .program import Chunk, PlanError
-from .store import cache_root
 
 __all__ = [
     "Block",

@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import re
 import uuid
-from importlib.resources import files
 from pathlib import Path
+
+from weft._paths import cache_root
 
 from .file import VERSION
 
 
-def _definition(name: str) -> list[str]:
-    """The strings of a macro of the loader's header."""
-    header = files("weft.plan").joinpath("place.h").read_text()
-    line = next(line for line in header.splitlines() if line.startswith(f"#define {name} "))
-    return re.findall(r'"([^"]*)"', line)
-
-
-def cache_root() -> Path:
-    strings = _definition("PLAN_CACHE_ROOTS")
-    for variable, suffix in zip(strings[::2], strings[1::2], strict=True):
-        if value := os.environ.get(variable):
-            return Path(value + suffix)
-    raise FileNotFoundError(f"weft has no folder for its cache; set {strings[0]}")
-
-
 def installed_path(name: str, ranks: int) -> Path:
-    return cache_root() / (_definition("PLAN_INSTALLED")[0] % (VERSION, name, ranks))
+    """As the loader has it, in algorithms/plan/paths.h."""
+    return cache_root() / "plans" / f"v{VERSION}" / f"{name}.{ranks}.plan"
 
 
 def compiled_path(key: str) -> Path:

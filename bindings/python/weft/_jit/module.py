@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from weft import _abi, _handles, _vendor
-from weft._arrays import Reader, Stream
-from weft._blocking import interruptibly
-from weft._comm import Comm
-from weft._compilers import Source, compile_source
 from weft._errors import CompileError, DTypeError, InvalidError, SizeError
+from weft._jit.compilers import Source, compile_source
+from weft._native import abi, vendor
+from weft._native.arrays import Reader, Stream
+from weft._native.blocking import interruptibly
+from weft._runtime.comm import Comm
+from weft._runtime.handles import pack
 
 
 class Kernel:
     """One WEFT_KERNEL of a `Module`: for `launch`, or for `Coll.register`."""
 
-    def __init__(self, comm: Comm, struct: _abi.weft_kernel) -> None:
+    def __init__(self, comm: Comm, struct: abi.weft_kernel) -> None:
         self._comm = comm
         self._struct = struct
         self._library = comm._held().library
@@ -35,10 +36,10 @@ class Kernel:
         """`fields` make up the kernel's one argument, in order: handles, arrays for pointers, scalars of NumPy or
         ctypes, or bytes. The stream is by default the current one."""
         held = self._comm._held()
-        packed, own = _handles.pack(fields, self._reader)
+        packed, own = pack(fields, self._reader)
         if len(packed) != self.args_bytes:
             raise SizeError(f"the argument of {self.name} has {self.args_bytes} bytes, but the fields {len(packed)}")
-        shape = _abi.weft_shape(blocks=blocks, threads=self._block_threads if threads is None else threads)
+        shape = abi.weft_shape(blocks=blocks, threads=self._block_threads if threads is None else threads)
         if shape.blocks < 1 or not 1 <= shape.threads <= 1024:
             raise InvalidError(f"cannot launch {blocks} blocks of {shape.threads}; a block has 1 to 1024 threads")
         handle = self._reader.stream(stream, own)
@@ -60,25 +61,23 @@ class Kernel:
 @functools.cache
 def _load_cubin(path: Path) -> tuple[ctypes.c_void_p, bytes]:
     loaded, image = ctypes.c_void_p(), path.read_bytes()
-    _vendor.cuda("cuLibraryLoadData", ctypes.byref(loaded), image, None, None, 0, None, None, 0)
+    vendor.cuda("cuLibraryLoadData", ctypes.byref(loaded), image, None, None, 0, None, None, 0)
     return loaded, image
 
 
-def _find_in_cubin(path: Path, name: str) -> _abi.weft_kernel | None:
+def _find_in_cubin(path: Path, name: str) -> abi.weft_kernel | None:
     """CUDA's runtime takes the driver's handle of a kernel in the place of a function's address."""
     entry, loaded = ctypes.c_void_p(), _load_cubin(path)[0]
-    if not _vendor.cuda(
-        "cuLibraryGetKernel", ctypes.byref(entry), loaded, name.encode(), unless=_vendor.CUDA_NOT_FOUND
-    ):
+    if not vendor.cuda("cuLibraryGetKernel", ctypes.byref(entry), loaded, name.encode(), unless=vendor.CUDA_NOT_FOUND):
         return None
 
     def parameter_bytes(index: int) -> int:
         offset, size = ctypes.c_size_t(), ctypes.c_size_t()
         arguments = entry, ctypes.c_size_t(index), ctypes.byref(offset), ctypes.byref(size)
-        return size.value if _vendor.cuda("cuKernelGetParamInfo", *arguments, unless=_vendor.CUDA_INVALID_VALUE) else 0
+        return size.value if vendor.cuda("cuKernelGetParamInfo", *arguments, unless=vendor.CUDA_INVALID_VALUE) else 0
 
     first, second = parameter_bytes(0), parameter_bytes(1)
-    return _abi.weft_kernel(name=name, entry=entry, args_bytes=first) if first and not second else None
+    return abi.weft_kernel(name=name, entry=entry, args_bytes=first) if first and not second else None
 
 
 @functools.cache
@@ -89,9 +88,9 @@ def _load_library(path: Path) -> ctypes.CDLL:
         raise CompileError(f"the compiled kernels cannot be loaded: {error}") from None
 
 
-def _find_in_library(path: Path, name: str) -> _abi.weft_kernel | None:
+def _find_in_library(path: Path, name: str) -> abi.weft_kernel | None:
     try:
-        struct = _abi.weft_kernel.in_dll(_load_library(path), name)
+        struct = abi.weft_kernel.in_dll(_load_library(path), name)
     except ValueError:
         return None
     # The symbol may be anything. A kernel starts with its name's address, which must lie in some loaded file.

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy
 
-from weft import _abi
 from weft._errors import DeviceError, DTypeError, InvalidError, SizeError, StrideError
-from weft._library import Library
+from weft._native import abi
+from weft._native.library import Library
 
 Array: TypeAlias = Any
 """An array of PyTorch, CuPy or NumPy, anything else that speaks DLPack, or a `Buffer`."""
@@ -41,7 +41,7 @@ _TYPES = {
 FORMATS = {name: code << 16 | bits for name, (_, code, bits) in _TYPES.items()}
 _NAMES = {spelling: name for name, (theirs, _, _) in _TYPES.items() for spelling in (name, theirs)}
 _KINDS = {0: "int", 1: "uint", 2: "float", 5: "complex", 6: "bool"}
-TYPE_OF_FORMAT = {form: _abi.TYPES.index(name) for name, form in FORMATS.items()}
+TYPE_OF_FORMAT = {form: abi.TYPES.index(name) for name, form in FORMATS.items()}
 
 # DLPack's kinds of device. The CPU can also use pinned memory, and CUDA managed memory.
 DEVICE_KIND = {"cpu": 1, "cuda": 2, "hip": 10}
@@ -56,13 +56,13 @@ def type_name(kind: object) -> str:
     """weft's name for a type, which may be given as a framework's dtype."""
     spelling = str(numpy.dtype(kind) if isinstance(kind, type) else kind).removeprefix("torch.")
     if spelling not in _NAMES:
-        raise DTypeError(f"weft has no type {spelling}; choose one of {', '.join(_abi.TYPES)}")
+        raise DTypeError(f"weft has no type {spelling}; choose one of {', '.join(abi.TYPES)}")
     return _NAMES[spelling]
 
 
 def format_name(form: int) -> str:
     if form in TYPE_OF_FORMAT:
-        return _abi.TYPES[TYPE_OF_FORMAT[form]]
+        return abi.TYPES[TYPE_OF_FORMAT[form]]
     return f"{_KINDS.get(form >> 16, f'DLPack type {form >> 16} of ')}{form & 0xFFFF}"
 
 
@@ -87,7 +87,7 @@ def stream_handle(stream: Stream) -> int:
         stream = stream.ptr
     elif hasattr(stream, "__cuda_stream__"):
         stream = stream.__cuda_stream__()[1]
-    return int(_abi.checked(stream, ctypes.c_uint64, "a stream's handle"))
+    return int(abi.checked(stream, ctypes.c_uint64, "a stream's handle"))
 
 
 def _find_tensor(find: Callable[[Any], Found], tensor: Array) -> Found:
@@ -202,9 +202,9 @@ class Reader:
 
     def _find_buffer(self, buffer: Buffer) -> Found:
         form = FORMATS[type_name(buffer.type)]
-        count = _abi.checked(buffer.count, ctypes.c_uint64, "a buffer's count")
+        count = abi.checked(buffer.count, ctypes.c_uint64, "a buffer's count")
         if isinstance(buffer.memory, int | numpy.integer):
-            address = _abi.checked(buffer.memory, ctypes.c_uint64, "a buffer's address")
+            address = abi.checked(buffer.memory, ctypes.c_uint64, "a buffer's address")
             return address, count, form, self._kind, self._device, True, True, None
         found = self.read(buffer.memory, "a buffer's array", False)
         has, needs = found[1] * element_bytes(found[2]), count * element_bytes(form)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from weft import _abi
-from weft._blocking import interruptibly
-from weft._comm import Comm
 from weft._errors import InvalidError
-from weft._resources import Closable, Resource
+from weft._native import abi
+from weft._native.blocking import interruptibly
+from weft._native.resources import Closable, Resource
+from weft._runtime.comm import Comm
 
 
 class Request(NamedTuple):
@@ -66,9 +66,9 @@ class Proxy(Closable[Resource]):
             c = request.contents
             return attempt(handler, Request(c.to, getattr(c, "from"), c.bytes, c.value, c.port, c.kind))
 
-        options = _abi.weft_proxy_options(
-            handler=_abi.weft_handler_fn(handle),
-            initializer=_abi.weft_initializer_fn(lambda _: attempt(initializer)) if initializer else None,
+        options = abi.weft_proxy_options(
+            handler=abi.weft_handler_fn(handle),
+            initializer=abi.weft_initializer_fn(lambda _: attempt(initializer)) if initializer else None,
             capacity=capacity,
         )
         pointer = library.output(ctypes.c_void_p, "weft_proxy_create", held.pointer, options)

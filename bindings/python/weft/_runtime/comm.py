@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from weft import _abi, _joining, _library
-from weft._arrays import Array, Reader, Stream
-from weft._blocking import interruptibly
-from weft._bootstrap import Bootstrap
 from weft._errors import DeviceError, Error, InvalidError
-from weft._resources import Closable, CommResource
-from weft._window import Window, item_bytes, shape_of
+from weft._native import abi
+from weft._native.arrays import Array, Reader, Stream
+from weft._native.blocking import interruptibly
+from weft._native.library import Library, load_library
+from weft._native.resources import Closable, CommResource
+from weft._runtime import joining
+from weft._runtime.bootstrap import Bootstrap
+from weft._runtime.window import Window, item_bytes, shape_of
 
 _PER_THREAD_STREAM = 2  # cudaStreamPerThread and hipStreamPerThread
 
@@ -27,8 +29,8 @@ class Topology(NamedTuple):
     multicast: bool
 
 
-def topology_of(c: _abi.weft_topology) -> Topology:
-    return Topology(c.domains, c.domain_ranks, c.ranks_per_device, _abi.LINKS[c.link], c.multicast)
+def topology_of(c: abi.weft_topology) -> Topology:
+    return Topology(c.domains, c.domain_ranks, c.ranks_per_device, abi.LINKS[c.link], c.multicast)
 
 
 class SlowWait(NamedTuple):
@@ -38,14 +40,14 @@ class SlowWait(NamedTuple):
     seen: int
 
 
-def _options(timeout_ms: int | None, hold: bool | None, **others: Any) -> _abi.weft_options:
+def _options(timeout_ms: int | None, hold: bool | None, **others: Any) -> abi.weft_options:
     """C says "off" by -1, since its zero means the default."""
     if timeout_ms is not None and timeout_ms < 0:
         raise InvalidError(f"timeout_ms is {timeout_ms}; give a positive number, or 0 for no deadline")
-    return _abi.weft_options(timeout_ms=-1 if timeout_ms == 0 else timeout_ms, hold=_abi.switch(hold), **others)
+    return abi.weft_options(timeout_ms=-1 if timeout_ms == 0 else timeout_ms, hold=abi.switch(hold), **others)
 
 
-def _device_number(library: _library.Library, device: Any) -> int:
+def _device_number(library: Library, device: Any) -> int:
     if hasattr(device, "type"):  # PyTorch's
         if (device.type == "cpu") != (library.target == "cpu"):
             raise DeviceError(f"the {library.target} target cannot use {device}; choose another, or another target")
@@ -53,7 +55,7 @@ def _device_number(library: _library.Library, device: Any) -> int:
     device = getattr(device, "id", device)  # CuPy's
     if device is None:
         return library.output(ctypes.c_int, "weft_device_get")
-    return int(_abi.checked(device, ctypes.c_int, "a device"))
+    return int(abi.checked(device, ctypes.c_int, "a device"))
 
 
 class Comm(Closable[CommResource]):
@@ -88,22 +90,22 @@ class Comm(Closable[CommResource]):
 
         `device` is by default the current one.
         """
-        library = _library.load(target)
+        library = load_library(target)
         number = _device_number(library, device)
         if (rank is None) != (ranks is None) or ranks == 0:
             raise InvalidError("give both rank and a positive number of ranks, or neither")
         if not isinstance(source, str | bytes | bytearray | None):
             if ranks is not None:
                 raise InvalidError("a group has ranks of its own; leave out rank and ranks")
-            source, rank, ranks = _joining.share_id(source, interface, library.target, number)
-        if isinstance(source, bytes | bytearray) and len(source) != _joining.ID_BYTES:
-            raise InvalidError(f"an id has {_joining.ID_BYTES} bytes, not {len(source)}; make one with create_id")
+            source, rank, ranks = joining.share_id(source, interface, library.target, number)
+        if isinstance(source, bytes | bytearray) and len(source) != joining.ID_BYTES:
+            raise InvalidError(f"an id has {joining.ID_BYTES} bytes, not {len(source)}; make one with create_id")
         options = _options(
             timeout_ms,
             hold,
             rank=rank,
             ranks=ranks,
-            id=_abi.array_of(ctypes.c_uint8, source, "an id") if isinstance(source, bytes | bytearray) else None,
+            id=abi.array_of(ctypes.c_uint8, source, "an id") if isinstance(source, bytes | bytearray) else None,
             address=source if isinstance(source, str) else None,
             secret=secret,
             interface=interface,
@@ -138,8 +140,8 @@ class Comm(Closable[CommResource]):
         """Of this rank's device: such as "sm_90", "gfx942" or "cpu"."""
         return str(self._device_info().architecture.decode())
 
-    def _device_info(self) -> _abi.weft_device_info:
-        info = _abi.weft_device_info()
+    def _device_info(self) -> abi.weft_device_info:
+        info = abi.weft_device_info()
         self._held().library("weft_device_describe", self.device, info)
         return info
 
@@ -194,9 +196,9 @@ class Comm(Closable[CommResource]):
 
     def slow_waits(self) -> list[SlowWait]:
         """Whom this rank's kernels wait for now. Any thread may ask."""
-        waits = (_abi.weft_slow_wait * (self.ranks * len(_abi.WAIT_KINDS)))()
+        waits = (abi.weft_slow_wait * (self.ranks * len(abi.WAIT_KINDS)))()
         count = self._call("weft_comm_slow_waits", waits, len(waits))
-        return [SlowWait(wait.peer, _abi.WAIT_KINDS[wait.kind], wait.wanted, wait.seen) for wait in waits[:count]]
+        return [SlowWait(wait.peer, abi.WAIT_KINDS[wait.kind], wait.wanted, wait.seen) for wait in waits[:count]]
 
     def wake(self) -> None:
         """Wakes the proxy of the port channels, before a launch of your own that follows a pause."""
@@ -233,7 +235,7 @@ class Comm(Closable[CommResource]):
     ) -> "Comm":
         """Collective over the ranks that stay. This comm may have failed."""
         options = _options(timeout_ms, hold, interface=interface, host_id=host_id, no_multicast=no_multicast)
-        child = self._child("weft_comm_shrink", _abi.array_of(ctypes.c_int, excluded, "a rank"), len(excluded), options)
+        child = self._child("weft_comm_shrink", abi.array_of(ctypes.c_int, excluded, "a rank"), len(excluded), options)
         assert child
         return child
 
@@ -244,7 +246,7 @@ class Comm(Closable[CommResource]):
             pointer = held.library.output(ctypes.c_void_p, function, held.pointer, *arguments)
             return CommResource(held.library, pointer) if pointer else None
 
-        # A shrink waits at a meeting of its own, which an abort of this comm does not reach.
+        # A shrink waits at a rendezvous of its own, which an abort of this comm does not reach.
         resource = interruptibly(make, held.abort if function == "weft_comm_split" else None)
         if resource is None:
             return None

@@ -7,10 +7,10 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from weft import _vendor
-from weft._blocking import interruptibly
 from weft._errors import Error, InvalidError
-from weft._library import Library
+from weft._native import vendor
+from weft._native.blocking import interruptibly
+from weft._native.library import Library
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -31,7 +31,7 @@ class Resource:
 
 def _finish_kernels(library: Library, device: int) -> None:
     with library.on_device(device):
-        _vendor.synchronize_device(library.target, library.c)
+        vendor.synchronize_device(library.target, library.c)
 
 
 def _finish_kernels_if_sound(library: Library, device: int) -> None:

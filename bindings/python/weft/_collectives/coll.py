@@ -6,15 +6,16 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from weft import _abi, _options, _rmsnorm
-from weft._arrays import FORMATS, Array, type_name
-from weft._blocking import interruptibly
-from weft._calls import Calls, CollResource
-from weft._comm import Comm
+from weft._collectives.calls import Calls, CollResource
+from weft._collectives.options import CallOptions, extra_arguments, read_options
+from weft._collectives.rmsnorm import Norm, read_norm
+from weft._collectives.selection import Choice, Query, Selector, Site, Tuned
 from weft._errors import DTypeError, InvalidError
-from weft._module import Kernel
-from weft._options import CallOptions
-from weft._selection import Choice, Query, Selector, Site, Tuned
+from weft._jit.module import Kernel
+from weft._native import abi
+from weft._native.arrays import FORMATS, Array, type_name
+from weft._native.blocking import interruptibly
+from weft._runtime.comm import Comm
 from weft.plan import CompiledPlan
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def _collective(name: str) -> int:
-    return _abi.number_of(name, _abi.COLLECTIVES, "collective")
+    return abi.number_of(name, abi.COLLECTIVES, "collective")
 
 
 class Coll(Calls):
@@ -39,8 +40,8 @@ class Coll(Calls):
         """Collective, with the same options on every rank. Later calls set nothing up, so any can be captured."""
         self.comm = comm
         held = comm._held()
-        options = _abi.weft_coll_options(
-            scratch_bytes=scratch_bytes, max_blocks=max_blocks, any_order=_abi.switch(any_order)
+        options = abi.weft_coll_options(
+            scratch_bytes=scratch_bytes, max_blocks=max_blocks, any_order=abi.switch(any_order)
         )
         held.trim()
         self._resource = interruptibly(
@@ -82,13 +83,13 @@ class Coll(Calls):
         or fill `scales`: one for each row or for each 128 elements of a row, as their number says.
         """
         arrays = input, residual, gamma, scale, sum, new_residual, norm, codes, scales
-        self._call_rmsnorm(_rmsnorm.Norm(*arrays, epsilon, gamma_offset, power_of_two), options)
+        self._call_rmsnorm(Norm(*arrays, epsilon, gamma_offset, power_of_two), options)
 
-    def _call_rmsnorm(self, call: _rmsnorm.Norm, options: CallOptions) -> None:
+    def _call_rmsnorm(self, call: Norm, options: CallOptions) -> None:
         held = self._held()
-        c, form, own = _rmsnorm.read(call, held.reader)
+        c, form, own = read_norm(call, held.reader)
         stream = held.reader.stream(options.get("stream"), own)
-        c_options = _options.read(options, held.reader, form, held.extra_bytes["allreduce"]) if options else None
+        c_options = read_options(options, held.reader, form, held.extra_bytes["allreduce"]) if options else None
         held.launch("weft_allreduce_rmsnorm", c, stream, c_options, holding=call)
 
     @property
@@ -97,7 +98,7 @@ class Coll(Calls):
 
     def connect(self, peers: Sequence[int]) -> None:
         """Connects ranks of other domains for messages. It waits until each has named this rank too."""
-        self._held().block("weft_connect", len(peers), _abi.array_of(ctypes.c_int, peers, "a peer"))
+        self._held().block("weft_connect", len(peers), abi.array_of(ctypes.c_int, peers, "a peer"))
 
     def connected(self, peer: int) -> bool:
         held = self._held()
@@ -113,14 +114,14 @@ class Coll(Calls):
     ) -> Choice:
         """What a call with `count` elements in each part would run with."""
         held, name = self._held(), type_name(type)
-        call = _abi.weft_call(
+        call = abi.weft_call(
             collective=_collective(collective),
             count=count,
-            type=_abi.TYPES.index(name),
-            op=_abi.number_of(op, _abi.OPS, "op"),
+            type=abi.TYPES.index(name),
+            op=abi.number_of(op, abi.OPS, "op"),
         )
-        chosen = _abi.weft_call_options()
-        c = _options.read(options, held.reader, FORMATS[name], held.extra_bytes[collective], op)
+        chosen = abi.weft_call_options()
+        c = read_options(options, held.reader, FORMATS[name], held.extra_bytes[collective], op)
         held.run_named("weft_coll_choice", call, c, chosen)
         return Choice(chosen.algorithm.decode(), chosen.blocks, chosen.threads)
 
@@ -159,7 +160,7 @@ class Coll(Calls):
         if any(each and each._library is not held.comm.library for each in kernels.values()):
             raise InvalidError(f"a kernel of {name} was compiled for another target than the coll's")
         extra_bytes = max(kernel.args_bytes - held.comm.library.native.TASK_BYTES, 0)
-        algorithm = _abi.weft_algorithm(
+        algorithm = abi.weft_algorithm(
             name=name,
             collective=_collective(collective),
             extra_bytes=extra_bytes,
@@ -187,7 +188,7 @@ class Coll(Calls):
         only_when_named: bool = False,
     ) -> None:
         """Collective. Adds a compiled plan, or its file, as an algorithm. The keywords are weft_plan_options'."""
-        options = _abi.weft_plan_options(name=name, scratch_bytes=scratch_bytes, only_when_named=only_when_named)
+        options = abi.weft_plan_options(name=name, scratch_bytes=scratch_bytes, only_when_named=only_when_named)
         if not isinstance(plan, CompiledPlan | str | os.PathLike):
             raise DTypeError(f"load_plan takes a file's path or what weft.compile returns, not a {type(plan).__name__}")
         held = self._held()
@@ -217,13 +218,13 @@ class Coll(Calls):
         if (collectives is not None and not collectives) or (sizes is not None and not len(sizes)):
             raise InvalidError("there is nothing to tune; give some collectives and sizes, or None for all")
         names = [collectives] if isinstance(collectives, str) else collectives or ()
-        packed = None if extra is None else _options.extra_arguments(extra, held.reader)[0]
+        packed = None if extra is None else extra_arguments(extra, held.reader)[0]
         cells: list[Tuned] = []
-        options = _abi.weft_tune_options(
+        options = abi.weft_tune_options(
             collectives=sum({1 << _collective(name) for name in names}),
             size_count=None if sizes is None else len(sizes),
-            sizes=None if sizes is None else _abi.array_of(ctypes.c_size_t, sizes, "a size"),
-            type=_abi.TYPES.index(type_name(type)),
+            sizes=None if sizes is None else abi.array_of(ctypes.c_size_t, sizes, "a size"),
+            type=abi.TYPES.index(type_name(type)),
             windows=windows,
             exhaustive=exhaustive,
             extra=None if packed is None else ctypes.addressof(packed),

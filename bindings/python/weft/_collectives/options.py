@@ -6,9 +6,10 @@ from typing import Any, TypedDict
 
 import numpy
 
-from weft import _abi, _handles
-from weft._arrays import Array, Reader, Stream, format_name
 from weft._errors import DTypeError, InvalidError, SizeError
+from weft._native import abi
+from weft._native.arrays import Array, Reader, Stream, format_name
+from weft._runtime.handles import pack
 
 
 class CallOptions(TypedDict, total=False):
@@ -40,26 +41,26 @@ def extra_arguments(extra: Sequence[object] | bytes, reader: Reader) -> tuple["c
     """Returns them and their length. Zeros follow, so that no algorithm can read past their end."""
     if not isinstance(extra, bytes | tuple | list):
         raise DTypeError("extra is a tuple of the fields that follow the task, or their bytes")
-    packed = extra if isinstance(extra, bytes) else _handles.pack(extra, reader)[0]
-    if len(packed) > _abi.MOST_ARGUMENT_BYTES:
+    packed = extra if isinstance(extra, bytes) else pack(extra, reader)[0]
+    if len(packed) > abi.MOST_ARGUMENT_BYTES:
         raise SizeError(f"the extra arguments have {len(packed)} bytes, more than any kernel takes")
-    return ctypes.create_string_buffer(packed, _abi.MOST_ARGUMENT_BYTES), len(packed)
+    return ctypes.create_string_buffer(packed, abi.MOST_ARGUMENT_BYTES), len(packed)
 
 
-def read(
+def read_options(
     options: CallOptions, reader: Reader, form: int, extra_bytes: Mapping[str, int], op: str = "sum"
-) -> _abi.weft_call_options:
+) -> abi.weft_call_options:
     """`form` is that of the call's elements, and `extra_bytes` what each algorithm takes, by its name in lower case."""
     if unknown := options.keys() - CallOptions.__optional_keys__:
         raise TypeError(f"there is no option {min(unknown)!r}; there are {', '.join(CallOptions.__annotations__)}")
     algorithm, factor, extra = options.get("algorithm"), options.get("factor"), options.get("extra")
     if factor is not None and op != "premultiplied_sum":
         raise InvalidError(f'a factor goes only with op="premultiplied_sum", and not with "{op}"')
-    c = _abi.weft_call_options(
+    c = abi.weft_call_options(
         algorithm=algorithm,
         blocks=options.get("blocks"),
         threads=options.get("threads"),
-        accumulation=_abi.number_of(options.get("accumulation", "auto"), _abi.ACCUMULATIONS, "accumulation"),
+        accumulation=abi.number_of(options.get("accumulation", "auto"), abi.ACCUMULATIONS, "accumulation"),
         f32_wire=options.get("f32_wire"),
     )
     kept: list[Any] = []

@@ -3,14 +3,14 @@
 import ctypes
 from typing import TYPE_CHECKING, Any
 
-from weft import _abi
+from weft._native import abi
 
 if TYPE_CHECKING:
-    from weft._comm import Comm
+    from weft._runtime.comm import Comm
 
 
 def _room(size: int) -> "ctypes.Array[ctypes.c_char]":
-    return ctypes.create_string_buffer(_abi.checked(size, ctypes.c_size_t, "a size"))
+    return ctypes.create_string_buffer(abi.checked(size, ctypes.c_size_t, "a size"))
 
 
 def _copy(data: bytes) -> "ctypes.Array[ctypes.c_char]":

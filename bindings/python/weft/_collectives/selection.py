@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from weft import _abi
-from weft._comm import Topology, topology_of
+from weft._native import abi
+from weft._runtime.comm import Topology, topology_of
 
 
 class Site(NamedTuple):
@@ -71,23 +71,23 @@ class Tuned(NamedTuple):
 Selector: TypeAlias = Callable[[Query], Choice | str | None]
 
 
-def site_of(c: _abi.weft_site) -> Site:
+def site_of(c: abi.weft_site) -> Site:
     site = Site(*(getattr(c, name) for name in Site._fields))
     return site._replace(topology=topology_of(c.topology), architecture=c.architecture.decode())
 
 
-def _tuned_of(c: _abi.weft_tuned) -> Tuned:
+def _tuned_of(c: abi.weft_tuned) -> Tuned:
     trials = (
         Trial((t.algorithm or b"").decode(), t.blocks, t.threads, t.microseconds)
         for t in (c.untuned, c.fastest, c.kept)
     )
-    return Tuned(c.done, c.total, _abi.COLLECTIVES[c.collective], c.bytes, c.tried, *trials)
+    return Tuned(c.done, c.total, abi.COLLECTIVES[c.collective], c.bytes, c.tried, *trials)
 
 
 @functools.cache
 def _lasting(text: str) -> int:
     """The address of a C string that is never freed."""
-    _strings.append(ctypes.create_string_buffer(_abi.checked(text, ctypes.c_char_p, "a callback's answer")))
+    _strings.append(ctypes.create_string_buffer(abi.checked(text, ctypes.c_char_p, "a callback's answer")))
     return ctypes.addressof(_strings[-1])
 
 
@@ -105,13 +105,13 @@ class Callbacks:
         c = pointer.contents
         return Query(
             self._site,
-            _abi.COLLECTIVES[c.collective],
+            abi.COLLECTIVES[c.collective],
             c.bytes,
-            _abi.TYPES[c.how.type],
-            _abi.OPS[c.how.op],
-            _abi.ACCUMULATIONS[c.how.accumulation],
+            abi.TYPES[c.how.type],
+            abi.OPS[c.how.op],
+            abi.ACCUMULATIONS[c.how.accumulation],
             c.uneven,
-            _abi.TYPES[c.wire],
+            abi.TYPES[c.wire],
         )
 
     def _attempt(self, function: Callable[[], Any], otherwise: Any) -> Any:
@@ -127,40 +127,40 @@ class Callbacks:
             if choice is None:
                 return None, 0, 0
             algorithm, *grid = Choice(choice) if isinstance(choice, str) else Choice(*choice)
-            return _lasting(algorithm), *_abi.array_of(ctypes.c_int, grid, "a selector's grid")
+            return _lasting(algorithm), *abi.array_of(ctypes.c_int, grid, "a selector's grid")
 
         def answer(context: object, query: Any, options: Any) -> None:
             c = options.contents
             c.algorithm, c.blocks, c.threads = self._attempt(lambda: choose(query), (_lasting("?"), 0, 0))
 
-        return _abi.weft_selector_fn(answer)
+        return abi.weft_selector_fn(answer)
 
     def obstacle(self, rule: Callable[[Query], str | None]) -> Any:
         def ask(query: Any) -> int | None:
             why = rule(self._query(query))
             return None if why is None else _lasting(why)
 
-        return _abi.obstacle_fn(lambda _, query: self._attempt(lambda: ask(query), _lasting("its rule raised")))
+        return abi.obstacle_fn(lambda _, query: self._attempt(lambda: ask(query), _lasting("its rule raised")))
 
     def capacity(self, rule: Callable[[Query], int]) -> Any:
         def ask(query: Any) -> Any:
-            return _abi.checked(rule(self._query(query)), ctypes.c_size_t, "a capacity")
+            return abi.checked(rule(self._query(query)), ctypes.c_size_t, "a capacity")
 
-        return _abi.capacity_fn(lambda _, query: self._attempt(lambda: ask(query), 0))
+        return abi.capacity_fn(lambda _, query: self._attempt(lambda: ask(query), 0))
 
     def cost(self, rule: Callable[[Query], float]) -> Any:
-        return _abi.cost_fn(lambda _, query: self._attempt(lambda: float(rule(self._query(query))), math.nan))
+        return abi.cost_fn(lambda _, query: self._attempt(lambda: float(rule(self._query(query))), math.nan))
 
     def shape(self, rule: Callable[[Query], tuple[int, int]]) -> Any:
         def ask(query: Any) -> tuple[int, int]:
-            blocks, threads = _abi.array_of(ctypes.c_int, rule(self._query(query)), "a shape")
+            blocks, threads = abi.array_of(ctypes.c_int, rule(self._query(query)), "a shape")
             return blocks, threads
 
         def answer(algorithm: object, query: Any, shape: Any) -> None:
             c, (blocks, threads) = shape.contents, self._attempt(lambda: ask(query), (0, 0))
             c.blocks, c.threads = c.blocks or blocks, c.threads or threads
 
-        return _abi.shape_fn(answer)
+        return abi.shape_fn(answer)
 
     def progress(self, cells: list[Tuned], report: Callable[[Tuned], object] | None) -> Any:
         def hear(context: object, cell: Any) -> None:
@@ -168,4 +168,4 @@ class Callbacks:
             if report:
                 self._attempt(lambda: report(cells[-1]), None)
 
-        return _abi.weft_tuned_fn(hear)
+        return abi.weft_tuned_fn(hear)

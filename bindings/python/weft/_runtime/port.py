@@ -2,8 +2,8 @@
 
 import ctypes
 
-from weft._blocking import interruptibly
-from weft._resources import WindowResource
+from weft._native.blocking import interruptibly
+from weft._native.resources import WindowResource
 
 
 class Port:

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy
 
-from weft import _abi
-from weft._arrays import DEVICE_KIND, Array, Buffer, Reader, element_bytes
 from weft._errors import DTypeError, InvalidError, SizeError, UnsupportedError
-from weft._handles import Barrier, Channel, Flags, Switch, View
-from weft._resources import Closable, CommResource, WindowResource
+from weft._native import abi
+from weft._native.arrays import DEVICE_KIND, Array, Buffer, Reader, element_bytes
+from weft._native.resources import Closable, CommResource, WindowResource
+from weft._runtime.handles import Barrier, Channel, Flags, Switch, View
 
 if TYPE_CHECKING:
-    from weft._comm import Comm
+    from weft._runtime.comm import Comm
 
 _ALLOCATORS = {"device": "weft_window_alloc", "host": "weft_window_alloc_host", "network": "weft_window_alloc_network"}
 
@@ -72,7 +72,7 @@ def _is_torch(dtype: object) -> bool:
 def item_bytes(dtype: Any) -> int:
     if _is_torch(dtype):
         return int(dtype.itemsize)
-    if isinstance(dtype, str) and dtype in _abi.TYPES:  # to NumPy, "f16" has 16 bytes
+    if isinstance(dtype, str) and dtype in abi.TYPES:  # to NumPy, "f16" has 16 bytes
         raise DTypeError(f"{dtype!r} is weft's name for a type; give a dtype of PyTorch or NumPy")
     try:
         plain = numpy.dtype(dtype)
@@ -110,7 +110,7 @@ class Window(Closable[WindowResource]):
 
     def __init__(self, comm: "Comm", bytes: int, *, memory: Literal["device", "host", "network"] = "device") -> None:
         """Collective. Allocates zeroed memory; sizes may differ between ranks."""
-        _abi.number_of(memory, list(_ALLOCATORS), "kind of memory")
+        abi.number_of(memory, list(_ALLOCATORS), "kind of memory")
         self._take(make(comm._held(), _ALLOCATORS[memory], [bytes]))
 
     @classmethod
@@ -186,26 +186,26 @@ class Window(Closable[WindowResource]):
 
     def channels(self, peers: Sequence[int], *, transport: str = "auto") -> list[Channel]:
         """A channel to each peer, which must name this rank as often. "copy", "tcp" and "rdma" make port channels."""
-        held, numbers = self._held(), _abi.array_of(ctypes.c_int, peers, "a peer")
-        options = _abi.weft_channel_options(transport=_abi.number_of(transport, _abi.TRANSPORTS, "transport"))
-        made = (_abi.weft_channel * len(peers))()
+        held, numbers = self._held(), abi.array_of(ctypes.c_int, peers, "a peer")
+        options = abi.weft_channel_options(transport=abi.number_of(transport, abi.TRANSPORTS, "transport"))
+        made = (abi.weft_channel * len(peers))()
         held.comm.block("weft_channels_create_with", held.pointer, len(peers), numbers, options, made)
         return [Channel._wrap(channel, held) for channel in made]
 
     def switch(self) -> Switch:
         """A switch channel. Raises UnsupportedError, with the reason, if the window has no multicast address."""
-        made = _abi.weft_switch()
+        made = abi.weft_switch()
         self._call("weft_switch_create", made)
         return Switch._wrap(made, self._held())
 
     def barrier(self, slots: int = 1, *, offset: int = 0) -> Barrier:
         """Lays barriers over `comm.barrier_bytes(slots)` of the window, which must be zero on all ranks."""
-        made = _abi.weft_barrier()
+        made = abi.weft_barrier()
         self._call("weft_barrier_place", offset, slots, made)
         return Barrier._wrap(made, self._held())
 
     def flags(self, count: int, *, offset: int = 0) -> Flags:
         """Lays flags of 8 bytes over the window."""
-        made = _abi.weft_flags()
+        made = abi.weft_flags()
         self._call("weft_flags_place", offset, count, made)
         return Flags._wrap(made, self._held())

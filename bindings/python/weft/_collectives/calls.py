@@ -6,12 +6,13 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from weft import _abi, _options, _selection
-from weft._arrays import TYPE_OF_FORMAT, Array, Found, Reader, element_bytes, format_name
-from weft._blocking import interruptibly
+from weft._collectives import selection
+from weft._collectives.options import CallOptions, read_options
 from weft._errors import DTypeError, InvalidError, SizeError
-from weft._options import CallOptions
-from weft._resources import Closable, CommResource, Resource
+from weft._native import abi
+from weft._native.arrays import TYPE_OF_FORMAT, Array, Found, Reader, element_bytes, format_name
+from weft._native.blocking import interruptibly
+from weft._native.resources import Closable, CommResource, Resource
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,10 +36,10 @@ _FORMS = {
         from_root=name in ("broadcast", "scatter"),
         to_root=name in ("reduce", "gather"),
     )
-    for number, name in enumerate(_abi.COLLECTIVES)
+    for number, name in enumerate(abi.COLLECTIVES)
 }
-_OPS = {name: number for number, name in enumerate(_abi.OPS)}
-_U8 = _abi.TYPES.index("u8")
+_OPS = {name: number for number, name in enumerate(abi.OPS)}
+_U8 = abi.TYPES.index("u8")
 _NOTHING: Found = (0, 0, 1 << 16 | 8, 0, 0, True, True, None)
 
 Counts = Sequence[int]
@@ -49,9 +50,9 @@ class CollResource(Resource):
         library = comm.library
         self.comm = comm
         self.reader = Reader(library, comm.device)
-        self.site = _selection.site_of(library("weft_coll_site", pointer).contents)
-        self.callbacks = _selection.Callbacks(self.site)
-        self.extra_bytes: dict[str, dict[str, int]] = {name: {} for name in _abi.COLLECTIVES}
+        self.site = selection.site_of(library("weft_coll_site", pointer).contents)
+        self.callbacks = selection.Callbacks(self.site)
+        self.extra_bytes: dict[str, dict[str, int]] = {name: {} for name in abi.COLLECTIVES}
         self.kept: dict[object, object] = {}  # what C points to
         self.on_gpu = library.target != "cpu"
         self._turn = threading.Lock()
@@ -99,23 +100,23 @@ def _common_format(collective: str, source: Found, result: Found) -> int:
 def _as_bytes(collective: str, form: int) -> tuple[int, int]:
     """A type that weft lacks can still be moved. Returns weft's type for that, and how many of it make an element."""
     if "reduce" in collective:
-        raise DTypeError(f"{collective} cannot reduce {format_name(form)}; convert to one of {', '.join(_abi.TYPES)}")
+        raise DTypeError(f"{collective} cannot reduce {format_name(form)}; convert to one of {', '.join(abi.TYPES)}")
     return _U8, element_bytes(form)
 
 
 def _parts(
     counts: Counts | None, offsets: Counts | None, ranks: int, has: int, scale: int, role: str
-) -> _abi.weft_parts:
+) -> abi.weft_parts:
     if counts is None or len(counts) != ranks or (offsets is not None and len(offsets) != ranks):
         raise SizeError(f"{role} needs a count, and an offset if any, for each of {ranks} ranks")
-    lengths = _abi.array_of(ctypes.c_size_t, counts, "a count")
-    starts = None if offsets is None else _abi.array_of(ctypes.c_size_t, offsets, "an offset")
+    lengths = abi.array_of(ctypes.c_size_t, counts, "a count")
+    starts = None if offsets is None else abi.array_of(ctypes.c_size_t, offsets, "an offset")
     needs = sum(lengths) if starts is None else max(start + length for start, length in zip(starts, lengths))
     if needs > has:
         raise SizeError(f"the parts of {role} reach element {needs}, but it has {has}")
-    return _abi.weft_parts(
-        counts=_abi.array_of(ctypes.c_size_t, [length * scale for length in lengths], "a count"),
-        offsets=starts and _abi.array_of(ctypes.c_size_t, [start * scale for start in starts], "an offset"),
+    return abi.weft_parts(
+        counts=abi.array_of(ctypes.c_size_t, [length * scale for length in lengths], "a count"),
+        offsets=starts and abi.array_of(ctypes.c_size_t, [start * scale for start in starts], "an offset"),
     )
 
 
@@ -223,7 +224,7 @@ class Calls(Closable[CollResource]):
         number, _, in_parts, out_parts, from_root, to_root = _FORMS[collective]
         has_input = has_output = collective != "barrier"
         if from_root or to_root:
-            root = _abi.checked(root, ctypes.c_int, "the root")
+            root = abi.checked(root, ctypes.c_int, "the root")
             if not 0 <= root < comm.ranks:
                 raise InvalidError(f"the root is {root}, but ranks are from 0 to {comm.ranks - 1}")
             has_input, has_output = to_root or root == comm.rank, from_root or root == comm.rank
@@ -238,12 +239,12 @@ class Calls(Closable[CollResource]):
         if kind is None:
             kind, scale = _as_bytes(collective, form)
             count *= scale
-        operator = _OPS[op] if op in _OPS else _abi.number_of(op, _abi.OPS, "op")
+        operator = _OPS[op] if op in _OPS else abi.number_of(op, abi.OPS, "op")
         stream, c, c_address = result[7] if source[7] is None else source[7], None, 0
         if options or stream is None:
             stream = reader.stream(options.get("stream"), stream)
             if len(options) > ("stream" in options):
-                c = _options.read(options, reader, form, held.extra_bytes[collective], op)
+                c = read_options(options, reader, form, held.extra_bytes[collective], op)
                 c_address = ctypes.addressof(c)
         call = comm.library.native.call, number, source[0], result[0], count, kind, operator, root, stream, c_address
         if held.on_gpu or stream:
@@ -297,9 +298,9 @@ class Calls(Closable[CollResource]):
             own = counts[comm.rank]
             if has != own:
                 raise SizeError(f"rank {comm.rank}'s count is {own}, but its {role} has {has} elements")
-        arguments += [kind, _abi.number_of(op, _abi.OPS, "op")] if shape.reduces else [kind]
+        arguments += [kind, abi.number_of(op, abi.OPS, "op")] if shape.reduces else [kind]
         stream = reader.stream(options.get("stream"), result[7] if source[7] is None else source[7])
-        c = _options.read(options, reader, form, {}, op)
+        c = read_options(options, reader, form, {}, op)
         held.launch(f"weft_{collective}v", *arguments, stream, c, holding=(input, output, options))
 
     def _exchange(
@@ -312,8 +313,8 @@ class Calls(Closable[CollResource]):
             for array, peer in listed:
                 found = held.reader.read(array, role, bool(direction))
                 size, own = found[1] * element_bytes(found[2]), found[7] if own is None else own
-                messages.append(_abi.weft_message(peer=peer, buffer=found[0], bytes=size, direction=direction))
+                messages.append(abi.weft_message(peer=peer, buffer=found[0], bytes=size, direction=direction))
         stream = held.reader.stream(options.get("stream"), own)
-        c = _options.read(options, held.reader, _NOTHING[2], {})
-        group = (_abi.weft_message * len(messages))(*messages)
+        c = read_options(options, held.reader, _NOTHING[2], {})
+        group = (abi.weft_message * len(messages))(*messages)
         held.launch("weft_sendrecv", group, len(group), stream, c, holding=(sends, receives))

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy
 
-from weft import _abi
-from weft._arrays import Reader
 from weft._errors import DTypeError
-from weft._port import Port
-from weft._resources import WindowResource
+from weft._native import abi
+from weft._native.arrays import Reader
+from weft._native.resources import WindowResource
+from weft._runtime.port import Port
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 class Handle(numpy.ndarray[Any, Any]):
     """Keeps its window alive. `handle["name"]` reads a field, and `handle.ctypes.data` is where the struct lies."""
 
-    _STRUCT: ClassVar[type[_abi.Struct]]
+    _STRUCT: ClassVar[type[abi.Struct]]
     _window: WindowResource
 
     @classmethod
-    def _wrap(cls, struct: _abi.Struct, window: WindowResource) -> "Self":
+    def _wrap(cls, struct: abi.Struct, window: WindowResource) -> "Self":
         handle = numpy.frombuffer(bytes(struct), numpy.dtype(cls._STRUCT)).reshape(()).view(cls)
         handle._window = window
         return handle
@@ -43,13 +43,13 @@ class Handle(numpy.ndarray[Any, Any]):
 class View(Handle):
     """A weft_view: every rank's part of a window."""
 
-    _STRUCT = _abi.weft_view
+    _STRUCT = abi.weft_view
 
 
 class Channel(Handle):
     """A weft_channel: a memory channel or a port channel."""
 
-    _STRUCT = _abi.weft_channel
+    _STRUCT = abi.weft_channel
 
     @property
     def peer(self) -> int:
@@ -57,7 +57,7 @@ class Channel(Handle):
 
     @property
     def transport(self) -> str:
-        return _abi.TRANSPORTS[int(self["transport"])]
+        return abi.TRANSPORTS[int(self["transport"])]
 
     def port(self) -> Port:
         """The host's way to drive a port channel."""
@@ -68,19 +68,19 @@ class Channel(Handle):
 class Switch(Handle):
     """A weft_switch: a switch channel."""
 
-    _STRUCT = _abi.weft_switch
+    _STRUCT = abi.weft_switch
 
 
 class Barrier(Handle):
     """A weft_barrier."""
 
-    _STRUCT = _abi.weft_barrier
+    _STRUCT = abi.weft_barrier
 
 
 class Flags(Handle):
     """A weft_flags."""
 
-    _STRUCT = _abi.weft_flags
+    _STRUCT = abi.weft_flags
 
 
 def _encode(field: object, reader: Reader) -> tuple[bytes, int, int | None]:

@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from weft import _cache, _paths
-from weft._blocking import interruptibly
+from weft import _paths
 from weft._errors import CompileError, UnsupportedError
+from weft._jit import cache
+from weft._native.blocking import interruptibly
 
 
 class Source(NamedTuple):
@@ -107,8 +108,8 @@ def compile_source(source: Source, target: str, architecture: str, options: Sequ
     include = _paths.get_include()
     folders = [Path(include), *_include_folders(options)]
     texts = [
-        *_cache.with_headers(source.text, source.path.parent, folders),
-        *_cache.with_headers(_forced_includes(options), Path.cwd(), [source.path.parent, *folders]),
+        *cache.with_headers(source.text, source.path.parent, folders),
+        *cache.with_headers(_forced_includes(options), Path.cwd(), [source.path.parent, *folders]),
     ]
     searched = [f"-I{source.path.parent}", f"-I{include}"]
     if target == "cuda":
@@ -117,7 +118,7 @@ def compile_source(source: Source, target: str, architecture: str, options: Sequ
         def build_cubin(draft: Path) -> None:
             draft.write_bytes(interruptibly(lambda: _run_nvrtc(source, [*flags, *searched])))
 
-        return _cache.fetch([*map(os.fsencode, [_nvrtc_version(), *flags]), *texts], ".cubin", build_cubin)
+        return cache.fetch([*map(os.fsencode, [_nvrtc_version(), *flags]), *texts], ".cubin", build_cubin)
 
     compiler, flags, libraries = _command(target, architecture)
     flags += ["-shared", "-fPIC", *options]
@@ -130,6 +131,6 @@ def compile_source(source: Source, target: str, architecture: str, options: Sequ
         _run([*compiler, *flags, *searched, str(copy), "-o", str(draft), *libraries], source)
 
     version = _run([*compiler, "--version"], source)
-    return _cache.fetch(
+    return cache.fetch(
         [version, *map(os.fsencode, [platform.machine(), *compiler, *flags]), *texts], ".so", build_library
     )

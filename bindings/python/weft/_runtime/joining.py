@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from weft import _abi, _library
 from weft._errors import DTypeError, Error, PeerLostError
+from weft._native import abi
+from weft._native.library import load_library
 
 ID_BYTES = 128
 
@@ -21,19 +22,19 @@ class Placement(NamedTuple):
 
 def placement() -> Placement:
     """Where the launcher has put this process. With no launcher it is rank 0 of 1."""
-    place = _abi.weft_placement()
-    _library.load()("weft_placement_get", place)
+    place = abi.weft_placement()
+    load_library()("weft_placement_get", place)
     return Placement(place.rank, place.ranks, place.local_rank)
 
 
 def device_count(target: str | None = None) -> int:
-    return _library.load(target).output(ctypes.c_int, "weft_device_count")
+    return load_library(target).output(ctypes.c_int, "weft_device_count")
 
 
 def create_id(interface: str | None = None, *, target: str | None = None) -> bytes:
-    """An id for one `Comm`. This process hosts the meeting, so it must live until the ranks have joined."""
+    """An id for one `Comm`. This process hosts the rendezvous, so it must live until the ranks have joined."""
     made = ctypes.create_string_buffer(ID_BYTES)
-    _library.load(target)("weft_id_create", interface, made)
+    load_library(target)("weft_id_create", interface, made)
     return made.raw
 
 
@@ -78,5 +79,5 @@ def share_id(group: Any, interface: str | None, target: str, device: int) -> tup
         raise
     shared = broadcast(group, bytearray(made), device)
     if not any(shared):
-        raise PeerLostError("the group's rank 0 could not open a meeting; its own error says why")
+        raise PeerLostError("the group's rank 0 could not open a rendezvous; its own error says why")
     return shared, rank, ranks

@@ -8,8 +8,9 @@ import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
-from weft import _abi, _paths
+from weft import _paths
 from weft._errors import BY_STATUS, Error
+from weft._native import abi
 
 
 class Library:
@@ -17,7 +18,7 @@ class Library:
         self.target = target
         self.path = str(_paths.prefix(target) / "lib" / "libweft_python.so")
         self.c = ctypes.CDLL(self.path)
-        for name, (result, *arguments) in _abi.FUNCTIONS.items():
+        for name, (result, *arguments) in abi.FUNCTIONS.items():
             function = getattr(self.c, name)
             function.restype, function.argtypes = result, arguments
         loader = importlib.machinery.ExtensionFileLoader(f"weft._targets.{target}.native", self.path)
@@ -36,7 +37,7 @@ class Library:
         passed = [
             ctypes.byref(value)
             if c_type is ctypes.c_void_p and isinstance(value, ctypes.Structure)
-            else _abi.checked(value, c_type, f"an argument of {name}")
+            else abi.checked(value, c_type, f"an argument of {name}")
             for value, c_type in zip(arguments, function.argtypes, strict=True)
         ]
         return function(*passed)
@@ -44,7 +45,7 @@ class Library:
     def __call__(self, name: str, *arguments: Any) -> Any:
         """The same, but raises a failure."""
         result = self.attempt(name, *arguments)
-        if isinstance(result, _abi.weft_status) and result.value:
+        if isinstance(result, abi.weft_status) and result.value:
             raise self.error(result.value)
         return result
 
@@ -61,7 +62,7 @@ class Library:
 
     @contextlib.contextmanager
     def on_device(self, device: int) -> Iterator[None]:
-        scope = _abi.weft_device_scope()
+        scope = abi.weft_device_scope()
         self("weft_device_enter", device, scope)
         try:
             yield
@@ -69,8 +70,8 @@ class Library:
             self("weft_device_leave", scope)
 
 
-_load = functools.cache(Library)
+_load_once = functools.cache(Library)
 
 
-def load(target: str | None = None) -> Library:
-    return _load(target or _paths.target())
+def load_library(target: str | None = None) -> Library:
+    return _load_once(target or _paths.target())

@@ -3,9 +3,9 @@
 import numbers
 from typing import NamedTuple
 
-from weft import _abi
-from weft._arrays import FORMATS, TYPE_OF_FORMAT, Array, Reader, format_name
 from weft._errors import DTypeError, InvalidError, SizeError
+from weft._native import abi
+from weft._native.arrays import FORMATS, TYPE_OF_FORMAT, Array, Reader, format_name
 
 _SCALED_ELEMENTS = 128
 
@@ -44,7 +44,7 @@ def _scaling(call: Norm, reader: Reader, rows: int, width: int) -> tuple[int, st
     return address, kinds[count]
 
 
-def read(call: Norm, reader: Reader) -> tuple[_abi.weft_rmsnorm, int, int | None]:
+def read_norm(call: Norm, reader: Reader) -> tuple[abi.weft_rmsnorm, int, int | None]:
     """Also returns the format of the input's elements, and its stream if that is known."""
     source = reader.read(call.input, "the input", False)
     gamma = reader.read(call.gamma, "gamma", False)
@@ -57,7 +57,7 @@ def read(call: Norm, reader: Reader) -> tuple[_abi.weft_rmsnorm, int, int | None
     if not (isinstance(call.epsilon, numbers.Real) and isinstance(call.gamma_offset, numbers.Real)):
         raise DTypeError("epsilon and gamma_offset must be numbers")
 
-    c = _abi.weft_rmsnorm(
+    c = abi.weft_rmsnorm(
         rows=count // width,
         width=width,
         type=TYPE_OF_FORMAT[form],
@@ -79,5 +79,5 @@ def read(call: Norm, reader: Reader) -> tuple[_abi.weft_rmsnorm, int, int | None
         setattr(c, name, address)
         c.fnuz = its_form == FORMATS["e4m3fnuz"]
     c.scales, kind = _scaling(call, reader, c.rows, width)
-    c.scale_kind = _abi.SCALE_KINDS.index(kind)
+    c.scale_kind = abi.SCALE_KINDS.index(kind)
     return c, form, source[7]

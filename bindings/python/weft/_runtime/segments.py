@@ -4,9 +4,9 @@ import ctypes
 import struct
 from collections.abc import Mapping
 
-from weft._arrays import Buffer
-from weft._comm import Comm
-from weft._window import Window
+from weft._native.arrays import Buffer
+from weft._runtime.comm import Comm
+from weft._runtime.window import Window
 
 
 class Segments:

@@ -1,0 +1,1 @@
+"""Colls and their calls."""

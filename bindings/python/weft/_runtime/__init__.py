@@ -1,0 +1,1 @@
+"""Comms, windows, channels and proxies."""

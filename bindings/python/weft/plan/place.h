@@ -1,1 +1,0 @@
-../../../../algorithms/plan/paths.h
