@@ -4,7 +4,7 @@
 #define WEFT_INLINE static __device__ __forceinline__
 #define WEFT_OUTLINE static __device__ __attribute__((noinline, unused))
 #define WEFT_SHARED __shared__
-#define WEFT_SPINS 4096
+#define WEFT_SPINS WEFT_GPU_SPINS
 #define WEFT_MOST_WARPS 32
 
 #ifdef WEFT_AT_RUN_TIME

@@ -12,7 +12,7 @@
 WEFT_INLINE void weft_void_signals(const weft_watch *watch) {
   WEFT_ROLLED
   for (uint64_t i = 0; i < watch->channels; i++)
-    if (watch->counters[i].added_to) weft_add_relaxed(watch->counters[i].added_to, -((uint64_t)1 << 40));
+    if (watch->counters[i].added_to) weft_add_relaxed(watch->counters[i].added_to, -((uint64_t)1 << WEFT_VOID_SHIFT));
 }
 
 /* Fails the comm. The first fault is the one recorded; weft_fault says what the details mean. */
@@ -60,7 +60,9 @@ WEFT_INLINE void weft_notify(weft_watch *watch, uint64_t *word, uint64_t value, 
 /* `stop`, as the wait with number `count` should see it. A kernel whose waits are never slow would not hear of a
  * failure that only the host knows, such as an abort, so now and then this asks across the bus too. */
 WEFT_INLINE uint64_t weft_poll_host_abort(const weft_watch *watch, uint64_t stop, uint64_t count) {
-  return WEFT_RARELY(count % 1024 == 0) && !stop && weft_load_relaxed(&watch->record->halted) ? watch->rank + 1U : stop;
+  return WEFT_RARELY(count % WEFT_HOST_POLL_PERIOD == 0) && !stop && weft_load_relaxed(&watch->record->halted)
+             ? watch->rank + 1U
+             : stop;
 }
 
 /* Whether [offset, offset + bytes) lies within `size`. If not, the comm fails. */
@@ -88,9 +90,6 @@ WEFT_INLINE bool weft_has_atomics(weft_watch *watch, int peer, bool atomics) {
 WEFT_INLINE bool weft_reached(weft_wait_kind kind, uint64_t seen, uint64_t wanted) {
   return kind <= WEFT_WAIT_PACKET ? seen >> 32 == wanted : (int64_t)(seen - wanted) >= 0;
 }
-
-/* A departed peer's last writes get this long to arrive. */
-enum { WEFT_GRACE_MS = 1000 };
 
 /* A vigil is the state of a wait with a timeout: what a slow wait keeps between its looks. A wait for any of several
  * words makes its own looks, and keeps one too. */

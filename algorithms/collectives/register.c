@@ -18,10 +18,10 @@ typedef struct rank_config {
 
 static weft_status check_kernel(const weft_kernel *kernel, size_t extra_bytes) {
   WEFT_REQUIRE(
-      !kernel || (extra_bytes <= MOST_ARGUMENT_BYTES && kernel->args_bytes <= MOST_ARGUMENT_BYTES &&
+      !kernel || (extra_bytes <= WEFT_MAX_ARGUMENT_BYTES && kernel->args_bytes <= WEFT_MAX_ARGUMENT_BYTES &&
                   kernel->args_bytes == roundup(sizeof(weft_task) + extra_bytes, _Alignof(weft_task))),
       "the argument of kernel %s has %zu bytes; make it a weft_task and then the %zu extra ones, %d in all at most",
-      kernel->name, kernel->args_bytes, extra_bytes, MOST_ARGUMENT_BYTES);
+      kernel->name, kernel->args_bytes, extra_bytes, WEFT_MAX_ARGUMENT_BYTES);
   return WEFT_OK;
 }
 

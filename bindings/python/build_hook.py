@@ -31,9 +31,12 @@ def build(root: Path, configuration: list[str], work: Path, into: Path) -> None:
     command = [str(root / "bazelw"), *startup, "build", *configuration, *flags, "//bindings/python:target"]
     if subprocess.run(command, cwd=root, check=False).returncode:
         sys.exit("weft's native code did not build; the reason is above")
-    for built in (work / "bin/bindings/python/weft/_targets").iterdir():
-        shutil.rmtree(into / built.name, ignore_errors=True)
-        shutil.copytree(built, into / built.name)
+    targets = work / "bin/bindings/python/weft/_targets"
+    for built in targets.iterdir():
+        if built.is_dir():
+            shutil.rmtree(into / built.name, ignore_errors=True)
+            shutil.copytree(built, into / built.name)
+    shutil.copyfile(targets / "declarations.py", into / "declarations.py")
 
 
 class NativeParts(BuildHookInterface):

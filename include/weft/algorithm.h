@@ -5,6 +5,8 @@
 #include <weft/coll.h>
 #include <weft/task.h>
 
+enum { WEFT_MAX_ARGUMENT_BYTES = 4096 }; /* of an algorithm's kernel: its task and its extra arguments */
+
 /* What all ranks of a coll know alike about where it runs. */
 typedef struct weft_site {
   int ranks;

@@ -6,6 +6,14 @@
 
 enum { WEFT_MAX_DOMAIN = 72 };
 
+/* The wait routine's constants. It is written in C and in Triton, and both read these. */
+enum {
+  WEFT_GPU_SPINS = 4096,        /* polls, before a wait counts as slow */
+  WEFT_HOST_POLL_PERIOD = 1024, /* one wait in so many asks the host for news, even if it is quick */
+  WEFT_GRACE_MS = 1000,         /* that a departed peer's last writes get to arrive */
+  WEFT_VOID_SHIFT = 40,         /* a failure sets the counts of signals back by two to this power */
+};
+
 /* The flag of the packets that belong to number `count` of a series. It is never 0, which cleared memory is. */
 WEFT_ANYWHERE uint32_t weft_packet_flag(uint32_t count) { return count | 0x80000000; }
 

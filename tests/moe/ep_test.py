@@ -1,12 +1,10 @@
 """weft.ep, its example and its benchmark, on whichever target is the default."""
 
-import importlib
 import re
 
 import pytest
 
-import weft._native.abi
-from tests.python import layout_test
+import weft
 from tests.python.ranks import pytest_on_each_rank, torchrun
 
 
@@ -27,14 +25,3 @@ def test_the_benchmark_runs():
     sizes = "--hidden=256", "--experts=16", "--few=4", "--many=16", "--calls=1"
     output = torchrun(2 if weft.target() == "cpu" else 1, "tests/bench/moe/bench.py", *sizes)
     assert re.search(r"combine from a window +\d", output) and re.search(r"all-to-all, rows only +\d", output)
-
-
-def test_what_python_believes_of_the_c_api(tmp_path, monkeypatch):
-    pytest.importorskip("torch")
-    abi = importlib.import_module("weft.ep._abi")
-    monkeypatch.setattr(weft._native.abi, "FUNCTIONS", abi.FUNCTIONS)
-    layout_test.test_every_function(tmp_path)
-    layout_test.test_every_struct(tmp_path)
-    values = {name.upper(): number for number, name in enumerate(abi.FORMATS)}
-    values |= {name: getattr(abi, name) for name in ("MAX_ROUTES", "MAX_BLOCKS", "SCALED_VALUES")}
-    layout_test.assert_in_c([f"WEFT_MOE_{name} == {value}" for name, value in values.items()], tmp_path)

@@ -1,4 +1,4 @@
-"""What Python believes of the C API, put to the C compiler."""
+"""The generated declarations of the C API, put to the C compiler."""
 
 import ctypes
 import re
@@ -38,8 +38,10 @@ def test_a_handle_as_a_kernel_gets_it(kind, tmp_path):
 def test_every_struct(tmp_path):
     def claims(c):
         fields = [(name, getattr(c, name).offset, getattr(c, name).size) for name, _ in c._fields_]
-        return layout(c.__name__, ctypes.sizeof(c), ctypes.alignment(c), fields)
+        name = c.__name__.replace("weft_peer_record_waits", "__typeof__(*((weft_peer_record *)0)->waits)")
+        return layout(name, ctypes.sizeof(c), ctypes.alignment(c), fields)
 
+    assert {abi.weft_options, abi.weft_moe_batch, abi.weft_watch} <= set(abi.Struct.__subclasses__())
     assert_in_c([claim for c in abi.Struct.__subclasses__() for claim in claims(c)], tmp_path)
 
 
@@ -56,9 +58,9 @@ def test_every_enumeration(tmp_path):
         ("TRANSPORT_", abi.TRANSPORTS),
         ("LINK_", abi.LINKS),
         ("WAIT_", [*abi.WAIT_KINDS, "kinds"]),
-        ("FAULT_", abi.FAULTS),
     ]
     claims = [f"WEFT_{start}{name.upper()} == {i}" for start, names in enumerations for i, name in enumerate(names)]
+    claims += [f"{name} == {value}" for name, value in vars(abi).items() if name.startswith("WEFT_")]
     assert_in_c(claims, tmp_path)
 
 
@@ -66,13 +68,12 @@ def test_every_function(tmp_path):
     text = re.sub(r"/\*.*?\*/", "", "".join(header.read_text() for header in HEADERS), flags=re.DOTALL)
     claims = []
     for name, (result, *arguments) in abi.FUNCTIONS.items():
-        returned, parameters = re.search(rf"WEFT_API ([^;(]*)\b{name}\(([^)]*)\)", text).groups()
-        declared = [re.sub(r"\w+$", "", each) for each in parameters.split(",") if each != "void"]
+        returned, parameters = re.search(rf"WEFT_API ([^;(]*)\b{name}\(([^;]*?)\)(?:;| __attr)", text).groups()
+        parameters = re.sub(r"\w+\[\d\]|\(\*\w+\)\(.*?\)", "*unnamed", parameters)  # arrays and callbacks are pointers
+        declared = [re.sub(r"\w+$", "", each) for each in parameters.split(",") if each.strip() not in ("void", "...")]
         assert len(declared) == len(arguments), name
         assert (result is None) == (returned == "void "), name
-        assert (result is abi.weft_status) == (returned == "weft_status "), name
+        assert (result is abi.Status) == (returned == "weft_status "), name
         pairs = [(returned, result), *zip(declared, arguments)]
-        claims += [
-            f"sizeof({' '.join(c.split())}) == {ctypes.sizeof(ours)}" for c, ours in pairs if ours and "." not in c
-        ]
+        claims += [f"sizeof({' '.join(c.split())}) == {ctypes.sizeof(ours)}" for c, ours in pairs if ours]
     assert_in_c(claims, tmp_path)

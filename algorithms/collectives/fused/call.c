@@ -52,7 +52,7 @@ typedef struct rows_job {
   request allreduce, epilogue; /* the first only if the call is unfused */
   union {
     weft_rows_task task; /* from past its weft_task on */
-    char bytes[MOST_ARGUMENT_BYTES];
+    char bytes[WEFT_MAX_ARGUMENT_BYTES];
   } args;
 } rows_job;
 

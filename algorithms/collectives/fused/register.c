@@ -49,10 +49,10 @@ static weft_status create_entry(const weft_coll *coll, const weft_epilogue_optio
   snprintf(name, sizeof name, "%s_%s%s", given->name, weft_schedule_name(schedule), exact ? "_exact" : "");
   WEFT_REQUIRE(!weft_table_find(coll, WEFT_ALLREDUCE, name), "the coll has \"%s\" already; take another name", name);
   WEFT_REQUIRE(
-      given->extra_bytes <= MOST_ARGUMENT_BYTES && kernel->args_bytes <= MOST_ARGUMENT_BYTES &&
+      given->extra_bytes <= WEFT_MAX_ARGUMENT_BYTES && kernel->args_bytes <= WEFT_MAX_ARGUMENT_BYTES &&
           kernel->args_bytes == roundup(sizeof(weft_rows_task) + given->extra_bytes, _Alignof(weft_rows_task)),
       "the argument of kernel %s has %zu bytes; make it a weft_rows_task and then the %zu extra ones, within %d",
-      kernel->name, kernel->args_bytes, given->extra_bytes, MOST_ARGUMENT_BYTES);
+      kernel->name, kernel->args_bytes, given->extra_bytes, WEFT_MAX_ARGUMENT_BYTES);
 
   weft_algorithm algorithm = weft_epilogue_rules;
   algorithm.name = name;

@@ -22,7 +22,7 @@ typedef struct job {
   const weft_kernel *kernel;
   union {
     weft_task task;
-    char bytes[MOST_ARGUMENT_BYTES];
+    char bytes[WEFT_MAX_ARGUMENT_BYTES];
   } args;
 } job;
 

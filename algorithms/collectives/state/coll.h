@@ -9,7 +9,7 @@
 #include "algorithms/collectives/state/tuned.h"
 #include "algorithms/common/order.h"
 
-enum { NAME_BYTES = 32, FIRST_OWN_ID = 64, MOST_OWN_ALGORITHMS = 64, MOST_BLOCKS = 1024, MOST_ARGUMENT_BYTES = 4096 };
+enum { NAME_BYTES = 32, FIRST_OWN_ID = 64, MOST_OWN_ALGORITHMS = 64, MOST_BLOCKS = 1024 };
 
 /* An epilogue has an entry for each schedule, and those have the same ids for all. */
 enum { FIRST_EPILOGUE_ID = FIRST_OWN_ID + MOST_OWN_ALGORITHMS, BUILT_IN_EPILOGUES = 2, MOST_OWN_EPILOGUES = 64 };

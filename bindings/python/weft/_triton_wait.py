@@ -45,21 +45,26 @@ _RECORD_WORDS = tl.constexpr(ctypes.sizeof(abi.weft_record) // 8)
 _PEER_WORDS = tl.constexpr(ctypes.sizeof(abi.weft_peer_record) // 8)
 _DEPARTED = word_of(abi.weft_peer_record, "departed")
 _WAITS = word_of(abi.weft_peer_record, "waits")
+_WAIT_WORDS = tl.constexpr(ctypes.sizeof(abi.weft_peer_record_waits) // 8)
+_WAITED_MS = word_of(abi.weft_peer_record_waits, "waited_ms")
+_WANTED = word_of(abi.weft_peer_record_waits, "wanted")
+_SEEN = word_of(abi.weft_peer_record_waits, "seen")
 
-_MAX_JOURNALS = tl.constexpr(64)
+_MAX_JOURNALS = tl.constexpr(abi.WEFT_MAX_JOURNALS)
 _NOTES_WORDS = tl.constexpr(ctypes.sizeof(abi.weft_journal_notes) // 8)
 _EPOCH = word_of(abi.weft_journal_notes, "epoch")
 _EPOCH_AT = word_of(abi.weft_journal_notes, "epoch_at")
 
-_FAULT_DEADLINE = tl.constexpr(abi.FAULTS.index("deadline"))
-_FAULT_DEPARTED = tl.constexpr(abi.FAULTS.index("departed"))
-_FAULT_STOPPED = tl.constexpr(abi.FAULTS.index("stopped"))
-_GRACE_MS = tl.constexpr(1000)
-_SHOW_MS = tl.constexpr(64)
-_VOID = tl.constexpr(-(1 << 40))
+_FAULT_DEADLINE = tl.constexpr(abi.WEFT_FAULT_DEADLINE)
+_FAULT_DEPARTED = tl.constexpr(abi.WEFT_FAULT_DEPARTED)
+_FAULT_STOPPED = tl.constexpr(abi.WEFT_FAULT_STOPPED)
+_GRACE_MS = tl.constexpr(abi.WEFT_GRACE_MS)
+_SHOW_MS = tl.constexpr(abi.WEFT_SHOW_MS)
+_HOST_POLL_PERIOD = tl.constexpr(abi.WEFT_HOST_POLL_PERIOD)
+_VOID = tl.constexpr(-(1 << abi.WEFT_VOID_SHIFT))
 
 _INTERPRETED = triton.knobs.runtime.interpret
-_SPINS = tl.constexpr(4 if _INTERPRETED else 4096)
+_SPINS = tl.constexpr(4 if _INTERPRETED else abi.WEFT_GPU_SPINS)
 
 if _INTERPRETED:
 
@@ -119,7 +124,7 @@ def half(struct: tl.tensor, offset: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def look(word: tl.tensor) -> tl.tensor:
+def load_acquire(word: tl.tensor) -> tl.tensor:
     """An acquiring load, which is what Triton makes of an add of zero."""
     return tl.atomic_add(word, 0, sem="acquire", scope="sys")
 
@@ -134,11 +139,11 @@ def store(word: tl.tensor, value: tl.tensor) -> None:
 def _show_journals(watch: tl.tensor) -> None:
     for j in range(_MAX_JOURNALS):
         notes = at(watch, _JOURNALS) + j * _NOTES_WORDS
-        epoch = look(notes + _EPOCH_AT)
+        epoch = load_acquire(notes + _EPOCH_AT)
         if epoch != 0:
-            store(notes + _EPOCH, look(pointer(epoch)))
+            store(notes + _EPOCH, load_acquire(pointer(epoch)))
             for i in range(_EPOCH):  # the entries lie before it
-                word = look(at(watch, _DEFERRED) + j * _NOTES_WORDS + i)
+                word = load_acquire(at(watch, _DEFERRED) + j * _NOTES_WORDS + i)
                 if word != 0:
                     store(notes + i, word)
 
@@ -160,34 +165,34 @@ def fail(
             store(at(watch, _NEIGHBOUR_STOPS + i), mark)
             i += 1
         i = mark * 0
-        channels = look(watch + _CHANNELS)
+        channels = load_acquire(watch + _CHANNELS)
         while i < channels:
-            count = look(at(watch, _COUNTERS) + i * _COUNTERS_WORDS + _ADDED_TO)
+            count = load_acquire(at(watch, _COUNTERS) + i * _COUNTERS_WORDS + _ADDED_TO)
             if count != 0:
                 tl.atomic_add(pointer(count), _VOID, sem="relaxed", scope="sys")
             i += 1
         store(watch + _TOLD, 1)
-    while look(watch + _TOLD) == 0:
+    while load_acquire(watch + _TOLD) == 0:
         _ticks()
-    if look(watch + _STOP) == 0:
+    if load_acquire(watch + _STOP) == 0:
         store(watch + _STOP, mark)
     if half(watch, _HOLD) != 0:
-        while look(record + _ABORTED) == 0:
+        while load_acquire(record + _ABORTED) == 0:
             _ticks()
 
 
 @triton.jit
-def sound(watch: tl.tensor) -> tl.tensor:
-    stop = look(watch + _STOP)
+def healthy(watch: tl.tensor) -> tl.tensor:
+    stop = load_acquire(watch + _STOP)
     if stop != 0:
         fail(watch, _FAULT_STOPPED, stop - 1, 0, 0, 0)
     return stop == 0
 
 
 @triton.jit
-def tell(watch: tl.tensor, word: tl.tensor, value: tl.tensor) -> None:
+def notify(watch: tl.tensor, word: tl.tensor, value: tl.tensor) -> None:
     """Stores a word that a peer waits on, unless the comm has failed."""
-    if sound(watch):
+    if healthy(watch):
         store(word, value)
 
 
@@ -195,44 +200,44 @@ def tell(watch: tl.tensor, word: tl.tensor, value: tl.tensor) -> None:
 def _wait_slowly(watch: tl.tensor, word: tl.tensor, wanted: tl.tensor, kind: tl.tensor, peer: tl.tensor) -> None:
     record, timeout_ms, ticks_per_ms = at(watch, _RECORD), half(watch, _TIMEOUT_MS), half(watch, _TICKS_PER_MS)
     about = record + _RECORD_WORDS + peer * _PEER_WORDS
-    entry = about + _WAITS + kind * 3  # waited_ms, wanted, seen
+    entry = about + _WAITS + kind * _WAIT_WORDS
     began = _ticks()
-    waited_ms, departed_ms, fault, seen = began * 0, began * 0, began * 0, look(word)
+    waited_ms, departed_ms, fault, seen = began * 0, began * 0, began * 0, load_acquire(word)
     # A fault counts only after one more look: this program may have been suspended for long.
     while (seen - wanted < 0) & (fault == 0):
         elapsed_ms = (_ticks() - began) // ticks_per_ms - waited_ms
         if elapsed_ms > 0:  # the record is across the bus
             waited_ms += elapsed_ms
-            store(entry + 1, wanted)
-            store(entry + 2, seen)
-            store(entry, waited_ms)
+            store(entry + _WANTED, wanted)
+            store(entry + _SEEN, seen)
+            store(entry + _WAITED_MS, waited_ms)
             if waited_ms % _SHOW_MS < elapsed_ms:
                 period = (began // ticks_per_ms + waited_ms) // _SHOW_MS
                 if tl.atomic_xchg(watch + _SHOWN_IN, period, sem="relaxed") != period:
                     _show_journals(watch)
-            departed_ms += tl.where(look(about + _DEPARTED) != 0, elapsed_ms, 0)
+            departed_ms += tl.where(load_acquire(about + _DEPARTED) != 0, elapsed_ms, 0)
             fault = tl.where((timeout_ms != 0) & (waited_ms >= timeout_ms), _FAULT_DEADLINE, fault)
             fault = tl.where(departed_ms >= _GRACE_MS, _FAULT_DEPARTED, fault)
-            fault = tl.where(look(record + _HALTED) != 0, _FAULT_STOPPED, fault)
-        fault = tl.where(look(watch + _STOP) != 0, _FAULT_STOPPED, fault)
-        seen = look(word)
+            fault = tl.where(load_acquire(record + _HALTED) != 0, _FAULT_STOPPED, fault)
+        fault = tl.where(load_acquire(watch + _STOP) != 0, _FAULT_STOPPED, fault)
+        seen = load_acquire(word)
     if seen - wanted < 0:
-        if look(watch + _STOP) == 0:
+        if load_acquire(watch + _STOP) == 0:
             fail(watch, fault, peer, kind, wanted, seen)
     elif waited_ms != 0:
-        store(entry, 0)
+        store(entry + _WAITED_MS, 0)
 
 
 @triton.jit
 def wait_for(watch: tl.tensor, word: tl.tensor, wanted: tl.tensor, kind: tl.tensor, peer: tl.tensor) -> tl.tensor:
-    """Waits until a count that `peer` raises has reached `wanted`. Returns whether the comm is still sound."""
-    spins, seen = wanted * 0, look(word)
+    """Waits until a count that `peer` raises has reached `wanted`. Returns whether the comm is still healthy."""
+    spins, seen = wanted * 0, load_acquire(word)
     while (seen - wanted < 0) & (spins < _SPINS):
-        spins, seen = spins + 1, look(word)
+        spins, seen = spins + 1, load_acquire(word)
     if seen - wanted < 0:
         _wait_slowly(watch, word, wanted, kind, peer)
-    elif wanted % 1024 == 0:  # waits that are never slow would not hear of an abort
-        halted = look(at(watch, _RECORD) + _HALTED)
+    elif wanted % _HOST_POLL_PERIOD == 0:  # waits that are never slow would not hear of an abort
+        halted = load_acquire(at(watch, _RECORD) + _HALTED)
         if halted != 0:
             fail(watch, _FAULT_STOPPED, half(watch, _RANK), 0, 0, 0)
-    return sound(watch)
+    return healthy(watch)

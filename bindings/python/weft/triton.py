@@ -16,7 +16,7 @@ from weft._native import abi
 from weft._native.resources import WindowResource
 from weft._runtime.handles import Barrier, Channel
 from weft._runtime.window import Window
-from weft._triton_wait import at, fail, half, look, pointer, sound, store, tell, wait_for, word_of
+from weft._triton_wait import at, fail, half, healthy, load_acquire, notify, pointer, store, wait_for, word_of
 
 __all__ = ["barrier_arrive", "barrier_sync", "barrier_wait", "peer_pointer", "pointers", "signal", "table", "wait"]
 
@@ -69,9 +69,9 @@ _BARRIER_WATCH = word_of(abi.weft_barrier, "watch")
 _SLOTS = tl.constexpr(abi.weft_barrier.slots.offset)
 _SLOT_BYTES = tl.constexpr(abi.weft_barrier.slot_bytes.offset)
 
-_WAIT_SIGNAL = tl.constexpr(abi.WAIT_KINDS.index("signal"))
-_WAIT_BARRIER = tl.constexpr(abi.WAIT_KINDS.index("barrier"))
-_FAULT_RANGE = tl.constexpr(abi.FAULTS.index("range"))
+_WAIT_SIGNAL = tl.constexpr(abi.WEFT_WAIT_SIGNAL)
+_WAIT_BARRIER = tl.constexpr(abi.WEFT_WAIT_BARRIER)
+_FAULT_RANGE = tl.constexpr(abi.WEFT_FAULT_RANGE)
 
 
 @triton.jit
@@ -90,7 +90,7 @@ def signal(channels: tl.tensor, index: tl.tensor) -> None:
         tl.atomic_add(at(channel, _REMOTE_ARRIVED), 1, sem="release", scope="sys")
     else:
         sent = tl.atomic_add(at(channel, _COUNTERS) + _SENT, 1, sem="relaxed") + 1
-        tell(at(channel, _CHANNEL_WATCH), at(channel, _REMOTE_ARRIVED), sent)
+        notify(at(channel, _CHANNEL_WATCH), at(channel, _REMOTE_ARRIVED), sent)
 
 
 @triton.jit
@@ -115,11 +115,11 @@ def barrier_arrive(barrier: tl.tensor, slot: tl.tensor) -> None:
     if (slot < 0) | (slot >= half(barrier, _SLOTS)):
         fail(watch, _FAULT_RANGE, rank, slot, 1, half(barrier, _SLOTS))
     else:
-        count = look(_counts(barrier, tl.load(barrier + _LOCAL), slot) + ranks) + 1
+        count = load_acquire(_counts(barrier, tl.load(barrier + _LOCAL), slot) + ranks) + 1
         peer = rank * 0
         while peer < ranks:
             if peer != rank:
-                tell(watch, _counts(barrier, tl.load(at(barrier, _SPANS) + peer * _SPAN_WORDS), slot) + rank, count)
+                notify(watch, _counts(barrier, tl.load(at(barrier, _SPANS) + peer * _SPAN_WORDS), slot) + rank, count)
             peer += 1
 
 
@@ -127,10 +127,10 @@ def barrier_arrive(barrier: tl.tensor, slot: tl.tensor) -> None:
 def barrier_wait(barrier: tl.tensor, slot: tl.tensor) -> tl.tensor:
     """Follows each barrier_arrive. Returns false if the comm has failed."""
     watch, rank, ranks = at(barrier, _BARRIER_WATCH), half(barrier, _RANK), half(barrier, _RANKS)
-    arrived = sound(watch) & (slot >= 0) & (slot < half(barrier, _SLOTS))
+    arrived = healthy(watch) & (slot >= 0) & (slot < half(barrier, _SLOTS))
     if arrived:
         counts = _counts(barrier, tl.load(barrier + _LOCAL), slot)
-        wanted = look(counts + ranks) + 1
+        wanted = load_acquire(counts + ranks) + 1
         peer = rank * 0
         while arrived & (peer < ranks):
             if peer != rank:

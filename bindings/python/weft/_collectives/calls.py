@@ -39,7 +39,7 @@ _FORMS = {
     for number, name in enumerate(abi.COLLECTIVES)
 }
 _OPS = {name: number for number, name in enumerate(abi.OPS)}
-_U8 = abi.TYPES.index("u8")
+_U8 = abi.WEFT_U8
 _NOTHING: Found = (0, 0, 1 << 16 | 8, 0, 0, True, True, None)
 
 Counts = Sequence[int]

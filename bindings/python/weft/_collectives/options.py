@@ -42,9 +42,9 @@ def extra_arguments(extra: Sequence[object] | bytes, reader: Reader) -> tuple["c
     if not isinstance(extra, bytes | tuple | list):
         raise DTypeError("extra is a tuple of the fields that follow the task, or their bytes")
     packed = extra if isinstance(extra, bytes) else pack(extra, reader)[0]
-    if len(packed) > abi.MOST_ARGUMENT_BYTES:
+    if len(packed) > abi.WEFT_MAX_ARGUMENT_BYTES:
         raise SizeError(f"the extra arguments have {len(packed)} bytes, more than any kernel takes")
-    return ctypes.create_string_buffer(packed, abi.MOST_ARGUMENT_BYTES), len(packed)
+    return ctypes.create_string_buffer(packed, abi.WEFT_MAX_ARGUMENT_BYTES), len(packed)
 
 
 def read_options(

@@ -140,16 +140,20 @@ class Callbacks:
             why = rule(self._query(query))
             return None if why is None else _lasting(why)
 
-        return abi.obstacle_fn(lambda _, query: self._attempt(lambda: ask(query), _lasting("its rule raised")))
+        return abi.weft_algorithm.type_of("obstacle")(
+            lambda _, query: self._attempt(lambda: ask(query), _lasting("its rule raised"))
+        )
 
     def capacity(self, rule: Callable[[Query], int]) -> Any:
         def ask(query: Any) -> Any:
             return abi.checked(rule(self._query(query)), ctypes.c_size_t, "a capacity")
 
-        return abi.capacity_fn(lambda _, query: self._attempt(lambda: ask(query), 0))
+        return abi.weft_algorithm.type_of("capacity")(lambda _, query: self._attempt(lambda: ask(query), 0))
 
     def cost(self, rule: Callable[[Query], float]) -> Any:
-        return abi.cost_fn(lambda _, query: self._attempt(lambda: float(rule(self._query(query))), math.nan))
+        return abi.weft_algorithm.type_of("cost")(
+            lambda _, query: self._attempt(lambda: float(rule(self._query(query))), math.nan)
+        )
 
     def shape(self, rule: Callable[[Query], tuple[int, int]]) -> Any:
         def ask(query: Any) -> tuple[int, int]:
@@ -160,7 +164,7 @@ class Callbacks:
             c, (blocks, threads) = shape.contents, self._attempt(lambda: ask(query), (0, 0))
             c.blocks, c.threads = c.blocks or blocks, c.threads or threads
 
-        return abi.shape_fn(answer)
+        return abi.weft_algorithm.type_of("shape")(answer)
 
     def progress(self, cells: list[Tuned], report: Callable[[Tuned], object] | None) -> Any:
         def hear(context: object, cell: Any) -> None:

@@ -18,22 +18,28 @@ class Library:
         self.target = target
         self.path = str(_paths.prefix(target) / "lib" / "libweft_python.so")
         self.c = ctypes.CDLL(self.path)
-        for name, (result, *arguments) in abi.FUNCTIONS.items():
-            function = getattr(self.c, name)
-            function.restype, function.argtypes = result, arguments
+        self._functions: dict[str, Any] = {}
         loader = importlib.machinery.ExtensionFileLoader(f"weft._targets.{target}.native", self.path)
         self.native: Any = importlib.util.module_from_spec(
             importlib.machinery.ModuleSpec(loader.name, loader, origin=self.path)
         )
         loader.exec_module(self.native)
 
+    def _function(self, name: str) -> Any:
+        """Declared on first use, since a target's library lacks some that the headers have."""
+        if name not in self._functions:
+            function = self.c[name]
+            function.restype, *function.argtypes = abi.FUNCTIONS[name]
+            self._functions[name] = function
+        return self._functions[name]
+
     def error(self, status: int) -> Error:
         """Only on the thread whose call has failed."""
-        return BY_STATUS[status](self.c.weft_last_error().decode(errors="replace"))
+        return BY_STATUS[status](self._function("weft_last_error")().decode(errors="replace"))
 
     def attempt(self, name: str, *arguments: Any) -> Any:
         """Calls a C function, without the GIL. Structs that it takes by pointer are given as they are."""
-        function = getattr(self.c, name)
+        function = self._function(name)
         passed = [
             ctypes.byref(value)
             if c_type is ctypes.c_void_p and isinstance(value, ctypes.Structure)
@@ -45,7 +51,7 @@ class Library:
     def __call__(self, name: str, *arguments: Any) -> Any:
         """The same, but raises a failure."""
         result = self.attempt(name, *arguments)
-        if isinstance(result, abi.weft_status) and result.value:
+        if isinstance(result, abi.Status) and result.value:
             raise self.error(result.value)
         return result
 
@@ -57,8 +63,9 @@ class Library:
 
     def report(self, error: BaseException) -> int:
         """Makes an exception this thread's last error, and returns the status for it."""
-        self("weft_set_last_error", "%s", f"{type(error).__name__}: {error}".replace("\0", ""))
-        return next((status for status, kind in BY_STATUS.items() if isinstance(error, kind)), 1)
+        text = f"{type(error).__name__}: {error}".replace("\0", "")
+        self._function("weft_set_last_error")(b"%s", text.encode(errors="surrogateescape"))
+        return next((status for status, kind in BY_STATUS.items() if isinstance(error, kind)), abi.WEFT_INVALID)
 
     @contextlib.contextmanager
     def on_device(self, device: int) -> Iterator[None]:

@@ -11,7 +11,7 @@ from weft._errors import DTypeError, Error, PeerLostError
 from weft._native import abi
 from weft._native.library import load_library
 
-ID_BYTES = 128
+ID_BYTES = ctypes.sizeof(abi.weft_id)
 
 
 class Placement(NamedTuple):

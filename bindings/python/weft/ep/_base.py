@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from weft._errors import InvalidError, UnsupportedError
+from weft._native import abi
 from weft._runtime.comm import Comm
-from weft.ep import _abi
 from weft.ep._moe import Footprint, Moe
 from weft.ep._streams import Call, EventHandle, EventOverlap, call_on
 from weft.torch import device_of
@@ -63,7 +63,7 @@ class Base:
             share = max(budget // self._domains, min(budget, _LEAST_SHARE))
             self._moes.append(Moe(self.comm, share, self.num_sms, max_tokens, None))
         if low_latency_mode:
-            blocks = num_low_latency_sms or (_abi.MAX_BLOCKS if self._domains == 1 else _NETWORK_BLOCKS)
+            blocks = num_low_latency_sms or (abi.WEFT_MOE_MAX_BLOCKS if self._domains == 1 else _NETWORK_BLOCKS)
             self._moes.append(Moe(self.comm, num_rdma_bytes, blocks, max_tokens, next(iter(self._moes), None)))
 
     def destroy(self) -> None:

@@ -2,14 +2,14 @@
 
 import dataclasses
 
+from weft._native import abi
 from weft._native.library import load_library
-from weft.ep import _abi
 
 _HINTED_BLOCK_TOKENS = 4
 
 
 def scratch_hint(tokens: int, hidden: int, routes: int) -> int:
-    return int(_abi.declared(load_library())("weft_moe_scratch_hint", tokens, hidden, routes))
+    return int(load_library()("weft_moe_scratch_hint", tokens, hidden, routes))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +24,6 @@ class Config:
 
     def get_nvl_buffer_size_hint(self, hidden_bytes: int, num_ranks: int) -> int:
         """For bf16 rows of `hidden_bytes`, and any number of tokens, routes and ranks."""
-        return scratch_hint(_HINTED_BLOCK_TOKENS * self.num_sms, hidden_bytes // 2, _abi.MAX_ROUTES)
+        return scratch_hint(_HINTED_BLOCK_TOKENS * self.num_sms, hidden_bytes // 2, abi.WEFT_MOE_MAX_ROUTES)
 
     get_rdma_buffer_size_hint = get_nvl_buffer_size_hint

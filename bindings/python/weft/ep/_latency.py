@@ -7,19 +7,21 @@ import torch
 from torch import Tensor
 
 from weft._errors import ExhaustedError, InvalidError
-from weft.ep import _abi
+from weft._native import abi
 from weft.ep._base import Base, refuse
 from weft.ep._config import scratch_hint
 from weft.ep._moe import Handle, Hook, batch_of, count_scales
 from weft.ep._streams import Call, EventOverlap, address
 
 
-def _format(use_fp8: bool, round_scale: bool, use_ue8m0: bool) -> str:
+def _format(use_fp8: bool, round_scale: bool, use_ue8m0: bool) -> int:
     if use_fp8 and use_ue8m0 and not round_scale:
         raise InvalidError("UE8M0 holds only powers of two; pass round_scale=True")
     if not use_fp8:
-        return "bf16"
-    return "quantize_e8m0" if use_ue8m0 else "quantize_power_of_two" if round_scale else "quantize"
+        return abi.WEFT_MOE_BF16
+    if use_ue8m0:
+        return abi.WEFT_MOE_QUANTIZE_E8M0
+    return abi.WEFT_MOE_QUANTIZE_POWER_OF_TWO if round_scale else abi.WEFT_MOE_QUANTIZE
 
 
 class Latency(Base):
@@ -29,7 +31,7 @@ class Latency(Base):
         hidden: int,
         num_ranks: int,
         num_experts: int,
-        num_topk: int = _abi.MAX_ROUTES,
+        num_topk: int = abi.WEFT_MOE_MAX_ROUTES,
     ) -> int:
         """The `num_rdma_bytes` that this mode needs, whatever the ranks and experts. `num_topk` makes it smaller."""
         return scratch_hint(num_max_dispatch_tokens_per_rank, hidden, num_topk)
@@ -59,21 +61,21 @@ class Latency(Base):
             raise InvalidError(f"num_max_dispatch_tokens_per_rank is {most}; give a positive number")
         local, rows = num_experts // self.group_size, most * self.group_size
         with self._call_or_send(async_finish, return_recv_hook) as call:
-            args = _abi.weft_moe_dispatch_args(
+            args = abi.weft_moe_dispatch_args(
                 input=call.given(x, "x", torch.bfloat16, None, None),
                 hidden=x.shape[1],
-                format=_abi.FORMATS.index(form),
+                format=form,
                 route=True,
                 routes=call.given(topk_idx, "topk_idx", torch.int64, len(x), None),
                 totals=call.optional(cumulative_local_expert_recv_stats, "the statistics", torch.int32, local),
             )
-            batch = _abi.weft_moe_batch(
+            batch = abi.weft_moe_batch(
                 tokens=len(x), max_tokens=most, routes=topk_idx.shape[1], experts=num_experts, by_expert=True
             )
             handle = self._moes[-1].new_handle(call, batch, args.hidden, rows)
             values = call.empty(torch.float8_e4m3fn if use_fp8 else torch.bfloat16, local, rows, args.hidden)
             counts, scales, width = call.empty(torch.int32, local + 1), None, count_scales(args.hidden)
-            if form == "quantize_e8m0":
+            if form == abi.WEFT_MOE_QUANTIZE_E8M0:
                 scales = call.empty(torch.int32, local, -(-width // 4), rows).mT
             elif use_fp8:
                 scales = call.empty(torch.float32, local, width, rows).mT
@@ -105,7 +107,7 @@ class Latency(Base):
             at = call.given(self._combine_buffers[shape][0] if zero_copy else x, "x", torch.bfloat16, *shape[:2], None)
             hidden = handle.hidden if zero_copy else x.shape[2]
             sums = call.empty(torch.bfloat16, handle.tokens, hidden) if out is None else out
-            args = _abi.weft_moe_combine_args(
+            args = abi.weft_moe_combine_args(
                 hidden=hidden,
                 input=at,
                 output=call.given(sums, "out", torch.bfloat16, handle.tokens, hidden),
@@ -138,7 +140,7 @@ class Latency(Base):
             raise InvalidError("a hook receives on the current stream; leave out async_finish")
         return self._call(async_finish)
 
-    def _launch(self, call: Call, name: str, batch: _abi.weft_moe_batch, args: Any, only_sends: bool) -> Hook | None:
+    def _launch(self, call: Call, name: str, batch: abi.weft_moe_batch, args: Any, only_sends: bool) -> Hook | None:
         if only_sends:
             return self._moes[-1].send(call, name, batch, args)
         self._moes[-1].launch(call, name, batch, args)

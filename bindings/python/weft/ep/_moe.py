@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from weft._errors import DTypeError
+from weft._native import abi
 from weft._native.blocking import interruptibly
 from weft._native.resources import Closable, Resource
 from weft._runtime.comm import Comm
-from weft.ep import _abi
 from weft.ep._streams import Call
 
 Hook = Callable[[], None]
@@ -36,10 +36,10 @@ class Handle(NamedTuple):
     rows: int  # of the dispatch's result; by expert, of each expert
 
 
-def batch_of(handle: Handle, call: Call, *, by_expert: bool) -> _abi.weft_moe_batch:
+def batch_of(handle: Handle, call: Call, *, by_expert: bool) -> abi.weft_moe_batch:
     if not isinstance(handle, Handle) or handle.by_expert != by_expert:
         raise DTypeError(f"pass the handle that {'low_latency_dispatch' if by_expert else 'dispatch'} has returned")
-    return _abi.weft_moe_batch(
+    return abi.weft_moe_batch(
         handle=call.given(handle.memory, "the handle", torch.uint8, None),
         tokens=handle.tokens,
         max_tokens=handle.max_tokens,
@@ -50,7 +50,7 @@ def batch_of(handle: Handle, call: Call, *, by_expert: bool) -> _abi.weft_moe_ba
 
 
 def count_scales(hidden: int) -> int:
-    return -(-hidden // _abi.SCALED_VALUES)
+    return -(-hidden // abi.WEFT_MOE_SCALED_VALUES)
 
 
 class Moe(Closable[Resource]):
@@ -58,9 +58,9 @@ class Moe(Closable[Resource]):
         self, comm: Comm, scratch_bytes: int, blocks: int, max_tokens: int | None, other: "Moe | None"
     ) -> None:
         self._comm = held = comm._held()
-        self._library = library = _abi.declared(held.library)
+        self._library = library = held.library
         self._unreceived: dict[tuple[str, int], Call] = {}  # C points to their tensors
-        options = _abi.weft_moe_options(scratch_bytes=scratch_bytes, max_blocks=blocks, max_tokens=max_tokens)
+        options = abi.weft_moe_options(scratch_bytes=scratch_bytes, max_blocks=blocks, max_tokens=max_tokens)
         options.in_turn_with = other._held().pointer if other else None
 
         def create() -> Resource:
@@ -81,7 +81,7 @@ class Moe(Closable[Resource]):
         c = self._library("weft_moe_footprint_of", self._held().pointer)
         return Footprint(c.domain_bytes, c.network_bytes, c.blocks, c.threads)
 
-    def new_handle(self, call: Call, batch: _abi.weft_moe_batch, hidden: int, rows: int) -> Handle:
+    def new_handle(self, call: Call, batch: abi.weft_moe_batch, hidden: int, rows: int) -> Handle:
         """Gives it to `batch` too."""
         size = self._library.output(ctypes.c_size_t, "weft_moe_handle_bytes", self._held().pointer, batch)
         memory = call.empty(torch.uint8, size)
@@ -102,7 +102,7 @@ class Moe(Closable[Resource]):
         """Whether a call that has only sent was given this very tensor."""
         return any(tensor is given for call in self._unreceived.values() for given in call.tensors)
 
-    def send(self, call: Call, name: str, batch: _abi.weft_moe_batch, args: Any) -> Hook:
+    def send(self, call: Call, name: str, batch: abi.weft_moe_batch, args: Any) -> Hook:
         """Launches a call that only sends, and returns the function that receives."""
         ticket = ctypes.c_uint64()
         args.ticket = ctypes.addressof(ticket)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from weft._errors import InvalidError
-from weft.ep import _abi
+from weft._native import abi
 from weft.ep._base import Base
 from weft.ep._config import Config
 from weft.ep._moe import Handle, batch_of, count_scales
@@ -17,9 +17,9 @@ Rows = Tensor | tuple[Tensor, Tensor]
 """bf16; or e4m3, and its f32 scales."""
 
 
-def _read_rows(call: Call, x: Rows, tokens: int, config: Config | None) -> _abi.weft_moe_dispatch_args:
+def _read_rows(call: Call, x: Rows, tokens: int, config: Config | None) -> abi.weft_moe_dispatch_args:
     values, scales = x if isinstance(x, tuple) else (x, None)
-    args = _abi.weft_moe_dispatch_args(
+    args = abi.weft_moe_dispatch_args(
         input=call.given(values, "x", torch.bfloat16 if scales is None else torch.float8_e4m3fn, tokens, None),
         hidden=values.shape[1],
         blocks=config and config.num_sms,
@@ -27,11 +27,11 @@ def _read_rows(call: Call, x: Rows, tokens: int, config: Config | None) -> _abi.
     if scales is not None:
         call.tensors.append(scales)
         args.scales = call.given(scales.contiguous(), "x's scales", torch.float32, tokens, count_scales(args.hidden))
-        args.format = _abi.FORMATS.index("e4m3")
+        args.format = abi.WEFT_MOE_E4M3
     return args
 
 
-def _make_rows(call: Call, args: _abi.weft_moe_dispatch_args, rows: int, out: Tensor | None) -> Rows:
+def _make_rows(call: Call, args: abi.weft_moe_dispatch_args, rows: int, out: Tensor | None) -> Rows:
     dtype = torch.float8_e4m3fn if args.format else torch.bfloat16
     values = call.empty(dtype, rows, args.hidden) if out is None else out[:rows]
     call.given(values, "the start of out", dtype, rows, args.hidden)
@@ -54,11 +54,11 @@ class Throughput(Base):
         the [T, R] mask of the ranks that each goes to; and the call's end."""
         with self._call(async_finish, previous_event) as call:
             routes = call.given(topk_idx, "topk_idx", torch.int64, None, None)
-            batch = _abi.weft_moe_batch(tokens=len(topk_idx), routes=topk_idx.shape[1], experts=num_experts)
+            batch = abi.weft_moe_batch(tokens=len(topk_idx), routes=topk_idx.shape[1], experts=num_experts)
             by_rank, by_expert = call.empty(torch.int32, self.group_size), call.empty(torch.int32, max(num_experts, 0))
             by_domain = call.empty(torch.int32, self._domains) if self._domains > 1 else None
             in_rank = call.empty(torch.bool, len(topk_idx), self.group_size)
-            layout = _abi.weft_moe_layout(
+            layout = abi.weft_moe_layout(
                 by_rank=address(by_rank),
                 by_domain=address(by_domain),
                 by_expert=address(by_expert),
@@ -110,7 +110,7 @@ class Throughput(Base):
             at = call.given(routes, "topk_idx", torch.int64, None, None)
             tokens, width = routes.shape
             experts = self.group_size if topk_idx is None else len(num_tokens_per_expert)
-            batch = _abi.weft_moe_batch(tokens=tokens, routes=width, experts=experts, alignment=expert_alignment)
+            batch = abi.weft_moe_batch(tokens=tokens, routes=width, experts=experts, alignment=expert_alignment)
             args = _read_rows(call, x, tokens, config)
             args.weights = call.optional(topk_weights, "topk_weights", torch.float32, tokens, width)
             handle, counts = moe.new_handle(call, batch, args.hidden, num_worst_tokens), []
@@ -129,7 +129,7 @@ class Throughput(Base):
             moe.launch(call, "weft_moe_dispatch", batch, args)
         return rows, own_routes, own_weights, counts, handle, call.end
 
-    def _route(self, call: Call, batch: _abi.weft_moe_batch, routes: int) -> list[int]:
+    def _route(self, call: Call, batch: abi.weft_moe_batch, routes: int) -> list[int]:
         if self._side is not None and torch.cuda.is_current_stream_capturing():
             raise InvalidError("a graph cannot wait for the number of rows; pass num_worst_tokens")
         counts = call.empty(torch.int32, batch.experts // self.group_size + 1)
@@ -143,10 +143,10 @@ class Throughput(Base):
         if mask is None:
             raise InvalidError("pass topk_idx, or is_token_in_rank")
         call.given(mask, "is_token_in_rank", torch.bool, None, self.group_size)
-        if self.group_size > _abi.MAX_ROUTES and (mask.sum(1) > _abi.MAX_ROUTES).any():
-            raise InvalidError(f"a token goes to more than {_abi.MAX_ROUTES} ranks, which is the limit")
+        if self.group_size > abi.WEFT_MOE_MAX_ROUTES and (mask.sum(1) > abi.WEFT_MOE_MAX_ROUTES).any():
+            raise InvalidError(f"a token goes to more than {abi.WEFT_MOE_MAX_ROUTES} ranks, which is the limit")
         ranks = torch.arange(self.group_size, device=mask.device).where(mask, -1)
-        return ranks.topk(min(self.group_size, _abi.MAX_ROUTES)).values
+        return ranks.topk(min(self.group_size, abi.WEFT_MOE_MAX_ROUTES)).values
 
     def _gather_counts(self, call: Call, by_expert: Tensor, alignment: int) -> list[int]:
         call.given(by_expert, "num_tokens_per_expert", torch.int32, None)
@@ -175,7 +175,7 @@ class Throughput(Base):
             biases = (call.optional(each, "bias", torch.bfloat16, handle.tokens, hidden) for each in (first, second))
             sums = call.empty(torch.bfloat16, handle.tokens, hidden)
             weights = None if topk_weights is None else call.empty(torch.float32, handle.tokens, handle.routes)
-            args = _abi.weft_moe_combine_args(
+            args = abi.weft_moe_combine_args(
                 hidden=hidden,
                 input=at,
                 rows=rows,
