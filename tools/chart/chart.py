@@ -1,6 +1,6 @@
 """Draws the output of `weft bench --json` as SVG: time by size, with a line for each file, which its name labels.
 
-Each collective, number of ranks, memory, type, operator, root and device gets a panel. Where a file has a cell
+Each collective, number of ranks, memory, type, operator, root and device gets a panel. Where a file has a case
 several times, the fastest counts.
 """
 
@@ -9,14 +9,17 @@ import itertools
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from html import escape
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-WIDTH, HEIGHT, COLUMNS = 360, 270, 3  # of a panel, and how many lie side by side
-LEFT, RIGHT, TOP, BOTTOM = 56, 335, 46, 226  # of the plot within it
-LEGEND_ROW = 24
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator
+
+COLUMNS = 3
 COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#555555"
 
 
@@ -24,8 +27,8 @@ class ChartError(Exception):
     """The input cannot be drawn."""
 
 
-class Case(NamedTuple):
-    """What the cells of one panel share."""
+class Panel(NamedTuple):
+    """What the cases of one panel share."""
 
     collective: str
     memory: str
@@ -39,35 +42,22 @@ class Case(NamedTuple):
 Times = dict[int, float]
 """Microseconds, by bytes."""
 
-Run = dict[Case, Times]
+Run = dict[Panel, Times]
 
 
-class Axis(NamedTuple):
-    """Logarithmic."""
-
-    least: float
-    most: float
-    start: float
-    end: float
-
-    def place(self, value: float) -> float:
-        share = math.log(value / self.least) / math.log(self.most / self.least)
-        return round(self.start + share * (self.end - self.start), 1)
-
-
-def add_cell(run: Run, line: str, placement: str) -> None:
-    cell = json.loads(line)
-    case = Case(*(kind(cell[name]) for name, kind in Case.__annotations__.items()))
-    size = int(cell["bytes"])
-    if placement not in cell:  # it was skipped
+def add_case(run: Run, line: str, placement: str) -> None:
+    case = json.loads(line)
+    panel = Panel(*(kind(case[name]) for name, kind in Panel.__annotations__.items()))
+    size = int(case["bytes"])
+    if placement not in case:  # it was skipped
         return
-    if cell[placement]["wrong"]:
-        raise ChartError("this cell's result was wrong, so its time means nothing")
-    time = float(cell[placement]["us"])
+    if case[placement]["wrong"]:
+        raise ChartError("this case's result was wrong, so its time means nothing")
+    time = float(case[placement]["us"])
     if size < 0 or not 0 < time < math.inf:
         raise ChartError(f"{size} bytes cannot have taken {time} us")
     if size:  # a barrier has no place on the axis
-        times = run.setdefault(case, {})
+        times = run.setdefault(panel, {})
         times[size] = min(time, times.get(size, math.inf))
 
 
@@ -76,7 +66,7 @@ def read(path: Path, placement: str) -> Run:
     for number, line in enumerate(path.read_text(errors="replace").splitlines(), 1):
         try:
             if line.startswith("{"):  # a library may print lines of its own
-                add_cell(run, line, placement)
+                add_case(run, line, placement)
         except ChartError as error:
             raise ChartError(f"{path}:{number}: {error}") from None
         except (KeyError, OverflowError, TypeError, ValueError) as error:
@@ -86,83 +76,61 @@ def read(path: Path, placement: str) -> Run:
     return run
 
 
-def size_ticks(sizes: Sequence[int]) -> list[int]:
-    """From two to six evenly spaced powers of two, which enclose the sizes."""
-    first, last = min(sizes).bit_length() - 1, (max(sizes) - 1).bit_length()
-    span = max(last - first, 1)
-    step = math.ceil(span / 5)
-    return [1 << power for power in range(first, first + span + step, step)]
+def size_name(size: float) -> str:
+    unit = min(max(int(math.log2(size)), 0) // 10, 3)
+    return f"{size / 1024**unit:g} {('B', 'KiB', 'MiB', 'GiB')[unit]}"
 
 
-def time_ticks(times: Sequence[float]) -> list[float]:
-    """Round numbers, at least two, which enclose the times."""
-    least, most = min(times), max(times)
-    digits = (1, 2, 5) if most < 100 * least else (1,)
-    powers = range(math.floor(math.log10(least)) - 1, math.ceil(math.log10(most)) + 2)
-    ticks = [float(f"{digit}e{power}") for power in powers for digit in digits]
-    first = max(tick for tick in ticks if tick <= least)
-    last = min(tick for tick in ticks if tick >= most and tick > first)
-    return [tick for tick in ticks if first <= tick <= last]
+def title(panel: Panel) -> str:
+    what = [panel.type] + [panel.op] * (panel.op != "none") + [f"root {panel.root}"] * (panel.root >= 0)
+    return f"{panel.collective} ({', '.join(what)}), {panel.ranks} ranks\n{panel.device}, {panel.memory} memory"
 
 
-def size_name(size: int) -> str:
-    unit = min((size.bit_length() - 1) // 10, 3)
-    return f"{size >> 10 * unit} {('B', 'KiB', 'MiB', 'GiB')[unit]}"
+def draw_panel(axes: Axes, panel: Panel, runs: dict[str, Run]) -> None:
+    for run, colour in zip(runs.values(), COLOURS):
+        if panel in run:
+            sizes, times = zip(*sorted(run[panel].items()))
+            axes.plot(sizes, times, "o-", color=colour, markersize=4)
+    axes.set_title(title(panel), fontsize="medium")
+    axes.set_xscale("log", base=2)
+    axes.set_yscale("log")
+    axes.xaxis.set_major_locator(LogLocator(base=2, numticks=6))
+    axes.xaxis.set_major_formatter(lambda size, _: size_name(size))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("")
+    axes.set_ylabel("µs a call")
+    axes.grid(color="#dddddd")
 
 
-def text(x: float, y: float, words: str, anchor: str = "middle", style: str = "") -> str:
-    return f'<text x="{x}" y="{y}" text-anchor="{anchor}"{style}>{escape(words)}</text>'
-
-
-def curve(points: Iterable[tuple[float, float]], colour: str) -> Iterator[str]:
-    points = list(points)
-    path = " ".join(f"{x},{y}" for x, y in points)
-    yield f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>'
-    yield from (f'<circle cx="{x}" cy="{y}" r="3" fill="{colour}"/>' for x, y in points)
-
-
-def panel(case: Case, lines: Sequence[Times]) -> Iterator[str]:
-    sizes = size_ticks([size for line in lines for size in line])
-    times = time_ticks([time for line in lines for time in line.values()])
-    across, up = Axis(sizes[0], sizes[-1], LEFT, RIGHT), Axis(times[0], times[-1], BOTTOM, TOP)
-    middle = (LEFT + RIGHT) / 2
-    what = [case.type] + [case.op] * (case.op != "none") + [f"root {case.root}"] * (case.root >= 0)
-    yield text(middle, 18, f"{case.collective} ({', '.join(what)}), {case.ranks} ranks", style=' font-weight="bold"')
-    yield text(middle, 34, f"{case.device}, {case.memory} memory")
-    yield text(-(TOP + BOTTOM) / 2, 12, "µs a call", style=' transform="rotate(-90)"')
-    for size in sizes:
-        yield f'<path d="M{across.place(size)} {TOP}V{BOTTOM}" stroke="#ddd"/>'
-        yield text(across.place(size), BOTTOM + 16, size_name(size))
-    for time in times:
-        yield f'<path d="M{LEFT} {up.place(time)}H{RIGHT}" stroke="#ddd"/>'
-        yield text(LEFT - 6, up.place(time) + 4, f"{time:g}", "end")
-    for line, colour in zip(lines, COLOURS):
-        if line:
-            yield from curve(((across.place(size), up.place(line[size])) for size in sorted(line)), colour)
-
-
-def draw(runs: dict[str, Run]) -> str:
+def draw(runs: dict[str, Run]) -> Figure:
     if len(runs) > len(COLOURS):
         raise ChartError(f"a chart has at most {len(COLOURS)} lines")
-    cases = sorted(set(itertools.chain(*runs.values())))
-    columns = min(len(cases), COLUMNS)
-    legend = LEGEND_ROW * math.ceil(len(runs) / (2 * columns)) + 8
-    width, height = columns * WIDTH, legend + math.ceil(len(cases) / columns) * HEIGHT
-    extent = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" {extent} font-family="sans-serif" font-size="11">',
-        f"<title>{escape('Time by size: ' + ', '.join(runs))}</title>",
-        f'<rect width="{width}" height="{height}" fill="white"/>',
-    ]
-    for number, (name, colour) in enumerate(zip(runs, COLOURS)):
-        row, column = divmod(number, 2 * columns)
-        x, y = LEFT + column * 140, (row + 1) * LEGEND_ROW
-        parts += [f'<rect x="{x}" y="{y - 6}" width="20" height="4" fill="{colour}"/>', text(x + 26, y, name, "start")]
-    for number, case in enumerate(cases):
-        row, column = divmod(number, columns)
-        parts.append(f'<g transform="translate({column * WIDTH} {legend + row * HEIGHT})">')
-        parts += [*panel(case, [run.get(case, {}) for run in runs.values()]), "</g>"]
-    return "\n".join([*parts, "</svg>\n"])
+    panels = sorted(set(itertools.chain(*runs.values())))
+    columns, rows = min(len(panels), COLUMNS), math.ceil(len(panels) / COLUMNS)
+    figure = Figure(figsize=(4.2 * columns, 3.2 * rows + 0.4), layout="constrained")
+    for number, panel in enumerate(panels, 1):
+        draw_panel(figure.add_subplot(rows, columns, number), panel, runs)
+    keys = [Line2D([], [], color=colour, marker="o") for colour in COLOURS[: len(runs)]]
+    figure.legend(keys, list(runs), loc="outside upper center", ncols=3 * columns, frameon=False)
+    return figure
+
+
+def describe(runs: dict[str, Run]) -> str:
+    """The chart's numbers as text, for those who cannot see it."""
+    return "\n".join(
+        f"{name}, {' on '.join(title(panel).splitlines())}: "
+        + ", ".join(f"{size} bytes in {time} µs" for size, time in sorted(times.items()))
+        for name, run in runs.items()
+        for panel, times in sorted(run.items())
+    )
+
+
+def save(runs: dict[str, Run], path: Path) -> None:
+    """Text stays text, and the same runs give the same file."""
+    metadata = {"Title": "Time by size", "Description": describe(runs), "Date": None, "Creator": None}
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "weft", "text.parse_math": False}):
+        draw(runs).savefig(path, format="svg", metadata=metadata)
 
 
 def main(words: Sequence[str] | None = None) -> None:
@@ -176,7 +144,7 @@ def main(words: Sequence[str] | None = None) -> None:
         runs = {path.stem: read(path, placement) for path in arguments.files}
         if len(runs) < len(arguments.files):
             raise ChartError("the files' names label their lines, and so must differ")
-        arguments.output.write_text(draw(runs), encoding="utf-8")
+        save(runs, arguments.output)
     except (ChartError, OSError) as error:
         sys.exit(f"{parser.prog}: {error}")
 
