@@ -11,7 +11,7 @@ import torch
 
 from weft import _paths
 from weft._collectives.calls import Calls, Counts
-from weft._collectives.coll import Coll
+from weft._collectives.coll import Coll as EagerColl
 from weft._collectives.options import CallOptions
 from weft._collectives.rmsnorm import Norm
 from weft._errors import UnsupportedError
@@ -117,12 +117,12 @@ def _run_exchange(coll: Calls, sends: Any, to: Any, receives: Any, sources: Any,
     Calls._exchange(coll, list(zip(sends, to)), list(zip(receives, sources)), options)
 
 
-def _run_rmsnorm(coll: Coll, *arguments: Any) -> None:
+def _run_rmsnorm(coll: EagerColl, *arguments: Any) -> None:
     *fields, in_place, options = arguments
     for position, output in enumerate(in_place):
         if output >= 0:
             fields[position] = fields[output]
-    Coll._call_rmsnorm(coll, Norm(*fields), options)
+    EagerColl._call_rmsnorm(coll, Norm(*fields), options)
 
 
 for _name in abi.COLLECTIVES:
@@ -133,7 +133,7 @@ _define("sendrecv", "Tensor[] sends, int[] to, Tensor(b!)[] receives, int[] sour
 _define("allreduce_rmsnorm", _NORM, _run_rmsnorm)
 
 
-class Coll(Coll):
+class Coll(EagerColl):
     """A `weft.Coll` whose calls, under torch.compile, become the ops `torch.ops.weft.*`. Eager calls skip those."""
 
     def __init__(
@@ -187,7 +187,7 @@ class Coll(Coll):
 
     def _call_rmsnorm(self, call: Norm, options: CallOptions) -> None:
         if not torch.compiler.is_compiling():
-            return Coll._call_rmsnorm(self, call, options)
+            return EagerColl._call_rmsnorm(self, call, options)
         fields, in_place = list(call), [-1, -1]
         for position in range(len(in_place)):
             for output in map(Norm._fields.index, ("sum", "new_residual", "norm")):
