@@ -36,7 +36,7 @@ def unindented(code):
 
 
 def is_excerpt(block):
-    return any(unindented(block.code) in unindented(path.read_text()) for path in Path("examples").rglob("*.[ch]"))
+    return any(unindented(block.code) in unindented(path.read_text()) for path in Path("examples").rglob("*.[ch]*"))
 
 
 def includes(block, headers):

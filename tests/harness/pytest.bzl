@@ -3,7 +3,7 @@
 load("@weft_machine//:facts.bzl", "HAS_AMD_GPU", "HAS_NVIDIA_GPU")
 load(":suite.bzl", "needs")
 
-def weft_pytest(name, srcs, data = [], tags = [], targets = ["cpu", "cuda", "hip"], **kwargs):
+def weft_pytest(name, srcs, data = [], tags = [], targets = ["cpu", "cuda", "hip"], needs_gpu = True, **kwargs):
     """Runs `srcs` under the Python that WEFT_TEST_PYTHON names, or python3, where `import weft` finds the sources.
 
     A suite that needs native code has //bindings/python in its `data`. It runs in the root of its runfiles.
@@ -18,8 +18,8 @@ def weft_pytest(name, srcs, data = [], tags = [], targets = ["cpu", "cuda", "hip
         tags = tags + ["no_sanitizers"],
         target_compatible_with = select({
             "//tools/build:cpu": needs("cpu" in targets),
-            "//tools/build:cuda": needs(HAS_NVIDIA_GPU and "cuda" in targets),
-            "//tools/build:hip": needs(HAS_AMD_GPU and "hip" in targets),
+            "//tools/build:cuda": needs((HAS_NVIDIA_GPU or not needs_gpu) and "cuda" in targets),
+            "//tools/build:hip": needs((HAS_AMD_GPU or not needs_gpu) and "hip" in targets),
         }),
         **kwargs
     )
