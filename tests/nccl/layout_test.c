@@ -1,13 +1,12 @@
-/* The drop-in's declarations, against the CUDA toolkit's nccl.h. */
+/* The drop-in's declarations, against NVIDIA's nccl.h. */
 #include "tests/nccl/layout.h"
 
-#include <criterion/criterion.h>
-
 #include "bindings/nccl/abi.h"
+#include "tests/harness/ranks.h"
 
 Test(layout, is_nccls) {
   static const fact own[] = FACTS;
-  if (!toolkit_facts) cr_skip_test("this needs a CUDA toolkit with the header of NCCL 2.28.9");
+  if (!toolkit_facts) lacks_tool("a CUDA toolkit, and the nccl.h of NCCL 2.28.9 in it or under NCCL_HOME");
   for (size_t i = 0; own[i].name; i++)
     cr_expect_eq(own[i].value, toolkit_facts[i].value, "%s is %ld, not %ld", own[i].name, own[i].value,
                  toolkit_facts[i].value);

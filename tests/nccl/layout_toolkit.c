@@ -1,7 +1,7 @@
 #include "tests/nccl/layout.h"
 
-#if __has_include(<nccl.h>)
-#include <nccl.h>
+#if __has_include(<vendor/nccl.h>)
+#include <vendor/nccl.h>
 #endif
 
 #if defined(NCCL_VERSION_CODE) && NCCL_VERSION_CODE == 22809

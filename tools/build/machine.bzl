@@ -27,6 +27,13 @@ cc_library(
 )
 
 cc_library(
+    name = "nccl_header",
+    hdrs = glob(["nccl/vendor/nccl.h"], allow_empty = True),
+    includes = ["nccl"],
+    deps = [":cuda_headers"],
+)
+
+cc_library(
     name = "nvrtc",
     linkopts = {nvrtc_linkopts},
     deps = [":cuda_headers"],
@@ -48,6 +55,13 @@ def _script(ctx, name, command):
     """nvcc finds its parts by the path that it was called by, so a link to it would not do."""
     ctx.file(name, "#!/bin/sh\n" + command + "\n")
 
+def _find_nccl_header(ctx, cuda_headers):
+    """Only a test needs it, to compare the drop-in's declarations with."""
+    home = ctx.os.environ.get("NCCL_HOME")
+    header = _first_existing(ctx, [home + "/include/nccl.h"] if home else ["%s/nccl.h" % cuda_headers, "/usr/include/nccl.h"])
+    if header:
+        ctx.symlink(header, "nccl/vendor/nccl.h")
+
 def _find_cuda(ctx):
     """Returns the architectures that it can compile for, and the folder of its libraries."""
     home = ctx.os.environ.get("CUDA_HOME")
@@ -63,6 +77,7 @@ def _find_cuda(ctx):
     if header and library:
         ctx.symlink(header.dirname, "cuda/include")
         ctx.symlink(library, "cuda/libcudart_static.a")
+        _find_nccl_header(ctx, header.dirname)
     _script(ctx, "nvcc", 'exec "%s" "$@"' % nvcc)
     known = ctx.execute([nvcc, "--list-gpu-arch"]).stdout.split("\n")
     return [arch for arch in ["80", "90", "100"] if "compute_" + arch in known], library and library.dirname
@@ -104,6 +119,6 @@ def _weft_machine_impl(ctx):
 
 weft_machine = repository_rule(
     _weft_machine_impl,
-    environ = ["CUDA_HOME", "HIP_DEVICE_LIB_PATH", "ROCM_PATH", "WEFT_HIP_CLANG"],
+    environ = ["CUDA_HOME", "HIP_DEVICE_LIB_PATH", "NCCL_HOME", "ROCM_PATH", "WEFT_HIP_CLANG"],
     local = True,
 )
