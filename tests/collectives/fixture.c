@@ -6,6 +6,9 @@
 
 enum { GUARD = 0xa5 };
 
+/* For what computes the expected bytes, in memory of its own thread. That is much of a suite's work. */
+#define UNWATCHED __attribute__((no_sanitize("thread")))
+
 fixture set_up(rank *r, size_t bytes, weft_coll_options options) {
   fixture f = {r, .half = roundup(bytes + (size_t)3 * GUARD_BYTES, 256)};
   options.size = sizeof options;
@@ -83,7 +86,7 @@ static char *buffer_of(const fixture *f, const trial *t, bool output) {
 char *input_of(const fixture *f, const trial *t) { return buffer_of(f, t, false); }
 char *output_of(const fixture *f, const trial *t) { return buffer_of(f, t, true); }
 
-static uint64_t value_of(const trial *t, int owner, int part, size_t element) {
+UNWATCHED static uint64_t value_of(const trial *t, int owner, int part, size_t element) {
   size_t index = part * t->count + element;
   return t->value ? t->value(t, owner, index)
                   : random_element(mix((t->seed << 44) + ((uint64_t)owner << 33) + index), t->type);
@@ -93,7 +96,7 @@ uint64_t factor_of(const trial *t, int owner) { return random_element(mix(~t->se
 
 typedef enum state { BEFORE, AFTER, FAILED } state;
 
-static void write_output(const fixture *f, const trial *t, const side *out, state when, char *data) {
+UNWATCHED static void write_output(const fixture *f, const trial *t, const side *out, state when, char *data) {
   weft_collective c = t->collective;
   int ranks = f->r->count, part = weft_in_has_parts(c) ? f->r->index : 0, domains[MOST_TEST_RANKS];
   uint64_t operands[MOST_TEST_RANKS], factors[MOST_TEST_RANKS];
@@ -111,7 +114,7 @@ static void write_output(const fixture *f, const trial *t, const side *out, stat
 }
 
 /* What the input's or the output's memory should hold, from one guard to the other. For the caller to free. */
-static char *image_of(const fixture *f, const trial *t, bool output, state when, size_t *bytes) {
+UNWATCHED static char *image_of(const fixture *f, const trial *t, bool output, state when, size_t *bytes) {
   side in, out;
   lay_out(f, t, false, &in);
   lay_out(f, t, true, &out);

@@ -44,13 +44,20 @@ static const char *choice_for(const fixture *f, size_t count) {
 static void around_thresholds(rank *r) {
   enum { LARGEST = 1 << 20 };
   fixture f = set_up(r, (size_t)4 * LARGEST, (weft_coll_options){.scratch_bytes = on_cpu() ? 1 << 20 : 0});
-  int found = 0;
-  for (size_t count = 1; count + 1 < LARGEST; count++) {
-    if (choice_for(&f, count) == choice_for(&f, count - 1)) continue;
-    for (size_t near = count - 1; near <= count + 1; near++) check_trial(&f, (trial){near, WEFT_F32});
-    found++;
+  /* All ranks choose alike, so one looks for all. */
+  uint32_t *thresholds = (uint32_t *)r->board->notes[0], found = 0;
+  const char *before = choice_for(&f, 0);
+  for (uint32_t count = 1; r->index == 0 && count + 1 < LARGEST; count++) {
+    const char *now = choice_for(&f, count);
+    if (now != before) thresholds[found++] = count;
+    EXPECT(found < sizeof r->board->notes[0] / sizeof *thresholds);
+    before = now;
   }
-  EXPECT_THAT(found >= 2, "the choice of algorithm changed only %d times", found);
+  meet(r);
+  for (found = 0; thresholds[found]; found++)
+    for (size_t near = thresholds[found] - 1; near <= thresholds[found] + 1; near++)
+      check_trial(&f, (trial){near, WEFT_F32});
+  EXPECT_THAT(found >= 2, "the choice of algorithm changed only %u times", found);
   tear_down(&f);
 }
 

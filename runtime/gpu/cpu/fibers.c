@@ -3,8 +3,8 @@
 #include <fenv.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <ucontext.h>
-#include <unistd.h>
 
 #include "runtime/base/process.h"
 #include "runtime/gpu/cpu/device.h"
@@ -177,6 +177,9 @@ UNCHECKED static bool run_round(const uint16_t *order) {
   return ran;
 }
 
+/* Not by usleep, at which ThreadSanitizer visits every fiber. */
+static void nap(void) { clock_nanosleep(CLOCK_MONOTONIC, 0, &(struct timespec){.tv_nsec = NAP_US * 1000L}, NULL); }
+
 UNCHECKED static bool run_block(uint64_t seed) {
   uint32_t threads = here->live = weft_lane.threads;
   uint16_t order[WEFT_CPU_MOST_THREADS];
@@ -190,7 +193,7 @@ UNCHECKED static bool run_block(uint64_t seed) {
   sanitizer_release(&here->started);
   while (here->live && run_round(order)) {
     if (!here->advanced && here->alert) sched_yield();
-    if (!here->advanced && !here->alert) usleep(NAP_US);
+    if (!here->advanced && !here->alert) nap();
   }
   sanitizer_acquire(&here->finished);
   return !here->live;
