@@ -1,7 +1,12 @@
 /* The part of target.h that CUDA and HIP spell alike. */
 #pragma once
 
+/* Without optimisation, the inlined data path would need more stack than an AMD GPU has. */
+#if defined(__HIP__) && !defined(__OPTIMIZE__)
+#define WEFT_INLINE static __device__ inline
+#else
 #define WEFT_INLINE static __device__ __forceinline__
+#endif
 #define WEFT_OUTLINE static __device__ __attribute__((noinline, unused))
 #define WEFT_SHARED __shared__
 #define WEFT_SPINS WEFT_GPU_SPINS
