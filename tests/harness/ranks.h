@@ -57,7 +57,7 @@ int try_job(job j);
 #define RUN(...) cr_assert_eq(try_job((job){__VA_ARGS__}), 0, "the job failed: %s", #__VA_ARGS__)
 
 /* Skips the test, unless WEFT_TEST_NO_SKIPS says that what it lacks should have been installed. */
-void lacks_tool(const char *what);
+__attribute__((noreturn)) void lacks_tool(const char *what);
 
 /* Skips the test under MPS, where one client's death takes the others' contexts with it. */
 void needs_to_kill(void);

@@ -25,6 +25,7 @@ typedef struct weft_rows {
  * threads go round alike. The CPU target's blocks can be as small as 8 threads. */
 #ifdef WEFT_ON_CPU
 enum { WEFT_HELD = WEFT_MOST_UNITS / 8 };
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `i`
 #define WEFT_FOR_EACH_HELD(rows, i) for (int i = 0; !(i) || (i) * weft_block_threads() < (rows)->units; (i)++)
 #else
 enum { WEFT_HELD = WEFT_MOST_UNITS / 1024 };

@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 
 from weft._errors import InvalidError
-from weft._native.structs import Status as Status
-from weft._native.structs import Struct as Struct
-from weft._native.structs import array_of as array_of
-from weft._native.structs import checked as checked
+from weft._native.structs import *
 from weft._targets.declarations import *
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from weft._errors import DTypeError, InvalidError
 
+__all__ = ["Status", "Struct", "array_of", "checked"]
+
 _INTEGERS = {getattr(ctypes, f"c_{sign}int{bits}") for sign in ["", "u"] for bits in [8, 16, 32, 64]}
 
 
@@ -40,7 +42,7 @@ class Struct(ctypes.Structure):
     def __init__(self, **values: Any) -> None:
         """Options get their `size`, and what is None stays zero, which means the default."""
         super().__init__()
-        types = {field[0]: field[1] for field in self._fields_}
+        types: dict[str, Any] = {field[0]: field[1] for field in self._fields_}
         if "size" in types:
             self.size = ctypes.sizeof(self)
         for name, value in values.items():
