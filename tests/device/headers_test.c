@@ -20,7 +20,13 @@ static void as_cuda(const char *source) { compile("$NVCC -x cu -arch=sm_90 -Xcom
 
 #define HIP "$HIPCC -x hip -include tools/build/old_hip.h -std=c++17 -Wall -Wextra -Wno-unused-command-line-argument "
 
-static void as_hip(const char *source) { compile(HIP "--offload-arch=gfx942 -fsyntax-only", source); }
+#define HIP_SIDE(side) HIP "--offload-arch=gfx942 -fsyntax-only --cuda-" side "-only "
+#define PRECOMPILED(side) "\"$TEST_TMPDIR\"/" side ".pch"
+
+static void as_hip(const char *source) {
+  compile(HIP_SIDE("host") "-include-pch " PRECOMPILED("host"), source);
+  compile(HIP_SIDE("device") "-include-pch " PRECOMPILED("device"), source);
+}
 
 Test(headers, as_c11) { for_each_header(true, as_c11); }
 
@@ -31,6 +37,9 @@ Test(headers, under_nvcc) {
 
 Test(headers, as_hip) {
   need("HIPCC", "a HIP compiler");
+  /* What the compiler includes by itself takes ten times as long as a header. */
+  compile(HIP_SIDE("host") "-Xclang -emit-pch -Xclang -o -Xclang " PRECOMPILED("host"), "");
+  compile(HIP_SIDE("device") "-Xclang -emit-pch -Xclang -o -Xclang " PRECOMPILED("device"), "");
   for_each_header(true, as_hip);
 }
 
