@@ -35,7 +35,7 @@ def _gpu_compile_impl(ctx):
         output = ctx.actions.declare_file("%s/%s.%s" % (ctx.label.name, source.basename, "s" if assembly else "pic.o"))
         args = ctx.actions.args()
         args.add_all(_cuda_flags(archs, assembly) if cuda else _hip_flags(archs, assembly, ctx.file._old_hip))
-        args.add_all(["-O3", "-std=c++17", source, "-o", output])
+        args.add_all(["-O3", "-std=c++17", source, "-o", output] + ([] if assembly else ctx.attr._copts[_FlagInfo].value))
         args.add_all(depset(transitive = [cc.quote_includes, cc.includes, cc.system_includes]), format_each = "-I%s")
         args.add_all(cc.defines, format_each = "-D%s")
         ctx.actions.run(
@@ -55,6 +55,7 @@ gpu_compile = rule(_gpu_compile_impl, attrs = {
     "deps": attr.label_list(providers = [CcInfo]),
     "srcs": attr.label_list(allow_files = [".c"]),
     "vendor": attr.string(doc = "cuda or hip; by default the build's target."),
+    "_copts": attr.label(default = ":gpu_copts"),
     "_cuda_archs": attr.label(default = ":cuda_archs"),
     "_hip_archs": attr.label(default = ":hip_archs"),
     "_hipcc": attr.label(default = "@weft_machine//:hipcc", allow_single_file = True),
