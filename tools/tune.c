@@ -19,20 +19,20 @@ static const char usage[] =
     "  -d, --type TYPE       f16\n"
     "      --window          time registered buffers instead of plain memory\n"
     "      --exhaustive      time also the algorithms and grids that look hopeless\n"
-    "      --compare         print the default's time beside the fastest, for each cell\n";
+    "      --compare         print the default's time beside the fastest, for each case\n";
 
 enum { WINDOWS = 256, EXHAUSTIVE, COMPARE };
 
 typedef struct watcher {
   bool compare;
-  int cells, changed;
+  int cases, changed;
   weft_tuned worst; /* where the default is furthest behind */
 } watcher;
 
-static double lag_of(const weft_tuned *cell) { return cell->untuned.microseconds / cell->fastest.microseconds; }
+static double lag_of(const weft_tuned *tuned) { return tuned->untuned.microseconds / tuned->fastest.microseconds; }
 
-static bool is_changed(const weft_tuned *cell) {
-  const weft_trial *a = &cell->kept, *b = &cell->untuned;
+static bool is_changed(const weft_tuned *tuned) {
+  const weft_trial *a = &tuned->kept, *b = &tuned->untuned;
   return a->algorithm != b->algorithm || a->blocks != b->blocks || a->threads != b->threads;
 }
 
@@ -42,30 +42,30 @@ static void print_trial(const weft_trial *t) {
   printf("  %-24s%10.2f", text, t->microseconds);
 }
 
-static void print_comparison(const weft_tuned *cell) {
-  if (cell->done == 1)
+static void print_comparison(const weft_tuned *tuned) {
+  if (tuned->done == 1)
     printf("# %-13s%10s%7s  %-24s%10s  %-24s%10s%7s\n", "collective", "size", "tried", "default", "us", "fastest", "us",
            "ratio");
-  printf("%-15s%10s%7d", weft_collective_name(cell->collective), weft_size_write(cell->bytes).text, cell->tried);
-  print_trial(&cell->untuned);
-  print_trial(&cell->fastest);
-  printf("%7.2f\n", lag_of(cell));
+  printf("%-15s%10s%7d", weft_collective_name(tuned->collective), weft_size_write(tuned->bytes).text, tuned->tried);
+  print_trial(&tuned->untuned);
+  print_trial(&tuned->fastest);
+  printf("%7.2f\n", lag_of(tuned));
 }
 
-/* A terminal has the line rewritten, and a log gets one after each tenth of the cells. */
-static void print_progress(const weft_tuned *cell) {
-  bool rewrites = isatty(STDERR_FILENO), last = cell->done == cell->total;
-  if (!rewrites && cell->done * 10 / cell->total == (cell->done - 1) * 10 / cell->total) return;
-  fprintf(stderr, "%stuned %d of %d: %s, %s%s", rewrites ? "\r\033[K" : "", cell->done, cell->total,
-          weft_collective_name(cell->collective), weft_size_write(cell->bytes).text, rewrites && !last ? "" : "\n");
+/* A terminal has the line rewritten, and a log gets one after each tenth of the cases. */
+static void print_progress(const weft_tuned *tuned) {
+  bool rewrites = isatty(STDERR_FILENO), last = tuned->done == tuned->total;
+  if (!rewrites && tuned->done * 10 / tuned->total == (tuned->done - 1) * 10 / tuned->total) return;
+  fprintf(stderr, "%stuned %d of %d: %s, %s%s", rewrites ? "\r\033[K" : "", tuned->done, tuned->total,
+          weft_collective_name(tuned->collective), weft_size_write(tuned->bytes).text, rewrites && !last ? "" : "\n");
 }
 
-static void watch(void *context, const weft_tuned *cell) {
+static void watch(void *context, const weft_tuned *tuned) {
   watcher *w = context;
-  if (!w->cells++ || lag_of(cell) > lag_of(&w->worst)) w->worst = *cell;
-  w->changed += is_changed(cell);
-  if (w->compare) print_comparison(cell);
-  else print_progress(cell);
+  if (!w->cases++ || lag_of(tuned) > lag_of(&w->worst)) w->worst = *tuned;
+  w->changed += is_changed(tuned);
+  if (w->compare) print_comparison(tuned);
+  else print_progress(tuned);
 }
 
 /* Collectives or a size, where the file has been forgotten. */
@@ -121,7 +121,7 @@ int tune_command(int argc, char **argv) {
     printf(
         "# The table changes %d of %d choices. At worst the default takes %.2f of the fastest's time: %s, %s.\n"
         "# Use it with WEFT_TUNING=%s\n",
-        w.changed, w.cells, lag_of(&w.worst), weft_collective_name(w.worst.collective),
+        w.changed, w.cases, lag_of(&w.worst), weft_collective_name(w.worst.collective),
         weft_size_write(w.worst.bytes).text, options.path);
   weft_coll_destroy(coll);
   weft_comm_destroy(comm);

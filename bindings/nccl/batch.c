@@ -13,7 +13,7 @@ static bool tears_down(const operation *op) { return op->phase == TEAR_DOWN; }
 
 bool weft_nccl_may_wait(const operation *op) { return sets_up(op) || tears_down(op); }
 
-static void number(batch b, operation *op, int *lanes) {
+static void number(batch b, operation *op, int *comms) {
   op->index = (int)(op - b.begin);
   for (const operation *before = op; before-- > b.begin;) {
     if (before->comm != op->comm) continue;
@@ -22,7 +22,7 @@ static void number(batch b, operation *op, int *lanes) {
     op->collectives_before = before->collectives_before + (before->phase == COLLECTIVE);
     return;
   }
-  op->comm_index = op->comm_id = (*lanes)++;
+  op->comm_index = op->comm_id = (*comms)++;
   for (const operation *before = b.begin; before < op; before++)
     if (before->comm->comm_id == op->comm->comm_id) op->comm_id = before->comm_id;
 }
@@ -116,16 +116,16 @@ static bool any(batch b, bool (*is_wanted)(const operation *op)) {
   return false;
 }
 
-static ncclResult_t for_each_comm(batch b, int lanes, bool (*is_wanted)(const operation *op),
+static ncclResult_t for_each_comm(batch b, int comms, bool (*is_wanted)(const operation *op),
                                   ncclResult_t (*work)(const worker *w)) {
   if (!any(b, is_wanted)) return ncclSuccess;
-  worker *workers = calloc(lanes, sizeof *workers);
+  worker *workers = calloc(comms, sizeof *workers);
   if (!workers) return OUT_OF_MEMORY;
   for (const operation *op = b.begin; op < b.end; op++)
     if (is_wanted(op) && !workers[op->comm_index].comm)
       workers[op->comm_index] = (worker){b, op->comm_index, op->comm, work};
   int count = 0;
-  for (int comm_index = 0; comm_index < lanes; comm_index++)
+  for (int comm_index = 0; comm_index < comms; comm_index++)
     if (workers[comm_index].comm) workers[count++] = workers[comm_index];
   ncclResult_t result = count == 1 ? work_on_device(workers) : work_at_once(workers, count);
   free(workers);
@@ -133,13 +133,13 @@ static ncclResult_t for_each_comm(batch b, int lanes, bool (*is_wanted)(const op
 }
 
 ncclResult_t weft_nccl_run(batch b) {
-  int lanes = 0;
-  for (operation *op = b.begin; op < b.end; op++) number(b, op, &lanes);
-  if (!lanes) return ncclSuccess;
+  int comms = 0;
+  for (operation *op = b.begin; op < b.end; op++) number(b, op, &comms);
+  if (!comms) return ncclSuccess;
   qsort(b.begin, b.end - b.begin, sizeof *b.begin, by_launch_order);
-  TRY(for_each_comm(b, lanes, sets_up, set_up));
+  TRY(for_each_comm(b, comms, sets_up, set_up));
   /* Other launches stay on the caller's thread, which the per-thread default stream needs. */
-  TRY(lanes > 1 && any(b, weft_nccl_is_synchronous) ? for_each_comm(b, lanes, launches, launch)
+  TRY(comms > 1 && any(b, weft_nccl_is_synchronous) ? for_each_comm(b, comms, launches, launch)
                                                     : weft_nccl_launch(b, EVERY_COMM));
-  return for_each_comm(b, lanes, tears_down, tear_down);
+  return for_each_comm(b, comms, tears_down, tear_down);
 }

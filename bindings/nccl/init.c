@@ -58,11 +58,11 @@ static ncclResult_t submit_with_child(operation op, const ncclConfig_t *given, i
   return weft_nccl_submit(&op);
 }
 
-typedef struct invitation {
+typedef struct join_args {
   int rank, ranks;
   ncclUniqueId id, spare_id;
   bool has_spare;
-} invitation;
+} join_args;
 
 /* An id's maker keeps a thread and a socket until somebody has met there. */
 static weft_status use_up(const ncclUniqueId *id) {
@@ -73,7 +73,7 @@ static weft_status use_up(const ncclUniqueId *id) {
 }
 
 static ncclResult_t join(const operation *op) {
-  const invitation *to = op->arguments;
+  const join_args *to = op->arguments;
   if (to->has_spare && use_up(&to->spare_id) != WEFT_OK)
     weft_log(WEFT_LOG_INFO, "a spare id stays open: %s", weft_last_error());
   weft_comm *made;
@@ -83,7 +83,7 @@ static ncclResult_t join(const operation *op) {
   return weft_nccl_init_comm(op->child, made);
 }
 
-static ncclResult_t init_on(int device, ncclComm_t *place, const invitation *to, const ncclConfig_t *config) {
+static ncclResult_t init_on(int device, ncclComm_t *place, const join_args *to, const ncclConfig_t *config) {
   REQUIRE(to->rank >= 0 && to->rank < to->ranks, "there is no rank %d of %d", to->rank, to->ranks);
   return submit_with_child((operation){SET_UP, .run = join, .arguments = to, .argument_bytes = sizeof *to}, config,
                            device, place);
@@ -95,7 +95,7 @@ static ncclResult_t init(ncclComm_t *place, int ranks, int rank, int id_count, c
   *place = NULL;
   REQUIRE(ranks > 0 && ids && id_count > 0 && id_count <= ranks,
           "a comm needs at least one rank, and from one id to one for each rank");
-  invitation to = {rank, ranks, ids[0], .has_spare = rank > 0 && rank < id_count};
+  join_args to = {rank, ranks, ids[0], .has_spare = rank > 0 && rank < id_count};
   if (to.has_spare) to.spare_id = ids[rank];
   int device;
   TRY_WEFT(weft_device_get(&device));
@@ -124,7 +124,7 @@ static ncclResult_t init_all(ncclComm_t *comms, int count, const int *devices) {
     int device = devices ? devices[r] : r;
     REQUIRE(device >= 0 && device < present, "there is no device %d of %d", device, present);
   }
-  invitation to = {0, count};
+  join_args to = {0, count};
   TRY(ncclGetUniqueId(&to.id));
   for (; to.rank < count; to.rank++) TRY(init_on(devices ? devices[to.rank] : to.rank, &comms[to.rank], &to, NULL));
   return ncclSuccess;

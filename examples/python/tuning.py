@@ -16,10 +16,10 @@ with weft.Comm() as comm:
     activations = comm.symmetric((8, 1024), torch.bfloat16)
     table = sys.argv[1] if len(sys.argv) > 1 else None  # for WEFT_TUNING in later jobs
 
-    (cell,) = coll.tune(["allreduce"], [activations.nbytes], type=activations.dtype, windows=True, path=table)
+    (tuned,) = coll.tune(["allreduce"], [activations.nbytes], type=activations.dtype, windows=True, path=table)
     if comm.rank == 0:
-        print(f"{cell.bytes} bytes: of {cell.tried} tried, {cell.kept} is kept; untuned was {cell.untuned}")
-    assert coll.choice("allreduce", activations.numel(), activations.dtype).algorithm == cell.kept.algorithm
+        print(f"{tuned.bytes} bytes: of {tuned.tried} tried, {tuned.kept} is kept; untuned was {tuned.untuned}")
+    assert coll.choice("allreduce", activations.numel(), activations.dtype).algorithm == tuned.kept.algorithm
 
     coll.allreduce(activations.fill_(comm.rank + 1))
     assert activations.eq(comm.ranks * (comm.ranks + 1) / 2).all()

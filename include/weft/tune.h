@@ -5,8 +5,8 @@
 #include <weft/coll.h>
 
 /* Collective. Replaces the coll's table with the section of this file that fits its topology, as WEFT_TUNING does when
- * a coll is made; NULL leaves it with none. If any rank fails, or the ranks' tables differ, all fail and keep theirs.
- */
+ * a coll is made; NULL leaves it with none. If any rank fails, or the ranks' tables differ, all fail and keep
+ * theirs. */
 WEFT_API weft_status weft_tuning_load(weft_coll *coll, const char *path);
 
 typedef struct weft_trial {
@@ -17,7 +17,7 @@ typedef struct weft_trial {
 
 /* What the tuner has found for one collective and size. It is the same on every rank. */
 typedef struct weft_tuned {
-  int done, total; /* of such cells, counting this one */
+  int done, total; /* of such cases, counting this one */
   weft_collective collective;
   size_t bytes;
   int tried;          /* algorithms and grids */
@@ -27,7 +27,7 @@ typedef struct weft_tuned {
 } weft_tuned;
 
 /* It must not use the coll. */
-typedef void weft_tuned_fn(void *context, const weft_tuned *cell);
+typedef void weft_tuned_fn(void *context, const weft_tuned *tuned);
 
 #define WEFT_TUNE_LEAST_BYTES ((size_t)1 << 10)
 #define WEFT_TUNE_MOST_BYTES ((size_t)128 << 20)

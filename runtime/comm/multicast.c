@@ -19,7 +19,7 @@ typedef struct report {
       weft_multicast_object object;
       weft_ipc_handle ipc;
       weft_fd_server_address fd_server;
-    } invitation;
+    } exported;
     struct {
       size_t lead; /* how far into a granule this rank's part of a window starts */
       uint8_t bound[WEFT_MAX_WINDOWS / 8];
@@ -77,18 +77,18 @@ static weft_status check_domain(const weft_comm *comm, bool wanted) {
 static weft_status invite(weft_multicast *m, int devices, weft_fd_server **fd_server) {
   int fd = -1;
   m->object.devices = devices;
-  WEFT_TRY(weft_gpu_multicast_create(&m->object, &m->mine.invitation.ipc, &fd));
-  m->mine.invitation.object = (weft_multicast_object){m->object.bytes, m->object.granule, devices};
-  return fd >= 0 ? weft_fd_server_start(fd, fd_server, &m->mine.invitation.fd_server) : WEFT_OK;
+  WEFT_TRY(weft_gpu_multicast_create(&m->object, &m->mine.exported.ipc, &fd));
+  m->mine.exported.object = (weft_multicast_object){m->object.bytes, m->object.granule, devices};
+  return fd >= 0 ? weft_fd_server_start(fd, fd_server, &m->mine.exported.fd_server) : WEFT_OK;
 }
 
-static weft_status accept_invitation(weft_multicast *m) {
+static weft_status import_object(weft_multicast *m) {
   const report *first = &m->all[m->first];
   int fd = -1;
-  if (first->invitation.ipc.kinds & 1U << WEFT_HANDLE_DESCRIPTOR)
-    WEFT_TRY(weft_fd_server_fetch(&first->invitation.fd_server, &fd));
-  m->object = first->invitation.object;
-  weft_status status = weft_gpu_multicast_open(&m->object, &first->invitation.ipc, fd);
+  if (first->exported.ipc.kinds & 1U << WEFT_HANDLE_DESCRIPTOR)
+    WEFT_TRY(weft_fd_server_fetch(&first->exported.fd_server, &fd));
+  m->object = first->exported.object;
+  weft_status status = weft_gpu_multicast_open(&m->object, &first->exported.ipc, fd);
   if (fd >= 0) close(fd);
   return status;
 }
@@ -97,7 +97,7 @@ static weft_status share_object(const weft_comm *comm, weft_fd_server **fd_serve
   weft_multicast *m = comm->multicast;
   if (unhindered(m) && comm->rank == m->first) note(m, invite(m, comm->topology.domain_ranks, fd_server));
   WEFT_TRY(confer(comm, WEFT_LOG_WARN, "a domain"));
-  if (unhindered(m) && comm->rank != m->first) note(m, accept_invitation(m));
+  if (unhindered(m) && comm->rank != m->first) note(m, import_object(m));
   if (unhindered(m)) note(m, weft_gpu_multicast_join(&m->object));
   return confer(comm, WEFT_LOG_WARN, "a domain");
 }

@@ -71,7 +71,7 @@ static void add_wait(weft_timeline *t, const uint32_t halves[6]) {
   learn_lag(t, end);
   weft_timeline_add(
       t, (weft_slice){WEFT_TRACK_WAITS, end - lasted, end, .thread = (int32_t)(halves[4] >> 6 & 1023),
-                      .peer = (int32_t)(halves[4] >> 16), .kind = (int32_t)(halves[4] & 63), .row = halves[5]});
+                      .peer = (int32_t)(halves[4] >> 16), .kind = (int32_t)(halves[4] & 63), .source = halves[5]});
 }
 
 /* Takes the ring's next wait, or counts it as lost if a later lap has overwritten it. Returns false if it is not

@@ -14,7 +14,7 @@ typedef struct weft_slice {
   const char *name;         /* of a call */
   int32_t thread;           /* of a call or a wait */
   int32_t peer, kind;       /* of a wait or a request, like the next */
-  uint32_t row;             /* its block or its channel */
+  uint32_t source;          /* its block or its channel */
   uint64_t bytes;           /* of a request */
 } weft_slice;
 

@@ -46,8 +46,8 @@ static void write_pair(weft_event_writer *w, const weft_slice *slice, int64_t sh
     fprintf(w->out, ",\"cat\":\"%s\",\"id2\":{\"local\":\"%#" PRIx64 "\"},\"ts\":%.3f", wait ? "wait" : "proxy",
             w->slices, microseconds((end ? slice->end_ns : slice->start_ns) + shift_ns));
     if (end) fputs("}", w->out);
-    else if (wait) fprintf(w->out, ",\"args\":{\"block\":%u,\"thread\":%d}}", slice->row, slice->thread);
-    else fprintf(w->out, ",\"args\":{\"channel\":%u,\"bytes\":%" PRIu64 "}}", slice->row, slice->bytes);
+    else if (wait) fprintf(w->out, ",\"args\":{\"block\":%u,\"thread\":%d}}", slice->source, slice->thread);
+    else fprintf(w->out, ",\"args\":{\"channel\":%u,\"bytes\":%" PRIu64 "}}", slice->source, slice->bytes);
   }
 }
 

@@ -14,7 +14,7 @@ enum { PATIENCE_MS = 30000, ASK_AGAIN_MS = 100 };
 
 struct weft_fd_server {
   weft_fd_server_address address;
-  int parcel, socket, stopper;
+  int passed_fd, socket, stopper;
   bool running;
   pthread_t thread;
 };
@@ -54,7 +54,7 @@ static void answer(const weft_fd_server *fd_server) {
   if (weft_same_secret(token, fd_server->address.token, sizeof token)) {
     struct cmsghdr *header = CMSG_FIRSTHDR(&e.message);
     *header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-    memcpy(CMSG_DATA(header), &fd_server->parcel, sizeof(int));
+    memcpy(CMSG_DATA(header), &fd_server->passed_fd, sizeof(int));
   } else {
     e.message.msg_controllen = 0;
   }
@@ -87,7 +87,7 @@ weft_status weft_fd_server_start(int fd, weft_fd_server **started, weft_fd_serve
   weft_fd_server *fd_server = malloc(sizeof *fd_server);
   if (!fd_server) close(fd);
   WEFT_ENSURE(fd_server, "offer memory");
-  *fd_server = (weft_fd_server){.parcel = fd, .socket = -1, .stopper = -1};
+  *fd_server = (weft_fd_server){.passed_fd = fd, .socket = -1, .stopper = -1};
   weft_status status = open_for_business(fd_server);
   if (status != WEFT_OK) return weft_fd_server_stop(fd_server), status;
   *address = fd_server->address;
@@ -103,7 +103,7 @@ void weft_fd_server_stop(weft_fd_server *fd_server) {
   }
   weft_fd_close(fd_server->socket);
   if (fd_server->stopper >= 0) close(fd_server->stopper);
-  close(fd_server->parcel);
+  close(fd_server->passed_fd);
   free(fd_server);
 }
 

@@ -60,8 +60,8 @@ weft_status weft_port_enqueue(weft_port *port, weft_request request, uint64_t *f
   if (!request.bytes) request.kind &= ~WEFT_REQUEST_TRANSFER;
   item->next = NULL, item->request = request, item->flushed = flushed, item->count = count;
   if (ports->comm->timeline)
-    item->asked = (weft_slice){WEFT_TRACK_REQUESTS,  weft_now_ns(),       .peer = port->conn->connection.peer,
-                               .kind = request.kind, .row = port->number, .bytes = request.bytes};
+    item->asked = (weft_slice){WEFT_TRACK_REQUESTS,  weft_now_ns(),          .peer = port->conn->connection.peer,
+                               .kind = request.kind, .source = port->number, .bytes = request.bytes};
   if (!port->first) line_up(ports, port);
   *(port->first ? &port->last->next : &port->first) = item;
   port->last = item;

@@ -36,7 +36,7 @@ static double round_trip(const bench *b, const weft_kernel *kernel, const weft_c
   return time_capture(b->comm, b->stream) / places / args.trips;
 }
 
-/* A round trip depends on how far the polled word lies from the two processors, so each figure is the mean of the
+/* A round trip depends on how far the polled word lies from the two SMs, so each figure is the mean of the
  * same many places. The first kernel is the bare one. */
 static void compare_round_trips(const bench *b, const weft_kernel *const *kernels) {
   int places = b->on_cpu ? 1 : MOST_PLACES;

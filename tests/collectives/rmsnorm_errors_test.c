@@ -88,7 +88,7 @@ static void late_then_absent(rank *r) {
   tear_down(&f);
 }
 
-Test(rmsnorm_errors, a_late_rank_is_waited_for_and_an_abort_spoils_every_row) {
+Test(rmsnorm_errors, a_late_rank_is_waited_for_and_an_abort_poisons_every_row) {
   for (long schedule = 0; schedule < 4; schedule++) RUN(late_then_absent, 3, schedule);
   RUN(late_then_absent, 3, 1, .domains = "011");
 }

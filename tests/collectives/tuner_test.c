@@ -118,14 +118,14 @@ static void mind_noise(rank *r) {
 
 Test(tuner, keeps_the_default_unless_another_is_clearly_faster) { RUN(mind_noise, 2); }
 
-static double near_twins(size_t bytes, weft_call_options ran) {
+static double nearly_equal(size_t bytes, weft_call_options ran) {
   bool good_grid = ran.threads == 5 * machine.warp;
   return (void)bytes, is(ran, "staged") && good_grid ? 80 : is(ran, "bulk") && good_grid ? 81 : 100;
 }
 
 static void break_ties(rank *r) {
   tuned_coll t = open_coll(r);
-  OK(tune(&t, near_twins, (weft_tune_options){SIZES(1024)}));
+  OK(tune(&t, nearly_equal, (weft_tune_options){SIZES(1024)}));
   EXPECT(chooses(&t, 1024, "bulk", 0, 5 * t.warp) && machine.last.fastest.microseconds == 80);
   close_coll(&t);
 }

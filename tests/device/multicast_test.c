@@ -8,7 +8,7 @@
 #include "runtime/gpu/multicast.h"
 #include "tests/harness/ranks.h"
 
-typedef enum flaw { SOUND, NO_DEVICE, NO_SLOT, NO_OPEN, NO_JOIN, NO_BIND, WRONG_SUM, LOST_STORE, FLAWS } flaw;
+typedef enum flaw { NO_FLAW, NO_DEVICE, NO_SLOT, NO_OPEN, NO_JOIN, NO_BIND, WRONG_SUM, LOST_STORE, FLAWS } flaw;
 
 /* Each rank is a thread, with a flaw of its own, and counts what it holds. */
 static __thread flaw flawed;
@@ -95,7 +95,7 @@ static void fails_at_start(rank *r) {
   EXPECT(log >= 0 && before >= 0);
   meet(r);
   if (r->index == 0) dup2(log, STDERR_FILENO);
-  flawed = r->index == (r->argument == NO_SLOT ? 0 : 2) ? (flaw)r->argument : SOUND;
+  flawed = r->index == (r->argument == NO_SLOT ? 0 : 2) ? (flaw)r->argument : NO_FLAW;
   meet(r);
   weft_status status = weft_comm_create(&r->options, &r->comm);
   meet(r);
@@ -120,13 +120,13 @@ Test(multicast_fails_late, all_fall_back_and_the_log_says_why_once) {
 
 static void one_bind_fails(rank *r) {
   window_of(r, 5000, true);
-  flawed = r->index == 1 ? NO_BIND : SOUND;
+  flawed = r->index == 1 ? NO_BIND : NO_FLAW;
   weft_window *refused = window_of(r, 5000, false), *on_host;
   OK(weft_window_alloc_host(r->comm, 5000, &on_host));
   FAILS(weft_switch_create(refused, &(weft_switch){0}), WEFT_UNSUPPORTED, "rank 1: the driver refused");
   FAILS(weft_switch_create(on_host, &(weft_switch){0}), WEFT_UNSUPPORTED, "does not reach host memory");
   EXPECT(bindings == 1);
-  flawed = SOUND;
+  flawed = NO_FLAW;
   window_of(r, 5000, true);
   leave(r);
 }
@@ -177,15 +177,15 @@ Test(multicast, registered_memory_must_be_wefts_and_start_alike_in_a_page) { RUN
 
 static void two_domains(rank *r) {
   setenv("WEFT_HOST_ID", r->index % 2 ? "odd" : "even", 1);
-  flawed = r->index == 3 ? (flaw)r->argument : SOUND;
+  flawed = r->index == 3 ? (flaw)r->argument : NO_FLAW;
   OK(weft_comm_create(&r->options, &r->comm));
-  bool has = r->index % 2 == 0 || r->argument == SOUND;
+  bool has = r->index % 2 == 0 || r->argument == NO_FLAW;
   EXPECT(weft_comm_topology(r->comm)->multicast == has);
   for (int i = 0; i < 2; i++) window_of(r, 5000, has);
   leave(r);
 }
 
 Test(multicast, each_domain_has_its_own_or_goes_without) {
-  RUN(two_domains, 4, SOUND, .bare = true, .processes = true);
+  RUN(two_domains, 4, NO_FLAW, .bare = true, .processes = true);
   RUN(two_domains, 4, NO_JOIN, .bare = true, .processes = true);
 }

@@ -1,10 +1,10 @@
-/* Bad arguments are refused, and what only a kernel can see fails the comm with its reason and spoils the outputs. */
+/* Bad arguments are refused, and what only a kernel can see fails the comm with its reason and poisons the outputs. */
 #include "tests/moe/fixture.h"
 
 static const weft_moe_options small = {.scratch_bytes = 256 << 10, .max_blocks = 2, .max_tokens = 512};
 static const trial usual = {64, 4, 6, {10}};
 
-/* Every rank queues its kernel before any can fail, so that all have outputs to spoil. */
+/* Every rank queues its kernel before any can fail, so that all have outputs to poison. */
 static void run_doomed(run *x, weft_status (*start)(run *), int output) {
   rank *r = x->f->r;
   weft_graph *graph;
@@ -13,11 +13,11 @@ static void run_doomed(run *x, weft_status (*start)(run *), int output) {
   OK(weft_graph_end(r->stream, &graph));
   meet(r);
   OK(weft_graph_launch(graph, r->stream));
-  bool spoilt = is_spoilt(x, output);
+  bool poisoned = is_poisoned(x, output);
   /* A rank that has had all that it needs may end before it hears of the failure. Its next kernel does not. */
-  EXPECT(await_failure(r->comm) != WEFT_OK && (spoilt || r->index != 1));
+  EXPECT(await_failure(r->comm) != WEFT_OK && (poisoned || r->index != 1));
   OK(weft_graph_launch(graph, r->stream));
-  EXPECT(is_spoilt(x, output));
+  EXPECT(is_poisoned(x, output));
   meet(r);
   weft_graph_destroy(graph);
 }
@@ -64,7 +64,7 @@ static const struct {
     [NOT_ROUTED] = {WEFT_INVALID, "rank 1 gave a handle that is not its batch's"},
 };
 
-static void spoil_arguments(run *x, long doom) {
+static void break_arguments(run *x, long doom) {
   static const int64_t routes[] = {[TOO_HIGH] = 6, -2, 0x100000001, 3, 6};
   if (doom == REPEATED) set_route(x, ROUTES, 7, 0, 3);
   if (doom <= IN_A_LAYOUT) set_route(x, ROUTES, 7, 3, routes[doom]);
@@ -86,7 +86,7 @@ static void doomed_dispatch(rank *r) {
   if (r->index == 1 && r->argument == OTHER_EXPERTS) t.experts = 12;
   run *x = prepare(&f, t);
   if (r->argument == NOT_ROUTED) OK(weft_memset(x->batch.handle, 0, x->arrays[HANDLE].bytes, r->stream));
-  if (r->index == 1) spoil_arguments(x, r->argument);
+  if (r->index == 1) break_arguments(x, r->argument);
   if (r->argument == IN_A_LAYOUT) run_doomed(x, start_layout, COUNTS);
   else run_doomed(x, start_dispatch, r->argument == OTHER_HIDDEN ? ROW_WEIGHTS : ROWS);
   FAILS(weft_comm_status(r->comm), dooms[r->argument].status, dooms[r->argument].words);
@@ -141,7 +141,7 @@ static void absent_rank(rank *r) {
   meet(r);
   if (r->index != 2) {
     OK(start_dispatch(x));
-    EXPECT(is_spoilt(x, ROWS) && is_spoilt(x, COUNTS));
+    EXPECT(is_poisoned(x, ROWS) && is_poisoned(x, COUNTS));
   }
   FAILS(await_failure(r->comm), WEFT_TIMEOUT, "for rank 2 to");
   discard(x);
@@ -153,17 +153,17 @@ Test(a_slow_rank, that_never_comes_is_named) {
   RUN(absent_rank, 3, .bare = true, .domains = "001");
 }
 
-/* Makes one change to a sound call, which must then be refused. */
+/* Makes one change to a valid call, which must then be refused. */
 #define REFUSED(start, change, status, words) \
   do {                                        \
-    run x = *sound;                           \
+    run x = *valid;                           \
     change;                                   \
     FAILS(start(&x), status, words);          \
   } while (0)
 
 static void refusals(rank *r) {
   fixture f = set_up(r, 1 << 20, small);
-  run *sound = prepare(&f, usual);
+  run *valid = prepare(&f, usual);
   REFUSED(start_dispatch, x.dispatch.hidden = 60, WEFT_INVALID, "a multiple of 8");
   REFUSED(start_dispatch, x.dispatch.format = 9, WEFT_INVALID, "no format 9");
   REFUSED(start_dispatch, x.dispatch.format = WEFT_MOE_E4M3, WEFT_INVALID, "`scales` is NULL");
@@ -183,7 +183,7 @@ static void refusals(rank *r) {
   REFUSED(start_combine, x.combine.weights = x.dispatch.weights, WEFT_INVALID, "by expert");
   REFUSED(start_combine, x.combine.output = (char *)x.combine.input + 16, WEFT_INVALID, "overlaps");
   FAILS(weft_moe_receive(f.moe, 2, r->stream), WEFT_INVALID, "no ticket 2");
-  discard(sound);
+  discard(valid);
   weft_moe *other;
   weft_moe_options options = {sizeof options, .max_tokens = 8 + r->index};
   FAILS(weft_moe_create(r->comm, &options, &other), WEFT_MISMATCH, "give every rank the same options");

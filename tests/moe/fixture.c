@@ -245,13 +245,13 @@ void check_combine(const run *x) {
   CHECK(x, SUM_WEIGHTS);
 }
 
-bool is_spoilt(const run *x, int output) {
+bool is_poisoned(const run *x, int output) {
   const array *a = &x->arrays[output];
   char *got = fetch(x->f, a);
-  bool spoilt = a->bytes;
-  for (size_t i = 0; i < a->bytes + GUARD_BYTES; i++) spoilt &= (uint8_t)got[i] == (i < a->bytes ? 0xff : POISON);
+  bool poisoned = a->bytes;
+  for (size_t i = 0; i < a->bytes + GUARD_BYTES; i++) poisoned &= (uint8_t)got[i] == (i < a->bytes ? 0xff : POISON);
   free(got);
-  return spoilt;
+  return poisoned;
 }
 
 void discard(run *x) {

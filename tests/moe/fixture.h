@@ -59,7 +59,7 @@ void queue_calls(run *x);
 /* These wait for the stream. */
 void check_dispatch(const run *x);
 void check_combine(const run *x);
-bool is_spoilt(const run *x, int output);
+bool is_poisoned(const run *x, int output);
 
 /* Gives the memory of all runs back to the arenas; so others must be discarded too. */
 void discard(run *x);

@@ -105,7 +105,7 @@ Test(fall_back, shares_a_group_of_several_ranks_with_weft) {
   RUN(mixed_group, 1, .bare = true, .settings = {SECOND_COPY, "WEFT_NCCL_FORWARD=allreduce"});
 }
 
-static void twin_fails(rank *r) {
+static void fallback_fails(rank *r) {
   ncclComm_t comm = join(r, NULL);
   int64_t *words = words_from(r, 0, 11);
   NCCL(ncclAllReduce, words, words, 10 + r->index, ncclInt64, ncclSum, comm, r->stream);
@@ -116,7 +116,7 @@ static void twin_fails(rank *r) {
 }
 
 Test(fall_back, reports_its_failures_and_is_aborted) {
-  RUN(twin_fails, 2, .bare = true, .processes = true, .settings = {SECOND_COPY, "WEFT_NCCL_FORWARD=all"});
+  RUN(fallback_fails, 2, .bare = true, .processes = true, .settings = {SECOND_COPY, "WEFT_NCCL_FORWARD=all"});
 }
 
 static void misconfigured(rank *r) {

@@ -176,12 +176,12 @@ Test(loading, by_the_setting_is_alike_on_all_ranks_or_fails) {
   RUN(no_setting, 2, .settings = {"WEFT_TIMEOUT_MS=5000"});
 }
 
-/* Changes a few words, mostly to near misses, and seals the file again so that the checksum does not save the loader.
- */
-static size_t mutate(const void *sound, size_t bytes, uint64_t *seed, file_header *file) {
+/* Changes a few words, mostly to near misses, and seals the file again so that the checksum does not save the
+ * loader. */
+static size_t mutate(const void *valid, size_t bytes, uint64_t *seed, file_header *file) {
   const size_t sealed = offsetof(file_header, name);
   EXPECT(bytes >= sizeof *file);
-  uint32_t *words = (uint32_t *)((char *)memcpy(file, sound, bytes) + sealed);
+  uint32_t *words = (uint32_t *)((char *)memcpy(file, valid, bytes) + sealed);
   for (uint64_t changes = 1 + draw(seed, 2); changes--;) {
     uint32_t *word = &words[draw(seed, draw(seed, 4) ? (bytes - sealed) / 4 : 48)];
     uint32_t values[] = {*word + 1, *word - 1, draw(seed, 8), 1U << draw(seed, 32), UINT32_MAX - draw(seed, 2),
@@ -201,17 +201,17 @@ Test(fuzzing, the_reader_refuses_or_accepts) {
   uint64_t seed = 0;
   int accepted = 0, tried = 0;
   for (char name[32], *at = NULL; next_name(&at, name);) {
-    void *sound;
+    void *valid;
     size_t bytes;
-    cr_assert_eq(weft_plan_fetch(path_of(name), &sound, &bytes), WEFT_OK);
+    cr_assert_eq(weft_plan_fetch(path_of(name), &valid, &bytes), WEFT_OK);
     file_header *file = malloc(bytes);
     for (int i = 0; i < 10000; i++, tried++) {
-      weft_status status = weft_plan_check(file, mutate(sound, bytes, &seed, file));
+      weft_status status = weft_plan_check(file, mutate(valid, bytes, &seed, file));
       cr_assert(status == WEFT_OK || status == WEFT_INVALID);
       accepted += status == WEFT_OK;
     }
     free(file);
-    free(sound);
+    free(valid);
   }
   cr_expect(accepted > tried / 20 && accepted < tried / 2, "%d of %d were accepted", accepted, tried);
 }
@@ -222,13 +222,13 @@ static void load_and_run_mutants(rank *r) {
   uint64_t seed = (uint64_t)r->count << 32;
   int loaded = 0;
   for (char name[32], *at = NULL; next_name(&at, name);) {
-    void *sound;
+    void *valid;
     size_t bytes;
-    OK(weft_plan_fetch(path_of(name), &sound, &bytes));
+    OK(weft_plan_fetch(path_of(name), &valid, &bytes));
     file_header *file = malloc(bytes);
     fixture f = set_up(r, 4096, (weft_coll_options){.scratch_bytes = 1 << 20, .any_order = true});
     for (int i = 0; i < 40;) {
-      size_t length = mutate(sound, bytes, &seed, file);
+      size_t length = mutate(valid, bytes, &seed, file);
       if (weft_plan_check(file, length) != WEFT_OK) continue;
       char alias[32];
       snprintf(alias, sizeof alias, "mutant%d", i++);
@@ -246,7 +246,7 @@ static void load_and_run_mutants(rank *r) {
     OK(weft_comm_status(r->comm));
     tear_down(&f);
     free(file);
-    free(sound);
+    free(valid);
   }
   EXPECT_THAT(loaded > 50, "only %d were loaded", loaded);
 }

@@ -1,4 +1,4 @@
-"""Each kind of wrong plan is rejected, at the lines that are marked `# blamed`; its right twin is accepted."""
+"""Each kind of wrong plan is rejected, at the lines that are marked `# blamed`; its right counterpart is accepted."""
 
 import linecache
 

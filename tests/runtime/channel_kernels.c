@@ -35,7 +35,7 @@ WEFT_KERNEL(act, act_args, a) {
 }
 
 /* Done to a source as soon as that is allowed, the last word first. */
-WEFT_INLINE void spoil(weft_group group, const weft_channel *channel, size_t bytes) {
+WEFT_INLINE void poison(weft_group group, const weft_channel *channel, size_t bytes) {
   for (size_t i = group.index; i < bytes / 8; i += group.size) ((uint64_t *)channel->local)[bytes / 8 - 1 - i] = 0;
 }
 
@@ -60,11 +60,11 @@ WEFT_INLINE bool swap_chunks(weft_group group, const weft_channel *channel, mann
     weft_signal(group, channel);
   }
   if (how != JOINED_WITH_FLUSH) ok = weft_flush(group, channel) && ok;
-  if (ok && how != BY_GET) spoil(group, channel, bytes);
+  if (ok && how != BY_GET) poison(group, channel, bytes);
   while (how == POLLING && !weft_poll(group, channel)) {
   }
   ok = weft_wait(group, channel) && ok;
-  if (ok && how == BY_GET) spoil(group, channel, bytes);
+  if (ok && how == BY_GET) poison(group, channel, bytes);
   return ok;
 }
 

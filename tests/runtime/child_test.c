@@ -157,7 +157,7 @@ static void without_each_in_turn(rank *r) {
   weft_comm *children[4] = {NULL};
   meet(r);
   weft_comm_abort(r->comm);
-  for (int out = 3; out >= 0; out--) /* a rank that is left out comes early for the next meeting */
+  for (int out = 3; out >= 0; out--) /* a rank that is left out comes early for the next rendezvous */
     if (out != r->index) OK(weft_comm_shrink(r->comm, &out, 1, NULL, &children[out]));
   for (int out = 0; out < 4; out++)
     if (out != r->index) check_child(r, children[out], (const char *[]){"123", "023", "013", "012"}[out]);

@@ -184,8 +184,8 @@ static void framed_streams(rank *r) {
   for (int number = 0; number < (is_small() ? 300 : 2000); number++) {
     uint64_t seed = (uint64_t)number << 32;
     int ends[2], peer = number % 2 - 1;
-    size_t sound = input.size = got.replies.size = 0;
-    for (int i = 0; i < 5 && !draw_frame(&seed, peer < 0 ? 256 : WEFT_MAX_MESSAGE); i++) sound = input.size;
+    size_t valid = input.size = got.replies.size = 0;
+    for (int i = 0; i < 5 && !draw_frame(&seed, peer < 0 ? 256 : WEFT_MAX_MESSAGE); i++) valid = input.size;
     weft_socket_server server = {-1, -1, .owner = &got.replies, .on_frame = collect_frame, .on_close = ignore_close};
     weft_socket *sock;
     weft_fd_close(weft_fd_open_socket(AF_UNIX, SOCK_STREAM)); /* makes room in the list of sockets for the next */
@@ -195,8 +195,8 @@ static void framed_streams(rank *r) {
       fed = feed(ends[1], fed, &seed);
       OK(weft_socket_server_serve(&server, 0, NULL));
     }
-    EXPECT_THAT(got.replies.size == sound && !memcmp(got.replies.bytes, input.bytes, sound) &&
-                    !server.sockets == (sound < input.size),
+    EXPECT_THAT(got.replies.size == valid && !memcmp(got.replies.bytes, input.bytes, valid) &&
+                    !server.sockets == (valid < input.size),
                 "case %d went wrong", number);
     weft_socket_server_close(&server);
     close(ends[1]);

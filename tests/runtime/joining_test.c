@@ -38,7 +38,7 @@ static void by_address(rank *r) {
   char address[64];
   const char *port = strchr(r->options.address, ':');
   static const char *const hosts[] = {"127.0.0.1", "lo:127.0.0.1", "localhost", "lo:localhost"};
-  for (int i = 0; i < 4; i++) { /* one meeting after another on the same port, and rank 0 is not the first */
+  for (int i = 0; i < 4; i++) { /* one rendezvous after another on the same port, and rank 0 is not the first */
     snprintf(address, sizeof address, "%s%s", hosts[i], port);
     if (r->index == 0) sleep_ms(30 * (i % 2));
     join_and_gather(r, &(weft_options){sizeof(weft_options), r->index, r->count, .address = address});
@@ -167,7 +167,7 @@ static void incomplete(rank *r) {
   }
 }
 
-Test(deadlines, a_meeting_names_who_is_missing_or_wrong) {
+Test(deadlines, a_rendezvous_names_who_is_missing_or_wrong) {
   for (long how = 0; how < 4; how++)
     RUN(incomplete, how == 2 ? 2 : 3, how, .bare = true, .settings = {"WEFT_TIMEOUT_MS=2500"});
 }
@@ -186,7 +186,7 @@ Test(joining, takes_the_secret) { RUN(outsider_first, 2, .bare = true); }
 /* With no deadline, a rank that waited for a silent caller would hang. */
 static void among_strays(rank *r) {
   if (r->index == 1)
-    while (pester_own_ports() < 2) sleep_ms(100); /* rank 0's own port, and the meeting's */
+    while (pester_own_ports() < 2) sleep_ms(100); /* rank 0's own port, and that of the rendezvous */
   weft_bootstrap *b;
   int all[2];
   OK(weft_bootstrap_create(&r->options, &b));

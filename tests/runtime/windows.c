@@ -35,7 +35,7 @@ static int entries_in(const char *path) {
 
 usage usage_now(rank *r) {
   meet(r);
-  sleep_ms(200);                                               /* for a meeting's thread to end */
+  sleep_ms(200);                                               /* for the thread of a rendezvous to end */
   static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER; /* to count takes a descriptor */
   pthread_mutex_lock(&counting);
   usage now = {entries_in("/proc/self/fd"), entries_in("/proc/self/task"), shared_mappings()};

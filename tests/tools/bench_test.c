@@ -63,7 +63,7 @@ Test(bench, has_exact_inputs_for_every_type_and_operator) {
   cr_expect_eq(lines_with("N/A"), 2, "%s", output);
 }
 
-Test(bench, runs_the_cells_given_and_skips_those_refused) {
+Test(bench, runs_the_cases_given_and_skips_those_refused) {
   BENCH(0, 2, "allreduce --window 1K:ring 4K:bulk:2 1K:bulk:2:129 0 1K::3");
   SAYS("# skipped 1024 bytes of f16, sum: rank 0: ");
   SAYS("threads is 129");
@@ -73,7 +73,7 @@ Test(bench, runs_the_cells_given_and_skips_those_refused) {
   SAYS("N/A  :2:0\n");
   BENCH(1, 2, "allreduce --json 1K:ring");
   SAYS("\\u0022ring\\u0022");
-  SAYS("every cell was skipped");
+  SAYS("every case was skipped");
 }
 
 Test(bench, counts_wrong_elements_and_then_fails) {

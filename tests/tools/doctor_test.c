@@ -96,7 +96,7 @@ Test(doctor, refuses_wrong_arguments) {
   SAYS("leave -n out");
 }
 
-Test(findings, name_a_slow_pair_and_one_that_spoils_data) {
+Test(findings, name_a_slow_pair_and_one_that_corrupts_data) {
   const weft_transport near = WEFT_TRANSPORT_MEMORY, far = WEFT_TRANSPORT_TCP;
   pair pairs[] = {{0}, {100, near}, {2, far}, {51, near}, {0}, {2.5F, far}, {3, far}, {2, far}, {0}};
   finding even = judge_rates(pairs, 3, near);
@@ -105,9 +105,9 @@ Test(findings, name_a_slow_pair_and_one_that_spoils_data) {
   cr_expect_eq(judge_stores(pairs, 3).level, FINE);
   pairs[7].gbps = 1.2F;
   pairs[5].wrong_words = 9;
-  finding slow = judge_rates(pairs, 3, far), spoiled = judge_stores(pairs, 3);
+  finding slow = judge_rates(pairs, 3, far), corrupt = judge_stores(pairs, 3);
   cr_expect(slow.level == WARNING && strstr(slow.text, "1 of 4 pairs") && strstr(slow.text, "rank 2 to rank 1"), "%s",
             slow.text);
-  cr_expect(spoiled.level == FAILURE && strstr(spoiled.text, "9 words that rank 1 sent to rank 2 by tcp"), "%s",
-            spoiled.text);
+  cr_expect(corrupt.level == FAILURE && strstr(corrupt.text, "9 words that rank 1 sent to rank 2 by tcp"), "%s",
+            corrupt.text);
 }

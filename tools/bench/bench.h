@@ -52,7 +52,7 @@ typedef struct bench_case {
   outcome outcomes[PLACEMENTS];
 } bench_case;
 
-/* bench_data.c: inputs whose results are exact in any order of reduction, made and checked on the device. */
+/* data.c: inputs whose results are exact in any order of reduction, made and checked on the device. */
 
 typedef struct checker checker;
 
@@ -65,13 +65,13 @@ weft_status check_exactness(const bench_case *c, bool other_library);
 /* The bits of this rank's factor in a premultiplied sum. */
 uint64_t factor_bits(const bench_case *c);
 
-/* Draws new inputs, alike on all ranks, and spoils the output. */
+/* Draws new inputs, alike on all ranks, and poisons the output. */
 void fill_buffers(checker *k, const bench_case *c, char *in, char *out);
 
 /* On all ranks together. */
 uint64_t count_wrong(checker *k, const bench_case *c, const char *out);
 
-/* bench_nccl.c: a library with NCCL's interface. Whatever it fails to do counts as refused, WEFT_UNSUPPORTED. */
+/* nccl.c: a library with NCCL's interface. Whatever it fails to do counts as refused, WEFT_UNSUPPORTED. */
 
 typedef struct nccl nccl;
 
@@ -81,7 +81,7 @@ weft_status nccl_alloc(nccl *library, size_t bytes, void **buffer);
 weft_status nccl_register(nccl *library, void *buffer, size_t bytes);
 weft_status nccl_call(nccl *library, const bench_case *c, const void *in, void *out, weft_stream stream);
 
-/* bench_report.c: the output, which is rank 0's to print. */
+/* report.c: the output, which is rank 0's to print. */
 
 typedef struct report {
   bool json;
@@ -92,6 +92,6 @@ typedef struct report {
 } report;
 
 void report_start(report *r, const bench_case *c);
-void report_cell(report *r, const bench_case *c);
+void report_case(report *r, const bench_case *c);
 void report_skip(const report *r, const bench_case *c, const char *reason);
 void report_end(const report *r, const bench_case *c);

@@ -107,7 +107,7 @@ static void run_case(bench *b, bench_case c, const request *asked) {
 
   weft_call call = call_of(&c, (buffers){0});
   if (b->coll && c.operation != SENDRECV) check(weft_coll_choice(b->coll, &call, &c.options, &c.options));
-  report_cell(&b->report, &c);
+  report_case(&b->report, &c);
   b->any_measured = true;
   b->any_wrong |= b->report.wrong > 0;
 }
@@ -177,7 +177,7 @@ int bench_command(int argc, char **argv) {
 
   run_tables(&b);
   if (weft_comm_rank(b.comm) == 0 && (b.any_wrong || !b.any_measured))
-    warnx(b.any_wrong ? "some results are wrong" : "every cell was skipped");
+    warnx(b.any_wrong ? "some results are wrong" : "every case was skipped");
 
   check(weft_bootstrap_barrier(weft_comm_bootstrap(b.comm)));
   if (b.library) check(nccl_leave(b.library, b.buffers, 2));

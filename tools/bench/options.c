@@ -21,7 +21,7 @@ static const char usage[] =
     "      --window          the same as --memory window\n"
     "      --accumulation A  auto, native, f16 or f32; auto\n"
     "      --no-in-place     measure only out of place\n"
-    "      --json            print a line of JSON for each cell instead of tables\n"
+    "      --json            print a line of JSON for each case instead of tables\n"
     "  -g, --ngpus 1         accepted, like --datatype for --type, for the command lines of nccl-tests\n"
     "      --library PATH    measure this library, which has NCCL's interface, instead of weft\n";
 

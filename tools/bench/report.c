@@ -68,7 +68,7 @@ void report_start(report *r, const bench_case *c) {
       "(GB/s)");
 }
 
-void report_cell(report *r, const bench_case *c) {
+void report_case(report *r, const bench_case *c) {
   for (const outcome *o = c->outcomes; o < c->outcomes + PLACEMENTS; o++) {
     if (!o->measured) continue;
     r->measured++;

@@ -18,16 +18,16 @@ finding find(level how, const char *remedy, const char *format, ...) {
 }
 
 finding judge_stores(const pair *pairs, int ranks) {
-  int spoiled = 0, first = 0;
+  int corrupt = 0, first = 0;
   for (int i = 0; i < ranks * ranks; i++)
-    if (pairs[i].wrong_words && !spoiled++) first = i;
-  if (!spoiled) return find(FINE, NULL, "what each rank's kernels sent to each other arrived whole");
+    if (pairs[i].wrong_words && !corrupt++) first = i;
+  if (!corrupt) return find(FINE, NULL, "what each rank's kernels sent to each other arrived whole");
   return find(FAILURE,
               "turn off ACS on the PCIe switches, or put the IOMMU in pass-through mode (iommu=pt); until then set "
               "WEFT_PEER_ACCESS=0 within a machine, and WEFT_RDMA_GPU_DIRECT=0 between machines",
               "%" PRIu64 " words that rank %d sent to rank %d by %s arrived wrong; %d of %d pairs have such",
               pairs[first].wrong_words, first / ranks, first % ranks, weft_transport_name(pairs[first].transport),
-              spoiled, ranks * (ranks - 1));
+              corrupt, ranks * (ranks - 1));
 }
 
 finding judge_rates(const pair *pairs, int ranks, weft_transport transport) {

@@ -19,27 +19,27 @@ static void tidy(char *text, size_t capacity) {
 }
 
 static bool tidy_report(weft_report *report, int ranks) {
-  bool sound =
+  bool valid =
       report->blamed >= -1 && report->blamed < ranks && report->at_odds_with >= -1 && report->at_odds_with < ranks;
   TIDY(report->message), TIDY(report->mismatch[0].text), TIDY(report->mismatch[1].text);
-  FOR_EACH_WAIT(wait, report) sound &= wait->peer < (uint32_t)ranks && wait->kind <= WEFT_WAIT_HOST;
+  FOR_EACH_WAIT(wait, report) valid &= wait->peer < (uint32_t)ranks && wait->kind <= WEFT_WAIT_HOST;
   for (weft_report_journal *j = report->journals; j < report->journals + report->journal_count; j++) {
-    sound &= j->call_count <= sizeof j->calls / sizeof *j->calls;
+    valid &= j->call_count <= sizeof j->calls / sizeof *j->calls;
     TIDY(j->name);
-    for (int i = 0; sound && i < j->call_count; i++) TIDY(j->calls[i].text);
+    for (int i = 0; valid && i < j->call_count; i++) TIDY(j->calls[i].text);
   }
-  return sound;
+  return valid;
 }
 
 bool accept_report(comm_view *comm, int rank, const void *data, size_t bytes) {
   if (bytes < sizeof(weft_report) || comm->views[rank].report) return false;
   weft_report *report = memcpy(allocate(bytes, 1), data, bytes);
-  bool sound = report->magic == WEFT_STATUS_PAGE_MAGIC && report->comm == comm->id && report->rank == (uint32_t)rank &&
+  bool valid = report->magic == WEFT_STATUS_PAGE_MAGIC && report->comm == comm->id && report->rank == (uint32_t)rank &&
                bytes == weft_report_bytes(report->journal_count, report->wait_count) &&
                tidy_report(report, comm->ranks);
-  if (sound) comm->views[rank] = (rank_view){LIVE, report};
+  if (valid) comm->views[rank] = (rank_view){LIVE, report};
   else free(report);
-  return sound;
+  return valid;
 }
 
 static comm_view *comm_of(comm_view **comms, const weft_status_page *page) {

@@ -55,22 +55,22 @@ typedef struct comm_view {
   for (const weft_report_wait *wait = (report) ? weft_report_waits(report) : NULL; /* NOLINT(*-macro-parentheses) */ \
        (report) && (wait) < weft_report_waits(report) + (report)->wait_count; (wait)++)
 
-/* status_pages.c: the comms of those processes and their descendants, or with a `count` of 0 of all this user's. */
+/* pages.c: the comms of those processes and their descendants, or with a `count` of 0 of all this user's. */
 comm_view *find_comms(const int *pids, int count);
 
 /* Takes a report of `bytes`, which may hold anything, and returns whether it is that rank's. */
 bool accept_report(comm_view *comm, int rank, const void *report, size_t bytes);
 void free_comms(comm_view *comms);
 
-/* status_inquiry.c: asks the ranks whose pages were not found. */
+/* remote.c: asks the ranks whose pages were not found. */
 void ask_the_rest(comm_view *comms);
 
-/* status_verdict.c: a wait counts as stuck after `patience_ms`. */
+/* verdict.c: a wait counts as stuck after `patience_ms`. */
 void judge(comm_view *comm, uint64_t patience_ms);
 
-/* status_words.c: what a rank is doing, as a sentence without its subject, for the caller to free. */
+/* describe.c: what a rank is doing, as a sentence without its subject, for the caller to free. */
 char *account_of(const comm_view *all, const comm_view *comm, int rank);
 
-/* status_print.c */
+/* print.c */
 void print_comm(const comm_view *all, const comm_view *comm, bool verbose);
 void print_comm_as_json(const comm_view *all, const comm_view *comm);

@@ -171,15 +171,15 @@ static bool is_within_noise(const candidate *c, const candidate *best) {
 }
 
 /* Ties go to the algorithm listed first. Otherwise chance would pick between one that goes direct on windows and its
- * twin that never does, which are alike on plain memory. */
+ * counterpart that never does, which are alike on plain memory. */
 static candidate *first_of_equals(search *s, candidate *c) {
   const char *name;
   for (int i = 0; (name = weft_algorithm_name(s->bench->coll, s->call->collective, i)) != c->ran.algorithm; i++) {
     if (time_of(try_candidate(s, ask(s, name, 0, 0))) > hopeless * s->usual) continue;
-    candidate *twin = try_candidate(s, ask(s, name, c->asked.blocks, c->asked.threads));
-    if (time_of(twin) > uphill * uphill * time_of(c)) continue;
-    time_finalist(s, twin, NULL);
-    if (is_within_noise(twin, c)) return twin;
+    candidate *earlier = try_candidate(s, ask(s, name, c->asked.blocks, c->asked.threads));
+    if (time_of(earlier) > uphill * uphill * time_of(c)) continue;
+    time_finalist(s, earlier, NULL);
+    if (is_within_noise(earlier, c)) return earlier;
   }
   return c;
 }

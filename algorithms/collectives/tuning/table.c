@@ -169,7 +169,7 @@ static weft_status read_lines(tuning_table *table, char *buffer) {
     int count = split_words(start, buffer, words);
     if (!count) continue;
     tuning_line *lines = reallocarray(table->lines, table->count + 1, sizeof *lines);
-    WEFT_ENSURE(lines, "read a tuning table");
+    if (!lines) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for the tuning table %s", table->path);
     (table->lines = lines)[table->count] = (tuning_line){number, start, line_end(start)};
     WEFT_TRY(
         weft_tuning_blame(table, number, has_heading ? read_line(table, words, count) : read_heading(words, count)));
@@ -197,7 +197,7 @@ weft_status weft_tuning_read(const char *path, tuning_table *table) {
   *table = (tuning_table){path};
   WEFT_TRY(read_text(table));
   char *buffer = strdup(table->text);
-  WEFT_ENSURE(buffer, "read a tuning table");
+  if (!buffer) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for the tuning table %s", path);
   weft_status status = read_lines(table, buffer);
   free(buffer);
   return status;

@@ -7,7 +7,7 @@
 WEFT_INLINE moe_routes *announced_routes(char *slot) { return (moe_routes *)(slot + MOE_LINE); }
 WEFT_INLINE size_t announced_bytes(uint32_t tokens) { return MOE_LINE + tokens * sizeof(moe_routes); }
 
-/* The last block, since the first ones tally. */
+/* The last block, since the first ones count. */
 WEFT_INLINE bool is_announcer(void) { return weft_block_index() == weft_grid_blocks() - 1; }
 
 WEFT_INLINE bool announce(const moe_task *a) {

@@ -3,7 +3,7 @@
 
 /* The steps of a block use shared memory one after another. */
 typedef union dispatch_room {
-  moe_tally tally;
+  moe_histogram histogram;
   uint32_t starts[MOE_MOST_COUNTS];
   struct {
     moe_received_token received_tokens[MOE_ROUND_ROWS];
@@ -117,7 +117,7 @@ WEFT_INLINE bool dispatch(const moe_task *a) {
   if (a->steps & MOE_ANNOUNCE && is_announcer() && !announce(a)) return false;
   if (a->steps & MOE_SEND && !is_direct(a) && !send_round(a, NULL, 0, &room)) return false;
   if (!(a->steps & (MOE_ASSIGN_ROWS | MOE_RECEIVE))) return true;
-  if (a->steps & MOE_ASSIGN_ROWS && !tally_parts(a, &room.tally)) return false;
+  if (a->steps & MOE_ASSIGN_ROWS && !count_parts(a, &room.histogram)) return false;
   read_token_counts(a, &token_counts);
   if (a->steps & MOE_ASSIGN_ROWS) finish_targets(a, &token_counts, room.starts);
   if (!(a->steps & MOE_RECEIVE)) {

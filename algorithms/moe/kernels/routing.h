@@ -8,14 +8,14 @@
 #include "algorithms/moe/kernels/announce.h"
 #include "algorithms/moe/kernels/rounds.h"
 
-enum { TALLY_WORDS = 3 * WEFT_MOE_MAX_LOCAL_EXPERTS, WORD_TOKENS = 32 };
+enum { HISTOGRAM_WORDS = 3 * WEFT_MOE_MAX_LOCAL_EXPERTS, WORD_TOKENS = 32 };
 
 /* A tile has at most a token for each thread. A word has a bit for each of its tokens that names the expert, and above
  * those how many earlier tokens do. */
-typedef struct moe_tally {
-  uint64_t words[TALLY_WORDS]; /* by word of the tile, and by expert */
+typedef struct moe_histogram {
+  uint64_t words[HISTOGRAM_WORDS]; /* by word of the tile, and by expert */
   uint32_t counts[WEFT_MOE_MAX_LOCAL_EXPERTS];
-} moe_tally;
+} moe_histogram;
 
 WEFT_INLINE uint32_t count_ones(uint32_t bits) {
   bits -= bits >> 1 & 0x55555555;
@@ -65,31 +65,31 @@ WEFT_INLINE void assign_targets(const moe_task *a, const moe_routes *routes, uin
 }
 
 /* `any` counts the part's tokens that come to this rank. */
-WEFT_INLINE void tally_tile(const moe_task *a, const moe_routes *routes, uint32_t tokens, uint32_t *targets,
-                            moe_tally *tally, uint32_t *any) {
+WEFT_INLINE void count_tile(const moe_task *a, const moe_routes *routes, uint32_t tokens, uint32_t *targets,
+                            moe_histogram *histogram, uint32_t *any) {
   uint32_t experts = a->batch.local_experts, words = (tokens + WORD_TOKENS - 1) / WORD_TOKENS * experts;
   uint32_t token = weft_thread_index(), word = token / WORD_TOKENS * experts, bit = 1U << token % WORD_TOKENS;
-  FOR_EACH_OF_BLOCK(i, words) tally->words[i] = 0;
+  FOR_EACH_OF_BLOCK(i, words) histogram->words[i] = 0;
   weft_block_sync();
-  uint32_t here = token < tokens ? mark_token(a, &routes[token], &tally->words[word], bit) : 0;
+  uint32_t here = token < tokens ? mark_token(a, &routes[token], &histogram->words[word], bit) : 0;
   uint32_t row = sum_before(here != 0, any);
   FOR_EACH_OF_BLOCK(expert, experts) {
-    uint32_t count = tally->counts[expert];
+    uint32_t count = histogram->counts[expert];
     for (uint32_t i = expert; i < words; i += experts) {
-      uint32_t bits = (uint32_t)tally->words[i];
-      tally->words[i] = weft_join(bits, count);
+      uint32_t bits = (uint32_t)histogram->words[i];
+      histogram->words[i] = weft_join(bits, count);
       count += count_ones(bits);
     }
-    tally->counts[expert] = count;
+    histogram->counts[expert] = count;
   }
   weft_block_sync();
   if (token < tokens)
-    assign_targets(a, &routes[token], here, &tally->words[word], bit, row, targets + token * a->batch.width);
+    assign_targets(a, &routes[token], here, &histogram->words[word], bit, row, targets + token * a->batch.width);
   weft_block_sync();
 }
 
 /* Parts are numbered across the sources. */
-WEFT_INLINE bool tally_part(const moe_task *a, moe_sequence sequence, uint32_t part, moe_tally *tally) {
+WEFT_INLINE bool count_part(const moe_task *a, moe_sequence sequence, uint32_t part, moe_histogram *histogram) {
   const moe_batch *batch = &a->batch;
   int source = (int)(part / batch->parts);
   moe_source from = a->constants.sources[source];
@@ -98,25 +98,25 @@ WEFT_INLINE bool tally_part(const moe_task *a, moe_sequence sequence, uint32_t p
   uint32_t tokens = *(uint32_t *)(from.area + sequence.slot), experts = batch->local_experts, any = 0;
   if (!check_tokens(a, source, tokens)) return false;
   uint32_t first = part % batch->parts * part_tokens(a, tokens), end = smaller(first + part_tokens(a, tokens), tokens);
-  uint32_t tile = smaller(TALLY_WORDS / experts * WORD_TOKENS, weft_block_threads());
-  FOR_EACH_OF_BLOCK(expert, experts) tally->counts[expert] = 0;
+  uint32_t tile = smaller(HISTOGRAM_WORDS / experts * WORD_TOKENS, weft_block_threads());
+  FOR_EACH_OF_BLOCK(expert, experts) histogram->counts[expert] = 0;
   for (; first < end; first += tile)
-    tally_tile(a, announced_routes(from.area + sequence.slot) + first, smaller(tile, end - first),
-               targets_of(batch, source, first), tally, &any);
+    count_tile(a, announced_routes(from.area + sequence.slot) + first, smaller(tile, end - first),
+               targets_of(batch, source, first), histogram, &any);
   FOR_EACH_OF_BLOCK(bin, experts + 1)
-    batch->counts[part * (experts + 1) + bin] = bin < experts ? tally->counts[bin] : any;
+    batch->counts[part * (experts + 1) + bin] = bin < experts ? histogram->counts[bin] : any;
   if (weft_thread_index() == 0 && part % batch->parts == 0) batch->tokens[source] = tokens;
   return true;
 }
 
 /* Blocks share out the parts, and then meet. */
-WEFT_INLINE bool tally_parts(const moe_task *a, moe_tally *tally) {
+WEFT_INLINE bool count_parts(const moe_task *a, moe_histogram *histogram) {
   const moe_constants *constants = &a->constants;
   uint64_t *received = &constants->state->sequences[queue_of(constants, ANNOUNCEMENTS, 0)].received;
   moe_sequence sequence = sequence_of(constants, ANNOUNCEMENTS, 0, *received + 1, a->batch.call_tag);
   if (is_announcer() && constants->relayed_ranks > 1 && !relay_announcements(a, sequence)) return false;
   for (uint32_t part = weft_block_index(); part < constants->ranks * a->batch.parts; part += weft_grid_blocks())
-    if (!tally_part(a, sequence, part, tally)) return false;
+    if (!count_part(a, sequence, part, histogram)) return false;
   if (!weft_grid_sync(&constants->state->grid, constants->watch)) return false;
   if (!is_announcer()) return true;
   if (weft_thread_index() == 0) *received = sequence.number;

@@ -91,8 +91,8 @@ typedef struct moe_sequences {
 /* In device memory, for this rank alone. */
 typedef struct moe_state {
   uint64_t epoch, cleaner, grid;
-  uint64_t tallied_blocks, tallies[WEFT_MOE_MAX_EXPERTS + 2 * WEFT_MOE_MAX_RANKS]; /* zero between layouts */
-  moe_sequences sequences[2 * WEFT_MOE_MAX_BLOCKS + 1];                            /* by slot queue */
+  uint64_t counted_blocks, histogram[WEFT_MOE_MAX_EXPERTS + 2 * WEFT_MOE_MAX_RANKS]; /* zero between layouts */
+  moe_sequences sequences[2 * WEFT_MOE_MAX_BLOCKS + 1];                              /* by slot queue */
 } moe_state;
 
 /* What never changes. Both windows start with the slot queues' flags, and then have an area for each relayed rank. */
@@ -128,7 +128,7 @@ typedef struct moe_batch {
   uint32_t *targets;  /* `width` for each source and token; all ones ends a shorter list */
   uint32_t call_tag, own_tokens, max_tokens, route_count, experts, local_experts, width, alignment;
   uint32_t layout; /* what the handle's layout owes to the moe */
-  uint32_t parts;  /* of a source's tokens, which blocks tally side by side */
+  uint32_t parts;  /* of a source's tokens, which blocks count side by side */
   bool by_expert;
 } moe_batch;
 

@@ -1,4 +1,4 @@
-/* Gathers the facts that rdma_choice.h chooses by. */
+/* Gathers the facts that select.h chooses by. */
 #pragma once
 
 #include "runtime/transport/rdma/select.h"

@@ -24,7 +24,7 @@ import weft.torch
 
 EPSILON, LARGEST = 1e-6, 448.0
 CALLS, REPLAYS, TIMINGS = 20, 4, 5
-# Scratch with which each allreduce is one launch. Two of them are resident together and take part of every processor,
+# Scratch with which each allreduce is one launch. Two of them are resident together and take part of every SM,
 # and on a shared GPU they then wait for a rank whose compiled kernel finds no room.
 ROOMY = 96 << 20
 DEVICE = weft.torch.use_local_device()
@@ -149,12 +149,12 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[128, 64, 32, 16, 8, 4, 2, 1])
     parser.add_argument("--algorithms", nargs="+", default=[], help="to time the fused call by, besides the default")
     arguments = parser.parse_args()
-    cells = list(itertools.product(arguments.widths, arguments.rows))
+    cases = list(itertools.product(arguments.widths, arguments.rows))
     ratios: dict[str, list[float]] = {"weft": [], "NCCL": []} if arguments.nccl else {"weft": []}
     if DEVICE.type != "cpu":
         torch.cuda.set_stream(torch.cuda.Stream())  # the default one cannot be captured
-    torch._dynamo.config.recompile_limit = len(cells)
-    for width, rows in cells:  # so that no rank waits for another's compiler
+    torch._dynamo.config.recompile_limit = len(cases)
+    for width, rows in cases:  # so that no rank waits for another's compiler
         add_norm_quantise(*drawn(rows, width))
 
     with weft.Comm() as world:
@@ -170,7 +170,7 @@ def main() -> None:
                 peers = (nccl_allreduce(arguments.nccl, comm, least, most) for least in (1, most))
                 allreduces = [stack.enter_context(peer) for peer in peers if name == "NCCL"]
                 allreduces = allreduces or [stack.enter_context(weft.Coll(comm, scratch_bytes=ROOMY)).allreduce]
-                for width, rows in cells:
+                for width, rows in cases:
                     times = measure(coll, allreduces, arguments.algorithms, rows, width)
                     ratios[name].append(times[0] / times[1])
                     say(f"{name:6}{ranks:6}{width:6}{rows:5}{ratios[name][-1]:6.2f}  ", *(f"{t:8.2f}" for t in times))

@@ -219,7 +219,7 @@ class Coll(Calls):
             raise InvalidError("there is nothing to tune; give some collectives and sizes, or None for all")
         names = [collectives] if isinstance(collectives, str) else collectives or ()
         packed = None if extra is None else extra_arguments(extra, held.reader)[0]
-        cells: list[Tuned] = []
+        cases: list[Tuned] = []
         options = abi.weft_tune_options(
             collectives=sum({1 << _collective(name) for name in names}),
             size_count=None if sizes is None else len(sizes),
@@ -229,11 +229,11 @@ class Coll(Calls):
             exhaustive=exhaustive,
             extra=None if packed is None else ctypes.addressof(packed),
             path=None if path is None else os.fspath(path),
-            progress=held.callbacks.progress(cells, progress),
+            progress=held.callbacks.progress(cases, progress),
         )
         held.comm.trim()
         held.block("weft_coll_tune", options, holding=packed)
-        return cells
+        return cases
 
     def load_tuning(self, path: str | os.PathLike[str] | None) -> None:
         """Collective. Replaces the tuning table with a saved one, or with none."""

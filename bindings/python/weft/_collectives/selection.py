@@ -166,10 +166,10 @@ class Callbacks:
 
         return abi.weft_algorithm.type_of("shape")(answer)
 
-    def progress(self, cells: list[Tuned], report: Callable[[Tuned], object] | None) -> Any:
-        def hear(context: object, cell: Any) -> None:
-            cells.append(_tuned_of(cell.contents))
+    def progress(self, cases: list[Tuned], report: Callable[[Tuned], object] | None) -> Any:
+        def hear(context: object, case: Any) -> None:
+            cases.append(_tuned_of(case.contents))
             if report:
-                self._attempt(lambda: report(cells[-1]), None)
+                self._attempt(lambda: report(cases[-1]), None)
 
         return abi.weft_tuned_fn(hear)

@@ -119,13 +119,13 @@ def allreduce_two_nodes(ranks: int) -> Plan:
     ours, theirs = plan.scratch(1), plan.scratch(1, packets=True)
     for rank in plan.ranks:
         block, r, rail = rank.block(), rank.index, rank.index % width
-        node, twin = plan.ranks[r - rail :][:width], plan.ranks[(r + width) % ranks]
+        node, rail_peer = plan.ranks[r - rail :][:width], plan.ranks[(r + width) % ranks]
         links = {k: block.memory_channel(peer.block()) for k, peer in enumerate(node) if peer is not rank}
-        network = block.port_channel(twin.block())
+        network = block.port_channel(rail_peer.block())
         for k, link in links.items():
             link.put(parts[node[k]][rail], rank.input[k])
         block.reduce(ours[r][0], [rank.input[rail] if k == rail else parts[r][k] for k in range(width)])
-        network.put(theirs[twin][0], ours[r][0])
+        network.put(theirs[rail_peer][0], ours[r][0])
         block.reduce(rank.output[rail], [ours[r][0], theirs[r][0]] if r < width else [theirs[r][0], ours[r][0]])
         for k, link in links.items():
             link.put(sums[node[k]][rail], rank.output[rail])
