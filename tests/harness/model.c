@@ -1,6 +1,7 @@
 #include "tests/harness/model.h"
 
 #include <math.h>
+#include <sys/param.h>
 
 /* The narrow floats. */
 static const struct format {
@@ -24,19 +25,30 @@ typedef union wide {
   double f64;
 } wide;
 
-/* ldexp, for the small exponents of these formats. The suites spend most of their time here, so it is spelled out. */
+/* ldexp and ilogb, for the small exponents of these formats. The suites spend much of their time here. */
 static double scaled(double value, int exponent) { return value * (wide){(uint64_t)(1023 + exponent) << 52}.f64; }
+static int exponent_of(double size) { return (int)((wide){.f64 = size}.bits >> 52) - 1023; }
 
-double decode(uint64_t bits, weft_type type) {
-  if (type == WEFT_F32) return (wide){bits}.f32;
-  if (type == WEFT_F64) return (wide){bits}.f64;
-  const struct format *f = &formats[type];
+static double value_of_code(uint32_t bits, const struct format *f) {
   uint32_t sign = 1U << (f->width - 1), code = bits & (sign - 1);
   int exponent = (int)code >> f->fraction, fraction = (int)code & ((1 << f->fraction) - 1);
   double value = exponent ? scaled(fraction + (1 << f->fraction), exponent - f->bias - f->fraction)
                           : scaled(fraction, 1 - f->bias - f->fraction);
   if (value > f->largest || (f->nan == sign && bits == sign)) value = code && code == f->infinity ? INFINITY : NAN;
   return bits & sign ? -value : value;
+}
+
+enum { FORMATS = sizeof formats / sizeof *formats };
+static float values[FORMATS][1 << 16];
+
+__attribute__((constructor)) static void tabulate_values(void) {
+  for (int type = 0; type < FORMATS; type++)
+    for (uint32_t bits = 0; formats[type].width && bits < 1U << formats[type].width; bits++)
+      values[type][bits] = (float)value_of_code(bits, &formats[type]);
+}
+
+double decode(uint64_t bits, weft_type type) {
+  return type == WEFT_F32 ? (wide){bits}.f32 : type == WEFT_F64 ? (wide){bits}.f64 : values[type][(uint16_t)bits];
 }
 
 uint64_t encode(double value, weft_type type) {
@@ -48,12 +60,12 @@ uint64_t encode(double value, weft_type type) {
   if (isnan(value) && f->nan) return f->nan;
   if (isinf(value) && f->infinity) return sign | f->infinity;
   double size = f->width == 8 ? fmin(fabs(value), f->largest) : fabs(value);
-  int half_step = (size < 0x1p-14 ? -14 : ilogb(size)) - 10;
-  if (b15) size = scaled(nearbyint(scaled(size, -half_step)), half_step);
-  int least = 1 - f->bias, exponent = size == 0 || ilogb(size) < least ? least : ilogb(size);
+  int half_step = MAX(exponent_of(size), -14) - 10;
+  if (b15) size = scaled(rint(scaled(size, -half_step)), half_step);
+  int least = 1 - f->bias, exponent = MAX(exponent_of(size), least);
   /* A significand that rounds up to the next power of two carries into the exponent, as it should. */
   double steps = scaled(size, f->fraction - exponent);
-  uint32_t code = ((exponent - least) << f->fraction) + (uint32_t)(b15 ? round(steps) : nearbyint(steps));
+  uint32_t code = ((exponent - least) << f->fraction) + (uint32_t)(b15 ? round(steps) : rint(steps));
   if (f->width == 16 && code > f->infinity) code = f->infinity;
   return code == 0 && f->nan == minus ? 0 : sign | code;
 }
