@@ -168,15 +168,17 @@ def test_bad_algorithms_and_selectors(comm):
 def test_the_tuners_table_is_used_saved_and_loaded(tmp_path):
     def body(comm):
         coll, heard, table = small_coll(comm), [], tmp_path / "table"
-        cells = coll.tune(["allgather"], [1024, 2048], type=numpy.int8, path=table, progress=heard.append)
-        assert cells == heard
-        assert [cell[:4] for cell in cells] == [(1, 2, "allgather", 1024), (2, 2, "allgather", 2048)]
-        assert coll.choice("allgather", 512, "i8") == cells[0].kept[:3]
+        cases = coll.tune(["allgather"], [1024, 2048], type=numpy.int8, path=table, progress=heard.append)
+        assert cases == heard
+        assert [case[:4] for case in cases] == [(1, 2, "allgather", 1024), (2, 2, "allgather", 2048)]
+        assert coll.choice("allgather", 512, "i8") == cases[0].kept[:3]
         other = small_coll(comm)
         other.load_tuning(table)
-        assert other.choice("allgather", 1024, "i8") == cells[1].kept[:3]
+        assert other.choice("allgather", 1024, "i8") == cases[1].kept[:3]
         with pytest.raises(weft.Error, match="absent"):
             other.load_tuning(tmp_path / "absent")
-        assert cells[1].kept.algorithm in table.read_text()
+        # Which is kept depends on the times, and the table has a dash for the default.
+        kept, untuned = cases[1].kept[:3], cases[1].untuned[:3]
+        assert table.read_text().split()[-3] in ({kept[0], "-"} if kept == untuned else {kept[0]})
 
     on_ranks(2, body)
