@@ -1,5 +1,6 @@
 #include "algorithms/common/order.h"
 
+#include <stdio.h>
 #include <weft/port.h>
 #include <weft/support.h>
 
@@ -33,6 +34,7 @@ static weft_chain *chain_of_capture(weft_stream_order *order, uint64_t capture) 
 
 static weft_status launch_in_order(weft_stream_order *order, weft_stream stream, weft_launch_fn *launch,
                                    void *context) {
+  WEFT_ON_DEVICE(weft_comm_device(order->comm));
   uint64_t capture;
   WEFT_TRY(weft_stream_capture(stream, &capture));
   weft_chain *last = capture ? chain_of_capture(order, capture) : &order->eager;
@@ -47,10 +49,24 @@ static weft_status launch_in_order(weft_stream_order *order, weft_stream stream,
 weft_status weft_stream_order_enqueue(weft_stream_order *order, weft_stream stream, weft_launch_fn *launch,
                                       void *context) {
   WEFT_TRY(weft_comm_status(order->comm));
-  WEFT_ON_DEVICE(weft_comm_device(order->comm));
-  WEFT_TRY(launch_in_order(order, stream, launch, context));
+  weft_status status = launch_in_order(order, stream, launch, context);
   /* Where the call has already run, as on the CPU target's NULL stream, its failure is known. */
-  return weft_comm_status(order->comm);
+  if (status == WEFT_OK) return weft_comm_status(order->comm);
+  weft_set_last_error("rank %d could not launch a call: %s", weft_comm_rank(order->comm), weft_last_error());
+  return weft_library_fail(order->comm, status);
+}
+
+weft_status weft_stream_order_refuse(weft_stream_order *order, weft_stream stream, weft_status refusal,
+                                     const char *call, weft_launch_fn *launch, void *context) {
+  if (refusal == WEFT_OK) return WEFT_OK;
+  char reason[1024];
+  snprintf(reason, sizeof reason, "%s", weft_last_error());
+  if (weft_comm_status(order->comm) == WEFT_OK && launch_in_order(order, stream, launch, context) != WEFT_OK) {
+    weft_set_last_error("rank %d had its %s refused (%s), and could not launch the kernel that says so: %s",
+                        weft_comm_rank(order->comm), call, reason, weft_last_error());
+    weft_library_fail(order->comm, refusal);
+  }
+  return WEFT_ERROR(refusal, "%s", reason);
 }
 
 weft_status weft_stream_order_synchronize(weft_stream_order *order) {

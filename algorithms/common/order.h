@@ -28,10 +28,19 @@ weft_status weft_stream_order_start(weft_stream_order *order, weft_comm *comm);
 /* Waits for the eager calls. It also ends an order that is still zero, or whose start has failed. */
 void weft_stream_order_end(weft_stream_order *order);
 
-/* Calls `launch` with the comm's device current, so that its kernels on `stream` follow those of the last call. */
+/* Calls `launch` with the comm's device current, so that its kernels on `stream` follow those of the last call. An
+ * error fails the comm, since peers may have met a part of the call: check the arguments beforehand. */
 typedef weft_status weft_launch_fn(void *context, weft_stream stream);
 weft_status weft_stream_order_enqueue(weft_stream_order *order, weft_stream stream, weft_launch_fn *launch,
                                       void *context);
+
+/* A refused call still takes its turn, or this rank's next call would meet the one that its peers are making. `launch`
+ * launches a kernel that moves no data, and that matches only the same refusal on the other ranks. If that cannot be
+ * enqueued, the comm fails with a message that names `call`, such as "allreduce".
+ *
+ * Returns `refusal` and keeps its last error. It does nothing if that is WEFT_OK, or if the comm has failed. */
+weft_status weft_stream_order_refuse(weft_stream_order *order, weft_stream stream, weft_status refusal,
+                                     const char *call, weft_launch_fn *launch, void *context);
 
 /* Waits for the eager calls, and returns the comm's status. */
 weft_status weft_stream_order_synchronize(weft_stream_order *order);

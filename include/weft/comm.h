@@ -108,3 +108,7 @@ WEFT_API void weft_library_describe_calls(weft_comm *comm, weft_describe_fn *des
 
 /* For those libraries too: weft_comm_explain_faults for WEFT_FAULT_LIBRARY. */
 WEFT_API void weft_library_explain_faults(weft_comm *comm, weft_explain_fn *explain);
+
+/* For those libraries too: fails the comm on every rank with `status` and this thread's last error, which should name
+ * this rank. Waits for nothing, and returns weft_comm_status. */
+WEFT_API weft_status weft_library_fail(weft_comm *comm, weft_status status);

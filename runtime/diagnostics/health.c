@@ -167,6 +167,12 @@ static void give_up(weft_comm *comm, weft_status (*tell)(weft_mesh *mesh, weft_s
 void weft_comm_abort(weft_comm *comm) { give_up(comm, weft_mesh_fail); }
 void weft_comm_leave(weft_comm *comm) { give_up(comm, weft_mesh_leave); }
 
+weft_status weft_library_fail(weft_comm *comm, weft_status status) {
+  status = weft_mesh_fail(comm->bootstrap->mesh, status);
+  if (!weft_mesh_inherited(comm->bootstrap->mesh)) set(&record_of(comm)->halted);
+  return status;
+}
+
 void weft_comm_on_failure(weft_comm *comm, weft_failure_fn *notice, void *context) {
   comm->notice_context = context;
   comm->notice = notice;

@@ -79,6 +79,17 @@ static weft_status launch_stretches(void *context, weft_stream stream) {
   return WEFT_OK;
 }
 
+/* An unfused call's allreduce has an algorithm of its own, for the full stretches and for the last. */
+static weft_status check_allreduce(const rows_job *j) {
+  size_t rows = j->call->rows, stretches[] = {MIN(rows, j->launches.launch_rows), rows % j->launches.launch_rows};
+  request asked = j->allreduce;
+  for (int i = 0; i < (stretches[1] && stretches[1] < rows ? 2 : 1); i++) {
+    asked.query.bytes = 2 * stretches[i] * j->call->width;
+    WEFT_TRY(weft_request_choose(j->coll, &asked, &(choice){0}));
+  }
+  return WEFT_OK;
+}
+
 weft_status weft_rows_launch(const weft_epilogue *epilogue, const weft_rows_call *call, weft_stream stream,
                              const weft_call_options *options) {
   weft_coll *coll = epilogue->coll;
@@ -106,6 +117,7 @@ weft_status weft_rows_launch(const weft_epilogue *epilogue, const weft_rows_call
   if (coll->site.topology.domains == 1) sum->options = (weft_call_options){sizeof sum->options};
   if (sum->options.algorithm && !strcasecmp(sum->options.algorithm, weft_schedule_name(WEFT_ROWS_UNFUSED)))
     sum->options.algorithm = NULL;
+  if (j.launches.schedule == WEFT_ROWS_UNFUSED) WEFT_TRY(check_allreduce(&j));
   return weft_coll_enqueue(coll, stream, launch_stretches, &j);
 }
 

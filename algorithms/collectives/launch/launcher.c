@@ -100,17 +100,24 @@ static void write_task(const job *j, weft_task *task) {
   else if (task->premultiplied) memcpy(&task->factor, asked->options.factor, weft_type_bytes(query->how.type));
 }
 
+weft_status weft_request_choose(const weft_coll *coll, const request *asked, choice *made) {
+  WEFT_TRY(weft_choose(coll, &asked->query, &asked->options, made));
+  const weft_algorithm *algorithm = &made->entry->algorithm;
+  WEFT_REQUIRE(asked->query.uneven || !algorithm->extra_bytes || algorithm->extra || asked->options.extra,
+               "%s takes %zu bytes of extra arguments; give them in the options", algorithm->name,
+               algorithm->extra_bytes);
+  return WEFT_OK;
+}
+
 weft_status weft_request_launch(weft_coll *coll, const request *asked, weft_stream stream) {
   const weft_query *query = &asked->query;
   WEFT_RANGE(coll->comm, weft_collective_name(query->collective));
   job j; /* not cleared, since most of it is room for arguments that are seldom there */
   j.coll = coll, j.asked = asked;
-  WEFT_TRY(weft_choose(coll, query, &asked->options, &j.chosen));
+  WEFT_TRY(weft_request_choose(coll, asked, &j.chosen));
   const weft_algorithm *algorithm = &j.chosen.entry->algorithm;
   size_t extra_bytes = query->uneven ? query->site->ranks * sizeof *asked->parts : algorithm->extra_bytes;
   const void *extra = query->uneven ? asked->parts : algorithm->extra ?: asked->options.extra;
-  WEFT_REQUIRE(extra || !extra_bytes, "%s takes %zu bytes of extra arguments; give them in the options",
-               algorithm->name, extra_bytes);
   weft_log(WEFT_LOG_DEBUG, "rank %d: %s of %zu bytes by %s on %d x %d threads, as %s says", weft_comm_rank(coll->comm),
            weft_collective_name(query->collective), query->bytes, algorithm->name, j.chosen.shape.blocks,
            j.chosen.shape.threads, j.chosen.reason);

@@ -63,23 +63,37 @@ typedef struct split_call {
 } split_call;
 
 /* Across domains no launch has room for every rank's part, so each is broadcast or reduced by itself. */
+static weft_status request_part(const weft_coll *coll, const request *whole, int rank, request *asked) {
+  const weft_call *call = &whole->call;
+  weft_part part = whole->parts[rank];
+  weft_call single = {WEFT_BROADCAST, call->in, call->out, part.bytes / weft_type_bytes(call->type),
+                      call->type,     call->op, rank};
+  if (call->collective == WEFT_REDUCE_SCATTER) single.collective = WEFT_REDUCE;
+  if (part.bytes && single.collective == WEFT_REDUCE) single.in = (const char *)call->in + part.offset;
+  if (part.bytes && single.collective == WEFT_BROADCAST) single.out = (char *)call->out + part.offset;
+  WEFT_TRY(weft_request_read(coll, &single, &whole->options, asked));
+  asked->part_of_uneven = true;
+  return WEFT_OK;
+}
+
 static weft_status launch_each_part(void *context, weft_stream stream) {
   weft_coll *coll = ((split_call *)context)->coll;
   const request *whole = ((split_call *)context)->whole;
-  const weft_call *call = &whole->call;
   for (int r = 0; r < coll->site.ranks; r++) {
-    weft_part part = whole->parts[r];
-    weft_call single = {WEFT_BROADCAST, call->in, call->out, part.bytes / weft_type_bytes(call->type),
-                        call->type,     call->op, r};
-    if (call->collective == WEFT_REDUCE_SCATTER) single.collective = WEFT_REDUCE;
-    if (part.bytes && single.collective == WEFT_REDUCE) single.in = (const char *)call->in + part.offset;
-    if (part.bytes && single.collective == WEFT_BROADCAST) single.out = (char *)call->out + part.offset;
     request asked;
-    WEFT_TRY(weft_request_read(coll, &single, &whole->options, &asked));
-    asked.part_of_uneven = true;
+    WEFT_TRY(request_part(coll, whole, r, &asked));
     WEFT_TRY(weft_request_launch(coll, &asked, stream));
   }
   return poison_if_failed(coll, whole, stream);
+}
+
+static weft_status launch_across_domains(weft_coll *coll, const request *whole, weft_stream stream) {
+  for (int r = 0; r < coll->site.ranks; r++) {
+    request asked;
+    WEFT_TRY(request_part(coll, whole, r, &asked));
+    WEFT_TRY(weft_request_choose(coll, &asked, &(choice){0}));
+  }
+  return weft_coll_enqueue(coll, stream, launch_each_part, &(split_call){coll, whole});
 }
 
 static weft_status launch_parts(weft_coll *coll, request *asked, weft_parts given, weft_part *parts,
@@ -90,7 +104,7 @@ static weft_status launch_parts(weft_coll *coll, request *asked, weft_parts give
   asked->query.uneven = true;
   for (int r = 0; r < ranks; r++) asked->query.bytes = MAX(asked->query.bytes, parts[r].bytes);
   WEFT_TRY(check_buffers(asked, weft_comm_rank(coll->comm)));
-  return coll->site.topology.domains > 1 ? weft_coll_enqueue(coll, stream, launch_each_part, &(split_call){coll, asked})
+  return coll->site.topology.domains > 1 ? launch_across_domains(coll, asked, stream)
                                          : weft_request_launch(coll, asked, stream);
 }
 
