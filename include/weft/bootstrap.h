@@ -63,6 +63,9 @@ WEFT_API int weft_bootstrap_rank(const weft_bootstrap *bootstrap);
 /* How many ranks the job has. */
 WEFT_API int weft_bootstrap_ranks(const weft_bootstrap *bootstrap);
 
+/* How long a wait lasts before this rank logs whom it waits for: WEFT_STALL_MS, which is 0 for never. */
+WEFT_API int64_t weft_bootstrap_stall_ms(const weft_bootstrap *bootstrap);
+
 /* Collective steps, taken in the same order by all ranks and by one thread at a time.
  * One that passes its deadline fails the job, with an error that lists the missing ranks. */
 

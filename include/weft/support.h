@@ -51,7 +51,8 @@ static inline weft_status weft_vote(weft_bootstrap *bootstrap, weft_status mine)
   return weft_agreed_ == WEFT_OK ? mine : weft_agreed_;
 }
 
-typedef enum weft_log_level { WEFT_LOG_WARN = 1, WEFT_LOG_INFO, WEFT_LOG_DEBUG } weft_log_level;
+/* The first is for what must not pass in silence, whatever WEFT_LOG says. */
+typedef enum weft_log_level { WEFT_LOG_ALWAYS, WEFT_LOG_WARN, WEFT_LOG_INFO, WEFT_LOG_DEBUG } weft_log_level;
 
 /* Writes one line to standard error, if the setting WEFT_LOG asks for `level`. */
 WEFT_API void weft_log(weft_log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));

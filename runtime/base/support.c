@@ -91,13 +91,13 @@ weft_status weft_log_check(void) {
 
 void weft_log(weft_log_level level, const char *format, ...) {
   pthread_once(&log_level_once, read_log_level);
-  if ((int)level > log_level) return;
+  if ((int)level > MAX(log_level, WEFT_LOG_ALWAYS)) return;
   char message[2 * WEFT_MESSAGE_BYTES];
   va_list args;
   va_start(args, format);
   vsnprintf(message, sizeof message, format, args);
   va_end(args);
-  fprintf(stderr, "weft %s [%d] %s\n", level_names[level], getpid(), message);
+  fprintf(stderr, "weft %s [%d] %s\n", level_names[MAX(level, WEFT_LOG_WARN)], getpid(), message);
 }
 
 static const char *(*default_of)(const char *name);

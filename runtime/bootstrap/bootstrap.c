@@ -215,3 +215,4 @@ void weft_bootstrap_destroy(weft_bootstrap *bootstrap) {
 
 int weft_bootstrap_rank(const weft_bootstrap *bootstrap) { return bootstrap->job.rank; }
 int weft_bootstrap_ranks(const weft_bootstrap *bootstrap) { return bootstrap->job.ranks; }
+int64_t weft_bootstrap_stall_ms(const weft_bootstrap *bootstrap) { return bootstrap->job.stall_ms; }

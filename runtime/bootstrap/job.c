@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { DEFAULT_TIMEOUT_MS = 600000, DEFAULT_HEARTBEAT_MS = 60000 };
+enum { DEFAULT_TIMEOUT_MS = 600000, DEFAULT_HEARTBEAT_MS = 60000, DEFAULT_STALL_MS = 60000 };
 
 /* The variables by which a launcher describes a job. */
 typedef struct launcher {
@@ -160,9 +160,11 @@ weft_status weft_job_read(const weft_options *given, weft_job *job) {
                     .allgather = options.allgather,
                     .context = options.context,
                     .timeout_ms = DEFAULT_TIMEOUT_MS,
-                    .heartbeat_ms = DEFAULT_HEARTBEAT_MS};
+                    .heartbeat_ms = DEFAULT_HEARTBEAT_MS,
+                    .stall_ms = DEFAULT_STALL_MS};
   if (!options.timeout_ms) WEFT_TRY(weft_setting_number("WEFT_TIMEOUT_MS", 0, INT32_MAX, &job->timeout_ms));
   WEFT_TRY(weft_setting_number("WEFT_HEARTBEAT_MS", 0, INT32_MAX, &job->heartbeat_ms));
+  WEFT_TRY(weft_setting_number("WEFT_STALL_MS", 0, INT32_MAX, &job->stall_ms));
   if (!options.interface) WEFT_TRY(weft_interface_read(NULL, job->interface));
   if (!options.host_id) options.host_id = weft_setting("WEFT_HOST_ID");
   WEFT_TRY(read_terms(&options, job));
@@ -176,8 +178,11 @@ weft_status weft_job_inherit(const weft_job *parent, const weft_options *given, 
       !options.rank && !options.ranks && !options.id && !options.address && !options.secret && !options.allgather,
       "a child's ranks meet by way of its parent; give only the options interface, timeout_ms, hold, "
       "host_id and no_multicast");
-  *job = (weft_job){
-      .timeout_ms = parent->timeout_ms, .heartbeat_ms = parent->heartbeat_ms, .hold = parent->hold, .is_child = true};
+  *job = (weft_job){.timeout_ms = parent->timeout_ms,
+                    .heartbeat_ms = parent->heartbeat_ms,
+                    .stall_ms = parent->stall_ms,
+                    .hold = parent->hold,
+                    .is_child = true};
   memcpy(job->host_id, parent->host_id, sizeof job->host_id);
   return read_terms(&options, job);
 }

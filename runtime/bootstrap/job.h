@@ -23,7 +23,7 @@ typedef struct weft_job {
   weft_allgather_fn *allgather;
   void *context;
   char interface[WEFT_INTERFACE_BYTES], host_id[WEFT_HOST_ID_BYTES];
-  int64_t timeout_ms, heartbeat_ms; /* 0 for none */
+  int64_t timeout_ms, heartbeat_ms, stall_ms; /* 0 for none */
   bool hold;
   bool is_child, no_multicast;
 } weft_job;
