@@ -1,6 +1,7 @@
 /* The out-of-line half of the data path: any type, operator, alignment and length, and waits of any duration. */
 #pragma once
 
+#include <weft/device/average.h>
 #include <weft/device/path_transfer.h>
 
 typedef uint16_t __attribute__((may_alias)) weft_alias16;
@@ -98,6 +99,7 @@ WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at, bool common)
   weft_pair data = {0, 0};
   weft_type type = move->how.type;
   uint32_t bytes = 0, unit = (uint32_t)weft_unit(*move);
+  bool averages_integers = !common && move->weights.divisor && weft_is_integer(type) && move->how.op == WEFT_SUM;
   WEFT_ROLLED
   for (int i = 0; i < move->from.count; i++) {
     size_t length = move->pairwise ? weft_slice_bytes(move->bytes, move->total, i) : move->bytes;
@@ -108,6 +110,11 @@ WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at, bool common)
     WEFT_ROLLED
     for (int w = 0; w < words; w++) {
       uint64_t word = w ? data.high : data.low;
+      if (averages_integers) {
+        weft_wide term = weft_widen_integers(word, move->weights.factors ? move->weights.factors[i] : 1, type);
+        partial[w] = i ? weft_add_integers(partial[w], term, type) : term;
+        continue;
+      }
       weft_wide next = common ? WEFT_BY_COMMON_TYPE(weft_widen, word, type) : weft_widen(word, type);
       if (!common && move->weights.factors) next = weft_weigh(next, move->weights.factors[i], false, type);
       partial[w] = common || !i ? weft_add_wide(partial[w], next, !i) : weft_fold_wide(partial[w], next, move->how);
@@ -117,7 +124,9 @@ WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at, bool common)
   WEFT_ROLLED
   for (int w = words; w--;) {
     data.high = data.low;
-    if (!common && move->weights.divisor) partial[w] = weft_weigh(partial[w], move->weights.divisor, true, type);
+    if (averages_integers)
+      partial[w] = weft_widen(weft_divide_integers(partial[w], move->weights.divisor, type), WEFT_U64);
+    else if (!common && move->weights.divisor) partial[w] = weft_weigh(partial[w], move->weights.divisor, true, type);
     data.low = common ? WEFT_BY_COMMON_TYPE(weft_narrow, partial[w], type) : weft_narrow(partial[w], type);
   }
   WEFT_ROLLED

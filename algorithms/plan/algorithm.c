@@ -24,6 +24,8 @@ static const char *obstacle(const weft_algorithm *self, const weft_query *query)
   if (p->reduces_in_switch && !weft_hardware_reduces(how)) return "a switch lacks that reduction";
   if (how.op == WEFT_PREMULTIPLIED_SUM && (p->has_foreign_terms || query->site->ranks == 1))
     return "the plan has no step that can apply each rank's factor";
+  if (how.op == WEFT_AVERAGE && p->keeps_partial_sums && (weft_is_integer(how.type) || weft_is_fp8(how.type)))
+    return "the plan keeps partial sums in the call's type, where those of an average would wrap or saturate";
   if (query->site->any_order || is_exact_in_any_order(how)) return NULL;
   if (!p->public.reference) return "the plan rounds otherwise than the reference sum, which needs WEFT_ORDER=any";
   return query->wire == how.type ? NULL

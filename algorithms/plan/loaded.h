@@ -27,6 +27,7 @@ typedef struct loaded_plan {
   bool *channels_used;
   bool shadowed[2];
   bool has_proxy, has_network, reduces_in_switch, has_foreign_terms;
+  bool keeps_partial_sums;   /* in its buffers, and so in the call's type */
   bool proxy_window_on_host; /* in device memory, the proxy would need the GPU runtime for some step */
   bool exceeds_protocol;     /* some step is beyond the small kernel of its protocol */
   size_t window_bytes[WINDOWS], scratch_offsets[WINDOWS], capacity;

@@ -49,6 +49,7 @@ static weft_status inspect_step(loaded_plan *p, const step_walk *w) {
         s->kind == STEP_MOVE && s->sources > 1 && o->origin != NOBODY && !share_domain(p, w->rank, o->origin);
   }
   p->exceeds_protocol |= p->file.header->by_packets && !is_for_packets_kernel(&p->file, w);
+  p->keeps_partial_sums |= s->kind == STEP_MOVE && s->sources > 1 && !(s->flags & COMPLETES);
   p->reduces_in_switch |= (s->flags & FROM_SWITCH) != 0;
   return WEFT_OK;
 }

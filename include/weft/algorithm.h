@@ -30,7 +30,7 @@ typedef struct weft_query {
   weft_reduction how;
   bool uneven;    /* then `bytes` are the longest part's */
   bool row_wise;  /* the allreduce is part of a call with an epilogue */
-  weft_type wire; /* what a domain's partial results cross the network as */
+  weft_type wire; /* what a domain's partial results cross the network as; twice for an average of 64-bit integers */
 } weft_query;
 
 typedef struct weft_algorithm weft_algorithm;

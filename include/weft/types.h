@@ -23,14 +23,14 @@ typedef enum weft_type {
   WEFT_U64,
 } weft_type;
 
-/* Integers wrap. Minimum and maximum return NaN if any operand is NaN, and take -0 to be less than +0.
- * The last two are for collectives. In a kernel they trap: there they are a sum with weft_weights. */
+/* Sums and products of integers wrap. Minimum and maximum return NaN if any operand is NaN, and take -0 to be less than
+ * +0. The last two are for collectives. In a kernel they trap: there they are a sum with weft_weights. */
 typedef enum weft_op {
   WEFT_SUM,
   WEFT_PRODUCT,
   WEFT_MIN,
   WEFT_MAX,
-  WEFT_AVERAGE,           /* divides the sum before it is rounded; integers towards zero */
+  WEFT_AVERAGE,           /* divides the sum before it is rounded or can wrap; integers towards zero */
   WEFT_PREMULTIPLIED_SUM, /* multiplies each rank's elements by that rank's factor first */
 } weft_op;
 
@@ -135,8 +135,9 @@ WEFT_ANYWHERE bool weft_hardware_reduces(weft_reduction how) {
   return weft_type_bytes(how.type) > 1 && (how.op == WEFT_SUM || (picks && weft_is_integer(how.type)));
 }
 
-/* What a reduction multiplies each source by, and then divides by. The numbers are the bits of an f32; but for f64
- * and integers, of that type. */
+/* What a reduction multiplies each source by, and then divides by. The numbers are the bits of an f32, or for f64
+ * those of an f64. For integers a factor has their type and the divisor is a uint64_t, and a sum that is divided does
+ * not wrap first. */
 typedef struct weft_weights {
   const uint64_t *factors; /* by source, or NULL */
   uint64_t divisor;        /* positive, or 0 for none */

@@ -44,6 +44,10 @@ typedef struct side {
   size_t length, counts[MOST_TEST_RANKS], offsets[MOST_TEST_RANKS];
 } side;
 
+uint64_t extreme_value(const trial *t, int owner, size_t index) {
+  return extreme_integer(mix(index << 16 | owner), index, t->type);
+}
+
 size_t count_of(const trial *t, int owner) {
   uint64_t random = mix(t->seed * MOST_TEST_RANKS + owner);
   return !t->uneven || random % 4 == 0 ? t->count : random % 4 == 1 ? 0 : random / 4 % (t->count + 1);

@@ -42,6 +42,9 @@ typedef struct trial {
 fixture set_up(rank *r, size_t bytes, weft_coll_options options);
 void tear_down(fixture *f);
 
+/* A trial's `value` for integers whose sums do not fit their type. */
+uint64_t extreme_value(const trial *t, int owner, size_t index);
+
 /* The elements of that rank's part. */
 size_t count_of(const trial *t, int owner);
 

@@ -192,6 +192,25 @@ Test(averages, do_not_overflow_on_the_way) {
   RUN(large_average, 4, .domains = "0011");
 }
 
+static void integer_averages(rank *r) {
+  fixture f = set_up(r, 16384, usual);
+  for (weft_type type = WEFT_I8; type <= WEFT_U64; type++) {
+    trial t = {203, type, WEFT_AVERAGE, .value = extreme_value};
+    for (t.collective = 0; t.collective < WEFT_COLLECTIVES; t.collective++) FOR_EACH_ALGORITHM_OF(f, t.collective) {
+        t.algorithm = algorithm;
+        if (weft_reduces(t.collective)) check_trial(&f, t);
+      }
+    t.collective = WEFT_REDUCE_SCATTER, t.algorithm = NULL, t.uneven = true;
+    check_trial(&f, t);
+  }
+  tear_down(&f);
+}
+
+Test(averages, of_integers_are_the_true_ones) {
+  RUN(integer_averages, 3);
+  RUN(integer_averages, 5, .domains = "00112");
+}
+
 static void without_options(rank *r) {
   fixture f = set_up(r, 4096, usual);
   FOR_EACH_COLLECTIVE() check_trial(&f, (trial){100, .collective = collective});

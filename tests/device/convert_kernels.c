@@ -1,6 +1,7 @@
 #include "tests/device/convert_kernels.h"
 
 #include <weft/device/group.h>
+#include <weft/device/path.h>
 #include <weft/device/reduce.h>
 
 /* Through variables, as registers would hold them. */
@@ -72,4 +73,9 @@ WEFT_BOUNDED_KERNEL(reduce_registers, 256, reduce_args, a) {
     *mine = weft_reduce_pairs(operands, OPERANDS, how); \
   }
   FOR_EACH_REDUCTION(REDUCE)
+}
+
+WEFT_BOUNDED_KERNEL(weigh_sources, 256, weigh_args, a) {
+  weft_combine_as(weft_block(), weft_buffer(a.out), weft_strided(a.in, a.bytes, a.count), a.bytes, weft_sum_of(a.type),
+                  a.weights, false, NULL);
 }

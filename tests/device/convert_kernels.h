@@ -53,3 +53,14 @@ typedef struct reduce_args {
 } reduce_args;
 
 WEFT_API const weft_kernel reduce_registers;
+
+typedef struct weigh_args {
+  void *out;
+  const void *in; /* `count` sources, one after the other */
+  int count;
+  size_t bytes;
+  weft_type type;
+  weft_weights weights;
+} weigh_args;
+
+WEFT_API const weft_kernel weigh_sources;

@@ -156,3 +156,42 @@ static void registers(rank *r) {
 }
 
 Test(reduce, registers_with_a_constant_reduction) { RUN(registers, 1); }
+
+enum { ELEMENTS = 21, MOST_SOURCES = 1000 };
+
+/* With factors, the divisor is their sum. */
+static void check_average(rank *r, uint64_t *device, weft_type type, int count, bool weighted) {
+  static uint64_t in[MOST_SOURCES * ELEMENTS], operands[ELEMENTS][MOST_SOURCES], factors[MOST_SOURCES];
+  size_t width = weft_type_bytes(type);
+  uint64_t got[ELEMENTS], divisor = 0, seed = count;
+  for (int s = 0; s < count; s++) {
+    factors[s] = weighted ? 1 + draw(&seed, width == 8 ? INT64_MAX / count : 100) : 1;
+    if (weighted && !s && weft_is_signed_integer(type)) factors[s] = -1;
+    divisor += factors[s];
+    factors[s] &= UINT64_MAX >> (64 - 8 * width);
+    for (int i = 0; i < ELEMENTS; i++)
+      set_element(in, s * ELEMENTS + i, type, operands[i][s] = extreme_integer(mix(++seed), i, type));
+  }
+  weigh_args args = {
+      device, device + ELEMENTS + count, count, ELEMENTS * width, type, {weighted ? device + ELEMENTS : NULL, divisor}};
+  upload(r, device + ELEMENTS, factors, count * sizeof *factors);
+  upload(r, (void *)args.in, in, count * args.bytes);
+  OK(weft_launch(&weigh_sources, (weft_shape){1, 2}, &args, r->stream));
+  download(r, got, device, args.bytes);
+  for (int i = 0; i < ELEMENTS; i++)
+    EXPECT_THAT(element_at(got, i, type) == weigh_integers(operands[i], factors, count, divisor, type),
+                "average %d of %d %s is %#lx", i, count, weft_type_name(type), element_at(got, i, type));
+  EXPECT(element_at(got, 0, type) == operands[0][0] && element_at(got, 1, type) == operands[1][0]);
+}
+
+static void averages(rank *r) {
+  uint64_t *device;
+  OK(weft_alloc(sizeof *device * (MOST_SOURCES + 1) * (ELEMENTS + 1), (void **)&device));
+  for (weft_type type = WEFT_I8; type <= WEFT_U64; type++) {
+    for (int count = 1; count <= MOST_SOURCES; count += 1 + count / 2) check_average(r, device, type, count, false);
+    for (int count = 3; count <= MOST_SOURCES; count *= 3) check_average(r, device, type, count, true);
+  }
+  OK(weft_free(device));
+}
+
+Test(reduce, a_sum_of_integers_does_not_wrap_before_it_is_divided) { RUN(averages, 1); }

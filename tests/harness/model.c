@@ -117,10 +117,12 @@ uint64_t reduce_in_order(const uint64_t *operands, int count, weft_reduction how
   return cut(whole, how.type);
 }
 
-static uint64_t sum_of_integers(const uint64_t *operands, const uint64_t *factors, int ranks, weft_reduction how) {
-  uint64_t sum = 0;
-  for (int r = 0; r < ranks; r++) sum += operands[r] * (how.op == WEFT_PREMULTIPLIED_SUM ? factors[r] : 1);
-  return cut(integer(cut(sum, how.type), how.type) / (how.op == WEFT_AVERAGE ? ranks : 1), how.type);
+uint64_t weigh_integers(const uint64_t *operands, const uint64_t *factors, int count, uint64_t divisor,
+                        weft_type type) {
+  unsigned __int128 sum = 0;
+  for (int i = 0; i < count; i++)
+    sum += (unsigned __int128)integer(operands[i], type) * (factors ? integer(factors[i], type) : 1);
+  return cut(weft_is_signed_integer(type) ? (uint64_t)((__int128)sum / divisor) : (uint64_t)(sum / divisor), type);
 }
 
 uint64_t reduce_over_ranks(const uint64_t *operands, const uint64_t *factors, const int *domains, int ranks,
@@ -130,7 +132,9 @@ uint64_t reduce_over_ranks(const uint64_t *operands, const uint64_t *factors, co
   weft_op op = how.op;
   if (op == WEFT_AVERAGE && ranks == 1) return operands[0];
   if (op <= WEFT_MAX && (!last || weft_is_integer(how.type))) return reduce_in_order(operands, ranks, how);
-  if (weft_is_integer(how.type)) return sum_of_integers(operands, factors, ranks, how);
+  if (weft_is_integer(how.type))
+    return op == WEFT_AVERAGE ? weigh_integers(operands, NULL, ranks, ranks, how.type)
+                              : weigh_integers(operands, factors, ranks, 1, how.type);
 
   how.op = op > WEFT_MAX ? WEFT_SUM : op;
   f32_wire |= op == WEFT_AVERAGE && how.type == WEFT_F16;
@@ -158,4 +162,10 @@ uint64_t random_element(uint64_t random, weft_type type) {
   if (type == WEFT_F64) return (random & 0x800fffffffffffff) | (1016 + exponent) << 52;
   if (weft_is_fp8(type)) return (bits & 0x80) | (1 + (bits >> 8) % 0x77);
   return cut(random, type);
+}
+
+uint64_t extreme_integer(uint64_t random, size_t index, weft_type type) {
+  uint64_t largest = cut(UINT64_MAX, type) >> weft_is_signed_integer(type), least = largest + 1;
+  uint64_t kinds[] = {largest, least, largest - random % 3, least + random % 3, least - random % 2, random, random};
+  return cut(kinds[index % 7], type);
 }

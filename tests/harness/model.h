@@ -34,6 +34,9 @@ static inline void set_element(void *buffer, size_t index, weft_type type, uint6
 double decode(uint64_t bits, weft_type type);
 uint64_t encode(double value, weft_type type);
 
+/* The sum of integers, each times its factor unless those are NULL, over `divisor`. */
+uint64_t weigh_integers(const uint64_t *operands, const uint64_t *factors, int count, uint64_t divisor, weft_type type);
+
 uint64_t reduce_in_order(const uint64_t *operands, int count, weft_reduction how);
 
 /* The same for a collective, by any of its operators. `factors` are elements, and `domains` count from 0 in the order
@@ -43,3 +46,6 @@ uint64_t reduce_over_ranks(const uint64_t *operands, const uint64_t *factors, co
 
 /* A finite element of either sign. Their sizes differ enough that the order of a sum shows in its bits. */
 uint64_t random_element(uint64_t random, weft_type type);
+
+/* By turns an integer type's largest element, its least, one next to either, and any. */
+uint64_t extreme_integer(uint64_t random, size_t index, weft_type type);

@@ -173,6 +173,27 @@ Test(results, of_weighted_sums_in_several_steps) {
   RUN(weighted_ring, 3);
 }
 
+static void averages(rank *r) {
+  fixture f = set_up_for_plans(r);
+  for (char name[32], *at = NULL; next_name(&at, name);) {
+    trial t = {203, WEFT_E4M3, WEFT_AVERAGE, name, .value = extreme_value, .collective = load(&f, name)};
+    bool in_one_step = !strstr(name, "ring") && !strstr(name, "nodes");
+    EXPECT(serves(&f, &t) == in_one_step);
+    for (t.type = WEFT_I8; t.type <= WEFT_U64; t.type++) {
+      t.algorithm = name;
+      EXPECT(serves(&f, &t) == in_one_step);
+      if (!in_one_step) t.algorithm = NULL;
+      check_trial(&f, t);
+    }
+  }
+  tear_down(&f);
+}
+
+Test(results, of_averages_are_left_to_other_algorithms_if_partial_sums_could_overflow) {
+  write_plans(4, "allreduce_ring allreduce_two_nodes allreduce_packets allreduce_direct reduce_scatter_direct");
+  RUN(averages, 4);
+}
+
 /* Calls follow each other with nothing between, and the first of each plan is captured. */
 static void in_graphs(rank *r) {
   fixture f = set_up_for_plans(r);

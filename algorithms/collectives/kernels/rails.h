@@ -43,6 +43,7 @@ typedef struct rails_task {
   int in_rows, out_rows;
   int inbox_cells, result_cells; /* in each stage */
   weft_type wire;
+  int widening; /* the bytes on the wire for each of the call's */
 } rails_task;
 
 WEFT_API const weft_kernel weft_rails, weft_rails_packets;

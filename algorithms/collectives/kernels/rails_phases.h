@@ -36,6 +36,38 @@ WEFT_OUTLINE void reduce_cells(const weft_task *a, char *to, weft_type to_type, 
   }
 }
 
+WEFT_INLINE bool averages_integers(const rails_task *a) { return a->task.divisor && weft_is_integer(a->task.how.type); }
+
+/* The same for an average of integers. A domain's sums go `to_wire` as they are in registers, and the sums of those are
+ * divided. */
+WEFT_OUTLINE void average_cells(const rails_task *a, char *to, const char *from, size_t stride, int count, size_t bytes,
+                                bool to_wire) {
+  weft_group block = weft_block_movers();
+  weft_type type = a->task.how.type;
+  bool has_high = weft_type_bytes(type) == 1;
+  WEFT_ROLLED
+  for (size_t at = (size_t)block.index * 8; at < bytes; at += (size_t)block.size * 8) {
+    size_t on_wire = at * a->widening;
+    weft_wide sum = weft_widen(0, WEFT_U64), next;
+    WEFT_ROLLED
+    for (int s = 0; s < count; s++) {
+      const char *source = from + s * stride + (to_wire ? at : on_wire);
+      if (to_wire) {
+        next = weft_widen_integers(weft_load_plain_if(true, source, 8).low, 1, type);
+      } else {
+        next.low = weft_pair_to_quad(weft_load_plain_if(true, source, 16));
+        next.high = weft_pair_to_quad(weft_load_plain_if(has_high, source + 16, 16));
+      }
+      sum = weft_add_integers(sum, next, type);
+    }
+    weft_store_plain_if(to_wire, to + on_wire, weft_quad_to_pair(sum.low), 16);
+    weft_store_plain_if(to_wire && has_high, to + on_wire + 16, weft_quad_to_pair(sum.high), 16);
+    if (to_wire) continue;
+    weft_pair averages = {weft_divide_integers(sum, a->task.divisor, type), 0};
+    weft_store_plain_if(true, to + at, averages, 8);
+  }
+}
+
 /* Copies `count` runs of `bytes` to one after the other. */
 WEFT_OUTLINE void copy_cells(char *to, const char *from, size_t stride, int count, size_t bytes) {
   WEFT_ROLLED
@@ -95,7 +127,8 @@ WEFT_INLINE void pack(rail_state r, piece p) {
     char *to = payload(r, p, has_own_payload(a, FIRST_HOP, domain) ? OUTGOING : FIRST_HOP, domain);
     const char *from = (char *)a->task.head + inboxes_of(a, p) + first_row_for(a, domain) * p.slice;
     size_t bytes = (a->in_rows == 1 ? 1 : rows_for(a, domain)) * p.slice, stride = a->in_rows * p.slice;
-    if (weft_reduces(a->task.collective))
+    if (averages_integers(a)) average_cells(a, to, from, stride, r.turn.ranks, bytes, /*to_wire*/ true);
+    else if (weft_reduces(a->task.collective))
       reduce_cells(&a->task, to, a->wire, from, a->task.how.type, stride, r.turn.ranks, bytes, r.turn.factors, 0);
     else copy_cells(to, from, stride, sources_in(a, own), bytes);
   }
@@ -105,6 +138,10 @@ WEFT_INLINE void pack(rail_state r, piece p) {
 WEFT_INLINE void reduce_incoming(rail_state r, piece p, char *to) {
   const rails_task *a = r.args;
   size_t bytes = rows_for(a, a->map.domain) * p.slice;
+  if (averages_integers(a)) {
+    average_cells(a, to, payload(r, p, FIRST_HOP, 0), a->map.slot_bytes, a->map.domains, bytes, /*to_wire*/ false);
+    return;
+  }
   if (weft_reduces(a->task.collective)) {
     reduce_cells(&a->task, to, a->task.how.type, payload(r, p, FIRST_HOP, 0), a->wire, a->map.slot_bytes,
                  a->map.domains, bytes, NULL, a->task.divisor);

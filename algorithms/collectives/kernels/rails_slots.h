@@ -93,8 +93,8 @@ WEFT_INLINE bool has_own_payload(const rails_task *a, int hop, int domain) {
 
 WEFT_INLINE size_t payload_bytes(const rails_task *a, piece p, int hop, int domain) {
   if (hop == SECOND_HOP) return has_sinks(a, domain) * p.slice;
-  int widening = (int)(weft_type_bytes(a->wire) / weft_type_bytes(a->task.how.type));
-  return p.slice * rows_for(a, domain) * (weft_reduces(a->task.collective) ? widening : sources_in(a, a->map.domain));
+  return p.slice * rows_for(a, domain) *
+         (weft_reduces(a->task.collective) ? a->widening : sources_in(a, a->map.domain));
 }
 
 WEFT_INLINE const weft_channel *channel_to(const rails_task *a, int hop, int domain) {

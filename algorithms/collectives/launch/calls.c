@@ -6,8 +6,13 @@
 #include "algorithms/collectives/launch/launcher.h"
 #include "algorithms/collectives/select/choice.h"
 
-/* A domain's sum crosses undivided, and in f16 it could overflow where the average does not. */
+/* A domain's sum crosses undivided, and in f16 or an integer's own type it could overflow where the average does not.
+ */
 static weft_type wire_of(weft_reduction how, bool f32_wire) {
+  if (weft_is_integer(how.type) && how.op == WEFT_AVERAGE) {
+    if (weft_type_bytes(how.type) == 1) return how.type == WEFT_I8 ? WEFT_I32 : WEFT_U32;
+    return weft_is_signed_integer(how.type) ? WEFT_I64 : WEFT_U64;
+  }
   if (!weft_is_fp8(how.type) && !weft_is_16_bit_float(how.type)) return how.type;
   if (f32_wire || (how.type == WEFT_F16 && how.op == WEFT_AVERAGE)) return WEFT_F32;
   return weft_is_fp8(how.type) ? WEFT_BF16 : how.type;

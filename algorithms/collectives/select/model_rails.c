@@ -20,6 +20,13 @@ typedef struct layout {
   size_t cuts, inbox, slot, results;
 } layout;
 
+/* How many times an element's bytes it takes on the wire. The 128 bits of an average's sum have no type. */
+static int widening_of(const weft_query *query) {
+  weft_reduction how = query->how;
+  if (how.op == WEFT_AVERAGE && (how.type == WEFT_I64 || how.type == WEFT_U64)) return 2;
+  return (int)(weft_type_bytes(query->wire) / weft_type_bytes(how.type));
+}
+
 static layout layout_of(const weft_algorithm *self, const weft_query *query) {
   const weft_site *site = query->site;
   weft_collective c = self->collective;
@@ -29,8 +36,7 @@ static layout layout_of(const weft_algorithm *self, const weft_query *query) {
   size_t sources = weft_from_root(c) ? 1 : width, rows_a_domain = weft_in_has_parts(c) ? width : 1;
   l.cuts = (size_t)site->min_domain_ranks * rows;
   l.inbox = sources * l.in_rows;
-  l.slot =
-      (weft_reduces(c) ? weft_type_bytes(query->wire) / weft_type_bytes(query->how.type) : sources) * rows_a_domain;
+  l.slot = (weft_reduces(c) ? (size_t)widening_of(query) : sources) * rows_a_domain;
   if (has_trait(self, BY_PACKETS)) l.inbox = MAX(l.inbox, l.out_rows * l.cuts); /* it takes the output's cells too */
   l.results = l.out_rows * rows_a_domain;
   return l;
@@ -92,7 +98,7 @@ static void rails_divide(const weft_algorithm *self, const weft_query *query, we
   args->root_domain = weft_comm_domain(coll->comm, task->root);
   args->in_rows = l.in_rows, args->out_rows = l.out_rows;
   args->inbox_cells = (int)l.inbox, args->result_cells = (int)l.results;
-  args->wire = query->wire;
+  args->wire = query->wire, args->widening = widening_of(query);
 }
 
 /* What one block could take, less what rounding adds when the most blocks share it. */
