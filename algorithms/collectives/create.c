@@ -184,7 +184,10 @@ static weft_status set_up(weft_comm *comm, const weft_coll_options *given, weft_
 }
 
 weft_status weft_coll_create(weft_comm *comm, const weft_coll_options *options, weft_coll **made) {
-  WEFT_REQUIRE(comm && made, "weft_coll_create needs a comm and a place for the coll");
+  WEFT_REQUIRE(comm, "weft_coll_create needs a comm");
+  if (!made)
+    return weft_vote(weft_comm_bootstrap(comm),
+                     WEFT_ERROR(WEFT_INVALID, "weft_coll_create needs a place for the coll"));
   WEFT_RANGE(comm, "weft_coll_create");
   weft_coll *coll = NULL;
   weft_status status = set_up(comm, options, &coll);

@@ -5,6 +5,7 @@
 
 #include "algorithms/collectives/fused/rules.h"
 #include "algorithms/collectives/launch/descriptor.h"
+#include "algorithms/collectives/launch/refusal.h"
 #include "algorithms/collectives/messages/messenger.h"
 #include "algorithms/collectives/select/table.h"
 
@@ -32,7 +33,8 @@ static void describe_arguments(FILE *text, uint64_t count, form f) {
   else fprintf(text, "%s(%" PRIu64 " x %s", name, count, type);
 
   if (weft_reduces(f.collective)) fprintf(text, ", %s", or_unknown(weft_op_name(f.op)));
-  if (f.accumulator != weft_accumulator((weft_reduction){f.type}))
+  if (own_tag_of(f)) fprintf(text, ", type tag %d", own_tag_of(f));
+  else if (f.accumulator != weft_accumulator((weft_reduction){f.type}))
     fprintf(text, " in %s", or_unknown(weft_type_name(f.accumulator)));
   if (f.f32_wire) fprintf(text, ", f32 on the wire");
   if (rooted && !f.uneven) fprintf(text, ", root %u", (unsigned)f.root);
@@ -40,6 +42,10 @@ static void describe_arguments(FILE *text, uint64_t count, form f) {
 
 void weft_describe_call(const uint64_t call[2], char *words, size_t capacity) {
   if (weft_describe_message(call, words, capacity)) return;
+  if (call[1] == REFUSED_FORM) {
+    snprintf(words, capacity, "%s, which was refused", weft_refused_name(call[0]));
+    return;
+  }
   form f = {.word = call[1]};
   *words = '\0';
   FILE *text = fmemopen(words, capacity, "w");

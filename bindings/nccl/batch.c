@@ -4,7 +4,9 @@
 #include <stdlib.h>
 
 static bool needs_connection(const operation *op) {
-  return op->phase == MESSAGE && !op->forwarded && !weft_connected(op->comm->coll, op->call.root);
+  int peer = op->call.root; /* which a refused message may have wrong */
+  return op->phase == MESSAGE && !op->forwarded && peer >= 0 && peer < weft_comm_ranks(op->comm->comm) &&
+         !weft_connected(op->comm->coll, peer);
 }
 
 static bool sets_up(const operation *op) { return op->phase == SET_UP || needs_connection(op); }
@@ -35,9 +37,17 @@ static int by_launch_order(const void *left, const void *right) {
   return a->comm_id - b->comm_id ?: (int)a->phase - (int)b->phase ?: turn ?: a->comm_index - b->comm_index ?: a->index - b->index;
 }
 
+/* Its error is the caller's already, and the operations behind it are to have their turns too. */
+static ncclResult_t vote_against(const operation *op) {
+  if (!op->votes) return ncclSuccess;
+  weft_nccl_recall(op->refusal);
+  weft_bootstrap_agree(weft_comm_bootstrap(op->comm->comm), WEFT_INVALID);
+  return ncclSuccess;
+}
+
 static ncclResult_t run_phase(batch b, int comm_index, phase which) {
   for (const operation *op = b.begin; op < b.end; op++)
-    if (op->comm_index == comm_index && op->phase == which) TRY(op->run(op));
+    if (op->comm_index == comm_index && op->phase == which) TRY(op->refusal ? vote_against(op) : op->run(op));
   return ncclSuccess;
 }
 
@@ -137,9 +147,12 @@ ncclResult_t weft_nccl_run(batch b) {
   for (operation *op = b.begin; op < b.end; op++) number(b, op, &comms);
   if (!comms) return ncclSuccess;
   qsort(b.begin, b.end - b.begin, sizeof *b.begin, by_launch_order);
-  TRY(for_each_comm(b, comms, sets_up, set_up));
+  outcome ended = {ncclSuccess};
+  weft_nccl_keep(&ended, for_each_comm(b, comms, sets_up, set_up));
+  if (ended.result != ncclSuccess) weft_nccl_mark_refused(b, EVERY_COMM, &ended);
   /* Other launches stay on the caller's thread, which the per-thread default stream needs. */
-  TRY(comms > 1 && any(b, weft_nccl_is_synchronous) ? for_each_comm(b, comms, launches, launch)
-                                                    : weft_nccl_launch(b, EVERY_COMM));
+  weft_nccl_keep(&ended, comms > 1 && any(b, weft_nccl_is_synchronous) ? for_each_comm(b, comms, launches, launch)
+                                                                       : weft_nccl_launch(b, EVERY_COMM));
+  TRY(weft_nccl_recall(&ended));
   return for_each_comm(b, comms, tears_down, tear_down);
 }

@@ -11,11 +11,13 @@ typedef enum phase { SET_UP, COLLECTIVE, MESSAGE, TEAR_DOWN } phase;
 typedef struct operation {
   phase phase;
   ncclComm_t comm;
+  const outcome *refusal; /* why it is not to run, or NULL; it then only takes its turn, so that peers hear of that */
 
   /* To set up and tear down. */
   ncclResult_t (*run)(const struct operation *op);
   const void *arguments; /* a batch keeps a copy */
   size_t argument_bytes;
+  bool votes;                      /* it begins with a vote of the comm's ranks */
   bool blocks;                     /* even on a non-blocking comm */
   ncclComm_t child, *child_handle; /* the comm that it makes, and where the program has it */
 
@@ -41,7 +43,15 @@ typedef struct batch {
 /* Runs the operation, or adds it to this thread's group. From here on the child, if any, is the batch's to release. */
 ncclResult_t weft_nccl_submit(operation *op);
 
-/* weft_nccl_report, for calls that may be grouped: a group in which one has been refused does nothing. */
+/* The same for an operation that has been refused with `result`, which it returns. */
+ncclResult_t weft_nccl_refuse(operation *op, ncclResult_t result);
+
+/* For a launch that has been refused because its comm is not ready. It takes its turn ahead of the comm's next, which
+ * first calls weft_nccl_run_early. */
+ncclResult_t weft_nccl_refuse_early(const operation *op, ncclResult_t result);
+void weft_nccl_run_early(ncclComm_t comm, weft_stream stream);
+
+/* weft_nccl_report, for calls that may be grouped: if one of a group is refused, all are. */
 ncclResult_t weft_nccl_answer(ncclResult_t result);
 
 /* If this thread is in a group, makes sure that it is in one of the fall-back's too. */
@@ -59,10 +69,13 @@ ncclResult_t weft_nccl_run(batch b);
 
 enum { EVERY_COMM = -1 };
 
+/* Gives the refusal to the operations of that comm. */
+void weft_nccl_mark_refused(batch b, int comm_index, const outcome *refusal);
+
 /* Whether the launch returns only when its kernel has ended, as on the CPU target's NULL stream. */
 bool weft_nccl_is_synchronous(const operation *op);
 
-/* Launches the collectives and messages of an ordered batch. */
+/* Launches the collectives and messages of an ordered batch. Once one has been refused, so are the rest. */
 ncclResult_t weft_nccl_launch(batch b, int comm_index);
 
 ncclResult_t weft_nccl_estimate(batch b, ncclSimInfo_t *estimate);

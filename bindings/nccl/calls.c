@@ -40,10 +40,9 @@ static ncclResult_t read_operator(operation *op) {
   return ncclSuccess;
 }
 
-static ncclResult_t queue(ncclComm_t handle, operation *op) {
-  HOLD(comm, handle);
+static ncclResult_t read_arguments(operation *op) {
+  ncclComm_t comm = op->comm;
   TRY(weft_nccl_comm_open(comm));
-  op->comm = comm;
   op->forwarded = comm->forwarded >> (op->phase == MESSAGE ? MESSAGES : op->call.collective) & 1;
   TRY(read_type(op));
   TRY(read_operator(op));
@@ -54,7 +53,18 @@ static ncclResult_t queue(ncclComm_t handle, operation *op) {
   REQUIRE(op->call.root >= 0 && op->call.root < ranks, "the %s is %d, but ranks are from 0 to %d",
           op->phase == MESSAGE ? "peer" : "root", op->call.root, ranks - 1);
   REQUIRE(op->call.count <= SIZE_MAX >> 16, "a count of %zu is more than any memory holds", op->call.count);
-  return weft_nccl_submit(op);
+  return ncclSuccess;
+}
+
+/* The operation may come with a `refusal` of the caller's. */
+static ncclResult_t queue(ncclComm_t handle, operation *op) {
+  HOLD(comm, handle);
+  op->comm = comm;
+  ncclResult_t result = weft_nccl_comm_ready(comm);
+  if (result != ncclSuccess) return weft_nccl_refuse_early(op, result);
+  weft_nccl_run_early(comm, op->stream);
+  result = op->refusal ? weft_nccl_recall(op->refusal) : read_arguments(op);
+  return result == ncclSuccess ? weft_nccl_submit(op) : weft_nccl_refuse(op, result);
 }
 
 static ncclResult_t collective(weft_call call, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, void *stream) {
@@ -132,14 +142,24 @@ static ncclResult_t check_parts(bool has_arrays, ncclDataType_t type) {
 ncclResult_t ncclAllToAllv(const void *in, const size_t *in_counts, const size_t *in_offsets, void *out,
                            const size_t *out_counts, const size_t *out_offsets, ncclDataType_t type, ncclComm_t comm,
                            void *stream) {
+  outcome refusal = {ncclSuccess};
+  weft_nccl_keep(&refusal, check_parts(in_counts && in_offsets && out_counts && out_offsets, type));
   int ranks;
-  TRY(weft_nccl_answer(check_parts(in_counts && in_offsets && out_counts && out_offsets, type)));
-  TRY(weft_nccl_answer(ncclCommCount(comm, &ranks)));
-  size_t element = weft_type_bytes(weft_type_of_nccl[type]);
+  if (ncclCommCount(comm, &ranks) != ncclSuccess) /* then this is refused for the same reason */
+    return message(false, NULL, 0, type, -1, comm, stream);
   ncclResult_t result = ncclGroupStart();
-  for (int r = 0; r < ranks && result == ncclSuccess; r++)
-    result = ncclSend((void *)((uintptr_t)in + in_offsets[r] * element), in_counts[r], type, r, comm, stream)
-                 ?: ncclRecv((void *)((uintptr_t)out + out_offsets[r] * element), out_counts[r], type, r, comm, stream);
+  for (int i = 0; i < 2 * ranks; i++) { /* past a refusal too, since every peer is to hear of that */
+    operation op = {MESSAGE, .call.root = i / 2, .type = type, .receives = i % 2, .stream = stream};
+    if (refusal.result != ncclSuccess) {
+      op.refusal = &refusal;
+    } else {
+      size_t offset = (op.receives ? out_offsets : in_offsets)[i / 2] * weft_type_bytes(weft_type_of_nccl[type]);
+      op.call.out = (void *)((uintptr_t)(op.receives ? out : in) + offset);
+      op.call.count = (op.receives ? out_counts : in_counts)[i / 2];
+    }
+    ncclResult_t queued = weft_nccl_answer(queue(comm, &op));
+    result = result ?: queued;
+  }
   return ncclGroupEnd() ?: result;
 }
 

@@ -106,6 +106,7 @@ static void dismantle(void *argument) {
     next = t->next;
     free(t);
   }
+  free(comm->early);
   free(comm);
 }
 

@@ -41,6 +41,8 @@ struct ncclComm {
 
   /* For the one thread that launches. */
   uint64_t held_capture;
+  struct operation *early; /* launches that were refused since they came too early, and have yet to take their turns */
+  size_t early_count;
   size_t served_calls, forwarded_calls;
 
   pthread_mutex_t at_work; /* so that ncclMemFree does not unmap windows meanwhile */
@@ -111,6 +113,9 @@ bool weft_nccl_logs(void);
 
 /* Gives the comm its weft comm, whose failure is from then on printed. */
 void weft_nccl_comm_watch(ncclComm_t comm, weft_comm *made);
+
+/* Fails the comm on every rank with the last error, for a call that cannot even take its turn. Returns `status`. */
+weft_status weft_nccl_comm_fail(ncclComm_t comm, weft_status status);
 
 /* Between these two, a failure ends this rank's kernels instead of holding them. */
 void weft_nccl_begin_waiting(ncclComm_t comm);

@@ -81,6 +81,15 @@ static ncclResult_t start(batch b) {
   return conclude(b, result, false);
 }
 
+/* Takes the batch, and returns `result`. Nothing of it runs but the turns of its refusal. */
+static ncclResult_t drop(batch b, ncclResult_t result) {
+  outcome refusal = {ncclSuccess};
+  weft_nccl_keep(&refusal, result);
+  weft_nccl_mark_refused(b, EVERY_COMM, &refusal);
+  weft_nccl_run(b);
+  return conclude(b, weft_nccl_recall(&refusal), false);
+}
+
 static batch take_queued(void) {
   batch taken = own.queued;
   own.queued = (batch){0};
@@ -108,8 +117,33 @@ static ncclResult_t enqueue(const operation *op) {
 ncclResult_t weft_nccl_submit(operation *op) {
   ncclResult_t result = enqueue(op);
   if (result == ncclSuccess) return own.depth ? ncclSuccess : start(take_queued());
+  if (op->phase != TEAR_DOWN) weft_nccl_comm_fail(op->comm, WEFT_EXHAUSTED);
   if (op->child) publish_child(op, result, false), weft_nccl_comm_release(op->child);
   return result;
+}
+
+ncclResult_t weft_nccl_refuse(operation *op, ncclResult_t result) {
+  if (enqueue(op) != ncclSuccess) return weft_nccl_result(weft_nccl_comm_fail(op->comm, WEFT_EXHAUSTED));
+  return own.depth ? result : drop(take_queued(), result);
+}
+
+ncclResult_t weft_nccl_refuse_early(const operation *op, ncclResult_t result) {
+  ncclComm_t comm = op->comm;
+  operation *grown = realloc(comm->early, (comm->early_count + 1) * sizeof *grown);
+  if (!grown) return weft_nccl_result(weft_nccl_comm_fail(comm, weft_system_error("keep a refused call")));
+  grown[comm->early_count++] = *op;
+  comm->early = grown;
+  return result;
+}
+
+void weft_nccl_run_early(ncclComm_t comm, weft_stream stream) {
+  static const outcome refusal = {ncclInvalidArgument, "the comm was still in an earlier call"};
+  if (!comm->early_count) return;
+  batch b = {comm->early, comm->early + comm->early_count};
+  comm->early_count = 0;
+  for (operation *op = b.begin; op < b.end; op++) op->stream = stream;
+  weft_nccl_mark_refused(b, EVERY_COMM, &refusal);
+  weft_nccl_run(b);
 }
 
 ncclResult_t weft_nccl_answer(ncclResult_t result) {
@@ -126,8 +160,8 @@ ncclResult_t weft_nccl_share_group(void) {
 
 ncclResult_t ncclGroupStart(void) { return own.depth++, ncclSuccess; }
 
-/* With `estimate`, nothing runs. */
-static ncclResult_t end_group(ncclSimInfo_t *estimate) {
+/* If it is `simulated`, nothing runs. */
+static ncclResult_t end_group(bool simulated, ncclSimInfo_t *estimate) {
   if (!own.depth) return FAILURE(ncclInvalidUsage, "a group is ended that ncclGroupStart has not begun on this thread");
   if (--own.depth) return ncclSuccess;
   ncclResult_t shared = own.shared ? FALLBACK(ncclGroupEnd) : ncclSuccess;
@@ -136,11 +170,11 @@ static ncclResult_t end_group(ncclSimInfo_t *estimate) {
   own.shared = false;
   own.refusal.result = ncclSuccess;
   batch b = take_queued();
-  if (refusal != ncclSuccess) return conclude(b, refusal, false);
-  return estimate ? conclude(b, weft_nccl_estimate(b, estimate), false) : start(b) ?: shared;
+  if (simulated) return conclude(b, refusal ?: weft_nccl_estimate(b, estimate), false);
+  return refusal != ncclSuccess ? drop(b, refusal) : start(b) ?: shared;
 }
 
-ncclResult_t ncclGroupEnd(void) { return weft_nccl_report(end_group(NULL)); }
+ncclResult_t ncclGroupEnd(void) { return weft_nccl_report(end_group(false, NULL)); }
 
 static ncclResult_t check_estimate(const ncclSimInfo_t *estimate) {
   REQUIRE(estimate && estimate->size >= sizeof *estimate && estimate->magic == weft_nccl_unset_estimate.magic,
@@ -149,6 +183,7 @@ static ncclResult_t check_estimate(const ncclSimInfo_t *estimate) {
 }
 
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *estimate) {
-  ncclResult_t checked = weft_nccl_answer(check_estimate(estimate)), ended = weft_nccl_report(end_group(estimate));
+  ncclResult_t checked = weft_nccl_answer(check_estimate(estimate)),
+               ended = weft_nccl_report(end_group(true, estimate));
   return checked == ncclSuccess ? ended : checked;
 }

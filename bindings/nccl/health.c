@@ -22,6 +22,13 @@ void weft_nccl_comm_watch(ncclComm_t comm, weft_comm *made) {
   if (comm->aborted) weft_comm_leave(made);
 }
 
+weft_status weft_nccl_comm_fail(ncclComm_t comm, weft_status status) {
+  if (!comm->comm || status == WEFT_OK) return status;
+  weft_set_last_error("rank %d could not launch a call: %s", weft_comm_rank(comm->comm), weft_last_error());
+  weft_library_fail(comm->comm, status);
+  return status;
+}
+
 void weft_nccl_begin_waiting(ncclComm_t comm) {
   comm->waiters++;
   if (weft_comm_status(comm->comm) != WEFT_OK) weft_comm_abort(comm->comm);

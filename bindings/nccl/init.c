@@ -51,8 +51,9 @@ static ncclResult_t read_config(const ncclConfig_t *given, const ncclConfig_t *i
 /* The program has the handle at once, as it needs one to ask about a comm that is in progress, or to abort it. */
 static ncclResult_t submit_with_child(operation op, const ncclConfig_t *given, int device, ncclComm_t *place) {
   ncclConfig_t config;
-  TRY(read_config(given, op.comm ? &op.comm->config : &weft_nccl_unset_config, &config));
-  TRY(weft_nccl_comm_draft(&config, device, &op.child));
+  ncclResult_t result = read_config(given, op.comm ? &op.comm->config : &weft_nccl_unset_config, &config);
+  if (result == ncclSuccess) result = weft_nccl_comm_draft(&config, device, &op.child);
+  if (result != ncclSuccess) return op.votes ? weft_nccl_refuse(&op, result) : result;
   *(op.child_handle = place) = op.child;
   op.comm = op.comm ?: op.child;
   return weft_nccl_submit(&op);
@@ -152,13 +153,19 @@ static ncclResult_t split(const operation *op) {
   return op->child ? weft_nccl_init_comm(op->child, made) : ncclSuccess;
 }
 
-static ncclResult_t queue_split(ncclComm_t handle, choice c, ncclComm_t *place, const ncclConfig_t *config) {
+static ncclResult_t check_split(choice c, const ncclComm_t *place) {
   REQUIRE(place, "a new comm needs a place to be stored");
-  *place = NULL;
   REQUIRE(c.color >= NCCL_SPLIT_NOCOLOR, "the color is %d; give one from 0 up, or NCCL_SPLIT_NOCOLOR", c.color);
+  return ncclSuccess;
+}
+
+static ncclResult_t queue_split(ncclComm_t handle, choice c, ncclComm_t *place, const ncclConfig_t *config) {
+  if (place) *place = NULL;
   HOLD(parent, handle);
   TRY(weft_nccl_comm_ready(parent));
-  operation op = {SET_UP, parent, split, &c, sizeof c};
+  operation op = {SET_UP, parent, .run = split, &c, sizeof c, .votes = true};
+  ncclResult_t result = check_split(c, place);
+  if (result != ncclSuccess) return weft_nccl_refuse(&op, result);
   return c.color == NCCL_SPLIT_NOCOLOR ? weft_nccl_submit(&op) : submit_with_child(op, config, parent->device, place);
 }
 
@@ -185,7 +192,7 @@ static ncclResult_t queue_shrink(ncclComm_t handle, const int *excluded, int cou
             "rank %d of %d cannot exclude rank %d; list only other ranks", weft_comm_rank(parent->comm), ranks,
             excluded[i]);
   if (flags) weft_nccl_comm_revoke(parent);
-  return submit_with_child((operation){SET_UP, parent, shrink, excluded, count * sizeof *excluded}, config,
+  return submit_with_child((operation){SET_UP, parent, .run = shrink, excluded, count * sizeof *excluded}, config,
                            parent->device, place);
 }
 

@@ -26,61 +26,84 @@ static weft_status join_streams(batch messages, bool into_first) {
   return WEFT_OK;
 }
 
+/* NCCL compares only bytes, so sends have no type. A receive's matters only where its NaN is not 0xff. */
+static uint8_t tag_of(const operation *op) {
+  return op->receives && weft_is_fnuz(op->call.type) ? WEFT_TYPE_TAGS + op->call.type : WEFT_UNTAGGED;
+}
+
+/* A refusal keeps only its words: the caller has its result already. */
+static weft_status refusal_of(const operation *op) { return weft_nccl_recall(op->refusal), WEFT_INVALID; }
+
 static weft_status launch_messages(batch b) {
-  WEFT_SCOPED weft_message *messages = malloc((b.end - b.begin) * sizeof *messages);
-  WEFT_ENSURE(messages, "list a group's messages");
-  weft_message *next = messages;
-  for (const operation *op = b.begin; op < b.end; op++) /* NCCL lets a group's buffers overlap */
-    *next++ = (weft_message){op->call.root, op->call.out, op->call.count * weft_type_bytes(op->call.type),
-                             op->receives ? WEFT_RECEIVE_UNCHECKED : WEFT_SEND};
-  WEFT_TRY(join_streams(b, true));
-  WEFT_TRY(weft_sendrecv(b.begin->comm->coll, messages, (int)(next - messages), b.begin->stream, NULL));
-  return join_streams(b, false);
+  const operation *first = b.begin;
+  ncclComm_t comm = first->comm;
+  int count = (int)(b.end - b.begin);
+  WEFT_SCOPED weft_message *messages = malloc(count * (sizeof *messages + 1)); /* and then the tags */
+  if (!messages) return weft_nccl_comm_fail(comm, weft_system_error("list a group's messages"));
+  uint8_t *tags = (uint8_t *)(messages + count);
+  for (int i = 0; i < count; i++) { /* NCCL lets a group's buffers overlap */
+    const operation *op = &first[i];
+    messages[i] = (weft_message){op->call.root, op->call.out, op->call.count * weft_type_bytes(op->call.type),
+                                 op->receives ? WEFT_RECEIVE_UNCHECKED : WEFT_SEND};
+    tags[i] = tag_of(op);
+  }
+  if (first->refusal) return weft_sendrecv_refuse(comm->coll, messages, count, refusal_of(first), first->stream);
+  WEFT_TRY(weft_nccl_comm_fail(comm, join_streams(b, true)));
+  weft_call_options options = {sizeof options, .type_tags = tags};
+  WEFT_TRY(weft_sendrecv(comm->coll, messages, count, first->stream, &options));
+  return weft_nccl_comm_fail(comm, join_streams(b, false));
+}
+
+static weft_status launch_collective(const operation *op) {
+  weft_coll *coll = op->comm->coll;
+  if (op->refusal) return weft_coll_refuse(coll, weft_collective_name(op->call.collective), refusal_of(op), op->stream);
+  weft_call_options options = options_of(op);
+  return weft_coll_call(coll, &op->call, op->stream, &options);
 }
 
 /* `b` is one collective, or all the messages of a comm. */
 static weft_status serve(batch b) {
   const operation *op = b.begin;
   ncclComm_t comm = op->comm;
-  weft_call_options options = options_of(op);
-  WEFT_ON_DEVICE(comm->device);
+  weft_device_scope scope;
+  WEFT_TRY(weft_nccl_comm_fail(comm, weft_device_enter(comm->device, &scope)));
   bool synchronous = weft_nccl_is_synchronous(op);
   if (synchronous) weft_nccl_begin_waiting(comm);
-  weft_status status = weft_nccl_comm_hold_for_graph(comm, op->stream);
-  if (status == WEFT_OK)
-    status = op->phase == MESSAGE ? launch_messages(b) : weft_coll_call(comm->coll, &op->call, op->stream, &options);
+  weft_status status = weft_nccl_comm_fail(comm, weft_nccl_comm_hold_for_graph(comm, op->stream));
+  if (status == WEFT_OK) status = op->phase == MESSAGE ? launch_messages(b) : launch_collective(op);
   if (synchronous) weft_nccl_end_waiting(comm);
   if (status == WEFT_OK) comm->served_calls += b.end - b.begin;
+  weft_device_leave(&scope);
   return status;
 }
 
+static bool is_of(const operation *op, int comm_index) {
+  return comm_index == EVERY_COMM || op->comm_index == comm_index;
+}
+
 static bool goes_with(const operation *first, const operation *op, int comm_index) {
-  if (first->forwarded) return op->forwarded && (comm_index == EVERY_COMM || op->comm_index == comm_index);
+  if (first->forwarded) return is_of(op, comm_index) && op->forwarded;
   return first->phase == MESSAGE && op->phase == MESSAGE && op->comm == first->comm;
 }
 
-/* The job's other ranks in the batch have launched, or will, and would take this rank's next call for this one. */
-static ncclResult_t fail_if_shared(batch b, const operation *refused, ncclResult_t result) {
-  outcome cause = {ncclSuccess};
-  weft_nccl_keep(&cause, result);
-  for (const operation *op = b.begin; op < b.end; op++)
-    if (op->comm_id == refused->comm_id && op->comm_index != refused->comm_index &&
-        weft_comm_status(refused->comm->comm) == WEFT_OK)
-      weft_comm_abort(refused->comm->comm);
-  return weft_nccl_recall(&cause);
+void weft_nccl_mark_refused(batch b, int comm_index, const outcome *refusal) {
+  for (operation *op = b.begin; op < b.end; op++)
+    if (is_of(op, comm_index)) op->refusal = refusal, op->forwarded = false;
 }
 
 ncclResult_t weft_nccl_launch(batch b, int comm_index) {
+  outcome ended = {ncclSuccess};
   for (batch run = {b.begin, b.begin}; run.begin < b.end; run.begin = run.end) {
     const operation *first = run.end++;
-    if (first->phase == SET_UP || first->phase == TEAR_DOWN ||
-        (comm_index != EVERY_COMM && first->comm_index != comm_index))
-      continue;
+    if (first->phase == SET_UP || first->phase == TEAR_DOWN || !is_of(first, comm_index)) continue;
     while (run.end < b.end && goes_with(first, run.end, comm_index)) run.end++;
     ncclResult_t result = first->forwarded ? weft_nccl_forward(run, NULL) : weft_nccl_result(serve(run));
-    if (result != ncclSuccess) return fail_if_shared(b, first, result);
+    if (result == ncclSuccess || first->refusal) continue;
+    weft_nccl_keep(&ended, result);
+    if (first->forwarded) run.end = run.begin; /* what the fall-back has refused has had no turn yet */
+    weft_nccl_mark_refused((batch){run.end, b.end}, comm_index, &ended);
   }
-  return ncclSuccess;
+  return weft_nccl_recall(&ended);
 }
 
 /* A comm's calls follow each other, and comms run side by side. */

@@ -111,10 +111,12 @@ static ncclResult_t make_window(const operation *op) {
 }
 
 static ncclResult_t queue_window(ncclComm_t handle, range r) {
-  REQUIRE(r.place, "ncclCommWindowRegister needs a place for the window");
   HOLD(comm, handle);
-  TRY(weft_nccl_comm_open(comm));
-  return weft_nccl_submit(&(operation){SET_UP, comm, make_window, &r, sizeof r});
+  TRY(weft_nccl_comm_ready(comm));
+  operation op = {SET_UP, comm, .run = make_window, &r, sizeof r, .votes = true};
+  ncclResult_t result = r.place ? weft_nccl_comm_open(comm)
+                                : FAILURE(ncclInvalidArgument, "ncclCommWindowRegister needs a place for the window");
+  return result == ncclSuccess ? weft_nccl_submit(&op) : weft_nccl_refuse(&op, result);
 }
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes, ncclWindow_t *window, int flags) {

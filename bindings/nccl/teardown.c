@@ -63,7 +63,7 @@ static ncclResult_t queue_end(ncclComm_t handle, ncclResult_t (*end)(const opera
   if (end != destroy) TRY(weft_nccl_comm_open(comm));
   else if (comm->in_progress) TRY(weft_nccl_comm_ready(comm));
   pthread_t caller = pthread_self(); /* a group of several comms runs on other threads */
-  return weft_nccl_submit(&(operation){TEAR_DOWN, comm, end, &caller, sizeof caller, .blocks = end == destroy});
+  return weft_nccl_submit(&(operation){TEAR_DOWN, comm, .run = end, &caller, sizeof caller, .blocks = end == destroy});
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {

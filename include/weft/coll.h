@@ -4,7 +4,10 @@
  * One thread calls at a time. Buffers need only their element's alignment; large calls are fastest when they lie in
  * windows on every rank. A call is in place, as each says below, or its buffers are apart. A buffer that a rank has no
  * use for may be NULL. If a call fails on the device, `out` is filled with 0xff bytes (0x80 for the fnuz types, whose
- * NaN that is), and weft_comm_status says why. */
+ * NaN that is), and weft_comm_status says why.
+ *
+ * A call that is refused moves nothing, but still takes its turn on its stream. If every rank has had the same
+ * collective refused, the comm stays healthy. Otherwise it fails with WEFT_MISMATCH. */
 #pragma once
 
 #include <weft/comm.h>
@@ -36,6 +39,13 @@ WEFT_API weft_status weft_coll_synchronize(weft_coll *coll);
 /* The comm that the coll was made on. */
 WEFT_API weft_comm *weft_coll_comm(const weft_coll *coll);
 
+/* A type tag names the elements of data that is moved as bytes, so that ranks can compare them. */
+enum {
+  WEFT_UNTAGGED,
+  WEFT_TYPE_TAGS,     /* plus a weft_type */
+  WEFT_OWN_TAGS = 32, /* from here to 255, for types that weft lacks */
+};
+
 /* The same on every rank, but for the factor and the extra arguments. Zero leaves the choice to weft. Algorithm,
  * blocks and threads do not change the result's bits. */
 typedef struct weft_call_options {
@@ -48,6 +58,8 @@ typedef struct weft_call_options {
   bool factor_on_device; /* then the kernel reads the factor when it runs; otherwise the call copies it */
   const void *factor;    /* for WEFT_PREMULTIPLIED_SUM: one element, by which this rank's input is multiplied */
   const void *extra;     /* for an algorithm of your own that takes more arguments: see <weft/algorithm.h> */
+  /* A type tag for each message of a group; or one of your own for a call that moves such a type as WEFT_U8. */
+  const uint8_t *type_tags;
 } weft_call_options;
 
 /* Gives every rank the reduction of all ranks' `in`. In place if `in` is `out`. */
@@ -102,6 +114,11 @@ typedef struct weft_call {
 /* Makes the call that `call` describes, for programs that choose the collective at run time. */
 WEFT_API weft_status weft_coll_call(weft_coll *coll, const weft_call *call, weft_stream stream,
                                     const weft_call_options *options);
+
+/* For a binding that refuses a call before weft sees it: takes that call's turn, so that the other ranks hear of it.
+ * `call` is the name of the function without its prefix, such as "allreduce", "alltoallv" or "barrier". Returns
+ * `refusal`, which must not be WEFT_OK, and keeps the last error. */
+WEFT_API weft_status weft_coll_refuse(weft_coll *coll, const char *call, weft_status refusal, weft_stream stream);
 
 /* The name of algorithm `index` among those that this coll has for a collective, or NULL past the last. */
 WEFT_API const char *weft_algorithm_name(const weft_coll *coll, weft_collective collective, int index);

@@ -8,6 +8,7 @@
 
 #include "runtime/base/process.h"
 #include "runtime/diagnostics/report.h"
+#include "runtime/diagnostics/stall.h"
 #include "runtime/diagnostics/status_server.h"
 #include "runtime/diagnostics/timeline.h"
 
@@ -199,6 +200,7 @@ static void tick(void *context, bool last) {
   weft_comm *comm = context;
   exchange_failures(comm);
   weft_status_server_tick(comm, last);
+  weft_stall_tick(comm);
   if (last) weft_timeline_finish(comm->timeline);
 }
 

@@ -71,6 +71,8 @@ struct weft_comm {
   void *notice_context;
   int64_t failed_ms; /* when the comm's thread learned of a failure */
   _Atomic bool calls_logged;
+  int64_t next_stall_look_ms;
+  uint64_t stall_logged; /* marks the calls in which a stall was last logged */
 
   pthread_mutex_t journals_lock; /* for the page's journals, but for their launches */
   weft_describe_fn *describers[WEFT_MAX_JOURNALS];

@@ -112,8 +112,9 @@ static void largest_group(rank *r) {
   post *p = open_post(r, LEAST_SCRATCH, 0);
   for (int i = 0; i < 128; i++) add_ring(p, 37 * i, 10 * i);
   check_group(p);
-  for (int i = 0; i < 257; i++) add(p, WEFT_SEND, !r->index, 1, 0, 0);
+  for (int i = 0; i < 257; i++) add_ends(p, 0, 1, 1, 0, false);
   FAILS(send_group(p, 0, p->count), WEFT_EXHAUSTED, "up to 256 messages, not 257");
+  OK(weft_coll_synchronize(p->coll));
   close_post(p);
 }
 

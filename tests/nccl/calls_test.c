@@ -149,7 +149,8 @@ static void refusals(rank *r) {
   REFUSED(ncclInvalidArgument, "is NULL", ncclAllReduce, NULL, a, 1, ncclInt64, ncclSum, comm, s);
   REFUSED(ncclInvalidArgument, "the root is 2", ncclBcast, a, 1, ncclInt64, 2, comm, s);
   REFUSED(ncclInvalidArgument, "the peer is -1", ncclSend, a, 1, ncclInt64, -1, comm, s);
-  REFUSED(ncclInvalidArgument, "more than any memory", ncclSend, a, SIZE_MAX / 4, ncclInt64, 0, comm, s);
+  if (r->index) REFUSED(ncclInvalidArgument, "more than any memory", ncclSend, a, SIZE_MAX / 4, ncclInt64, 0, comm, s);
+  else REFUSED(ncclInvalidArgument, "is NULL", ncclRecv, NULL, 1, ncclInt64, 1, comm, s);
   REFUSED(ncclInvalidUsage, "device API", ncclDevCommCreate, comm, a, a);
   REFUSED(ncclInvalidUsage, "device API", ncclDevCommDestroy, comm, a);
   DONE(ncclRedOpCreatePreMulSum, &op, &(int64_t){2}, ncclInt64, ncclScalarHostImmediate, comm);
@@ -164,6 +165,7 @@ static void refusals(rank *r) {
   REFUSED(ncclInvalidArgument, "the peer is 2", ncclGroupEnd);
   expect_words(r, a, 5, 8);
   EXPECT(sum_over(r, comm, 1) == 2);
+  exchange_with_all(r, comm, 1);
 
   DONE(ncclCommFinalize, comm);
   REFUSED(ncclInvalidUsage, "finalized", ncclAllReduce, a, a, 1, ncclInt64, ncclSum, comm, s);
@@ -267,11 +269,11 @@ static void half_launched(rank *r) {
   DONE(ncclGroupStart);
   for (int i = 0; i < 2; i++)
     DONE(ncclAllReduce, i ? NULL : words, words + i, 1, ncclInt64, ncclSum, comms[i], ranks[i].stream);
-  REFUSED(ncclInvalidArgument, "is NULL", ncclGroupEnd);
-  for (int i = 0; i < 2; i++) EXPECT(await_error(comms[i]) == ncclRemoteError);
+  EXPECT(NCCL(ncclGroupEnd) != ncclSuccess);
+  for (int i = 0; i < 2; i++) EXPECT(await_error(comms[i]) == ncclInvalidUsage);
+  HEARD(NCCL(ncclGetLastError, comms[0]), "rank 1 called allreduce, which was refused");
   for (int i = 0; i < 2; i++) DONE(ncclCommDestroy, comms[i]);
-  uint64_t left = word_at(ranks, words); /* rank 0 may have heard of the failure before it launched */
-  EXPECT(left == UINT64_MAX || left == 7);
+  EXPECT(word_at(ranks, words) == UINT64_MAX);
 }
 
 Test(one_thread, fails_a_job_of_which_it_could_launch_only_some_ranks) { RUN(half_launched, 1, .bare = true); }

@@ -117,7 +117,10 @@ static void non_blocking(rank *r) {
     REFUSED(ncclInvalidArgument, "still in an earlier call", ncclBcast, NULL, 0, ncclInt8, 0, comm, r->stream);
     r->board->flag = 1;
   }
-  EXPECT(await_ready(comm) == ncclSuccess && sum_over(r, comm, 1) == r->count);
+  EXPECT(await_ready(comm) == ncclSuccess);
+  if (r->index)
+    REFUSED(ncclInvalidArgument, "the root is -1", ncclBcast, NULL, 0, ncclInt8, -1, comm, r->stream); /* alike */
+  EXPECT(sum_over(r, comm, 1) == r->count);
   exchange_with_all(r, comm, 10);
   GIVES(ncclInProgress, ncclCommSplit, comm, 0, 0, &child, NULL);
   EXPECT(await_ready(comm) == ncclSuccess && sum_over(r, child, 1) == r->count);

@@ -1,4 +1,6 @@
-"""Each bad call raises its own exception, and launches nothing."""
+"""Each bad call raises its own exception, moves nothing, and reaches the other ranks."""
+
+import contextlib
 
 import numpy
 import pytest
@@ -39,11 +41,12 @@ REFUSALS = {
     "gaps": (lambda c, x: c.allreduce(x[::2]), weft.StrideError, "not contiguous"),
     "backwards": (lambda c, x: c.allreduce(ONES[::-1], x), weft.StrideError, "the input is not contiguous"),
     "transposed": (lambda c, x: c.allreduce(x.reshape(2, 2).T), weft.StrideError, "not contiguous"),
-    "strided message": (lambda c, x: c.sendrecv([(x[::2], 0)]), weft.StrideError, "a send is not"),
+    "strided message": (lambda c, x: c.sendrecv([(x[::2], c.comm.rank)]), weft.StrideError, "a send is not"),
     "read-only": (lambda c, x: c.allreduce(x, READ_ONLY), weft.InvalidError, "read-only"),
     "overlap": (lambda c, x: c.allreduce(x[1:], x[:3]), weft.InvalidError, "overlap"),
     "op": (lambda c, x: c.allreduce(x, op="xor"), weft.InvalidError, "no op 'xor'; choose one of sum"),
     "root": (lambda c, x: c.broadcast(x, root=-1), weft.InvalidError, "the root is -1"),
+    "peer": (lambda c, x: c.sendrecv([(x, "next")]), weft.DTypeError, "a peer must be an integer"),
     "option": (lambda c, x: c.allreduce(x, block=2), TypeError, "no option 'block'"),
     "algorithm": (lambda c, x: c.allreduce(x, algorithm="magic"), weft.InvalidError, "choose one of: .*one_shot"),
     "threads": (lambda c, x: c.allreduce(x, threads=33), weft.InvalidError, "threads is 33"),
@@ -57,14 +60,95 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("case", REFUSALS)
-def test_only_one_rank_errs_and_the_next_call_is_right(case):
+def test_all_ranks_err_and_the_next_call_is_right(case):
     call, error, words = REFUSALS[case]
 
     def body(comm):
         coll, x = small_coll(comm), ONES.copy()
-        if comm.rank == 0:
-            with pytest.raises(error, match=words):
-                call(coll, x)
+        with pytest.raises(error, match=words):
+            call(coll, x)
+        coll.allreduce(x)
+        assert x.tolist() == [2] * 4
+
+    on_ranks(2, body)
+
+
+def fail_alike(body, words, **options):
+    """`body(coll, rank)` must fail the comm on both ranks."""
+
+    def rank_main(comm):
+        coll = small_coll(comm)
+        with pytest.raises(weft.MismatchError, match=words):
+            body(coll, comm.rank)
+            coll.barrier()
+
+    on_ranks(2, rank_main, **options)
+
+
+CALLS = {
+    "allreduce": lambda c, rank, x: c.allreduce(x),
+    "allgatherv": lambda c, rank, x: c.allgatherv(x, numpy.empty(16, x.dtype), [8, 8]),
+    "alltoallv": lambda c, rank, x: c.alltoallv(x, numpy.empty(8, x.dtype), [4, 4], [4, 4]),
+    "allreduce_rmsnorm": lambda c, rank, x: c.allreduce_rmsnorm(x, None, x.copy(), 0.1, norm=x),
+    "send": lambda c, rank, x: c.sendrecv(receives=[(x, 0)]) if rank else c.sendrecv([(x, 1)]),
+    "sendrecv": lambda c, rank, x: (
+        c.sendrecv(receives=[(x, 0)]) if rank else c.sendrecv([(x, 1 if x.flags.contiguous else None)])
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_one_rank_errs_and_its_next_call_meets_no_earlier_one(name):
+    def body(coll, rank):
+        x = numpy.ones(16, numpy.float16)
+        if rank == 0:
+            with pytest.raises(ValueError):
+                CALLS[name](coll, rank, x[::2])
+        CALLS[name](coll, rank, x[:8])
+
+    fail_alike(body, f"rank 0 called {name}, which was refused")
+
+
+def test_a_call_during_another_has_its_turn_too():
+    def body(coll, rank):
+        def intrude(query):
+            with contextlib.suppress(weft.InvalidError):
+                coll.broadcast(ONES.copy())
+
+        coll.select(None if rank else intrude)
+        coll.allreduce(ONES.copy())
+        coll.broadcast(ONES.copy())
+
+    fail_alike(body, "rank 0 called broadcast, which was refused")
+
+
+@pytest.mark.parametrize(
+    ("name", "types", "words"),
+    [
+        ("alltoallv", ("f4", "i4"), "16 bytes of i32"),
+        ("alltoallv", ("i2", "u2"), "8 bytes, type tag"),
+        ("send", ("f2", "i2"), "16 bytes of f16"),
+        ("allgatherv", ("i2", "u2"), "type tag"),
+        ("broadcast", ("?", "u1"), "type tag"),
+    ],
+)
+def test_types_of_one_size_are_a_mismatch(name, types, words):
+    call = CALLS.get(name, lambda c, rank, x: c.broadcast(x))
+    fail_alike(lambda coll, rank: call(coll, rank, numpy.ones(8, types[rank])), words)
+
+
+def test_a_set_up_call_that_one_rank_gets_wrong_raises_on_all():
+    def body(comm):
+        coll, wrong = small_coll(comm), comm.rank == 1
+        for call, words in [
+            (lambda: weft.Coll(comm, max_blocks="two" if wrong else 2), "must be an integer"),
+            (lambda: coll.load_plan(7 if wrong else "absent.plan"), "not a int" if wrong else "absent.plan"),
+            (lambda: coll.load_tuning("a\0b" if wrong else None), "zero byte"),
+            (lambda: coll.tune([] if wrong else ["barrier"], [8]), "nothing to tune"),
+        ]:
+            with pytest.raises(weft.Error, match=words):
+                call()
+        x = ONES.copy()
         coll.allreduce(x)
         assert x.tolist() == [2] * 4
 

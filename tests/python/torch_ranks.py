@@ -136,6 +136,17 @@ def test_torch_compile_makes_one_graph_of_every_kind_of_call(coll, backend):
         assert compiled(coll, mine(count)).tolist() == model(coll, mine(count)).tolist() == expected
 
 
+def test_a_refusal_in_a_compiled_call_reaches_the_other_rank(comm):
+    child = comm.split(0, RANK)
+    coll = weft.torch.Coll(child, scratch_bytes=2 << 20)
+    gather = torch.compile(lambda x, y: coll.allgather(x, y), fullgraph=True, backend="aot_eager")
+    with pytest.raises(weft.MismatchError if RANK else weft.SizeError):
+        gather(mine(4), mine(7 + RANK))
+        child.synchronize()
+    with pytest.raises(weft.MismatchError, match="rank 0 called allgather, which was refused"):
+        child.synchronize()
+
+
 class Sum(torch.autograd.Function):
     @staticmethod
     def forward(ctx, coll, x):

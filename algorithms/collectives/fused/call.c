@@ -8,6 +8,7 @@
 
 #include "algorithms/collectives/launch/calls.h"
 #include "algorithms/collectives/launch/launcher.h"
+#include "algorithms/collectives/launch/refusal.h"
 
 static weft_status check_against_outputs(const weft_rows_call *call, int outputs, const void *buffer, size_t bytes,
                                          size_t row_bytes) {
@@ -121,11 +122,17 @@ weft_status weft_rows_launch(const weft_epilogue *epilogue, const weft_rows_call
   return weft_coll_enqueue(coll, stream, launch_stretches, &j);
 }
 
-weft_status weft_allreduce_rows(const weft_epilogue *epilogue, const weft_rows_call *call, weft_stream stream,
-                                const weft_call_options *options) {
-  WEFT_REQUIRE(epilogue && call, "weft_allreduce_rows needs an epilogue and its arguments");
+static weft_status call_rows(const weft_epilogue *epilogue, const weft_rows_call *call, weft_stream stream,
+                             const weft_call_options *options) {
+  WEFT_REQUIRE(call, "weft_allreduce_rows needs an epilogue and its arguments");
   weft_rows_call read;
   WEFT_TRY(weft_options_read(call, &read, sizeof read));
   WEFT_TRY(weft_rows_check(epilogue, &read));
   return weft_rows_launch(epilogue, &read, stream, options);
+}
+
+weft_status weft_allreduce_rows(const weft_epilogue *epilogue, const weft_rows_call *call, weft_stream stream,
+                                const weft_call_options *options) {
+  WEFT_REQUIRE(epilogue, "weft_allreduce_rows needs an epilogue and its arguments");
+  return weft_refuse_if_error(epilogue->coll, "allreduce_rows", call_rows(epilogue, call, stream, options), stream);
 }

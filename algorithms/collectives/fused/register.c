@@ -97,7 +97,10 @@ static weft_status compare(const weft_coll *coll, const rank_config *all, draft 
 }
 
 weft_status weft_epilogue_register(weft_coll *coll, const weft_epilogue_options *options, weft_epilogue **epilogue) {
-  WEFT_REQUIRE(coll && epilogue, "weft_epilogue_register needs a coll and a place for the epilogue");
+  WEFT_REQUIRE(coll, "weft_epilogue_register needs a coll");
+  if (!epilogue)
+    return weft_vote(weft_comm_bootstrap(coll->comm),
+                     WEFT_ERROR(WEFT_INVALID, "weft_epilogue_register needs a place for the epilogue"));
   draft d;
   memset(&d, 0, sizeof d); /* its padding too, which is sent */
   WEFT_CREATION(creation, coll->comm, rank_config);

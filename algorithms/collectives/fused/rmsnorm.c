@@ -4,6 +4,7 @@
 #include "algorithms/collectives/fused/call.h"
 #include "algorithms/collectives/kernels/rmsnorm.h"
 #include "algorithms/collectives/launch/calls.h"
+#include "algorithms/collectives/launch/refusal.h"
 
 #include <math.h>
 #include <sys/param.h>
@@ -51,8 +52,8 @@ static weft_status check_input(const weft_rows_call *call, const void *input, si
   return weft_check_apart(call, input, bytes, row_bytes);
 }
 
-weft_status weft_allreduce_rmsnorm(weft_coll *coll, const weft_rmsnorm *call, weft_stream stream,
-                                   const weft_call_options *options) {
+static weft_status call_rmsnorm(weft_coll *coll, const weft_rmsnorm *call, weft_stream stream,
+                                const weft_call_options *options) {
   WEFT_REQUIRE(coll && call, "weft_allreduce_rmsnorm needs a coll and its arguments");
   weft_rmsnorm c;
   WEFT_TRY(weft_options_read(call, &c, sizeof c));
@@ -82,4 +83,9 @@ weft_status weft_allreduce_rmsnorm(weft_coll *coll, const weft_rmsnorm *call, we
   WEFT_TRY(check_input(&rows, c.gamma, 2 * c.width, c.type, 0));
   WEFT_TRY(check_input(&rows, extra.static_scale, sizeof(float), WEFT_F32, 0));
   return weft_rows_launch(epilogue, &rows, stream, options);
+}
+
+weft_status weft_allreduce_rmsnorm(weft_coll *coll, const weft_rmsnorm *call, weft_stream stream,
+                                   const weft_call_options *options) {
+  return weft_refuse_if_error(coll, "allreduce_rmsnorm", call_rmsnorm(coll, call, stream, options), stream);
 }

@@ -30,14 +30,21 @@ WEFT_INLINE void leave_group(const group_launch *a, bool has_unfenced_output) {
   weft_epoch_advance(&a->head->epoch);
 }
 
+/* What a rank sends to itself in place may be the only copy, and the group would not have changed it. */
+WEFT_INLINE void poison_receive(const message_entry *message) {
+  bool fnuz = tag_in(message->envelope) == WEFT_TYPE_TAGS + WEFT_E4M3_FNUZ ||
+              tag_in(message->envelope) == WEFT_TYPE_TAGS + WEFT_E5M2_FNUZ;
+  if (message->buffer != message->source)
+    weft_fill(message->buffer, length_in(message->envelope), fnuz ? 0x8080808080808080 : UINT64_MAX);
+}
+
 WEFT_INLINE void leave_and_poison(messages_head *head, const work_entry *work, uint32_t queues) {
   if (!weft_elect_filler(&head->cleaner, &head->epoch, weft_leave_fenced(&head->epoch), NULL)) return;
   WEFT_ROLLED
   for (uint32_t k = 0; k < queues; k++) {
     const queue *q = &work[k].queue;
     WEFT_ROLLED
-    for (uint32_t i = q->first; i < q->end && q->direction != SENDING; i++)
-      weft_fill(work[i].message.buffer, work[i].message.bytes, UINT64_MAX);
+    for (uint32_t i = q->first; i < q->end && q->direction != SENDING; i++) poison_receive(&work[i].message);
   }
 }
 

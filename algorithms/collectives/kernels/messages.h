@@ -5,12 +5,13 @@
  * either may take any piece. */
 #pragma once
 
+#include <weft/coll.h>
 #include <weft/gpu.h>
 #include <weft/handles.h>
 
 /* The data in a slot follows this: first room for it raw, then, within a domain, room for it as packets. */
 typedef struct slot_head {
-  uint64_t header; /* of the piece in this slot: the stamp of the next lap, FIRST_PIECE, and its message's length */
+  uint64_t header; /* of the piece in this slot: the stamp of the next lap, FIRST_PIECE, and its message's envelope */
   uint64_t padding[7];
   uint64_t credit; /* the stamp of the lap for which the same slot at the peer is free */
   uint64_t more_padding[7];
@@ -19,6 +20,7 @@ typedef struct slot_head {
 enum {
   STAMP_SHIFT = 48, /* a stamp is a count of laps at the top of a word, where it wraps with the word */
   FIRST_PIECE_SHIFT = 47,
+  TAG_SHIFT = 39, /* an envelope is what a send and its receive compare: a type tag of 8 bits, above the length */
 
   /* A packet's flag repeats after 2^31 pieces, so each slot's packets are cleared twice as often. */
   PIECES_BETWEEN_CLEARS = 1 << 30,
@@ -27,6 +29,16 @@ enum {
   CALLED_SEND = 14,
   CALLED_RECEIVE = 15,
 };
+
+/* The tags of messages that stand for refused ones. They lie between those of weft's types and the program's own. */
+enum { REFUSED_MESSAGE = WEFT_OWN_TAGS - 3, REFUSED_ALLTOALLV, REFUSED_FOR_UNKNOWN_PEER };
+
+WEFT_ANYWHERE uint64_t length_in(uint64_t envelope) { return envelope % ((uint64_t)1 << TAG_SHIFT); }
+WEFT_ANYWHERE uint32_t tag_in(uint64_t envelope) { return (uint8_t)(envelope >> TAG_SHIFT); }
+WEFT_ANYWHERE bool is_refusal(uint32_t tag) { return tag >= REFUSED_MESSAGE && tag < WEFT_OWN_TAGS; }
+
+/* A message with no tag matches any but a refused one. */
+WEFT_ANYWHERE bool tags_match(uint32_t a, uint32_t b) { return a == b || (!(a && b) && !is_refusal(a | b)); }
 
 typedef struct ring_shape {
   uint32_t slot_bits; /* there are two to this power */
@@ -61,11 +73,11 @@ typedef struct network_end {
 
 typedef enum queue_kind { SENDING, RECEIVING, COPYING, IDLE } queue_kind;
 
-/* A message, and how it is cut. */
+/* A message, and how it is cut. Or a queue's refused messages, each of which is an empty piece with FIRST_PIECE. */
 typedef struct message_entry {
   char *buffer;
   const char *source; /* of a message to this rank itself */
-  uint64_t bytes;
+  uint64_t envelope;
   uint32_t pieces; /* one even if it is empty */
   uint32_t piece_bytes : 31, packets : 1;
 } message_entry;

@@ -99,6 +99,11 @@ WEFT_OUTLINE bool await_any_slowly(weft_watch *watch, const cursor *cursors, uin
   return true;
 }
 
+/* Whether two headers differ only in that one has no type tag. */
+WEFT_INLINE bool headers_match(uint64_t a, uint64_t b) {
+  return !((a ^ b) & ~((uint64_t)UINT8_MAX << TAG_SHIFT)) && tags_match(tag_in(a), tag_in(b));
+}
+
 /* After a message of the wrong length the two ranks cut differently. Only where both begin a message are the lengths
  * worth reporting; any other cursor waits for a lap that never comes, until the one that is there has failed the
  * comm. */
@@ -117,14 +122,15 @@ WEFT_INLINE bool take_piece(block_state s, cursor *c, uint64_t seen, piece *next
   ring_shape shape = shape_of(s, q);
   uint32_t number = c->number;
   size_t start = (size_t)c->index * message->piece_bytes;
-  uint64_t header = stamp(shape, number, 1) | (uint64_t)!c->index << FIRST_PIECE_SHIFT | message->bytes;
+  uint64_t header = stamp(shape, number, 1) | (uint64_t)!c->index << FIRST_PIECE_SHIFT | message->envelope;
   slot_head *slot = q->direction == SENDING && !on_network(s, q) ? peers_slot(s, q, number) : own_slot(s, q, number);
   char *in_slot = (char *)(slot + 1) + (message->packets ? shape.raw_bytes : 0);
   char *in_buffer = (char *)((size_t)message->buffer + start);
 
   if (q->direction == RECEIVING) {
     if (on_network(s, q)) seen = weft_load_relaxed(&slot->header); /* what was polled is the channel's count */
-    if (WEFT_RARELY(seen != header)) return handle_wrong_header(s.args->watch, c, header, seen);
+    if (WEFT_RARELY(seen != header) && !headers_match(seen, header))
+      return handle_wrong_header(s.args->watch, c, header, seen);
   }
   /* Packets tell of their own arrival, and a network sends the slot whole, so there the header need not come last. */
   if (q->direction == SENDING && (message->packets || on_network(s, q))) weft_store_relaxed(&slot->header, header);
@@ -132,7 +138,7 @@ WEFT_INLINE bool take_piece(block_state s, cursor *c, uint64_t seen, piece *next
   next->to = q->direction == SENDING ? in_slot : in_buffer;
   next->from = q->direction == SENDING ? in_buffer : q->direction == RECEIVING ? in_slot : message->source + start;
   next->header = header;
-  next->bytes = (uint32_t)weft_slice_bytes(message->piece_bytes, message->bytes - start, 0);
+  next->bytes = (uint32_t)weft_slice_bytes(message->piece_bytes, length_in(message->envelope) - start, 0);
   next->number = number;
   next->queue = c->queue;
   next->peer = q->peer;

@@ -4,6 +4,7 @@
 #include <weft/support.h>
 
 #include "algorithms/collectives/launch/launcher.h"
+#include "algorithms/collectives/launch/refusal.h"
 #include "algorithms/collectives/select/choice.h"
 
 /* A domain's sum crosses undivided, and in f16 or an integer's own type it could overflow where the average does not.
@@ -16,6 +17,13 @@ static weft_type wire_of(weft_reduction how, bool f32_wire) {
   if (!weft_is_fp8(how.type) && !weft_is_16_bit_float(how.type)) return how.type;
   if (f32_wire || (how.type == WEFT_F16 && how.op == WEFT_AVERAGE)) return WEFT_F32;
   return weft_is_fp8(how.type) ? WEFT_BF16 : how.type;
+}
+
+weft_status weft_check_own_tag(const weft_call_options *options, weft_type type, bool reduces) {
+  WEFT_REQUIRE(!options->type_tags || (*options->type_tags >= WEFT_OWN_TAGS && type == WEFT_U8 && !reduces),
+               "a collective takes a type tag only from %d on, and only to move u8; leave type_tags out",
+               WEFT_OWN_TAGS);
+  return WEFT_OK;
 }
 
 weft_status weft_request_read(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
@@ -38,6 +46,7 @@ weft_status weft_request_read(const weft_coll *coll, const weft_call *call, cons
   weft_reduction how = {kept->type};
   if (weft_reduces(c)) how = (weft_reduction){kept->type, kept->op, asked->options.accumulation};
   WEFT_TRY(weft_reduction_check(how));
+  WEFT_TRY(weft_check_own_tag(&asked->options, how.type, weft_reduces(c)));
   size_t element = weft_type_bytes(how.type);
   WEFT_REQUIRE(kept->count <= (SIZE_MAX >> 16) / element, "a count of %zu is more than any memory holds", kept->count);
   bool crosses = weft_reduces(c) && coll->site.topology.domains > 1;
@@ -75,13 +84,20 @@ static weft_status check_buffers(const request *asked, int rank) {
   return WEFT_OK;
 }
 
-weft_status weft_coll_call(weft_coll *coll, const weft_call *call, weft_stream stream,
-                           const weft_call_options *options) {
+static weft_status call_even(weft_coll *coll, const weft_call *call, weft_stream stream,
+                             const weft_call_options *options) {
   request asked;
   WEFT_TRY(weft_request_read(coll, call, options, &asked));
   WEFT_TRY(weft_check_factor(&asked));
   WEFT_TRY(check_buffers(&asked, weft_comm_rank(coll->comm)));
   return weft_request_launch(coll, &asked, stream);
+}
+
+weft_status weft_coll_call(weft_coll *coll, const weft_call *call, weft_stream stream,
+                           const weft_call_options *options) {
+  weft_status status = call_even(coll, call, stream, options);
+  if (status == WEFT_OK) return WEFT_OK;
+  return weft_refuse_if_error(coll, call ? weft_collective_name(call->collective) : NULL, status, stream);
 }
 
 weft_status weft_coll_choice(const weft_coll *coll, const weft_call *call, const weft_call_options *options,

@@ -8,6 +8,7 @@ weft_status weft_request_read(const weft_coll *coll, const weft_call *call, cons
 
 weft_status weft_check_buffer(const void *buffer, size_t bytes, weft_type type);
 weft_status weft_check_factor(const request *asked);
+weft_status weft_check_own_tag(const weft_call_options *options, weft_type type, bool reduces);
 
 /* Whether two ranges share a byte. */
 static inline bool weft_overlap(uintptr_t a, size_t a_bytes, uintptr_t b, size_t b_bytes) {

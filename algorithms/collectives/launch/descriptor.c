@@ -12,11 +12,14 @@ static uint64_t uneven_count(const request *asked) {
 }
 
 weft_descriptor weft_call_descriptor(const request *asked, choice chosen) {
+  if (asked->refused) return (weft_descriptor){asked->refused, REFUSED_FORM};
   const weft_query *query = &asked->query;
   weft_reduction how = query->how;
   form f = {{query->collective, query->uneven || asked->part_of_uneven, how.op, how.type, weft_accumulator(how),
              query->wire == WEFT_F32 && how.type != WEFT_F32, chosen.entry->id, chosen.shape.blocks,
              chosen.shape.threads, asked->call.root}};
+  const uint8_t *tag = asked->options.type_tags;
+  if (tag) f.op = *tag >> TAG_BITS_IN_ACCUMULATOR, f.accumulator = *tag % (1 << TAG_BITS_IN_ACCUMULATOR);
   if (query->row_wise) return (weft_descriptor){asked->rows.word, f.word};
   return (weft_descriptor){query->uneven ? uneven_count(asked) : asked->call.count, f.word};
 }

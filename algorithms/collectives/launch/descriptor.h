@@ -12,6 +12,16 @@ typedef union form {
   uint64_t word;
 } form;
 
+/* The whole form of a refused call, whose count is then its number. */
+enum { REFUSED_FORM = 13 };
+
+/* A call that does not reduce has no operator or accumulator, so a type tag of the program's own takes their bits. */
+enum { TAG_BITS_IN_ACCUMULATOR = 5 };
+
+static inline int own_tag_of(form f) {
+  return weft_reduces(f.collective) || !f.op ? WEFT_UNTAGGED : f.op << TAG_BITS_IN_ACCUMULATOR | f.accumulator;
+}
+
 /* An uneven call's count is the sum of its counts, below a hash of them. */
 enum { SUM_BITS = 40 };
 

@@ -19,4 +19,5 @@ typedef struct request {
   const weft_part *parts; /* by rank, of an uneven call */
   bool part_of_uneven;    /* a broadcast or a reduce that stands for one rank's part of such a call */
   row_count rows;         /* of a row-wise call, whose launches are enqueued as one too, and so set the flag above */
+  int refused;            /* the number of the refused call whose turn this barrier takes, or 0 */
 } request;

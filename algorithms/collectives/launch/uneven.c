@@ -9,6 +9,7 @@
 #include "algorithms/collectives/kernels/kernels.h"
 #include "algorithms/collectives/launch/calls.h"
 #include "algorithms/collectives/launch/launcher.h"
+#include "algorithms/collectives/launch/refusal.h"
 
 weft_status weft_parts_read(weft_parts given, int ranks, weft_type type, bool apart, weft_part *parts) {
   WEFT_REQUIRE(given.counts, "an uneven call needs a count for each rank");
@@ -120,10 +121,12 @@ static weft_status call_uneven(weft_coll *coll, weft_call call, weft_parts given
 
 weft_status weft_allgatherv(weft_coll *coll, const void *in, void *out, weft_parts out_parts, weft_type type,
                             weft_stream stream, const weft_call_options *options) {
-  return call_uneven(coll, (weft_call){WEFT_ALLGATHER, in, out, 0, type}, out_parts, stream, options);
+  weft_status status = call_uneven(coll, (weft_call){WEFT_ALLGATHER, in, out, 0, type}, out_parts, stream, options);
+  return weft_refuse_if_error(coll, "allgatherv", status, stream);
 }
 
 weft_status weft_reduce_scatterv(weft_coll *coll, const void *in, weft_parts in_parts, void *out, weft_type type,
                                  weft_op op, weft_stream stream, const weft_call_options *options) {
-  return call_uneven(coll, (weft_call){WEFT_REDUCE_SCATTER, in, out, 0, type, op}, in_parts, stream, options);
+  weft_call call = {WEFT_REDUCE_SCATTER, in, out, 0, type, op};
+  return weft_refuse_if_error(coll, "reduce_scatterv", call_uneven(coll, call, in_parts, stream, options), stream);
 }

@@ -10,9 +10,13 @@ enum { CONNECT_TAG = 0x77656674 };
 
 /* Where a rank will receive a peer's pieces. */
 typedef struct ring_info {
-  uint64_t offset;
+  uint64_t offset;                /* or REFUSED, if its call was */
   uint32_t slot_bits, slot_bytes; /* both 0 if it has no room */
 } ring_info;
+
+#define REFUSED UINT64_MAX
+
+static bool is_rank(const messenger *m, int peer) { return peer >= 0 && peer < weft_comm_ranks(m->comm); }
 
 static int compare_ranks(const void *a, const void *b) { return *(const int *)a - *(const int *)b; }
 
@@ -20,7 +24,7 @@ static int compare_ranks(const void *a, const void *b) { return *(const int *)a 
 static int list_unconnected(const messenger *m, int count, const int *peers, int *unconnected) {
   int found = 0, kept = 0;
   for (int i = 0; i < count; i++)
-    if (!m->links[peers[i]].connected) unconnected[found++] = peers[i];
+    if (is_rank(m, peers[i]) && !m->links[peers[i]].connected) unconnected[found++] = peers[i];
   qsort(unconnected, found, sizeof *unconnected, compare_ranks);
   for (int i = 0; i < found; i++)
     if (!kept || unconnected[i] != unconnected[kept - 1]) unconnected[kept++] = unconnected[i];
@@ -31,6 +35,11 @@ static weft_status check_ring_info(const messenger *m, int peer, ring_info their
   ring_shape shape = m->constants.network;
   int rank = weft_comm_rank(m->comm);
   const window_range *pool = &m->network_pool;
+  if (theirs.offset == REFUSED)
+    return WEFT_ERROR(WEFT_MISMATCH,
+                      "rank %d called connect, which was refused, so rank %d is not connected to it; look at that "
+                      "rank's output",
+                      peer, rank);
   if (!theirs.slot_bytes)
     return WEFT_ERROR(WEFT_EXHAUSTED, "rank %d has no room to connect to rank %d; raise WEFT_NETWORK_PEERS", peer,
                       rank);
@@ -52,15 +61,15 @@ static uint16_t claim_rings(messenger *m, int peer) {
 }
 
 /* Leaves in `peers` those with whom both sides have room. A rank sends to all before it awaits any, and a rank
- * without room says so, so that no peer is left waiting. */
-static weft_status exchange_rings(messenger *m, int *count, int *peers) {
+ * without room says so, as does one whose call is `refused`, so that no peer is left waiting. */
+static weft_status exchange_rings(messenger *m, bool refused, int *count, int *peers) {
   weft_bootstrap *bootstrap = weft_comm_bootstrap(m->comm);
   ring_shape shape = m->constants.network;
   int asked = *count;
-  bool room = m->network_peers + asked <= m->most_network_peers;
+  bool room = !refused && m->network_peers + asked <= m->most_network_peers;
   *count = 0;
   for (int i = 0; i < asked; i++) {
-    ring_info mine = {0};
+    ring_info mine = {refused ? REFUSED : 0};
     if (room)
       mine = (ring_info){m->network_pool.offset + ring_offset(shape, claim_rings(m, peers[i]) + RECEIVING),
                          shape.slot_bits, shape.slot_bytes};
@@ -78,7 +87,7 @@ static weft_status exchange_rings(messenger *m, int *count, int *peers) {
     else status = accepted, m->rings_taken[to->ring / 2] = false;
   }
   m->network_peers += *count;
-  if (room) return status;
+  if (room || refused) return status;
   return WEFT_ERROR(WEFT_EXHAUSTED,
                     "rank %d has room for %d ranks of other domains, is connected to %d, and cannot add %d; raise "
                     "WEFT_NETWORK_PEERS",
@@ -111,15 +120,16 @@ static weft_status make_channels(messenger *m, int count, int *peers, weft_chann
 
 weft_status weft_messenger_connect(messenger *m, int count, const int *peers) {
   WEFT_REQUIRE(count >= 0 && (peers || !count), "weft_connect needs a count and that many peers");
-  for (int i = 0; i < count; i++)
-    WEFT_REQUIRE(peers[i] >= 0 && peers[i] < weft_comm_ranks(m->comm), "there is no rank %d of %d to connect to",
-                 peers[i], weft_comm_ranks(m->comm));
+  const int *wrong = NULL;
+  for (int i = count; i--;)
+    if (!is_rank(m, peers[i])) wrong = &peers[i];
   WEFT_TRY(weft_comm_status(m->comm));
   WEFT_SCOPED int *unconnected = malloc((2 * (size_t)count + 1) * sizeof *unconnected);
   WEFT_SCOPED weft_channel *channels = malloc((2 * (size_t)count + 1) * sizeof *channels);
   if (!unconnected || !channels) return weft_abort_for_memory(m->comm, "connect");
   count = list_unconnected(m, count, peers, unconnected);
-  weft_status status = count ? exchange_rings(m, &count, unconnected) : WEFT_OK;
+  weft_status status = count ? exchange_rings(m, wrong, &count, unconnected) : WEFT_OK;
+  WEFT_REQUIRE(!wrong, "there is no rank %d of %d to connect to", *wrong, weft_comm_ranks(m->comm));
   /* Peers that have accepted go on to their channels, whatever has become of the others. */
   char cause[256];
   snprintf(cause, sizeof cause, "%s", weft_last_error());

@@ -1,8 +1,6 @@
 /* Making a messenger: its rings, its kernels and its first connections. */
 #include "algorithms/collectives/messages/messenger.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <weft/memory.h>
@@ -107,7 +105,11 @@ static weft_status prepare_locally(messenger *m, window_range scratch) {
   m->parts = malloc(sizeof *m->parts * weft_comm_ranks(m->comm));
   m->exchange = malloc(2 * sizeof *m->exchange * weft_comm_ranks(m->comm));
   m->rings_taken = calloc(weft_comm_ranks(m->comm), sizeof *m->rings_taken);
-  WEFT_ENSURE(m->work && m->order && m->extents && m->parts && m->exchange && m->rings_taken, "prepare for messages");
+  m->exchange_tags = calloc(weft_comm_ranks(m->comm), 2);
+  m->refused = calloc(weft_comm_ranks(m->comm), sizeof *m->refused);
+  WEFT_ENSURE(
+      m->work && m->order && m->extents && m->parts && m->exchange && m->rings_taken && m->exchange_tags && m->refused,
+      "prepare for messages");
   WEFT_TRY(lay_out_network(m));
   return load_kernels(m);
 }
@@ -145,11 +147,7 @@ void weft_messenger_destroy(messenger *m) {
   free(m->extents);
   free(m->parts);
   free(m->exchange);
+  free(m->exchange_tags);
+  free(m->refused);
   free(m);
-}
-
-bool weft_describe_message(const uint64_t call[2], char *text, size_t capacity) {
-  if (call[1] != CALLED_SEND && call[1] != CALLED_RECEIVE) return false;
-  snprintf(text, capacity, "%s(%" PRIu64 " bytes)", call[1] == CALLED_SEND ? "send" : "receive", call[0]);
-  return true;
 }

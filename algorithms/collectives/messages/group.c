@@ -23,6 +23,9 @@ static weft_status check_message(const messenger *m, const weft_message *message
                index, message->bytes);
   WEFT_REQUIRE(message->buffer || !message->bytes, "message %d has %zu bytes, but its buffer is NULL", index,
                message->bytes);
+  int tag = m->tags ? m->tags[index] : WEFT_UNTAGGED;
+  WEFT_REQUIRE(tag == WEFT_UNTAGGED || tag >= WEFT_OWN_TAGS || weft_type_name(tag - WEFT_TYPE_TAGS),
+               "message %d: %d is not a type tag", index, tag);
   WEFT_REQUIRE(m->links[peer].connected, "ranks %d and %d are not connected; call weft_connect on both first", rank,
                peer);
   return WEFT_OK;
@@ -59,7 +62,13 @@ static message_entry cut_for(const messenger *m, const peer_link *to, const weft
              true);
 }
 
-static void add_message(messenger *m, queue *q, message_entry p) {
+/* An empty message has no elements to mistake. */
+static uint32_t tag_of(const messenger *m, const weft_message *messages, uint32_t index) {
+  return m->tags && messages[index].bytes ? m->tags[index] : WEFT_UNTAGGED;
+}
+
+static void add_message(messenger *m, queue *q, message_entry p, uint64_t tag) {
+  p.envelope |= tag << TAG_SHIFT;
   m->work[m->entries++].message = p;
   q->pieces += p.pieces;
   q->end = (uint16_t)m->entries;
@@ -87,10 +96,14 @@ static weft_status list_copies(messenger *m, const weft_message *messages, const
     if (send->bytes != receive->bytes)
       return WEFT_ERROR(WEFT_MISMATCH, "rank %d sends %zu bytes to itself and receives %zu; give both the same length",
                         rank, send->bytes, receive->bytes);
+    uint32_t tag = tag_of(m, messages, (uint32_t)order[sends + i]);
+    if (!tags_match(tag, tag_of(m, messages, (uint32_t)order[i])))
+      return WEFT_ERROR(WEFT_MISMATCH, "rank %d sends one type to itself and receives another; give both the same",
+                        rank);
     message_entry p = cut(receive, COPIED_PIECE, false);
     p.source = send->buffer;
     if (p.source == p.buffer) p.pieces = 0, m->extents[(uint32_t)order[sends + i]].written = false;
-    add_message(m, q, p);
+    add_message(m, q, p, tag);
   }
   return WEFT_OK;
 }
@@ -110,8 +123,10 @@ static weft_status list_queues(messenger *m, const weft_message *messages, int c
     length = run_length(m, first, count);
     if (peer == rank) continue;
     queue *q = add_queue(m, peer, m->order[first] >> 32 & 1);
-    for (int i = first; i < first + length; i++)
-      add_message(m, q, cut_for(m, &m->links[peer], &messages[(uint32_t)m->order[i]]));
+    for (int i = first; i < first + length; i++) {
+      uint32_t index = (uint32_t)m->order[i];
+      add_message(m, q, cut_for(m, &m->links[peer], &messages[index]), tag_of(m, messages, index));
+    }
   }
   if (!own[SENDING] && !own[RECEIVING]) return WEFT_OK;
   return list_copies(m, messages, m->order + first_own, own[SENDING], own[RECEIVING]);
@@ -197,6 +212,7 @@ weft_status weft_messenger_prepare(messenger *m, const weft_message *messages, i
     return WEFT_ERROR(WEFT_EXHAUSTED,
                       "a group on this coll holds up to %d messages, not %d; divide it, or raise WEFT_SCRATCH_BYTES",
                       m->most_messages, count);
+  m->tags = options.type_tags;
   for (int i = 0; i < count; i++) {
     const weft_message *message = &messages[i];
     WEFT_TRY(check_message(m, message, i));
@@ -211,6 +227,24 @@ weft_status weft_messenger_prepare(messenger *m, const weft_message *messages, i
   WEFT_TRY(list_queues(m, messages, count));
   WEFT_TRY(check_overlaps(m->extents, count));
   return choose_shape(m, options);
+}
+
+weft_status weft_messenger_prepare_refusal(messenger *m, int tag) {
+  int queues = 0;
+  for (int peer = 0; peer < m->site.ranks; peer++)
+    queues += !!m->refused[peer][SENDING] + !!m->refused[peer][RECEIVING];
+  if (queues > m->most_messages)
+    return WEFT_ERROR(WEFT_EXHAUSTED, "it has too many peers for one group; raise WEFT_SCRATCH_BYTES");
+  m->group = m->constants;
+  m->any_network = false;
+  m->entries = queues;
+  for (int peer = 0; peer < m->site.ranks; peer++) {
+    for (queue_kind way = SENDING; way <= RECEIVING; way++) {
+      message_entry all = {.envelope = (uint64_t)1 << FIRST_PIECE_SHIFT, .pieces = m->refused[peer][way]};
+      if (all.pieces) add_message(m, add_queue(m, peer, way), all, tag);
+    }
+  }
+  return choose_shape(m, (weft_call_options){0});
 }
 
 static weft_status upload_list(const messenger *m, weft_stream stream) {
@@ -230,9 +264,7 @@ static bool is_brief(const messenger *m) {
   return brief;
 }
 
-weft_status weft_messenger_launch(void *context, weft_stream stream) {
-  const messenger *m = context;
-  if (!m->entries) return WEFT_OK;
+static weft_status launch_kernels(const messenger *m, weft_stream stream) {
   if (m->any_network) weft_comm_wake(m->comm);
   if (m->entries > USUAL_LIST) {
     WEFT_TRY(upload_list(m, stream));
@@ -242,4 +274,12 @@ weft_status weft_messenger_launch(void *context, weft_stream stream) {
   memcpy(args.work, m->work, m->entries * sizeof *args.work);
   const weft_kernel *brief = m->entries <= SHORT_LIST ? &weft_brief_short_group : &weft_brief_group;
   return weft_launch(is_brief(m) ? brief : &weft_usual_group, m->shape, &args, stream);
+}
+
+weft_status weft_messenger_launch(void *context, weft_stream stream) {
+  const messenger *m = context;
+  if (!m->entries) return WEFT_OK;
+  WEFT_TRY(launch_kernels(m, stream));
+  weft_journal_launched(m->comm, &m->journal, m->group.call[0], m->group.call[1], stream);
+  return WEFT_OK;
 }

@@ -52,6 +52,9 @@ typedef struct messenger {
   extent *extents;
   weft_part *parts;       /* one for each rank */
   weft_message *exchange; /* two for each */
+  uint8_t *exchange_tags; /* likewise */
+  uint32_t (*refused)[2]; /* how many messages of a refused group go each way, by rank */
+  const uint8_t *tags;    /* of the group's messages, or NULL */
 } messenger;
 
 /* Collective, with the comm's device current. Loads the kernels, and connects this rank to its domain, its rail and the
@@ -68,12 +71,16 @@ weft_status weft_messenger_connect(messenger *m, int count, const int *peers);
 weft_status weft_messenger_prepare(messenger *m, const weft_message *messages, int count,
                                    const weft_call_options *options);
 
+/* The same for the messages that `refused` counts, which get that `tag`. */
+weft_status weft_messenger_prepare_refusal(messenger *m, int tag);
+
 /* Launches the prepared group, with the device current, and after this messenger's earlier groups. */
 weft_status weft_messenger_launch(void *m, weft_stream stream);
 
 /* Gives the messenger its journal, and a prepared group its words for that. */
 weft_status weft_messenger_open_journal(messenger *m);
 void weft_messenger_summarise(messenger *m, const weft_message *messages, int count);
+void weft_messenger_summarise_refusal(messenger *m);
 
 /* Puts one end of a mismatched message into words. Returns false if `call` is something else. */
 bool weft_describe_message(const uint64_t call[2], char *text, size_t capacity);

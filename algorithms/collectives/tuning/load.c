@@ -19,14 +19,13 @@ tuning_topology weft_tuning_topology(const weft_coll *coll) {
 /* This is on the way to every coll, so it takes one exchange unless a rank has failed. */
 weft_status weft_tuning_compare(weft_comm *comm, weft_status mine, uint64_t digest, int *odd_rank) {
   weft_bootstrap *bootstrap = weft_comm_bootstrap(comm);
-  uint64_t word = mine == WEFT_OK ? digest | 1 : 0, all[weft_comm_ranks(comm)];
-  WEFT_TRY(weft_bootstrap_allgather(bootstrap, &word, all, sizeof word));
+  uint64_t all[weft_comm_ranks(comm)];
+  WEFT_TRY(weft_vote(bootstrap, mine));
+  WEFT_TRY(weft_bootstrap_allgather(bootstrap, &digest, all, sizeof digest));
   *odd_rank = 0;
-  for (int r = 0; r < weft_comm_ranks(comm); r++) {
-    if (!all[r]) return weft_bootstrap_agree(bootstrap, mine);
-    if (!*odd_rank && all[r] != all[0]) *odd_rank = r;
-  }
-  return mine;
+  for (int r = weft_comm_ranks(comm) - 1; r > 0; r--)
+    if (all[r] != all[0]) *odd_rank = r;
+  return WEFT_OK;
 }
 
 void weft_tuning_bind(weft_coll *coll) {

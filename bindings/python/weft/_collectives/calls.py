@@ -2,17 +2,16 @@
 
 import ctypes
 import functools
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from weft._collectives import selection
 from weft._collectives.options import CallOptions, read_options
+from weft._collectives.resource import CollResource
 from weft._errors import DTypeError, InvalidError, SizeError
 from weft._native import abi
-from weft._native.arrays import TYPE_OF_FORMAT, Array, Found, Reader, element_bytes, format_name
+from weft._native.arrays import TYPE_OF_FORMAT, Array, Found, element_bytes, format_name
 from weft._native.blocking import interruptibly
-from weft._native.resources import Closable, CommResource, Resource
+from weft._native.resources import Closable
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -45,48 +44,6 @@ _NOTHING: Found = (0, 0, 1 << 16 | 8, 0, 0, True, True, None)
 Counts = Sequence[int]
 
 
-class CollResource(Resource):
-    def __init__(self, comm: CommResource, pointer: int) -> None:
-        library = comm.library
-        self.comm = comm
-        self.reader = Reader(library, comm.device)
-        self.site = selection.site_of(library("weft_coll_site", pointer).contents)
-        self.callbacks = selection.Callbacks(self.site)
-        self.extra_bytes: dict[str, dict[str, int]] = {name: {} for name in abi.COLLECTIVES}
-        self.kept: dict[object, object] = {}  # what C points to
-        self.on_gpu = library.target != "cpu"
-        self._turn = threading.Lock()
-        super().__init__(pointer, lambda: library("weft_coll_destroy", pointer), comm, self.kept)
-
-    def run(self, function: Callable[..., int], *arguments: Any) -> None:
-        """Calls what takes the coll first and gives a status."""
-        if not self._turn.acquire(False):
-            raise InvalidError("this coll is in a call already; call from one thread at a time, and not in a callback")
-        try:
-            status = function(self.pointer, *arguments)
-            if raised := self.callbacks.raised:
-                first = raised[0]
-                raised.clear()
-                raise first
-            if status:
-                raise self.comm.library.error(status)
-        finally:
-            self._turn.release()
-
-    def run_named(self, name: str, *arguments: Any) -> None:
-        self.run(lambda *given: self.comm.library.attempt(name, *given).value, *arguments)
-
-    def block(self, name: str, *arguments: Any, holding: object = None) -> None:
-        interruptibly(lambda: self.run_named(name, *arguments), self.comm.abort, holding)
-
-    def launch(self, name: str, *arguments: Any, holding: object) -> None:
-        """A GPU's launch returns at once. The CPU target's runs the kernel, and so may wait for a peer."""
-        if self.on_gpu:
-            self.run_named(name, *arguments)
-        else:
-            self.block(name, *arguments, holding=holding)
-
-
 def _common_format(collective: str, source: Found, result: Found) -> int:
     if source is _NOTHING:
         return result[2]
@@ -102,6 +59,30 @@ def _as_bytes(collective: str, form: int) -> tuple[int, int]:
     if "reduce" in collective:
         raise DTypeError(f"{collective} cannot reduce {format_name(form)}; convert to one of {', '.join(abi.TYPES)}")
     return _U8, element_bytes(form)
+
+
+def _tag(form: int) -> int:
+    """The type tag by which ranks compare data that is moved as bytes."""
+    if form in TYPE_OF_FORMAT:
+        return abi.WEFT_TYPE_TAGS + TYPE_OF_FORMAT[form]
+    return abi.WEFT_OWN_TAGS + ((form >> 16) * 8 + element_bytes(form).bit_length()) % (256 - abi.WEFT_OWN_TAGS)
+
+
+def peer_or_unknown(peer: Any) -> int:
+    try:
+        return int(abi.checked(peer, ctypes.c_int, "a peer"))
+    except InvalidError:
+        return -1
+
+
+def _addressed(*lists: Any) -> "ctypes.Array[abi.weft_message]":
+    """As much as can be told of the peers of a refused group's sends and receives."""
+    messages = []
+    for direction, listed in enumerate(lists):
+        for message in listed if isinstance(listed, list | tuple) else [None]:
+            peer = message[1] if isinstance(message, list | tuple) and len(message) == 2 else None
+            messages.append(abi.weft_message(peer=peer_or_unknown(peer), direction=direction))
+    return (abi.weft_message * len(messages))(*messages)
 
 
 def _parts(
@@ -223,34 +204,41 @@ class Calls(Closable[CollResource]):
         reader, comm = held.reader, held.comm
         number, _, in_parts, out_parts, from_root, to_root = _FORMS[collective]
         has_input = has_output = collective != "barrier"
-        if from_root or to_root:
-            root = abi.checked(root, ctypes.c_int, "the root")
-            if not 0 <= root < comm.ranks:
-                raise InvalidError(f"the root is {root}, but ranks are from 0 to {comm.ranks - 1}")
-            has_input, has_output = to_root or root == comm.rank, from_root or root == comm.rank
-        source = result = reader.read(output, "the output", True) if has_output else _NOTHING
-        if input is not output or has_input != has_output:
-            source = reader.read(input, "the input", False) if has_input else _NOTHING
-        form = result[2] if source is result else _common_format(collective, source, result)
-        count = source[1] if has_input else result[1]
-        if in_parts or out_parts or source is not result:
-            count = self._count(collective, source, result, comm.ranks)
-        kind = TYPE_OF_FORMAT.get(form)
-        if kind is None:
-            kind, scale = _as_bytes(collective, form)
-            count *= scale
-        operator = _OPS[op] if op in _OPS else abi.number_of(op, abi.OPS, "op")
-        stream, c, c_address = result[7] if source[7] is None else source[7], None, 0
-        if options or stream is None:
-            stream = reader.stream(options.get("stream"), stream)
-            if len(options) > ("stream" in options):
-                c = read_options(options, reader, form, held.extra_bytes[collective], op)
-                c_address = ctypes.addressof(c)
+        try:
+            if from_root or to_root:
+                root = abi.checked(root, ctypes.c_int, "the root")
+                if not 0 <= root < comm.ranks:
+                    raise InvalidError(f"the root is {root}, but ranks are from 0 to {comm.ranks - 1}")
+                has_input, has_output = to_root or root == comm.rank, from_root or root == comm.rank
+            source = result = reader.read(output, "the output", True) if has_output else _NOTHING
+            if input is not output or has_input != has_output:
+                source = reader.read(input, "the input", False) if has_input else _NOTHING
+            form = result[2] if source is result else _common_format(collective, source, result)
+            count = source[1] if has_input else result[1]
+            if in_parts or out_parts or source is not result:
+                count = self._count(collective, source, result, comm.ranks)
+            kind = TYPE_OF_FORMAT.get(form)
+            tags = None
+            if kind is None:
+                kind, scale = _as_bytes(collective, form)
+                count, tags = count * scale, [_tag(form)]
+            operator = _OPS[op] if op in _OPS else abi.number_of(op, abi.OPS, "op")
+            stream, c, c_address = result[7] if source[7] is None else source[7], None, 0
+            if options or tags or stream is None:
+                stream = reader.stream(options.get("stream"), stream)
+                if tags or len(options) > ("stream" in options):
+                    c = read_options(options, reader, form, held.extra_bytes[collective], op, tags)
+                    c_address = ctypes.addressof(c)
+        except Exception as error:
+            held.refuse(collective, error, options)
+            raise
         call = comm.library.native.call, number, source[0], result[0], count, kind, operator, root, stream, c_address
         if held.on_gpu or stream:
-            held.run(*call)
+            held.run(collective, stream, *call)
         else:
-            interruptibly(functools.partial(held.run, *call), comm.abort, (input, output, options, c))
+            interruptibly(
+                functools.partial(held.run, collective, stream, *call), comm.abort, (input, output, options, c)
+            )
 
     @staticmethod
     def _count(collective: str, source: Found, result: Found, ranks: int) -> int:
@@ -283,38 +271,49 @@ class Calls(Closable[CollResource]):
     ) -> None:
         held = self._held()
         reader, comm, shape = held.reader, held.comm, _FORMS[collective]
-        source, result = reader.read(input, "the input", False), reader.read(output, "the output", True)
-        form = _common_format(collective, source, result)
-        kind, scale = (TYPE_OF_FORMAT[form], 1) if form in TYPE_OF_FORMAT else _as_bytes(collective, form)
-        arguments: list[Any] = [source[0]]
-        if shape.in_parts:
-            arguments.append(_parts(in_counts, in_offsets, comm.ranks, source[1], scale, "the input"))
-        arguments.append(result[0])
-        if shape.out_parts:
-            arguments.append(_parts(out_counts, out_offsets, comm.ranks, result[1], scale, "the output"))
-        counts = in_counts if shape.in_parts else out_counts
-        if shape.in_parts != shape.out_parts and counts is not None:
-            role, has = ("output", result[1]) if shape.in_parts else ("input", source[1])
-            own = counts[comm.rank]
-            if has != own:
-                raise SizeError(f"rank {comm.rank}'s count is {own}, but its {role} has {has} elements")
-        arguments += [kind, abi.number_of(op, abi.OPS, "op")] if shape.reduces else [kind]
-        stream = reader.stream(options.get("stream"), result[7] if source[7] is None else source[7])
-        c = read_options(options, reader, form, {}, op)
-        held.launch(f"weft_{collective}v", *arguments, stream, c, holding=(input, output, options))
+        try:
+            source, result = reader.read(input, "the input", False), reader.read(output, "the output", True)
+            form = _common_format(collective, source, result)
+            kind, scale = (TYPE_OF_FORMAT[form], 1) if form in TYPE_OF_FORMAT else _as_bytes(collective, form)
+            arguments: list[Any] = [source[0]]
+            if shape.in_parts:
+                arguments.append(_parts(in_counts, in_offsets, comm.ranks, source[1], scale, "the input"))
+            arguments.append(result[0])
+            if shape.out_parts:
+                arguments.append(_parts(out_counts, out_offsets, comm.ranks, result[1], scale, "the output"))
+            counts = in_counts if shape.in_parts else out_counts
+            if shape.in_parts != shape.out_parts and counts is not None:
+                role, has = ("output", result[1]) if shape.in_parts else ("input", source[1])
+                own = counts[comm.rank]
+                if has != own:
+                    raise SizeError(f"rank {comm.rank}'s count is {own}, but its {role} has {has} elements")
+            arguments += [kind, abi.number_of(op, abi.OPS, "op")] if shape.reduces else [kind]
+            stream = reader.stream(options.get("stream"), result[7] if source[7] is None else source[7])
+            c = read_options(options, reader, form, {}, op, None if form in TYPE_OF_FORMAT else [_tag(form)])
+        except Exception as error:
+            held.refuse(f"{collective}v", error, options)
+            raise
+        held.launch(f"{collective}v", *arguments, stream=stream, options=c, holding=(input, output, options))
 
     def _exchange(
         self, sends: Sequence[tuple[Array, int]], receives: Sequence[tuple[Array, int]], options: CallOptions
     ) -> None:
         held = self._held()
-        messages, own = [], None
-        sends, receives = list(sends), list(receives)  # an iterator would let go of each array as it gave the next
-        for direction, (role, listed) in enumerate([("a send", sends), ("a receive", receives)]):
-            for array, peer in listed:
-                found = held.reader.read(array, role, bool(direction))
-                size, own = found[1] * element_bytes(found[2]), found[7] if own is None else own
-                messages.append(abi.weft_message(peer=peer, buffer=found[0], bytes=size, direction=direction))
-        stream = held.reader.stream(options.get("stream"), own)
-        c = read_options(options, held.reader, _NOTHING[2], {})
+        messages, tags, own = [], [], None
+        try:
+            sends = list(sends)  # an iterator would let go of each array as it gave the next
+            receives = list(receives)
+            for direction, (role, listed) in enumerate([("a send", sends), ("a receive", receives)]):
+                for array, peer in listed:
+                    found = held.reader.read(array, role, bool(direction))
+                    size, own = found[1] * element_bytes(found[2]), found[7] if own is None else own
+                    peer = abi.checked(peer, ctypes.c_int, "a peer")
+                    messages.append(abi.weft_message(peer=peer, buffer=found[0], bytes=size, direction=direction))
+                    tags.append(_tag(found[2]))
+            stream = held.reader.stream(options.get("stream"), own)
+            c = read_options(options, held.reader, _NOTHING[2], {}, tags=tags)
+        except Exception as error:
+            held.refuse("sendrecv", error, options, _addressed(sends, receives))
+            raise
         group = (abi.weft_message * len(messages))(*messages)
-        held.launch("weft_sendrecv", group, len(group), stream, c, holding=(sends, receives))
+        held.launch("sendrecv", group, len(group), stream=stream, options=c, holding=(sends, receives))

@@ -1,16 +1,18 @@
 """A coll: its making, its algorithms, and how it chooses among them."""
 
+import contextlib
 import ctypes
 import itertools
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from weft._collectives.calls import Calls, CollResource
+from weft._collectives.calls import Calls, peer_or_unknown
 from weft._collectives.options import CallOptions, extra_arguments, read_options
+from weft._collectives.resource import CollResource
 from weft._collectives.rmsnorm import Norm, read_norm
 from weft._collectives.selection import Choice, Query, Selector, Site, Tuned
-from weft._errors import DTypeError, InvalidError
+from weft._errors import DTypeError, Error, InvalidError
 from weft._jit.module import Kernel
 from weft._native import abi
 from weft._native.arrays import FORMATS, Array, type_name
@@ -24,6 +26,13 @@ if TYPE_CHECKING:
 
 def _collective(name: str) -> int:
     return abi.number_of(name, abi.COLLECTIVES, "collective")
+
+
+def _path(path: str | os.PathLike[str] | None) -> str | None:
+    """Raises now what the call to C would."""
+    text = None if path is None else os.fspath(path)
+    abi.checked(text, ctypes.c_char_p, "a path")
+    return text
 
 
 class Coll(Calls):
@@ -40,10 +49,11 @@ class Coll(Calls):
         """Collective, with the same options on every rank. Later calls set nothing up, so any can be captured."""
         self.comm = comm
         held = comm._held()
-        options = abi.weft_coll_options(
-            scratch_bytes=scratch_bytes, max_blocks=max_blocks, any_order=abi.switch(any_order)
-        )
-        held.trim()
+        with held.voting():
+            options = abi.weft_coll_options(
+                scratch_bytes=scratch_bytes, max_blocks=max_blocks, any_order=abi.switch(any_order)
+            )
+            held.trim()
         self._resource = interruptibly(
             lambda: CollResource(held, held.library.output(ctypes.c_void_p, "weft_coll_create", held.pointer, options)),
             held.abort,
@@ -87,10 +97,14 @@ class Coll(Calls):
 
     def _call_rmsnorm(self, call: Norm, options: CallOptions) -> None:
         held = self._held()
-        c, form, own = read_norm(call, held.reader)
-        stream = held.reader.stream(options.get("stream"), own)
-        c_options = read_options(options, held.reader, form, held.extra_bytes["allreduce"]) if options else None
-        held.launch("weft_allreduce_rmsnorm", c, stream, c_options, holding=call)
+        try:
+            c, form, own = read_norm(call, held.reader)
+            stream = held.reader.stream(options.get("stream"), own)
+            c_options = read_options(options, held.reader, form, held.extra_bytes["allreduce"]) if options else None
+        except Exception as error:
+            held.refuse("allreduce_rmsnorm", error, options)
+            raise
+        held.launch("allreduce_rmsnorm", c, stream=stream, options=c_options, holding=call)
 
     @property
     def site(self) -> Site:
@@ -98,7 +112,14 @@ class Coll(Calls):
 
     def connect(self, peers: Sequence[int]) -> None:
         """Connects ranks of other domains for messages. It waits until each has named this rank too."""
-        self._held().block("weft_connect", len(peers), abi.array_of(ctypes.c_int, peers, "a peer"))
+        held, peers = self._held(), list(peers)
+        try:
+            listed = abi.array_of(ctypes.c_int, peers, "a peer")
+        except InvalidError:
+            with contextlib.suppress(Error):  # C refuses the unknown peer, and tells the others
+                held.block("weft_connect", len(peers), (ctypes.c_int * len(peers))(*map(peer_or_unknown, peers)))
+            raise
+        held.block("weft_connect", len(peers), listed)
 
     def connected(self, peer: int) -> bool:
         held = self._held()
@@ -130,7 +151,7 @@ class Coll(Calls):
         algorithm, must answer alike on all ranks, and gives None to leave the choice to weft."""
         held = self._held()
         function = held.callbacks.selector(selector) if selector else None
-        held.run(lambda pointer: held.comm.library("weft_coll_select", pointer, function, None) or 0)
+        held.run(None, 0, lambda pointer: held.comm.library("weft_coll_select", pointer, function, None) or 0)
         held.kept["selector"] = function
 
     def register(
@@ -155,26 +176,28 @@ class Coll(Calls):
 
         Whatever follows the weft_task in the kernel's argument comes from each call's `extra`.
         """
-        held, name = self._held(), kernel.name if name is None else name
-        kernels = {"kernel": kernel, "common_kernel": common_kernel, "uneven_kernel": uneven_kernel}
-        if any(each and each._library is not held.comm.library for each in kernels.values()):
-            raise InvalidError(f"a kernel of {name} was compiled for another target than the coll's")
-        extra_bytes = max(kernel.args_bytes - held.comm.library.native.TASK_BYTES, 0)
-        algorithm = abi.weft_algorithm(
-            name=name,
-            collective=_collective(collective),
-            extra_bytes=extra_bytes,
-            max_threads=max_threads,
-            max_blocks=max_blocks,
-            spans_domains=spans_domains,
-            reads_inputs=reads_inputs,
-            writes_outputs=writes_outputs,
-            obstacle=obstacle and held.callbacks.obstacle(obstacle),
-            capacity=capacity and held.callbacks.capacity(capacity),
-            cost=cost and held.callbacks.cost(cost),
-            shape=shape and held.callbacks.shape(shape),
-            **{field: each and ctypes.pointer(each._struct) for field, each in kernels.items()},
-        )
+        held = self._held()
+        with held.comm.voting():
+            name = kernel.name if name is None else name
+            kernels = {"kernel": kernel, "common_kernel": common_kernel, "uneven_kernel": uneven_kernel}
+            if any(each and each._library is not held.comm.library for each in kernels.values()):
+                raise InvalidError(f"a kernel of {name} was compiled for another target than the coll's")
+            extra_bytes = max(kernel.args_bytes - held.comm.library.native.TASK_BYTES, 0)
+            algorithm = abi.weft_algorithm(
+                name=name,
+                collective=_collective(collective),
+                extra_bytes=extra_bytes,
+                max_threads=max_threads,
+                max_blocks=max_blocks,
+                spans_domains=spans_domains,
+                reads_inputs=reads_inputs,
+                writes_outputs=writes_outputs,
+                obstacle=obstacle and held.callbacks.obstacle(obstacle),
+                capacity=capacity and held.callbacks.capacity(capacity),
+                cost=cost and held.callbacks.cost(cost),
+                shape=shape and held.callbacks.shape(shape),
+                **{field: each and ctypes.pointer(each._struct) for field, each in kernels.items()},
+            )
         held.block("weft_algorithm_register", algorithm)
         held.kept[collective, name] = algorithm
         held.extra_bytes[collective][name.lower()] = extra_bytes
@@ -188,15 +211,18 @@ class Coll(Calls):
         only_when_named: bool = False,
     ) -> None:
         """Collective. Adds a compiled plan, or its file, as an algorithm. The keywords are weft_plan_options'."""
-        options = abi.weft_plan_options(name=name, scratch_bytes=scratch_bytes, only_when_named=only_when_named)
-        if not isinstance(plan, CompiledPlan | str | os.PathLike):
-            raise DTypeError(f"load_plan takes a file's path or what weft.compile returns, not a {type(plan).__name__}")
         held = self._held()
-        held.comm.trim()
+        with held.comm.voting():
+            options = abi.weft_plan_options(name=name, scratch_bytes=scratch_bytes, only_when_named=only_when_named)
+            if not isinstance(plan, CompiledPlan | str | os.PathLike):
+                kind = type(plan).__name__
+                raise DTypeError(f"load_plan takes a file's path or what weft.compile returns, not a {kind}")
+            path = None if isinstance(plan, CompiledPlan) else _path(plan)
+            held.comm.trim()
         if isinstance(plan, CompiledPlan):
             held.block("weft_plan_load", bytes(plan), len(bytes(plan)), options)
         else:
-            held.block("weft_plan_load_file", os.fspath(plan), options)
+            held.block("weft_plan_load_file", path, options)
 
     def tune(
         self,
@@ -215,26 +241,30 @@ class Coll(Calls):
         With `windows`, the buffers that are timed lie in windows. Rank 0 saves the table at `path`.
         """
         held = self._held()
-        if (collectives is not None and not collectives) or (sizes is not None and not len(sizes)):
-            raise InvalidError("there is nothing to tune; give some collectives and sizes, or None for all")
-        names = [collectives] if isinstance(collectives, str) else collectives or ()
-        packed = None if extra is None else extra_arguments(extra, held.reader)[0]
-        cases: list[Tuned] = []
-        options = abi.weft_tune_options(
-            collectives=sum({1 << _collective(name) for name in names}),
-            size_count=None if sizes is None else len(sizes),
-            sizes=None if sizes is None else abi.array_of(ctypes.c_size_t, sizes, "a size"),
-            type=abi.TYPES.index(type_name(type)),
-            windows=windows,
-            exhaustive=exhaustive,
-            extra=None if packed is None else ctypes.addressof(packed),
-            path=None if path is None else os.fspath(path),
-            progress=held.callbacks.progress(cases, progress),
-        )
-        held.comm.trim()
+        with held.comm.voting():
+            if (collectives is not None and not collectives) or (sizes is not None and not len(sizes)):
+                raise InvalidError("there is nothing to tune; give some collectives and sizes, or None for all")
+            names = [collectives] if isinstance(collectives, str) else collectives or ()
+            packed = None if extra is None else extra_arguments(extra, held.reader)[0]
+            cases: list[Tuned] = []
+            options = abi.weft_tune_options(
+                collectives=sum({1 << _collective(name) for name in names}),
+                size_count=None if sizes is None else len(sizes),
+                sizes=None if sizes is None else abi.array_of(ctypes.c_size_t, sizes, "a size"),
+                type=abi.TYPES.index(type_name(type)),
+                windows=windows,
+                exhaustive=exhaustive,
+                extra=None if packed is None else ctypes.addressof(packed),
+                path=_path(path),
+                progress=held.callbacks.progress(cases, progress),
+            )
+            held.comm.trim()
         held.block("weft_coll_tune", options, holding=packed)
         return cases
 
     def load_tuning(self, path: str | os.PathLike[str] | None) -> None:
         """Collective. Replaces the tuning table with a saved one, or with none."""
-        self._held().block("weft_tuning_load", None if path is None else os.fspath(path))
+        held = self._held()
+        with held.comm.voting():
+            path = _path(path)
+        held.block("weft_tuning_load", path)

@@ -48,7 +48,12 @@ def extra_arguments(extra: Sequence[object] | bytes, reader: Reader) -> tuple["c
 
 
 def read_options(
-    options: CallOptions, reader: Reader, form: int, extra_bytes: Mapping[str, int], op: str = "sum"
+    options: CallOptions,
+    reader: Reader,
+    form: int,
+    extra_bytes: Mapping[str, int],
+    op: str = "sum",
+    tags: Sequence[int] | None = None,
 ) -> abi.weft_call_options:
     """`form` is that of the call's elements, and `extra_bytes` what each algorithm takes, by its name in lower case."""
     if unknown := options.keys() - CallOptions.__optional_keys__:
@@ -64,6 +69,9 @@ def read_options(
         f32_wire=options.get("f32_wire"),
     )
     kept: list[Any] = []
+    if tags:
+        kept.append(ctypes.create_string_buffer(bytes(tags)))
+        c.type_tags = ctypes.addressof(kept[-1])
     if isinstance(factor, int | float | numpy.number):
         kept.append(ctypes.create_string_buffer(_element(factor, format_name(form))))
         c.factor = ctypes.addressof(kept[-1])

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from weft._errors import Error, InvalidError
@@ -70,6 +70,19 @@ class CommResource(Resource):
     def block(self, name: str, *arguments: Any) -> None:
         """Calls a C function that waits. Nothing but an abort ends such a wait, so that is what Ctrl-C does."""
         interruptibly(lambda: self.library(name, *arguments), self.abort)
+
+    @contextlib.contextmanager
+    def voting(self) -> Iterator[None]:
+        """For the checks ahead of a collective set-up call. That begins with a vote, to which an error still comes."""
+        try:
+            yield
+        except Exception as error:
+            library, refusal = self.library, error
+            bootstrap = library("weft_comm_bootstrap", self.pointer)
+            interruptibly(
+                lambda: library.attempt("weft_bootstrap_agree", bootstrap, library.report(refusal)), self.abort
+            )
+            raise
 
     def trim(self) -> None:
         """A framework lets go of an array while kernels still use it, so those must end before it is unmapped."""

@@ -1,0 +1,58 @@
+#include "runtime/diagnostics/stall.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "runtime/base/process.h"
+#include "runtime/diagnostics/journal.h"
+
+/* Of the kernels' waits that have lasted so long, the one of the earliest stage, since others may follow from it. */
+static const weft_report_wait *find_stall(const weft_report *report, uint64_t stall_ms) {
+  const weft_report_wait *waits = weft_report_waits(report), *found = NULL;
+  for (const weft_report_wait *wait = waits; wait < waits + report->wait_count; wait++)
+    if (wait->kind != WEFT_WAIT_HOST && wait->waited_ms >= stall_ms && (!found || wait->kind < found->kind))
+      found = wait;
+  return found;
+}
+
+/* Lists the calls that have begun and not ended, and returns a number that differs for later ones. */
+static uint64_t list_calls(const weft_report *report, char *text, size_t capacity) {
+  uint64_t mark = 1;
+  size_t used = 0;
+  for (const weft_report_journal *j = report->journals; j < report->journals + report->journal_count; j++) {
+    mark += j->begun;
+    for (const weft_report_call *call = j->calls; call < j->calls + j->call_count; call++)
+      if (call->number == j->begun && j->begun > j->ended && used < capacity)
+        used += snprintf(text + used, capacity - used, ", in call %" PRIu64 " of its %s: %s", call->number, j->name,
+                         call->text);
+  }
+  return mark;
+}
+
+static void log_stall(const weft_comm *comm, const weft_report *report, const weft_report_wait *stall,
+                      const char *calls) {
+  WEFT_SCOPED bool *awaited = calloc(comm->ranks, sizeof *awaited);
+  const weft_report_wait *waits = weft_report_waits(report);
+  char who[256];
+  for (uint32_t i = 0; awaited && i < report->wait_count; i++) awaited[waits[i].peer] |= waits[i].kind == stall->kind;
+  if (awaited) weft_list_ranks(awaited, comm->ranks, who, sizeof who);
+  else snprintf(who, sizeof who, "rank %u", stall->peer);
+  weft_log(
+      WEFT_LOG_ALWAYS,
+      "rank %d of %d has waited %.0f s for %s %s%s; it goes on waiting, and `weft status` shows what each rank does",
+      comm->rank, comm->ranks, (double)stall->waited_ms / 1000, who, weft_awaited_name(stall->kind), calls);
+}
+
+void weft_stall_tick(weft_comm *comm) {
+  const weft_job *job = &comm->bootstrap->job;
+  int64_t now = weft_now_ms();
+  if (!job->stall_ms || (job->timeout_ms && job->timeout_ms <= job->stall_ms) || now < comm->next_stall_look_ms) return;
+  comm->next_stall_look_ms = now + job->stall_ms / 32; /* a report takes a look at every rank */
+  WEFT_SCOPED weft_report *report = weft_journals_report(comm);
+  const weft_report_wait *stall = report ? find_stall(report, job->stall_ms) : NULL;
+  if (!stall || report->faulted || report->status != WEFT_OK) return;
+  char calls[512] = "";
+  uint64_t mark = list_calls(report, calls, sizeof calls);
+  if (mark != comm->stall_logged) log_stall(comm, report, stall, calls);
+  comm->stall_logged = mark;
+}
