@@ -23,9 +23,6 @@ static weft_status check_room(const weft_moe *moe, const weft_moe_batch *batch) 
   WEFT_REQUIRE(batch->max_tokens > 0 && batch->max_tokens <= moe->max_tokens,
                "a batch's max_tokens is %d; give from 1 to the moe's %d, or raise that or WEFT_MOE_MAX_TOKENS",
                batch->max_tokens, moe->max_tokens);
-  WEFT_REQUIRE(batch->tokens <= batch->max_tokens,
-               "a batch has %d tokens, but max_tokens is %d; split it, or raise that%s", batch->tokens,
-               batch->max_tokens, batch->max_tokens == moe->max_tokens ? " (by default WEFT_MOE_MAX_TOKENS)" : "");
   size_t rows = (size_t)(batch->by_expert ? batch->experts : moe->constants.ranks) * batch->max_tokens;
   WEFT_REQUIRE(rows < 1U << (32 - MOE_ROUTE_BITS), "a rank could get %zu rows, which is 2^28 or more; lower max_tokens",
                rows);
@@ -59,7 +56,6 @@ static weft_status read_batch(const weft_moe *moe, const weft_moe_batch *given, 
                        .alignment = b.alignment ?: 1,
                        .parts = MAX(parts, 1),
                        .by_expert = b.by_expert};
-  batch->layout = batch->parts << 20 | (uint32_t)moe->constants.relayed_ranks << 10 | (uint32_t)ranks;
   uintptr_t next = (uintptr_t)b.handle;
   batch->head = take(&next, sizeof *batch->head);
   batch->tokens = take(&next, sizeof *batch->tokens * ranks);
@@ -76,10 +72,15 @@ weft_status weft_moe_handle_bytes(const weft_moe *moe, const weft_moe_batch *bat
   return read_batch(moe, batch, &unused, bytes);
 }
 
-weft_status weft_moe_task_start(const weft_moe *moe, const weft_moe_batch *batch, bool needed, moe_task *task) {
+/* Only a collective call refuses too many tokens. If a local one did, the rank might leave out the collective one, and
+ * its peers would never hear. */
+weft_status weft_moe_task_start(const weft_moe *moe, const weft_moe_batch *batch, bool collective, moe_task *task) {
   size_t bytes;
   WEFT_TRY(read_batch(moe, batch, &task->batch, &bytes));
-  WEFT_REQUIRE(!needed || (task->batch.head && (uintptr_t)task->batch.head % 16 == 0),
+  int tokens = (int)task->batch.own_tokens, most = (int)task->batch.max_tokens;
+  WEFT_REQUIRE(!collective || tokens <= most, "a batch has %d tokens, but max_tokens is %d; split it, or raise that%s",
+               tokens, most, most == moe->max_tokens ? " (by default WEFT_MOE_MAX_TOKENS)" : "");
+  WEFT_REQUIRE(!collective || (task->batch.head && (uintptr_t)task->batch.head % 16 == 0),
                "the batch needs a handle: %zu bytes of device memory, on a multiple of 16", bytes);
   task->constants = moe->constants;
   return WEFT_OK;

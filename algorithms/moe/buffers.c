@@ -45,11 +45,13 @@ static void lay_out_windows(weft_moe *moe, size_t scratch_bytes) {
   constants->domains = weft_comm_topology(moe->comm)->domains;
   constants->relayed_ranks = area_number(moe->comm, constants->ranks, constants->rank);
   constants->flag_bytes =
-      moe_round_up(sizeof(uint64_t) * count_queues(constants) * (MOE_SLOTS + 1) * constants->ranks, MOE_LINE);
+      moe_round_up(sizeof(uint64_t) * count_queues(constants) * MOE_QUEUE_WORDS * constants->ranks, MOE_LINE);
   constants->announcement_bytes = MOE_LINE + moe_round_up(moe->max_tokens * sizeof(moe_routes), MOE_LINE);
   constants->dispatch_bytes = lines / MOE_SCRATCH_PARTS * MOE_LINE;
   constants->combine_bytes = lines * MOE_LINE - constants->dispatch_bytes;
-  constants->area_bytes = MOE_SLOTS * (constants->announcement_bytes + constants->block_lanes * lines * MOE_LINE);
+  constants->exposure_bytes = constants->domains == 1 ? sizeof(uint64_t) * MOE_ROUND_TOKENS * WEFT_MOE_MAX_ROUTES : 0;
+  size_t block_lane_bytes = lines * MOE_LINE + constants->exposure_bytes;
+  constants->area_bytes = MOE_SLOTS * (constants->announcement_bytes + constants->block_lanes * block_lane_bytes);
 }
 
 static void find_sources(weft_moe *moe, tables *host) {

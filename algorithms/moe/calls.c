@@ -19,6 +19,16 @@ static weft_status add_output(moe_task *task, void *array, size_t bytes, size_t 
   return check_array(array, bytes, alignment, name);
 }
 
+/* Blocks do not keep in step, so one would overwrite what another has yet to read. */
+static weft_status check_apart(const moe_task *task, const void *input, size_t bytes, const char *name) {
+  for (const moe_output *output = task->outputs; input && output < task->outputs + MOE_OUTPUTS; output++) {
+    uintptr_t in = (uintptr_t)input, out = (uintptr_t)output->data;
+    WEFT_REQUIRE(MAX(in, out) >= MIN(in + bytes, out + output->bytes), "an output overlaps `%s`; keep them apart",
+                 name);
+  }
+  return WEFT_OK;
+}
+
 #define CHECK_ARRAY(array, count, name) check_array(array, (count) * sizeof *(array), sizeof *(array), name)
 #define CHECK_OPTIONAL(array, name) CHECK_ARRAY(array, 0, name)
 #define ADD_OPTIONAL(task, array, count, name) \
@@ -108,14 +118,19 @@ static weft_status add_routing(moe_task *task, const int64_t *routes, int32_t *c
   return ADD_OPTIONAL(task, counts, (size_t)task->batch.local_experts + 1, "counts");
 }
 
+static weft_status read_route(const weft_moe *moe, const weft_moe_batch *batch, const int64_t *routes, int32_t *counts,
+                              moe_launch *launch) {
+  WEFT_TRY(weft_moe_task_start(moe, batch, true, &launch->task));
+  WEFT_TRY(add_routing(&launch->task, routes, counts, NULL));
+  return size_grid(moe, 0, launch);
+}
+
 weft_status weft_moe_route(weft_moe *moe, const weft_moe_batch *batch, const int64_t *routes, int32_t *counts,
                            weft_stream stream) {
-  moe_launch launch = {&weft_moe_dispatch_kernel};
-  WEFT_TRY(weft_moe_task_start(moe, batch, true, &launch.task));
+  WEFT_REQUIRE(moe, "weft_moe_route needs a moe");
   WEFT_RANGE(moe->comm, "weft_moe_route");
-  WEFT_TRY(add_routing(&launch.task, routes, counts, NULL));
-  WEFT_TRY(size_grid(moe, 0, &launch));
-  return weft_moe_launch(moe, &launch, NULL, stream);
+  moe_launch launch = {&weft_moe_dispatch_kernel};
+  return weft_moe_launch(moe, MOE_DISPATCH_CALL, read_route(moe, batch, routes, counts, &launch), &launch, stream);
 }
 
 /* Whether the array lies in a window. */
@@ -153,7 +168,7 @@ static void describe_dispatch(moe_task *task, const weft_moe_dispatch_args *args
                       .out_weights = args->out_weights,
                       .format = args->format,
                       .scale_count = e4m3 ? howmany(args->hidden, WEFT_MOE_SCALED_VALUES) : 0,
-                      .scales_at = direct ? WEFT_MOE_MAX_ROUTES * sizeof(uint64_t) : moe_round_up(task->row_bytes, 16)};
+                      .scales_at = direct ? 0 : moe_round_up(task->row_bytes, 16)};
   d->trailer_at = d->scales_at + moe_round_up(d->scale_count * sizeof(float), 16);
   task->cell_bytes = moe_round_up(d->trailer_at + sizeof(moe_trailer), MOE_LINE);
 }
@@ -176,13 +191,20 @@ static weft_status check_dispatch(moe_task *task, const weft_moe_dispatch_args *
   return ADD_OPTIONAL(task, args->out_weights, rows * task->batch.route_count, "out_weights");
 }
 
-weft_status weft_moe_dispatch(weft_moe *moe, const weft_moe_batch *batch, const weft_moe_dispatch_args *given,
-                              weft_stream stream) {
-  moe_launch launch = {&weft_moe_dispatch_kernel};
-  moe_task *task = &launch.task;
+static weft_status check_dispatch_apart(const moe_task *task, const weft_moe_dispatch_args *args) {
+  size_t tokens = task->batch.own_tokens;
+  bool given_e4m3 = args->format == WEFT_MOE_E4M3;
+  WEFT_TRY(check_apart(task, args->input, tokens * args->hidden * (given_e4m3 ? 1 : 2), "input"));
+  WEFT_TRY(check_apart(task, args->scales, given_e4m3 * tokens * task->dispatch.scale_count * sizeof(float), "scales"));
+  WEFT_TRY(check_apart(task, args->weights, count_routes(task) * sizeof(float), "weights"));
+  return check_apart(task, args->routes, count_routes(task) * sizeof(int64_t), "routes");
+}
+
+static weft_status read_dispatch(const weft_moe *moe, const weft_moe_batch *batch, const weft_moe_dispatch_args *given,
+                                 moe_launch *launch) {
+  moe_task *task = &launch->task;
   weft_moe_dispatch_args args;
   WEFT_TRY(weft_moe_task_start(moe, batch, true, task));
-  WEFT_RANGE(moe->comm, "weft_moe_dispatch");
   WEFT_TRY(weft_options_read(given, &args, sizeof args));
   WEFT_TRY(check_hidden(args.hidden));
   WEFT_REQUIRE((unsigned)args.format <= WEFT_MOE_QUANTIZE_E8M0, "there is no format %d", args.format);
@@ -191,8 +213,17 @@ weft_status weft_moe_dispatch(weft_moe *moe, const weft_moe_batch *batch, const 
   if (args.direct) WEFT_TRY(expose_output(moe, &args, task));
   if (args.route) WEFT_TRY(add_routing(task, args.routes, args.counts, args.totals));
   WEFT_TRY(size_rounds(task, moe->constants.dispatch_bytes / task->cell_bytes, args.hidden, args.ticket));
-  WEFT_TRY(size_grid(moe, args.blocks, &launch));
-  return weft_moe_launch(moe, &launch, args.ticket, stream);
+  if (!args.ticket) WEFT_TRY(check_dispatch_apart(task, &args)); /* a send has read all before a receive writes */
+  launch->ticket = args.ticket;
+  return size_grid(moe, args.blocks, launch);
+}
+
+weft_status weft_moe_dispatch(weft_moe *moe, const weft_moe_batch *batch, const weft_moe_dispatch_args *given,
+                              weft_stream stream) {
+  WEFT_REQUIRE(moe, "weft_moe_dispatch needs a moe");
+  WEFT_RANGE(moe->comm, "weft_moe_dispatch");
+  moe_launch launch = {&weft_moe_dispatch_kernel};
+  return weft_moe_launch(moe, MOE_DISPATCH_CALL, read_dispatch(moe, batch, given, &launch), &launch, stream);
 }
 
 static weft_status check_combine(moe_task *task, const weft_moe_combine_args *args, size_t in_bytes) {
@@ -204,21 +235,21 @@ static weft_status check_combine(moe_task *task, const weft_moe_combine_args *ar
   WEFT_TRY(CHECK_OPTIONAL(args->weights, "weights"));
   WEFT_TRY(CHECK_OPTIONAL(args->routes, "routes"));
   WEFT_TRY(CHECK_OPTIONAL(args->in_weights, "in_weights"));
-  uintptr_t in = (uintptr_t)args->input, out = (uintptr_t)args->output;
-  WEFT_REQUIRE(MAX(in, out) >= MIN(in + in_bytes, out + out_bytes),
-               "a combine's output overlaps its input; give another");
   WEFT_TRY(add_output(task, args->output, out_bytes, 16, "output"));
-  return ADD_OPTIONAL(task, args->out_weights, count_routes(task), "out_weights");
+  WEFT_TRY(ADD_OPTIONAL(task, args->out_weights, count_routes(task), "out_weights"));
+  for (int i = 0; i < 2; i++) /* a thread reads a bias where it then writes the sum */
+    if (args->biases[i] != args->output) WEFT_TRY(check_apart(task, args->biases[i], out_bytes, "biases"));
+  if (!args->ticket)
+    WEFT_TRY(check_apart(task, args->in_weights, task->rows * task->batch.route_count * sizeof(float), "in_weights"));
+  return check_apart(task, args->input, in_bytes, "input");
 }
 
-weft_status weft_moe_combine(weft_moe *moe, const weft_moe_batch *batch, const weft_moe_combine_args *given,
-                             weft_stream stream) {
-  moe_launch launch = {&weft_moe_combine_kernel};
-  moe_task *task = &launch.task;
+static weft_status read_combine(const weft_moe *moe, const weft_moe_batch *batch, const weft_moe_combine_args *given,
+                                moe_launch *launch) {
+  moe_task *task = &launch->task;
   weft_moe_combine_args args;
   size_t rows;
   WEFT_TRY(weft_moe_task_start(moe, batch, true, task));
-  WEFT_RANGE(moe->comm, "weft_moe_combine");
   WEFT_TRY(weft_options_read(given, &args, sizeof args));
   WEFT_TRY(check_hidden(args.hidden));
   task->steps = MOE_SEND | MOE_RECEIVE;
@@ -236,6 +267,14 @@ weft_status weft_moe_combine(weft_moe *moe, const weft_moe_batch *batch, const w
         locate(moe, args.input, rows * task->row_bytes, &task->exposed_at) ? MOE_ZERO_COPY_ALL : MOE_ZERO_COPY_SELF;
   size_t fitting = moe->constants.combine_bytes / task->cell_bytes / task->batch.route_count;
   WEFT_TRY(size_rounds(task, fitting, args.hidden, args.ticket));
-  WEFT_TRY(size_grid(moe, args.blocks, &launch));
-  return weft_moe_launch(moe, &launch, args.ticket, stream);
+  launch->ticket = args.ticket;
+  return size_grid(moe, args.blocks, launch);
+}
+
+weft_status weft_moe_combine(weft_moe *moe, const weft_moe_batch *batch, const weft_moe_combine_args *given,
+                             weft_stream stream) {
+  WEFT_REQUIRE(moe, "weft_moe_combine needs a moe");
+  WEFT_RANGE(moe->comm, "weft_moe_combine");
+  moe_launch launch = {&weft_moe_combine_kernel};
+  return weft_moe_launch(moe, MOE_COMBINE_CALL, read_combine(moe, batch, given, &launch), &launch, stream);
 }

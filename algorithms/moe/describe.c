@@ -7,6 +7,10 @@ typedef struct words {
   char text[128];
 } words;
 
+const char *weft_moe_call_name(moe_call call) { return call == MOE_DISPATCH_CALL ? "dispatch" : "combine"; }
+
+static bool is_refusal(uint64_t call_tag) { return call_tag % (1 << MOE_TAG_SIZE_SHIFT) == MOE_REFUSAL; }
+
 static words describe_tag(uint64_t call_tag) {
   static const char *const calls[1 << MOE_TAG_SIZE_SHIFT] = {
       [MOE_COMBINE] = "combines",
@@ -20,11 +24,11 @@ static words describe_tag(uint64_t call_tag) {
            size = call_tag % (1 << MOE_TAG_REST_SHIFT) >> MOE_TAG_SIZE_SHIFT;
   uint64_t rest = call_tag >> MOE_TAG_REST_SHIFT;
   words said;
-  if (!calls[kind])
+  if (is_refusal(call_tag)) snprintf(said.text, sizeof said.text, "had its %s refused", weft_moe_call_name(size));
+  else if (!calls[kind])
     snprintf(said.text, sizeof said.text, "routes by %s to %lu of %lu experts", rest % 2 ? "expert" : "rank", rest / 2,
              size);
-  else if (rest) snprintf(said.text, sizeof said.text, "%s rows of %lu for batch %lu", calls[kind], 8 * size, rest);
-  else snprintf(said.text, sizeof said.text, "%s rows of %lu", calls[kind], 8 * size);
+  else snprintf(said.text, sizeof said.text, "%s rows of %lu%s", calls[kind], 8 * size, rest ? " by a handle" : "");
   return said;
 }
 
@@ -32,7 +36,8 @@ void weft_moe_describe(const uint64_t call[2], char *text, size_t capacity) {
   uint64_t steps = call[0] >> 32, moves = steps & (MOE_SEND | MOE_RECEIVE), tokens = call[1] >> 32;
   words rows = describe_tag((uint32_t)call[0]), routes = describe_tag((uint32_t)call[1]);
   const char *half = moves == MOE_SEND ? "send" : moves == MOE_RECEIVE ? "receive" : "moe";
-  if (moves) snprintf(text, capacity, "%s(%s; %lu tokens, %s)", half, rows.text, tokens, routes.text);
+  if (is_refusal(call[0])) snprintf(text, capacity, "moe(%s)", rows.text);
+  else if (moves) snprintf(text, capacity, "%s(%s; %lu tokens, %s)", half, rows.text, tokens, routes.text);
   else snprintf(text, capacity, "%s(%lu tokens, %s)", steps ? "route" : "layout", tokens, routes.text);
 }
 
@@ -61,9 +66,15 @@ weft_status weft_moe_explain(int rank, int peer, const uint64_t detail[4]) {
       return WEFT_ERROR(
           WEFT_INVALID,
           "rank %d gave a handle that is not its batch's; route the batch first on this moe, and keep its shape", rank);
-    default:
+    case MOE_OTHER_BATCH:
       return WEFT_ERROR(WEFT_MISMATCH,
-                        "rank %d %s, but rank %d %s; make the same calls in the same order on every rank", rank,
-                        describe_tag(detail[1]).text, peer, describe_tag(detail[2]).text);
+                        "rank %d %s of batch %lu, but rank %d %s of batch %lu; give every rank the same batch's handle",
+                        rank, describe_tag(detail[1]).text, detail[2], peer, describe_tag(detail[1]).text, detail[3]);
+    default:
+      return WEFT_ERROR(WEFT_MISMATCH, "rank %d %s, but rank %d %s; %s", rank, describe_tag(detail[1]).text, peer,
+                        describe_tag(detail[2]).text,
+                        is_refusal(detail[1]) || is_refusal(detail[2])
+                            ? "mend what the refused call's error names"
+                            : "make the same calls in the same order on every rank");
   }
 }

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <sys/param.h>
+#include <sys/random.h>
 #include <weft/memory.h>
 
 #include "algorithms/common/create.h"
@@ -14,7 +15,7 @@ typedef struct rank_config {
     size_t scratch_bytes;
     int max_blocks, max_tokens;
   } asked;
-  int64_t resident_blocks; /* for its blocks, on its device */
+  int64_t resident_blocks; /* that it may keep on its device */
 } rank_config;
 
 static weft_status join_order(weft_moe *moe, const weft_moe *other) {
@@ -47,7 +48,8 @@ static weft_status read_options(weft_moe_options options, rank_config *mine) {
 }
 
 static weft_status load_kernels(weft_moe *moe, rank_config *mine) {
-  const weft_kernel *kernels[] = {&weft_moe_layout_kernel, &weft_moe_dispatch_kernel, &weft_moe_combine_kernel};
+  const weft_kernel *kernels[] = {&weft_moe_layout_kernel, &weft_moe_dispatch_kernel, &weft_moe_combine_kernel,
+                                  &weft_moe_refusal_kernel, &weft_moe_stop_kernel};
   int sharing = weft_comm_topology(moe->comm)->ranks_per_device, resident = INT32_MAX;
   weft_device_info device;
   WEFT_TRY(weft_device_describe(weft_comm_device(moe->comm), &device));
@@ -63,7 +65,9 @@ static weft_status load_kernels(weft_moe *moe, rank_config *mine) {
   if (resident < sharing)
     return WEFT_ERROR(WEFT_EXHAUSTED, "%d ranks share a device that holds %d blocks at once; use fewer ranks", sharing,
                       resident);
-  mine->resident_blocks = resident / sharing;
+  /* Blocks wait for peers, and each may hold an SM of its own. Other kernels, which those peers may be behind, must
+   * still find some. */
+  mine->resident_blocks = MAX(MIN(resident, device.processors / 2) / sharing, 1);
   return WEFT_OK;
 }
 
@@ -88,6 +92,7 @@ static weft_status prepare_locally(weft_comm *comm, const weft_moe_options *give
   weft_moe_options options;
   WEFT_ENSURE(*moe = calloc(1, sizeof **moe), "make a moe");
   (*moe)->comm = comm;
+  WEFT_ENSURE(getentropy(&(*moe)->constants.id, sizeof(uint64_t)) == 0, "make a moe");
   WEFT_TRY(weft_options_read(given, &options, sizeof options));
   WEFT_TRY(read_options(options, mine));
   WEFT_TRY(load_kernels(*moe, mine));

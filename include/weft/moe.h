@@ -4,7 +4,11 @@
  * There are R ranks, and rank r has the L experts from r * L on. This rank has T tokens of H values, and each token has
  * K routes: experts that differ, or -1 for none. Arrays are in device memory, and those of bf16 start on a multiple of
  * 16 bytes. Calls are queued on `stream`, may be captured, and are made by one thread at a time. Those that are
- * collective are made in the same order on every rank. */
+ * collective are made in the same order on every rank.
+ *
+ * A collective call that is refused moves nothing, but still takes its turn on its stream, and like any whole call ends
+ * the earlier ones of its kind that have only sent. If every rank has had the same call refused, the comm stays
+ * healthy. Otherwise it fails with WEFT_MISMATCH. For this, weft_moe_route counts as a dispatch. */
 #pragma once
 
 #include <weft/comm.h>
@@ -26,7 +30,7 @@ enum {
 typedef struct weft_moe_options {
   size_t size;          /* sizeof(weft_moe_options) */
   size_t scratch_bytes; /* for tokens on their way; default 64 MiB */
-  int max_blocks;       /* default 32; fewer if the device cannot hold them all */
+  int max_blocks;       /* default 32; at most half of the device's SMs, which ranks that share it divide */
   int max_tokens;       /* the most that any batch's max_tokens may be; default WEFT_MOE_MAX_TOKENS, or 32,768 */
 
   /* Another moe of the comm. The calls of both then run in the order issued, whatever their streams, so the two need
@@ -58,7 +62,7 @@ WEFT_API size_t weft_moe_scratch_hint(int tokens, int hidden, int routes);
 /* A batch of tokens, from their routing to their last combine. */
 typedef struct weft_moe_batch {
   size_t size;    /* sizeof(weft_moe_batch) */
-  void *handle;   /* weft_moe_handle_bytes, on a multiple of 16. Routing fills it, and later calls only read it */
+  void *handle;   /* weft_moe_handle_bytes, on a multiple of 16. Routing fills it, for this moe's later calls to read */
   int tokens;     /* T, which may differ between ranks */
   int max_tokens; /* M, the most that any rank has; default the moe's */
   int routes;     /* K */
@@ -145,5 +149,11 @@ WEFT_API weft_status weft_moe_combine(weft_moe *moe, const weft_moe_batch *batch
                                       weft_stream stream);
 
 /* Collective. Ends the ticket's call. Dispatches end in the order of their sends, and so do combines: a call that is
- * to end before an earlier one ends that first. */
+ * to end before an earlier one ends that first. A ticket that this moe has not given is refused, and all calls that
+ * have only sent then end, so that no peer is left waiting. */
 WEFT_API weft_status weft_moe_receive(weft_moe *moe, weft_moe_ticket ticket, weft_stream stream);
+
+/* For a binding that refuses a call before weft sees it: takes that call's turn, so that the other ranks hear of it.
+ * `call` is "dispatch" or "combine". Returns `refusal`, which must not be WEFT_OK, and keeps the last error.
+ */
+WEFT_API weft_status weft_moe_refuse(weft_moe *moe, const char *call, weft_status refusal, weft_stream stream);

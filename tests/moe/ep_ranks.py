@@ -1,5 +1,7 @@
 """weft.ep beside plain PyTorch, on each rank of a torchrun. Every rank can make every rank's batch."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -252,19 +254,48 @@ def test_low_latency_keeps_to_a_budget_of_blocks(buffer):
     lean.destroy()
 
 
-def test_another_buffers_handle_is_an_error(buffer, monkeypatch):
-    comm, pair = buffer.comm.split(0), []
-    for blocks in (1, 2 * RANKS):
-        monkeypatch.setattr(weft.ep.Buffer, "num_sms", blocks)
-        pair.append(weft.ep.Buffer(comm, 1 << 20))
-    x, routes, _ = batch()
-    handle = pair[0].dispatch(x, **laid_out(buffer, routes), topk_idx=routes)[4]
-    comm.synchronize()
-    comm.bootstrap.barrier()
-    with pytest.raises(weft.InvalidError, match="a handle that is not its batch's"):
-        pair[1].dispatch(x, handle)
-        comm.synchronize()
-    comm.close()
+def test_another_buffers_handle_is_refused(buffer):
+    other = make_buffer(buffer.comm.split(0, -RANK))
+    x, routes, weights = batch()
+    rows, _, _, _, handle, _ = buffer.dispatch(x, **laid_out(buffer, routes), topk_idx=routes)
+    packed, _, packed_handle, _, _ = buffer.low_latency_dispatch(x, routes, MOST, EXPERTS, use_fp8=False)
+    for call in [
+        lambda: other.dispatch(x, handle),
+        lambda: other.combine(rows, handle),
+        lambda: other.low_latency_combine(packed, routes, weights, packed_handle),
+        lambda: other.get_next_low_latency_combine_buffer(packed_handle),
+    ]:
+        with pytest.raises(weft.InvalidError, match="another buffer's"):
+            call()
+    own_handle = other.low_latency_dispatch(x, routes, MOST, EXPERTS)[2]
+    with pytest.raises(weft.InvalidError if RANK == 0 else weft.MismatchError, match="another buffer's|buffer refused"):
+        other.get_next_low_latency_combine_buffer(packed_handle if RANK == 0 else own_handle)
+    other.comm.synchronize()
+    buffer.comm.bootstrap.barrier()
+    other.comm.close()
+
+
+@pytest.mark.parametrize("mistake", ["tokens", "type", "out", "keyword", "weights"])
+def test_a_refusal_on_one_rank_is_raised_on_every_rank(buffer, mistake):
+    doomed = weft.ep.Buffer(buffer.comm.split(0), 1 << 20, 1 << 20, low_latency_mode=True, max_tokens=MOST)
+    wrong = mistake if RANK == 1 else None
+    x, routes, weights = batch(tokens=MOST + (wrong == "tokens"))
+    given = laid_out(doomed, routes) | {"topk_idx": routes}
+    call = "combine" if mistake == "weights" else "dispatch"
+    refused = pytest.raises((weft.InvalidError, TypeError)) if wrong else contextlib.nullcontext()
+    with pytest.raises(weft.MismatchError, match=f"rank 1 had its {call} refused"):
+        with refused:
+            if mistake in ("tokens", "out"):
+                doomed.dispatch(x, **given, out=x.float() if wrong == "out" else None)
+            else:
+                keywords = {"fp8": True} if wrong == "keyword" else {"use_fp8": False}
+                rows, _, handle, _, _ = doomed.low_latency_dispatch(
+                    x.float() if wrong == "type" else x, routes, MOST, EXPERTS, **keywords
+                )
+                doomed.low_latency_combine(rows, routes, weights.double() if wrong else weights, handle)
+        doomed.comm.synchronize()
+    buffer.comm.bootstrap.barrier()
+    doomed.comm.close()
 
 
 def test_ranks_that_differ_in_their_scales_are_named(buffer):

@@ -1,4 +1,5 @@
 /* Bad arguments are refused, and what only a kernel can see fails the comm with its reason and poisons the outputs. */
+#include "algorithms/moe/moe.h"
 #include "tests/moe/fixture.h"
 
 static const weft_moe_options small = {.scratch_bytes = 256 << 10, .max_blocks = 2, .max_tokens = 512};
@@ -106,30 +107,88 @@ Test(overflow, is_an_error_and_writes_nothing_beyond) {
 }
 
 Test(mismatched_calls, name_the_ranks_and_both_calls) {
-  for (int doom = OTHER_EXPERTS; doom <= NOT_ROUTED; doom++)
-    if (doom != ALONE_DIRECT || !FINDS_RACES)
-      RUN(doomed_dispatch, 3, doom); /* both ways write to a cell that none reads */
+  for (int doom = OTHER_EXPERTS; doom <= NOT_ROUTED; doom++) RUN(doomed_dispatch, 3, doom);
   RUN(doomed_dispatch, 3, OTHER_HIDDEN, .domains = "010");
 }
+
+enum { NEXT_BATCH, LATER_BATCH, OTHER_ROUTES };
 
 static void doomed_combine(rank *r) {
   fixture f = set_up(r, 1 << 20, small);
   trial t = {64, 4, 6, {10}, true, .masked = true};
   run *runs[] = {prepare(&f, t), prepare(&f, t)};
   for (int i = 0; i < 2; i++) OK(start_dispatch(runs[i]));
+  if (r->argument == LATER_BATCH) {
+    moe_handle_head head;
+    download(r, &head, runs[0]->batch.handle, sizeof head);
+    head.number += (uint64_t)1 << 32;
+    upload(r, runs[1]->batch.handle, &head, sizeof head);
+  }
+  bool other_routes = r->argument == OTHER_ROUTES;
   check_dispatch(runs[1]);
-  if (r->index == 1 && r->argument) set_route(runs[0], KEPT_ROUTES, 2, 0, 77);
-  run_doomed(runs[r->index == 1 && !r->argument], start_combine, SUMS);
-  if (r->argument) FAILS(weft_comm_status(r->comm), WEFT_INVALID, "token 2 of rank 1 has the route 77 in a combine");
-  else FAILS(weft_comm_status(r->comm), WEFT_MISMATCH, "rank 1 combines rows of 64 for batch 2");
+  if (r->index == 1 && other_routes) set_route(runs[0], KEPT_ROUTES, 2, 0, 77);
+  run_doomed(runs[r->index == 1 && !other_routes], start_combine, SUMS);
+  if (other_routes) FAILS(weft_comm_status(r->comm), WEFT_INVALID, "token 2 of rank 1 has the route 77 in a combine");
+  else
+    FAILS(weft_comm_status(r->comm), WEFT_MISMATCH,
+          r->argument == NEXT_BATCH ? "rank 1 combines rows of 64 by a handle of batch 2" : "of batch 4294967297");
   for (int i = 0; i < 2; i++) discard(runs[i]);
   tear_down(&f);
 }
 
 Test(mismatched_calls, include_a_combine_of_another_batch_or_with_other_routes) {
-  RUN(doomed_combine, 3, 0);
-  RUN(doomed_combine, 3, 1);
+  for (int which = NEXT_BATCH; which <= OTHER_ROUTES; which++) RUN(doomed_combine, 3, which);
+  RUN(doomed_combine, 3, LATER_BATCH, .domains = "010");
 }
+
+/* The other moe has the same shape, on the same ranks in reverse; and it may have been destroyed. */
+static void foreign_handle(rank *r) {
+  bool by_expert = r->argument % 2, destroyed = r->argument / 2;
+  fixture f = set_up(r, 1 << 20, small);
+  run *x = prepare(&f, (trial){64, 4, 6, {10}, by_expert});
+  OK(start_dispatch(x));
+  OK(weft_moe_synchronize(f.moe));
+  meet(r);
+  weft_moe *first = f.moe;
+  weft_comm *whole = r->comm;
+  weft_moe_options options = small;
+  options.size = sizeof options;
+  if (destroyed) weft_moe_destroy(first);
+  else OK(weft_comm_split(whole, 0, -r->index, NULL, &r->comm));
+  OK(weft_moe_create(r->comm, &options, &f.moe));
+  run_doomed(x, start_combine, SUMS);
+  FAILS(weft_comm_status(r->comm), WEFT_INVALID, "gave a handle that is not its batch's");
+  discard(x);
+  tear_down(&f);
+  if (destroyed) return;
+  weft_moe_destroy(first);
+  weft_comm_destroy(r->comm);
+  r->comm = whole;
+}
+
+Test(handles, of_another_moe_are_an_error) {
+  for (int which = 0; which < 4; which++) RUN(foreign_handle, 2, which);
+}
+
+/* Rank 0 is a domain of its own, so the news takes longer to reach it than rows would. */
+static void few_rows_by_handle(rank *r) {
+  fixture f = set_up(r, 1 << 20, small);
+  run *x = prepare(&f, usual);
+  OK(start_dispatch(x));
+  OK(weft_moe_synchronize(f.moe));
+  x->dispatch.route = false, x->dispatch.routes = NULL, x->dispatch.counts = NULL;
+  if (r->index == 1) break_arguments(x, FEW_ROWS);
+  meet(r);
+  if (r->index == 1) await_flag(r, 1);
+  weft_status started = start_dispatch(x);
+  r->board->flag = 1;
+  FAILS(started ?: weft_moe_synchronize(f.moe), WEFT_INVALID, dooms[FEW_ROWS].words);
+  if (r->index == 0) EXPECT(is_poisoned(x, ROWS));
+  discard(x);
+  tear_down(&f);
+}
+
+Test(overflow, that_a_handle_shows_lets_no_peer_end_its_call) { RUN(few_rows_by_handle, 2, .domains = "01"); }
 
 static void absent_rank(rank *r) {
   r->options.timeout_ms = 1000;
@@ -180,6 +239,9 @@ static void refusals(rank *r) {
   REFUSED(start_dispatch, x.batch.max_tokens = 513, WEFT_INVALID, "the moe's 512");
   REFUSED(start_dispatch, x.batch.handle = NULL, WEFT_INVALID, "needs a handle");
   REFUSED(start_dispatch, x.batch.by_expert = true, WEFT_INVALID, "give the weights to the combine");
+  REFUSED(start_dispatch, x.dispatch.input = x.dispatch.output, WEFT_INVALID, "an output overlaps `input`");
+  REFUSED(start_dispatch, x.dispatch.weights = x.dispatch.out_weights, WEFT_INVALID, "an output overlaps `weights`");
+  REFUSED(start_combine, x.combine.biases[1] = (char *)x.combine.output + 16, WEFT_INVALID, "overlaps `biases`");
   REFUSED(start_combine, x.combine.weights = x.dispatch.weights, WEFT_INVALID, "by expert");
   REFUSED(start_combine, x.combine.output = (char *)x.combine.input + 16, WEFT_INVALID, "overlaps");
   FAILS(weft_moe_receive(f.moe, 2, r->stream), WEFT_INVALID, "no ticket 2");
@@ -202,10 +264,10 @@ Test(bad_arguments, are_refused_and_leave_the_moe_sound) { RUN(refusals, 2); }
 
 static void set_limit(rank *r) {
   size_t bytes;
-  weft_moe_batch batch = {sizeof batch, .tokens = 40000, .routes = 1, .experts = 1};
+  weft_moe_batch batch = {sizeof batch, .max_tokens = 40000, .routes = 1, .experts = 1};
   for (int option = 0; option <= 39999; option += 39999) {
     fixture f = set_up(r, 4096, (weft_moe_options){.scratch_bytes = 1 << 20, .max_tokens = option});
-    if (option) FAILS(weft_moe_handle_bytes(f.moe, &batch, &bytes), WEFT_INVALID, "max_tokens is 39999");
+    if (option) FAILS(weft_moe_handle_bytes(f.moe, &batch, &bytes), WEFT_INVALID, "the moe's 39999");
     else OK(weft_moe_handle_bytes(f.moe, &batch, &bytes));
     tear_down(&f);
   }

@@ -254,6 +254,15 @@ bool is_poisoned(const run *x, int output) {
   return poisoned;
 }
 
+void check_right_or_poisoned(const run *x) {
+  for (int i = 0; i < ARRAYS; i++) {
+    if (i == MADE || i == HANDLE || (i >= FIRST_OUTPUT && is_poisoned(x, i))) continue;
+    char *got = fetch(x->f, &x->arrays[i]);
+    EXPECT_THAT(memcmp(got, x->arrays[i].host, x->arrays[i].bytes + GUARD_BYTES) == 0, "array %d is wrong", i);
+    free(got);
+  }
+}
+
 void discard(run *x) {
   x->f->plain.used = x->f->windowed.used = 0;
   for (int i = 0; i < ARRAYS; i++) free(x->arrays[i].host);

@@ -61,6 +61,9 @@ void check_dispatch(const run *x);
 void check_combine(const run *x);
 bool is_poisoned(const run *x, int output);
 
+/* After a failure: each output is right or poisoned, and the inputs but for the combine's rows are as they were. */
+void check_right_or_poisoned(const run *x);
+
 /* Gives the memory of all runs back to the arenas; so others must be discarded too. */
 void discard(run *x);
 

@@ -41,8 +41,8 @@ static void two_sends(rank *r) {
   for (int i = 0; i < 2; i++) OK(start_dispatch(runs[i]));
   OK(weft_moe_synchronize(f.moe));
   r->board->flag++;
-  FAILS(start_dispatch(runs[2]), WEFT_EXHAUSTED, "2 dispatches have sent and not received");
   FAILS(start_combine(runs[0]), WEFT_INVALID, "receive it first");
+  FAILS(start_dispatch(runs[2]), WEFT_EXHAUSTED, "2 dispatches have sent and not received");
   OK(weft_moe_receive(f.moe, runs[1]->dispatched, r->stream));
   OK(weft_moe_receive(f.moe, runs[0]->dispatched, r->stream));
   OK(start_dispatch(runs[2]));
@@ -167,6 +167,17 @@ static void in_turn(rank *r) {
 
 Test(two_streams_one_comm, moes_that_take_turns_do_not_overlap_and_end_in_any_order) { RUN(in_turn, 2); }
 
+static void large_grid(rank *r) {
+  weft_device_info device;
+  OK(weft_device_describe(weft_comm_device(r->comm), &device));
+  fixture f = set_up(r, 4096, (weft_moe_options){.scratch_bytes = 1 << 20, .max_blocks = WEFT_MOE_MAX_BLOCKS});
+  int blocks = weft_moe_footprint_of(f.moe).blocks * weft_comm_topology(r->comm)->ranks_per_device;
+  EXPECT(blocks <= device.processors / 2 && blocks > device.processors / 4);
+  tear_down(&f);
+}
+
+Test(two_streams_one_comm, a_moe_leaves_half_of_the_device_to_other_kernels) { RUN(large_grid, 2); }
+
 /* Every slot queue is made to have had almost 2^32 turns, or 2^63. */
 static void wrapping(rank *r) {
   fixture f = set_up(r, 8 << 20, small);
@@ -175,8 +186,8 @@ static void wrapping(rank *r) {
   EXPECT(flags);
   for (int slot_queue = 0; slot_queue <= 2 * constants->block_lanes; slot_queue++) {
     upload(r, &constants->state->sequences[slot_queue], &(moe_sequences){start, start}, sizeof(moe_sequences));
-    for (int i = 0; i < (MOE_SLOTS + 1) * r->count; i++)
-      flags[slot_queue * (MOE_SLOTS + 1) * r->count + i] = i < MOE_SLOTS * r->count ? start << 32 : start;
+    for (int i = 0; i < MOE_QUEUE_WORDS * r->count; i++)
+      flags[slot_queue * MOE_QUEUE_WORDS * r->count + i] = (i + 1) % MOE_QUEUE_WORDS ? start << 32 : start;
   }
   upload(r, constants->window, flags, constants->flag_bytes);
   free(flags);

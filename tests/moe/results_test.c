@@ -18,7 +18,7 @@ Test(one_domain, of_1_2_3_4_and_8_ranks) {
 Test(one_domain, of_processes) { RUN(tour, 2, 10, .processes = true); }
 Test(one_domain, without_atomics) { RUN(tour, 3, 10, .settings = {"WEFT_ATOMICS=0"}); }
 
-Test(one_domain, with_warps_of_32_and_64, .disabled = FINDS_RACES) {
+Test(one_domain, with_warps_of_32_and_64) {
   RUN(tour, 2, 4, .settings = {"WEFT_CPU_WARP_SIZE=32"});
   RUN(tour, 2, 2, .settings = {"WEFT_CPU_WARP_SIZE=64"});
 }

@@ -13,7 +13,7 @@ WEFT_INLINE bool is_announcer(void) { return weft_block_index() == weft_grid_blo
 WEFT_INLINE bool announce(const moe_task *a) {
   const moe_constants *constants = &a->constants;
   const moe_batch *batch = &a->batch;
-  moe_sequence sequence = next_sequence(constants, ANNOUNCEMENTS, 0, true, batch->call_tag);
+  moe_sequence sequence = next_sequence(constants, ANNOUNCEMENTS, 0, true, batch->call_tag, 0);
   moe_links relays = relay_links(constants);
   if (!await_room(constants, sequence, relays)) return false;
   size_t slot = slot_of(constants, sequence, 0);
@@ -25,7 +25,7 @@ WEFT_INLINE bool announce(const moe_task *a) {
     if (relays.count) announced_routes(constants->network + slot)[token] = routes;
   }
   if (weft_thread_index() == 0) {
-    moe_handle_head head = {batch->call_tag, batch->max_tokens, batch->layout, (uint32_t)sequence.number};
+    moe_handle_head head = {constants->id, sequence.number, batch->call_tag, batch->max_tokens, 0};
     *batch->head = head;
     *(uint32_t *)(constants->window + slot) = batch->own_tokens;
     if (relays.count) *(uint32_t *)(constants->network + slot) = batch->own_tokens;

@@ -44,14 +44,6 @@ WEFT_INLINE void return_rows(const moe_task *a, const moe_token_counts *token_co
   }
 }
 
-WEFT_INLINE bool await_members(const moe_constants *constants, moe_sequence sequence) {
-  bool ready = true;
-  FOR_EACH_OF_BLOCK(i, constants->members)
-    ready = ready &&
-            await_ready(constants, sequence, constants->member_ranks[i], constants->member_ranks[i], WEFT_WAIT_PACKET);
-  return weft_block_all(ready);
-}
-
 /* The route whose cell takes a domain's sum; K if the domain has none of the token's experts. */
 WEFT_INLINE uint32_t first_route(const moe_task *a, const moe_sum *sum) {
   uint32_t k = 0;
@@ -142,7 +134,6 @@ WEFT_INLINE bool combine(const moe_task *a) {
   WEFT_SHARED combine_room room;
   if (!enter(a) || !check_handle(a)) return false;
   read_token_counts(a, &token_counts);
-  if (!check_rows(a, &token_counts)) return false;
   for (uint32_t number = 0, rounds = count_rounds(a, &token_counts); number <= rounds; number++) {
     if (a->steps & MOE_SEND && number < rounds && !send_round(a, &token_counts, number, &room)) return false;
     if (a->steps & MOE_RECEIVE && number && !receive_round(a, number - 1, room.sums)) return false;

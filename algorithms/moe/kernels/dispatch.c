@@ -124,7 +124,7 @@ WEFT_INLINE bool dispatch(const moe_task *a) {
     weft_publish(weft_block()); /* `leave` counts on a fence after the outputs */
     return true;
   }
-  if (!check_rows(a, &token_counts)) return false;
+  if (!check_rows(a, token_counts.rows)) return false;
   mark_unused_rows(a, &token_counts);
   for (uint32_t number = !is_direct(a), rounds = count_rounds(a, &token_counts); number <= rounds; number++) {
     if (number < rounds && !send_round(a, &token_counts, number, &room)) return false;

@@ -1,6 +1,7 @@
 /* A dispatch's cells: a token's row, its scales and, by rank, its routes and weights. The sender fills a cell once, and
- * each rank that needs the token reads it once, however many of its experts do. In a direct dispatch the row's place
- * has a word for each route instead, by which the rank that it leads to shows the sender a row to write. */
+ * each rank that needs the token reads it once, however many of its experts do. In a direct dispatch the cell has no
+ * row. The token has a word for each route instead, by which the rank that it leads to shows the sender a row to write.
+ */
 #pragma once
 
 #include <weft/device/scale.h>
@@ -114,18 +115,26 @@ WEFT_INLINE void store_held(const moe_held *held, char *to) {
     weft_stream_if(unit_at(i) < held->bytes, to + unit_at(i), held->units[i]);
 }
 
+/* The words lie apart from the cells, which a peer that makes another call may be filling. */
+WEFT_INLINE uint64_t *exposure_words(const moe_task *a, char *area, moe_round round, uint32_t index) {
+  return (uint64_t *)(area + round.sequence.slot + a->constants.dispatch_bytes) + (size_t)index * WEFT_MOE_MAX_ROUTES;
+}
+
 WEFT_INLINE void expose_rows(const moe_task *a, const moe_token_counts *token_counts, moe_round round,
                              const moe_received_token *received_tokens, uint32_t count) {
   FOR_EACH_OF_BLOCK(i, count) {
-    uint64_t *words = (uint64_t *)cell_of(a, token_counts, round, received_tokens[i]);
+    uint64_t *words =
+        exposure_words(a, token_counts->areas[received_tokens[i].source], round, received_tokens[i].index);
     words[received_tokens[i].first_target % (1U << MOE_ROUTE_BITS)] =
         expose_row(a, received_tokens[i], a->out, received_tokens[i].first_target);
   }
 }
 
-/* Writes this rank's tokens to the rows that have been exposed to it, one for its first route to each rank. */
+/* Writes this rank's tokens to the rows that have been exposed to it, one for its first route to each rank.
+ * A peer that has failed takes its rows back, so each piece looks for a failure first. */
 WEFT_INLINE bool write_exposed_rows(const moe_task *a, moe_round round, char **rows) {
-  const char *cells = a->constants.window + slot_of(&a->constants, round.sequence, 0);
+  weft_watch *watch = a->constants.watch;
+  char *area = a->constants.window + a->constants.flag_bytes;
   uint32_t count = tokens_in(a, round, a->batch.own_tokens), routes = a->batch.route_count,
            local = a->batch.local_experts;
   bool found = true;
@@ -134,20 +143,21 @@ WEFT_INLINE bool write_exposed_rows(const moe_task *a, moe_round round, char **r
     uint32_t k = i % routes, rank = experts[k] / local;
     bool exposed = experts[k] < a->batch.experts;
     for (uint32_t j = 0; j < k; j++) exposed &= experts[j] - rank * local >= local;
-    rows[i] =
-        exposed ? find_exposed_row(a, ((const uint64_t *)(cells + i / routes * a->cell_bytes))[k], (int)rank) : NULL;
+    rows[i] = exposed ? find_exposed_row(a, exposure_words(a, area, round, i / routes)[k], (int)rank) : NULL;
     found &= !exposed || rows[i];
   }
   if (!weft_block_all(found)) return false;
+  uint64_t stop = 0;
   FOR_EACH_OF_WARPS(i, count * pieces_in(a->row_bytes)) {
     moe_piece piece = piece_of(i, a->row_bytes);
     moe_held held;
     hold_piece(&held, a->in + token_of(a, round, piece.row) * a->row_bytes, piece);
+    stop = weft_load_relaxed(&watch->stop);
     WEFT_ROLLED
     for (uint32_t k = piece.row * routes; k < (piece.row + 1) * routes; k++)
-      if (rows[k]) store_held(&held, rows[k] + piece.at);
+      if (rows[k] && !stop) store_held(&held, rows[k] + piece.at);
   }
-  return true;
+  return weft_block_all(weft_healthy(watch, stop));
 }
 
 /* A row's scales take this many 32-bit words. */

@@ -44,12 +44,20 @@ typedef struct moe_token_counts {
   uint32_t rows; /* by rank */
 } moe_token_counts;
 
-/* Fails the comm unless the handle is that of the batch. */
+WEFT_INLINE bool check_rows(const moe_task *a, uint32_t rows) {
+  return a->batch.by_expert || rows <= a->rows ||
+         fail(&a->constants, MOE_TOO_MANY_ROWS, a->constants.rank, rows, a->rows, 0);
+}
+
+/* Fails the comm unless the handle is that of the batch, and the arrays have room for its rows. This comes before
+ * anything is sent, so that no peer can end the call as if all were well. */
 WEFT_INLINE bool check_handle(const moe_task *a) {
   const moe_batch *batch = &a->batch;
-  return (batch->head->call_tag == batch->call_tag && batch->head->max_tokens == batch->max_tokens &&
-          batch->head->layout == batch->layout && batch->tokens[a->constants.rank] == batch->own_tokens) ||
-         fail(&a->constants, MOE_BAD_HANDLE, a->constants.rank, 0, 0, 0);
+  moe_handle_head head = *batch->head;
+  if (head.moe != a->constants.id || head.call_tag != batch->call_tag || head.max_tokens != batch->max_tokens ||
+      batch->tokens[a->constants.rank] != batch->own_tokens)
+    return fail(&a->constants, MOE_BAD_HANDLE, a->constants.rank, 0, 0, 0);
+  return check_rows(a, head.rows);
 }
 
 /* A launch that routes has yet to count the rows. */
@@ -65,15 +73,6 @@ WEFT_INLINE void read_token_counts(const moe_task *a, moe_token_counts *token_co
   weft_block_sync();
 }
 
-WEFT_INLINE bool check_rows(const moe_task *a, const moe_token_counts *token_counts) {
-  return a->batch.by_expert || token_counts->rows <= a->rows ||
-         fail(&a->constants, MOE_TOO_MANY_ROWS, a->constants.rank, token_counts->rows, a->rows, 0);
-}
-
-WEFT_INLINE uint32_t call_tag_of(const moe_task *a) {
-  return a->routed_here ? a->call_tag : a->call_tag | a->batch.head->number << MOE_TAG_REST_SHIFT;
-}
-
 /* Even a batch with no tokens has one, so that every rank hears from every other. */
 WEFT_INLINE uint32_t count_rounds(const moe_task *a, const moe_token_counts *token_counts) {
   return token_counts->most_tokens ? (token_counts->most_tokens - 1) / (a->constants.block_lanes * a->round_tokens) + 1
@@ -87,7 +86,9 @@ typedef struct moe_round {
 } moe_round;
 
 WEFT_INLINE moe_round begin_round(const moe_task *a, moe_flow flow, uint32_t block_lane, uint32_t number, bool sends) {
-  moe_round round = {next_sequence(&a->constants, flow, block_lane, sends, call_tag_of(a)),
+  uint32_t call_tag = a->call_tag | (uint32_t)!a->routed_here << MOE_TAG_REST_SHIFT;
+  uint64_t batch = a->routed_here ? 0 : a->batch.head->number;
+  moe_round round = {next_sequence(&a->constants, flow, block_lane, sends, call_tag, batch),
                      number * a->round_tokens * a->constants.block_lanes + block_lane};
   return round;
 }

@@ -113,7 +113,7 @@ WEFT_INLINE bool count_part(const moe_task *a, moe_sequence sequence, uint32_t p
 WEFT_INLINE bool count_parts(const moe_task *a, moe_histogram *histogram) {
   const moe_constants *constants = &a->constants;
   uint64_t *received = &constants->state->sequences[queue_of(constants, ANNOUNCEMENTS, 0)].received;
-  moe_sequence sequence = sequence_of(constants, ANNOUNCEMENTS, 0, *received + 1, a->batch.call_tag);
+  moe_sequence sequence = sequence_of(constants, ANNOUNCEMENTS, 0, *received + 1, a->batch.call_tag, 0);
   if (is_announcer() && constants->relayed_ranks > 1 && !relay_announcements(a, sequence)) return false;
   for (uint32_t part = weft_block_index(); part < constants->ranks * a->batch.parts; part += weft_grid_blocks())
     if (!count_part(a, sequence, part, histogram)) return false;

@@ -33,6 +33,7 @@ typedef struct moe_sequence {
   uint64_t number;
   size_t slot; /* its offset in an area */
   uint32_t slot_queue, call_tag;
+  uint64_t batch; /* the number in the handle; or 0 if the call has none to compare */
 } moe_sequence;
 
 WEFT_INLINE uint32_t queue_of(const moe_constants *constants, moe_flow flow, uint32_t block_lane) {
@@ -40,35 +41,37 @@ WEFT_INLINE uint32_t queue_of(const moe_constants *constants, moe_flow flow, uin
 }
 
 WEFT_INLINE moe_sequence sequence_of(const moe_constants *constants, moe_flow flow, uint32_t block_lane,
-                                     uint64_t number, uint32_t call_tag) {
-  size_t parity = number % MOE_SLOTS,
-         in_block_lanes = (block_lane * MOE_SLOTS + parity) * (constants->dispatch_bytes + constants->combine_bytes);
-  size_t slot =
-      MOE_SLOTS * constants->announcement_bytes + in_block_lanes + (flow == COMBINES ? constants->dispatch_bytes : 0);
+                                     uint64_t number, uint32_t call_tag, uint64_t batch) {
+  size_t parity = number % MOE_SLOTS, before_combine = constants->dispatch_bytes + constants->exposure_bytes;
+  size_t in_block_lanes = (block_lane * MOE_SLOTS + parity) * (before_combine + constants->combine_bytes);
+  size_t slot = MOE_SLOTS * constants->announcement_bytes + in_block_lanes + (flow == COMBINES ? before_combine : 0);
   moe_sequence sequence = {number, flow == ANNOUNCEMENTS ? parity * constants->announcement_bytes : slot,
-                           queue_of(constants, flow, block_lane), call_tag};
+                           queue_of(constants, flow, block_lane), call_tag, batch};
   return sequence;
 }
 
 /* The next sequence number with which this rank sends, or receives. */
 WEFT_INLINE moe_sequence next_sequence(const moe_constants *constants, moe_flow flow, uint32_t block_lane, bool sends,
-                                       uint32_t call_tag) {
+                                       uint32_t call_tag, uint64_t batch) {
   moe_sequences *sequences = &constants->state->sequences[queue_of(constants, flow, block_lane)];
   uint64_t *last = sends ? &sequences->sent : &sequences->received, number = *last + 1;
   weft_block_sync();
   if (weft_thread_index() == 0) *last = number;
-  return sequence_of(constants, flow, block_lane, number, call_tag);
+  return sequence_of(constants, flow, block_lane, number, call_tag, batch);
 }
 
-/* A slot queue has three flags for each rank: the sequence number and the call tag that each slot is ready with, and
- * the number that has been released. */
-WEFT_INLINE uint64_t *flag_of(const moe_constants *constants, char *window, uint32_t slot_queue, uint32_t which,
-                              int rank) {
-  return (uint64_t *)window + (slot_queue * (MOE_SLOTS + 1) + which) * constants->ranks + rank;
+/* A slot queue has words for each rank. Each slot has a flag, with the sequence number and the call tag that it is
+ * ready with, and after that the number of its batch. The last word is the sequence number that has been released. */
+WEFT_INLINE uint64_t *flags_of(const moe_constants *constants, char *window, uint32_t slot_queue, int rank) {
+  return (uint64_t *)window + (size_t)(slot_queue * constants->ranks + rank) * MOE_QUEUE_WORDS;
+}
+
+WEFT_INLINE uint64_t *release_flag(const moe_constants *constants, char *window, uint32_t slot_queue, int rank) {
+  return flags_of(constants, window, slot_queue, rank) + MOE_QUEUE_WORDS - 1;
 }
 
 WEFT_INLINE uint64_t *ready_flag(const moe_constants *constants, char *window, moe_sequence sequence, int rank) {
-  return flag_of(constants, window, sequence.slot_queue, sequence.number % MOE_SLOTS, rank);
+  return flags_of(constants, window, sequence.slot_queue, rank) + sequence.number % MOE_SLOTS * 2;
 }
 
 WEFT_INLINE uint64_t ready_word(moe_sequence sequence) {
@@ -111,7 +114,7 @@ WEFT_INLINE bool await_releases(const moe_constants *constants, uint32_t slot_qu
   bool released = true;
   FOR_EACH_OF_BLOCK(i, constants->members) {
     int peer = constants->member_ranks[i];
-    const uint64_t *flag = flag_of(constants, constants->window, slot_queue, MOE_SLOTS, peer);
+    const uint64_t *flag = release_flag(constants, constants->window, slot_queue, peer);
     released = released && weft_wait_for(constants->watch, flag, number, WEFT_WAIT_RECEIVE, peer, true);
   }
   return weft_block_all(released);
@@ -133,24 +136,29 @@ WEFT_INLINE void notify_domain(const moe_constants *constants, moe_sequence sequ
   FOR_EACH_OF_BLOCK(i, count * constants->members) {
     int rank = rank_of_relayed(constants, first_relayed + (int)i / constants->members);
     uint64_t *flag = ready_flag(constants, constants->member_windows[i % constants->members], sequence, rank);
+    if (sequence.batch) weft_store_relaxed(flag + 1, sequence.batch);
     weft_notify(constants->watch, flag, ready_word(sequence), false, true);
   }
 }
 
-/* The same over `links`, after the puts of all the block's threads. A signal carries nothing, so the call tag is put
+/* The same over `links`, after the puts of all the block's threads. A signal carries nothing, so the flag is put
  * too. */
 WEFT_INLINE void notify_links(const moe_constants *constants, moe_sequence sequence, moe_links links) {
   uint64_t *word = ready_flag(constants, constants->network, sequence, constants->rank);
-  if (weft_thread_index() == 0) *word = ready_word(sequence);
+  if (weft_thread_index() == 0) word[0] = ready_word(sequence), word[1] = sequence.batch;
   weft_block_sync();
   size_t at = (char *)word - constants->network;
   FOR_EACH_OF_BLOCK(i, links.count)
-    weft_put_signal(weft_thread(), channel_of(constants, sequence, links.first + i), at, at, sizeof *word);
+    weft_put_signal(weft_thread(), channel_of(constants, sequence, links.first + i), at, at, 2 * sizeof *word);
 }
 
-WEFT_INLINE bool same_call(const moe_constants *constants, moe_sequence sequence, uint64_t word, int peer) {
-  return (uint32_t)word == sequence.call_tag ||
-         fail(constants, MOE_OTHER_CALL, peer, sequence.call_tag, (uint32_t)word, 0);
+/* `word` is what `flag` has been raised to. */
+WEFT_INLINE bool same_call(const moe_constants *constants, moe_sequence sequence, const uint64_t *flag, uint64_t word,
+                           int peer) {
+  if ((uint32_t)word != sequence.call_tag)
+    return fail(constants, MOE_OTHER_CALL, peer, sequence.call_tag, (uint32_t)word, 0);
+  uint64_t batch = sequence.batch ? weft_load_relaxed(flag + 1) : 0;
+  return batch == sequence.batch || fail(constants, MOE_OTHER_BATCH, peer, sequence.call_tag, sequence.batch, batch);
 }
 
 /* For one thread: waits for the flag that `host` raises in the name of `rank`. */
@@ -158,18 +166,25 @@ WEFT_INLINE bool await_ready(const moe_constants *constants, moe_sequence sequen
                              weft_wait_kind kind) {
   const uint64_t *flag = ready_flag(constants, constants->window, sequence, rank);
   uint64_t seen = weft_load_acquire(flag), wanted = (uint32_t)sequence.number;
-  if (seen >> 32 == wanted) return same_call(constants, sequence, seen, host);
+  if (seen >> 32 == wanted) return same_call(constants, sequence, flag, seen, host);
   return weft_wait_on(seen, constants->watch, flag, wanted, host == rank ? kind : WEFT_WAIT_RELAYED, host, true) &&
-         same_call(constants, sequence, weft_load_relaxed(flag), host);
+         same_call(constants, sequence, flag, weft_load_relaxed(flag), host);
+}
+
+WEFT_INLINE bool await_members(const moe_constants *constants, moe_sequence sequence) {
+  bool ready = true;
+  FOR_EACH_OF_BLOCK(i, constants->members)
+    ready = ready &&
+            await_ready(constants, sequence, constants->member_ranks[i], constants->member_ranks[i], WEFT_WAIT_PACKET);
+  return weft_block_all(ready);
 }
 
 WEFT_INLINE bool await_links(const moe_constants *constants, moe_sequence sequence, moe_links links) {
   bool ready = true;
   FOR_EACH_OF_BLOCK(i, links.count) {
     const weft_channel *channel = channel_of(constants, sequence, links.first + i);
-    ready = ready && weft_wait(weft_thread(), channel) &&
-            same_call(constants, sequence, *ready_flag(constants, constants->network, sequence, channel->peer),
-                      channel->peer);
+    const uint64_t *flag = ready_flag(constants, constants->network, sequence, channel->peer);
+    ready = ready && weft_wait(weft_thread(), channel) && same_call(constants, sequence, flag, *flag, channel->peer);
   }
   return weft_block_all(ready);
 }
@@ -179,7 +194,7 @@ WEFT_INLINE void release_domain(const moe_constants *constants, moe_sequence seq
   weft_block_sync();
   FOR_EACH_OF_BLOCK(i, constants->members)
     weft_notify(constants->watch,
-                flag_of(constants, constants->member_windows[i], sequence.slot_queue, MOE_SLOTS, constants->rank),
+                release_flag(constants, constants->member_windows[i], sequence.slot_queue, constants->rank),
                 sequence.number, false, true);
 }
 

@@ -24,6 +24,7 @@ enum {
   MOE_NO_EXPERT = 0xffff,
   MOE_ROUTE_BITS = 4, /* a target is a row, and below it the number of the route that leads there */
   MOE_OUTPUTS = 5,
+  MOE_QUEUE_WORDS = 2 * MOE_SLOTS + 1, /* of flags, for each rank */
 };
 
 /* What a launch does. */
@@ -37,7 +38,8 @@ typedef enum moe_fault {
   MOE_TOO_MANY_TOKENS, /* the peer's, and the most */
   MOE_TOO_MANY_ROWS,   /* rows, and the room */
   MOE_BAD_HANDLE,
-  MOE_OTHER_CALL, /* this rank's call tag, and the peer's */
+  MOE_OTHER_CALL,  /* this rank's call tag, and the peer's */
+  MOE_OTHER_BATCH, /* the call tag, the number of this rank's batch, and that of the peer's */
 } moe_fault;
 
 /* A call tag goes with every slot, and says which call it is of. */
@@ -49,14 +51,21 @@ typedef enum moe_call_kind {
   MOE_DIRECT_BF16_DISPATCH,
   MOE_DIRECT_E4M3_DISPATCH,
   MOE_POWER_OF_TWO_DISPATCH, /* whose receivers may keep only the exponent of a scale */
+  MOE_REFUSAL,
 } moe_call_kind;
+
+/* The collective calls. A routing is the first step of a dispatch, and counts as one. */
+typedef enum moe_call { MOE_DISPATCH_CALL, MOE_COMBINE_CALL, MOE_CALLS } moe_call;
 
 enum { MOE_TAG_SIZE_SHIFT = 3, MOE_TAG_REST_SHIFT = 17 };
 
-/* `size` is the experts of a routing, or else H / 8. `rest` is 2 K + by_expert, or else the batch's number. */
+/* `size` is the experts of a routing, or else H / 8. `rest` is 2 K + by_expert, or else whether the call is given a
+ * handle that has been filled before. */
 WEFT_ANYWHERE uint32_t moe_call_tag(moe_call_kind kind, uint32_t size, uint32_t rest) {
   return (uint32_t)kind | size << MOE_TAG_SIZE_SHIFT | rest << MOE_TAG_REST_SHIFT;
 }
+
+WEFT_ANYWHERE uint32_t moe_refusal_tag(moe_call call) { return moe_call_tag(MOE_REFUSAL, call, 0); }
 
 WEFT_ANYWHERE size_t moe_round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
@@ -97,6 +106,7 @@ typedef struct moe_state {
 
 /* What never changes. Both windows start with the slot queues' flags, and then have an area for each relayed rank. */
 typedef struct moe_constants {
+  uint64_t id; /* drawn at random, so that no other moe's handles have it */
   weft_watch *watch;
   moe_state *state;
   weft_journal journal;
@@ -107,6 +117,7 @@ typedef struct moe_constants {
   char *window, *network;
   size_t flag_bytes, area_bytes;
   size_t announcement_bytes, dispatch_bytes, combine_bytes; /* of a slot */
+  size_t exposure_bytes; /* follow a dispatch's slot, for the words by which ranks expose rows to it */
   int rank, ranks, domain, domains, block_lanes;
   int relayed_ranks; /* with the rank itself */
   int members, member_ranks[WEFT_MAX_DOMAIN];
@@ -114,9 +125,10 @@ typedef struct moe_constants {
 } moe_constants;
 
 typedef struct moe_handle_head {
-  uint32_t call_tag, max_tokens, layout;
-  uint32_t number; /* of the announcement */
-  uint32_t rows;   /* by rank */
+  uint64_t moe;    /* its id */
+  uint64_t number; /* of the batch, which is that of its announcement */
+  uint32_t call_tag, max_tokens;
+  uint32_t rows; /* by rank */
 } moe_handle_head;
 
 /* A batch, and the parts of its handle. */
@@ -127,8 +139,7 @@ typedef struct moe_batch {
   moe_routes *routes; /* by relayed rank and token */
   uint32_t *targets;  /* `width` for each source and token; all ones ends a shorter list */
   uint32_t call_tag, own_tokens, max_tokens, route_count, experts, local_experts, width, alignment;
-  uint32_t layout; /* what the handle's layout owes to the moe */
-  uint32_t parts;  /* of a source's tokens, which blocks count side by side */
+  uint32_t parts; /* of a source's tokens, which blocks count side by side */
   bool by_expert;
 } moe_batch;
 
@@ -191,4 +202,5 @@ WEFT_ANYWHERE uint64_t moe_batch_word(const moe_task *a) {
   return (uint64_t)a->batch.own_tokens << 32 | a->batch.call_tag;
 }
 
-WEFT_API const weft_kernel weft_moe_layout_kernel, weft_moe_dispatch_kernel, weft_moe_combine_kernel;
+WEFT_API const weft_kernel weft_moe_layout_kernel, weft_moe_dispatch_kernel, weft_moe_combine_kernel,
+    weft_moe_refusal_kernel, weft_moe_stop_kernel;

@@ -1,7 +1,9 @@
 """What the two modes of a buffer share: its making, its streams and its end."""
 
 import contextlib
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -12,6 +14,8 @@ from weft.ep._moe import Footprint, Moe
 from weft.ep._streams import Call, EventHandle, EventOverlap, call_on
 from weft.torch import device_of
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 _LEAST_SHARE = 64 << 20  # of a budget that domains divide
 _NETWORK_BLOCKS = 32  # each has channels of its own to each relay
 
@@ -20,6 +24,20 @@ def refuse(**features: object) -> None:
     for name, value in features.items():
         if value is not None and value is not False:
             raise UnsupportedError(f"weft has no {name}; leave it out")
+
+
+def collective(name: str, *, low_latency: bool = False) -> Callable[[Method], Method]:
+    """Makes a buffer's method take the turn of a `name`, even if it raises."""
+
+    def decorate(method: Method) -> Method:
+        @functools.wraps(method)
+        def in_turn(self: "Base", *arguments: Any, **keywords: Any) -> Any:
+            with self._moes[-1 if low_latency else 0].turn(name, self._device):
+                return method(self, *arguments, **keywords)
+
+        return cast(Method, in_turn)
+
+    return decorate
 
 
 class Base:

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from weft._errors import ExhaustedError, InvalidError
+from weft._errors import ExhaustedError, InvalidError, MismatchError
 from weft._native import abi
-from weft.ep._base import Base, refuse
+from weft.ep._base import Base, collective, refuse
 from weft.ep._config import scratch_hint
-from weft.ep._moe import Handle, Hook, batch_of, count_scales
+from weft.ep._moe import Handle, Hook, count_scales
 from weft.ep._streams import Call, EventOverlap, address
 
 
@@ -39,6 +39,7 @@ class Latency(Base):
     def clean_low_latency_buffer(self, num_max_dispatch_tokens_per_rank: int, hidden: int, num_experts: int) -> None:
         """Does nothing: no call leaves anything to clean."""
 
+    @collective("dispatch", low_latency=True)
     def low_latency_dispatch(
         self,
         x: Tensor,
@@ -83,6 +84,7 @@ class Latency(Base):
             hook = self._launch(call, "weft_moe_dispatch", batch, args, return_recv_hook)
         return values if scales is None else (values, scales), counts[:local], handle, call.end, hook
 
+    @collective("combine", low_latency=True)
     def low_latency_combine(
         self,
         x: Tensor,
@@ -100,7 +102,7 @@ class Latency(Base):
         `zero_copy` the rows are not those of `x`, but those of `get_next_low_latency_combine_buffer`."""
         refuse(use_logfmt=use_logfmt, combine_wait_recv_cost_stats=combine_wait_recv_cost_stats)
         with self._call_or_send(async_finish, return_recv_hook) as call:
-            batch = batch_of(handle, call, by_expert=True)
+            batch = self._moes[-1].batch_of(handle, call, by_expert=True)
             shape = self._shape_of(handle)
             if zero_copy and shape not in self._combine_buffers:
                 raise InvalidError("zero_copy has no rows to combine; fill get_next_low_latency_combine_buffer first")
@@ -123,7 +125,7 @@ class Latency(Base):
     def get_next_low_latency_combine_buffer(self, handle: Handle) -> Tensor:
         """Where the experts may leave their rows for peers to read, until that combine has received. Two such tensors
         take turns. The first call for a shape makes them, and is collective."""
-        batch_of(handle, Call(self._device), by_expert=True)
+        self._check_for_combine_buffer(handle)
         shape = self._shape_of(handle)
         if shape not in self._combine_buffers:
             self._combine_buffers[shape] = list(self.comm.symmetric((2, *shape), torch.bfloat16))
@@ -131,6 +133,18 @@ class Latency(Base):
         if self._moes[-1].is_lent(rows):
             raise ExhaustedError("both buffers are in combines that have only sent; call the first one's hook")
         return rows
+
+    def _check_for_combine_buffer(self, handle: Handle) -> None:
+        """The very first call is collective whatever its handle, so then the ranks tell each other of a refusal."""
+        try:
+            self._moes[-1].batch_of(handle, Call(self._device), by_expert=True)
+        except InvalidError:
+            if not self._combine_buffers:
+                self.comm.bootstrap.allgather(b"\1")
+            raise
+        if not self._combine_buffers and b"\1" in (refusals := self.comm.bootstrap.allgather(b"\0")):
+            rank = refusals.index(b"\1")
+            raise MismatchError(f"rank {rank} had its get_next_low_latency_combine_buffer refused; see its error")
 
     def _shape_of(self, handle: Handle) -> tuple[int, int, int]:
         return handle.experts // self.group_size, handle.rows, handle.hidden

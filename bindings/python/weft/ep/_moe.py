@@ -1,12 +1,14 @@
 """A weft_moe, and the handles of its batches."""
 
+import contextlib
 import ctypes
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
-from weft._errors import DTypeError
+from weft._errors import DTypeError, Error, InvalidError
 from weft._native import abi
 from weft._native.blocking import interruptibly
 from weft._native.resources import Closable, Resource
@@ -14,6 +16,8 @@ from weft._runtime.comm import Comm
 from weft.ep._streams import Call
 
 Hook = Callable[[], None]
+
+_numbers = itertools.count()
 
 
 class Footprint(NamedTuple):
@@ -24,7 +28,7 @@ class Footprint(NamedTuple):
 
 
 class Handle(NamedTuple):
-    """Where a dispatch has put each token. It serves any number of later calls."""
+    """Where a dispatch has put each token. It serves any number of later calls of the same buffer."""
 
     memory: torch.Tensor
     tokens: int
@@ -34,19 +38,7 @@ class Handle(NamedTuple):
     by_expert: bool
     hidden: int
     rows: int  # of the dispatch's result; by expert, of each expert
-
-
-def batch_of(handle: Handle, call: Call, *, by_expert: bool) -> abi.weft_moe_batch:
-    if not isinstance(handle, Handle) or handle.by_expert != by_expert:
-        raise DTypeError(f"pass the handle that {'low_latency_dispatch' if by_expert else 'dispatch'} has returned")
-    return abi.weft_moe_batch(
-        handle=call.given(handle.memory, "the handle", torch.uint8, None),
-        tokens=handle.tokens,
-        max_tokens=handle.max_tokens,
-        routes=handle.routes,
-        experts=handle.experts,
-        by_expert=by_expert,
-    )
+    moe: int  # the number of the one that has made it
 
 
 def count_scales(hidden: int) -> int:
@@ -59,6 +51,8 @@ class Moe(Closable[Resource]):
     ) -> None:
         self._comm = held = comm._held()
         self._library = library = held.library
+        self._number = next(_numbers)
+        self._turn_taken = False  # by the call under way
         self._unreceived: dict[tuple[str, int], Call] = {}  # C points to their tensors
         options = abi.weft_moe_options(scratch_bytes=scratch_bytes, max_blocks=blocks, max_tokens=max_tokens)
         options.in_turn_with = other._held().pointer if other else None
@@ -87,16 +81,54 @@ class Moe(Closable[Resource]):
         memory = call.empty(torch.uint8, size)
         batch.handle = memory.data_ptr()
         return Handle(
-            memory, batch.tokens, batch.max_tokens, batch.routes, batch.experts, batch.by_expert, hidden, rows
+            memory,
+            batch.tokens,
+            batch.max_tokens,
+            batch.routes,
+            batch.experts,
+            batch.by_expert,
+            hidden,
+            rows,
+            self._number,
         )
+
+    def batch_of(self, handle: Handle, call: Call, *, by_expert: bool) -> abi.weft_moe_batch:
+        if not isinstance(handle, Handle) or handle.by_expert != by_expert:
+            raise DTypeError(f"pass the handle that {'low_latency_dispatch' if by_expert else 'dispatch'} has returned")
+        if handle.moe != self._number:
+            raise InvalidError("the handle is another buffer's; give it to the buffer whose dispatch has returned it")
+        return abi.weft_moe_batch(
+            handle=call.given(handle.memory, "the handle", torch.uint8, None),
+            tokens=handle.tokens,
+            max_tokens=handle.max_tokens,
+            routes=handle.routes,
+            experts=handle.experts,
+            by_expert=by_expert,
+        )
+
+    @contextlib.contextmanager
+    def turn(self, name: str, device: torch.device) -> Iterator[None]:
+        """Around a collective call. One that raises before C has seen it takes its turn here, so that peers hear."""
+        self._turn_taken = False
+        try:
+            yield
+        except Exception as error:
+            if not self._turn_taken:
+                with contextlib.suppress(Error):
+                    self.launch(Call(device), "weft_moe_refuse", name, self._library.report(error))
+            raise
 
     def launch(self, call: Call, name: str, *arguments: Any) -> None:
         """A GPU's launch returns at once. The CPU target's runs the kernel, and so may wait for a peer."""
         held = self._held()
-        if call.device.type == "cuda":
-            self._library(name, held.pointer, *arguments, call.stream)
-        else:
-            interruptibly(lambda: self._library(name, held.pointer, *arguments, 0), self._comm.abort, call)
+        try:
+            if call.device.type == "cuda":
+                self._library(name, held.pointer, *arguments, call.stream)
+            else:
+                interruptibly(lambda: self._library(name, held.pointer, *arguments, 0), self._comm.abort, call)
+        except Error:
+            self._turn_taken = True  # C does that for the calls that it refuses
+            raise
 
     def is_lent(self, tensor: torch.Tensor) -> bool:
         """Whether a call that has only sent was given this very tensor."""

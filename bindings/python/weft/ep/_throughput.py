@@ -8,9 +8,9 @@ from torch import Tensor
 
 from weft._errors import InvalidError
 from weft._native import abi
-from weft.ep._base import Base
+from weft.ep._base import Base, collective
 from weft.ep._config import Config
-from weft.ep._moe import Handle, batch_of, count_scales
+from weft.ep._moe import Handle, count_scales
 from weft.ep._streams import Call, EventOverlap, address
 
 Rows = Tensor | tuple[Tensor, Tensor]
@@ -67,6 +67,7 @@ class Throughput(Base):
             self._moes[0].launch(call, "weft_moe_lay_out", batch, routes, layout)
         return by_rank, by_domain, by_expert, in_rank, call.end
 
+    @collective("dispatch")
     def dispatch(
         self,
         x: Rows,
@@ -98,7 +99,7 @@ class Throughput(Base):
             if handle is not None:
                 if topk_idx is not None or topk_weights is not None:
                     raise InvalidError("a handle has its routes already; leave out topk_idx and topk_weights")
-                batch = batch_of(handle, call, by_expert=False)
+                batch = moe.batch_of(handle, call, by_expert=False)
                 args = _read_rows(call, x, handle.tokens, config)
                 rows = _make_rows(call, args, handle.rows, out)
                 moe.launch(call, "weft_moe_dispatch", batch, args)
@@ -117,11 +118,13 @@ class Throughput(Base):
             if num_worst_tokens > 0:
                 args.route, args.routes = True, at
             else:
+                if topk_idx is None:  # checked ahead of the routing, after which peers wait on the host
+                    call.given(num_tokens_per_expert, "num_tokens_per_expert", torch.int32, None)
                 *counts, coming = self._route(call, batch, at)
                 # Too short an `out` is an overflow, which the kernel reports to all: peers could not foresee it.
                 handle = handle._replace(rows=coming if out is None else min(coming, len(out)))
                 if topk_idx is None:
-                    counts = self._gather_counts(call, num_tokens_per_expert, batch.alignment or 1)
+                    counts = self._gather_counts(num_tokens_per_expert, batch.alignment or 1)
             rows = _make_rows(call, args, handle.rows, out)
             own_routes = None if topk_idx is None else call.empty(torch.int64, handle.rows, width)
             own_weights = None if topk_weights is None else call.empty(torch.float32, handle.rows, width)
@@ -148,12 +151,12 @@ class Throughput(Base):
         ranks = torch.arange(self.group_size, device=mask.device).where(mask, -1)
         return ranks.topk(min(self.group_size, abi.WEFT_MOE_MAX_ROUTES)).values
 
-    def _gather_counts(self, call: Call, by_expert: Tensor, alignment: int) -> list[int]:
-        call.given(by_expert, "num_tokens_per_expert", torch.int32, None)
+    def _gather_counts(self, by_expert: Tensor, alignment: int) -> list[int]:
         parts = self.comm.bootstrap.allgather(by_expert.cpu().numpy().tobytes())
         counts = numpy.frombuffer(b"".join(parts), numpy.int32).reshape(len(parts), len(parts), -1)[:, self.rank].sum(0)
         return [-(-int(count) // alignment) * alignment for count in counts]
 
+    @collective("combine")
     def combine(
         self,
         x: Tensor,
@@ -168,7 +171,7 @@ class Throughput(Base):
         """Collective. Returns the unweighted sum of each token's rows and biases, the sums of the rows' `topk_weights`,
         and the call's end. If `x` lies in a window of the buffer's comm, peers read it there."""
         with self._call(async_finish, previous_event) as call:
-            batch = batch_of(handle, call, by_expert=False)
+            batch = self._moes[0].batch_of(handle, call, by_expert=False)
             at = call.given(x, "x", torch.bfloat16, None, None)
             rows, hidden = x.shape
             first, second = bias if isinstance(bias, tuple) else (bias, None)
