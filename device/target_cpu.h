@@ -14,6 +14,7 @@
 
 #define WEFT_BOUNDED_KERNEL(name, threads, type, args)                             \
   static void name##_body(const type args);                                        \
+  WEFT_BUILT_FOR(cpu);                                                             \
   static void name##_entry(const void *copy) { name##_body(*(const type *)copy); } \
   extern const weft_kernel name;                                                   \
   const weft_kernel name = {#name, (void (*)(void))name##_entry, sizeof(type)};    \

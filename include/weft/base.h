@@ -33,3 +33,23 @@ typedef unsigned long long uint64_t;
 #else
 #define WEFT_MEMCPY __builtin_memcpy
 #endif
+
+/* Code for one target gives wrong results with another's library. So objects for a GPU, kernels for the CPU and the
+ * library all define this symbol, in a group that is named for their target. The linker keeps one group of each
+ * name, and refuses a second definition. An object that is never linked with the library needs nothing of it. */
+#define WEFT_BUILT_FOR(target)                                                       \
+  __asm__(                                                                           \
+      ".ifndef weft_objects_and_library_are_for_different_targets\n"                 \
+      ".pushsection .rodata.weft_for_" #target ",\"aG\",%progbits,weft_for_" #target \
+      ",comdat\n"                                                                    \
+      ".globl weft_objects_and_library_are_for_different_targets\n"                  \
+      ".hidden weft_objects_and_library_are_for_different_targets\n"                 \
+      "weft_objects_and_library_are_for_different_targets: .byte 0\n"                \
+      ".popsection\n"                                                                \
+      ".endif")
+
+#if defined(__HIP__) && !defined(__HIP_DEVICE_COMPILE__) && !defined(WEFT_AT_RUN_TIME)
+WEFT_BUILT_FOR(hip);
+#elif !defined(__HIP__) && defined(__CUDACC__) && !defined(__CUDA_ARCH__) && !defined(WEFT_AT_RUN_TIME)
+WEFT_BUILT_FOR(cuda);
+#endif

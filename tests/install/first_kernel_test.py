@@ -39,3 +39,12 @@ def test_it_runs(built, ranks):
     assert sorted(printed.splitlines()) == [
         f"rank {rank} has 0 wrong values of 1000 from rank {(rank - 1) % ranks}" for rank in range(ranks)
     ]
+
+
+def test_a_kernel_for_the_cpu_does_not_link_against_the_tree(built):
+    (built / "cpu.c").write_text(
+        "#include <weft/device/target.h>\nWEFT_KERNEL(k, int, n) {}\nint main(void) { return !weft_target(); }"
+    )
+    script = "cc cpu.c $(pkg-config --cflags --libs weft)"
+    with pytest.raises(AssertionError, match="weft_objects_and_library_are_for_different_targets"):
+        run("bash", "-c", script, cwd=built, PKG_CONFIG_PATH=str(built / "lib/pkgconfig"))

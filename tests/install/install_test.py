@@ -1,5 +1,6 @@
 """C programs build against the installed tree, wherever it has been moved."""
 
+import os
 import shlex
 import shutil
 
@@ -46,3 +47,25 @@ def test_by_cmake(prefix, project):
 
 def test_the_drop_in_stays_off_the_library_path(prefix):
     assert [str(path.relative_to(prefix)) for path in prefix.rglob("libnccl*")] == ["lib/weft/libnccl.so.2"]
+
+
+def links(prefix, project, *objects):
+    flags = f"-I{prefix}/include", f"-L{prefix}/lib", "-lweft_algorithms", "-lm", "-pthread", "-Wl,--gc-sections"
+    run("cc", project / "main.c", *objects, "-o", project / "main", *flags)
+
+
+@pytest.mark.parametrize("vendor", ["cuda", "hip"])
+def test_an_object_for_a_gpu_does_not_link_against_the_cpu_tree(prefix, project, vendor):
+    if vendor == "cuda":
+        compiler = [tool(os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin/nvcc")]
+    else:
+        clang = tool(os.environ.get("WEFT_HIP_CLANG", "/opt/rocm/llvm/bin/clang++"))
+        compiler = [clang, "-x", "hip", "--offload-host-only", "-nogpuinc", "-nogpulib"]
+    for name in ("gpu", "other"):
+        (project / f"{name}.cu").write_text("#include <weft/weft.h>\n")
+        run(*compiler, "-c", f"-I{prefix}/include", project / f"{name}.cu", "-o", project / f"{name}.o")
+    with pytest.raises(AssertionError, match="weft_objects_and_library_are_for_different_targets"):
+        links(prefix, project, project / "gpu.o")
+    # Objects of one target agree, and need no library.
+    run("cc", "-shared", project / "gpu.o", project / "other.o", "-o", project / "gpu.so")
+    assert "weft" not in run(tool("nm"), "--undefined-only", project / "gpu.o")

@@ -9,6 +9,8 @@
 /* Devices are only numbers: each rank has threads of its own, so no two compete for one. */
 static __thread int current_device;
 
+WEFT_BUILT_FOR(cpu);
+
 const char *weft_target(void) { return "cpu"; }
 
 weft_status weft_cpu_settings_read(weft_cpu_settings *settings) {

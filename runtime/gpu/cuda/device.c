@@ -25,6 +25,8 @@ static void load_driver(void) {
   WEFT_DRIVER_CALLS(LOAD)
 }
 
+WEFT_BUILT_FOR(cuda);
+
 const char *weft_target(void) { return "cuda"; }
 
 weft_status weft_device_describe(int device, weft_device_info *info) {

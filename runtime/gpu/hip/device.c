@@ -16,6 +16,8 @@
 /* Smaller allocations are cut from shared blocks, which IPC cannot hand out apart. */
 enum { GRANULE = 2 << 20 };
 
+WEFT_BUILT_FOR(hip);
+
 const char *weft_target(void) { return "hip"; }
 
 weft_status weft_device_describe(int device, weft_device_info *info) {
