@@ -1,5 +1,6 @@
 """The cache of compiled kernels, and the compilers of the GPU targets, which need no GPU."""
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 import weft
 from tests.python.ranks import cubin_or_skip, run, tool, weft_run
+from weft._jit import headers
 from weft._jit.compilers import Source, compile_source
 
 STORE = """
@@ -34,9 +36,7 @@ def comm():
 
 def test_ranks_that_compile_at_once_run_the_compiler_once(tmp_path):
     compiler = tmp_path / "compiler"
-    compiler.write_text(
-        f'#!/bin/sh\n[ "$1" = --version ] || {{ echo ran >>{tmp_path}/log; sleep 1; }}\nexec c++ "$@"\n'
-    )
+    compiler.write_text(f'#!/bin/sh\ncase "$*" in *-shared*) echo ran >>{tmp_path}/log; sleep 1; esac\nexec c++ "$@"\n')
     compiler.chmod(0o755)
     script = f"""
 import numpy, weft
@@ -123,3 +123,68 @@ def test_forced_includes_and_the_compilers_own_words_count(comm, tmp_path, monke
         return x[0]
 
     assert [stored(10, "c++ -DMORE=0"), stored(20, "c++ -DMORE=0"), stored(20, "c++ -DMORE=5")] == [11, 21, 26]
+
+
+def value_in(path):
+    return ctypes.c_int.in_dll(ctypes.CDLL(path), "value").value
+
+
+def compiled_value(tmp_path, text, *options):
+    """Without weft's headers, which take the time."""
+    return value_in(compile_source(Source(text + b"\nint value = N;", tmp_path / "s.cu"), "cpu", "cpu", options))
+
+
+def test_a_header_counts_however_the_compiler_finds_it(tmp_path, monkeypatch):
+    text = b'\xef\xbb\xbf#define NAME "n.h"\r\n#include NAME'
+    for folder in ("first", "second"):
+        (tmp_path / folder).mkdir()
+    monkeypatch.setenv("CPATH", f"{tmp_path}/first:{tmp_path}/second")
+    for value, folder in enumerate(["second", "second", "first"]):
+        (tmp_path / folder / "n.h").write_text(f"#define N {value}")
+        assert compiled_value(tmp_path, text) == value
+    monkeypatch.setenv("CPATH", f"{tmp_path}/second")
+    assert compiled_value(tmp_path, text) == 1
+
+
+def test_another_compiler_of_the_same_name_and_version_counts(tmp_path, monkeypatch):
+    compiler = tmp_path / "compiler"
+    monkeypatch.setenv("CXX", str(compiler))
+    for flag, value in [("-fsigned-char", -1), ("-funsigned-char", 255)]:
+        compiler.write_text(f'#!/bin/sh\nexec c++ {flag} "$@"\n')
+        compiler.chmod(0o755)
+        assert compiled_value(tmp_path, b"#define N (char)-1") == value
+
+
+def test_a_header_that_is_saved_during_the_build_poisons_nothing(tmp_path, monkeypatch):
+    compiler, header = tmp_path / "compiler", tmp_path / "n.h"
+    save = f"[ -e {tmp_path}/next.h ] && mv {tmp_path}/next.h {header}"
+    compiler.write_text(f'#!/bin/sh\ncase "$*" in *-shared*) {save}; esac\nexec c++ "$@"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    (tmp_path / "next.h").write_text("#define N 2")
+    for value in (2, 1):
+        header.write_text("#define N 1")
+        assert compiled_value(tmp_path, b'#include "n.h"') == value
+
+
+@pytest.mark.parametrize(
+    ("text", "option"),
+    [
+        (b'#define NAME "n.h"\n#include NAME', "-I{}"),
+        (b"# /* a comment */ include \\\n<n.h>", "--include-path={}"),
+        (b"", "-include={}/n.h"),
+    ],
+)
+def test_nvrtc_compiles_again_after_a_header_changes(tmp_path, text, option):
+    (tmp_path / "inner").mkdir()
+    kernel, cubins = Source(text + b"\n__device__ int value = N;", tmp_path / "s.cu"), set()
+    for value in (1, 2):
+        (tmp_path / "inner/n.h").write_text(f"#define N {value}")
+        cubins.add(cubin_or_skip(kernel, [option.format(tmp_path / "inner")]).read_bytes())
+    assert len(cubins) == 2
+
+
+def test_nvrtc_does_not_compile_the_same_headers_again():
+    text = b"#include <weft/device/channel.h>\n#include <cuda_bf16.h>"
+    options = [f"-I{weft.get_include()}", f"-I{os.environ.get('CUDA_HOME')}/include"]
+    assert list(headers.reachable(text, options)) == list(headers.reachable(text, options))

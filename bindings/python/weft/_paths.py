@@ -1,6 +1,7 @@
 """Which targets this installation has, and where their files and the cache are. It needs no NumPy."""
 
 import os
+import string
 from pathlib import Path
 
 from weft._errors import InvalidError, UnsupportedError
@@ -8,6 +9,12 @@ from weft._errors import InvalidError, UnsupportedError
 _ROOT = Path(__file__).parent / "_targets"
 _DEVICE_FILES = {"cuda": "/dev/nvidiactl", "hip": "/dev/kfd", "cpu": "/"}
 _CACHE_ROOTS = {"WEFT_CACHE_DIR": "", "XDG_CACHE_HOME": "/weft", "HOME": "/.cache/weft"}  # as algorithms/plan/paths.h
+
+
+def setting(name: str) -> str:
+    """As weft_setting: without white space or a pair of quotes around it."""
+    text = os.environ.get(name, "").strip(string.whitespace)
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
 
 
 def targets() -> list[str]:
@@ -18,7 +25,7 @@ def targets() -> list[str]:
 def target() -> str:
     """The default: what WEFT_TARGET names, or else the first that was built and that this machine can run."""
     usable = [name for name in targets() if os.path.exists(_DEVICE_FILES[name])]
-    return os.environ.get("WEFT_TARGET") or [*usable, *targets(), "cpu"][0]
+    return setting("WEFT_TARGET").lower() or [*usable, *targets(), "cpu"][0]
 
 
 def prefix(name: str | None) -> Path:
@@ -50,6 +57,8 @@ def get_nccl(target: str | None = None) -> str:
 def cache_root() -> Path:
     """The folder of compiled kernels and of compiled and installed plans."""
     for variable, suffix in _CACHE_ROOTS.items():
-        if value := os.environ.get(variable):
+        if value := setting(variable):
+            if value.startswith("~"):
+                raise InvalidError(f"{variable} is {value}, and only a shell expands a ~; write the whole path")
             return Path(value + suffix)
     raise FileNotFoundError("weft has no folder for its cache; set WEFT_CACHE_DIR")

@@ -3,48 +3,40 @@
 import fcntl
 import hashlib
 import os
-import re
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from weft._paths import cache_root
 
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
+
+def _digest(inputs: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in inputs)).hexdigest()
 
 
-def with_headers(source: bytes, home: Path, folders: Sequence[Path]) -> list[bytes]:
-    """The source, and every file in `home` or `folders` that it may include, whatever the conditions around."""
-    texts, seen = [(source, home)], set()
-    for text, beside in texts:
-        for name in _INCLUDE.findall(text):
-            for header in (place / os.fsdecode(name) for place in (beside, home, *folders)):
-                if header.is_file() and header.resolve() not in seen:
-                    seen.add(header.resolve())
-                    texts.append((header.read_bytes(), header.parent))
-    return [text for text, _ in texts]
-
-
-def fetch(inputs: Iterable[bytes], suffix: str, build: Callable[[Path], None]) -> Path:
+def fetch(inputs: Callable[[], Iterable[bytes]], suffix: str, build: Callable[[Path], None]) -> Path:
     """Returns the file for these inputs. If there is none, one caller builds it while the others wait.
 
     A file gets its name only once it is whole, so neither a crash nor a file system without locks can show half of one.
     """
-    digest = hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in inputs)).hexdigest()
-    result = cache_root().absolute() / "kernels" / (digest + suffix)
+    folder, digest = cache_root().absolute() / "kernels", _digest(inputs())
+    result = folder / (digest + suffix)
     if result.exists():
         return result
-    result.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with result.with_suffix(".lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
         except OSError:
             pass  # then each rank builds its own
-        if not result.exists():
-            with tempfile.TemporaryDirectory(dir=result.parent) as scratch:
-                draft = Path(scratch, result.name)
-                build(draft)
-                with draft.open("rb") as written:
-                    os.fsync(written.fileno())
-                draft.replace(result)
+        if result.exists():
+            return result
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            draft = Path(scratch, result.name)
+            build(draft)
+            with draft.open("rb") as written:
+                os.fsync(written.fileno())
+            if _digest(inputs()) != digest:  # a header was saved meanwhile, and the compiler may have read either
+                result = folder / (_digest([draft.read_bytes()]) + suffix)
+            draft.replace(result)
     return result
