@@ -164,6 +164,32 @@ def test_the_command(capsys):
         assert main(arguments) == 1 and words in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("arguments", [["--help"], ["show", str(SAVED)]])
+def test_the_command_fails_if_its_output_is_lost(arguments):
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "weft.plan", *arguments]
+        ran = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert (ran.returncode, ran.stderr) == (1, "cannot write the output: No space left on device\n")
+
+
+def test_saving_replaces_only_an_ordinary_file(tmp_path, capsys):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path, tmp_path / "pipe"):
+        assert main(["save", str(SAVED), str(path), "--replace"]) == 1
+        assert f"{path} is no ordinary file" in capsys.readouterr().err
+    (tmp_path / "link").symlink_to("real")
+    assert main(["save", str(SAVED), str(tmp_path / "link")]) == 0
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "real").read_bytes() == SAVED.read_bytes()
+
+
+def test_the_cache_is_where_the_loader_looks(tmp_path, monkeypatch):
+    monkeypatch.setenv("WEFT_CACHE_DIR", f'"{tmp_path}"\r')
+    assert cache_root() == tmp_path
+    monkeypatch.setenv("WEFT_CACHE_DIR", "~/cache")
+    with pytest.raises(ValueError, match="only a shell expands"):
+        cache_root()
+
+
 def test_the_timeline_has_each_step_after_what_it_waits_for():
     picture = ElementTree.fromstring(CompiledPlan.load(SAVED).svg(pieces=4))
     boxes, arrows = picture.findall("{*}g/{*}rect"), picture.findall("{*}g/{*}line")

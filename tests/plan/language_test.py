@@ -4,7 +4,7 @@ import linecache
 
 import pytest
 
-from weft.plan import Plan, PlanError, compile
+from weft.plan import Plan, PlanError, bundled, compile, language
 
 
 def pair(collective="allreduce", **options):
@@ -18,6 +18,10 @@ def pair(collective="allreduce", **options):
         (("no spaces", "allreduce", 2), {}, "a name is"),
         (("a", "broadcast", 2), {}, "the collective is one of"),
         (("a", "allreduce", 0), {}, "1 to 8192 ranks"),
+        (("a", "allreduce", 10**9), {}, "1 to 8192 ranks, not 1000000000"),
+        (("a", "allreduce", 10**9), {"domains": range(10**9)}, "1 to 8192 ranks"),
+        (("a", "alltoall", 8192), {"chunks": 65535}, "up to 4194304 chunks"),
+        (("a", "allreduce", 2), {"domains": 1e9}, "give a whole number"),
         (("a", "allreduce", 3), {"domains": 2}, "do not make 2 equal domains"),
         (("a", "allreduce", 3), {"domains": [0, 1]}, "2 entries, for 3 ranks"),
         (("a", "allreduce", 2), {"chunks": 0}, "1 to 65535 chunks"),
@@ -105,3 +109,20 @@ def test_a_rank_is_an_index_and_a_fraction_is_not():
     assert a.input[b] == a.input[1] and a.input[:b] == [a.input[0]]
     with pytest.raises(TypeError, match="float"):
         a.input[0.5]
+
+
+def test_a_huge_size_is_refused_before_any_work():
+    plan = Plan("test", "allreduce", 4096)
+    with pytest.raises(PlanError, match="up to 4194304 steps"):
+        plan.barrier([rank.block() for rank in plan.ranks])
+    with pytest.raises(PlanError, match="takes chunks"):
+        plan.ranks[0].block().copy(range(10**12), range(10**12))
+    with pytest.raises(ValueError, match="at most 1024"):
+        compile(bundled.allreduce_pipelined(2), cache=False).svg(pieces=10**9)
+
+
+def test_steps_are_counted_as_they_come(monkeypatch):
+    monkeypatch.setattr(language, "MOST_STEPS", 2)
+    _, a, _ = pair(chunks=3)
+    with pytest.raises(PlanError, match="steps"):
+        a.block().copy(a.output, a.input)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import runpy
 import sys
 from pathlib import Path
@@ -13,6 +14,22 @@ from .compiler import CompiledPlan, compile
 from .language import Plan
 
 _PLAN = f"a plan file, FILE.py:FUNCTION for a function of the ranks, or one of {', '.join(BUNDLED)}"
+
+
+def _say(text: object, end: str = "\n") -> None:
+    try:
+        if sys.stdout is None:
+            raise OSError(errno.EBADF, "it is closed")
+        print(text, end=end, flush=True)
+    except OSError as error:
+        sys.stdout = None  # or Python would try again at its exit
+        raise OSError(f"cannot write the output: {error.strerror}") from None
+
+
+class _Parser(argparse.ArgumentParser):
+    def print_help(self, file: object = None) -> None:
+        """argparse's own ignores a failed write."""
+        _say(self.format_help(), end="")
 
 
 def _find(name: str, ranks: int | None) -> CompiledPlan:
@@ -34,7 +51,7 @@ def _find(name: str, ranks: int | None) -> CompiledPlan:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m weft.plan", description="Prints, draws, saves and installs plans.")
+    parser = _Parser(prog="python -m weft.plan", description="Prints, draws, saves and installs plans.")
     commands = parser.add_subparsers(dest="command", required=True)
     show = commands.add_parser("show", help="verify a plan and print its steps")
     draw = commands.add_parser("draw", help="write its timeline as SVG")
@@ -53,21 +70,24 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _carry_out(asked: argparse.Namespace) -> None:
+    if asked.command == "show":
+        _say(_find(asked.plan, asked.ranks))
+    elif asked.command == "draw":
+        store.write(asked.file, _find(asked.plan, asked.ranks).svg(asked.pieces).encode(), asked.replace)
+    elif asked.command == "save":
+        _find(asked.plan, asked.ranks).save(asked.file, replace=asked.replace)
+    else:
+        for ranks in asked.ranks or [None]:
+            unsuited = {"allreduce_two_nodes": (ranks or 0) % 2, "allreduce_ring": ranks == 1}
+            suited = [name for name in BUNDLED if not unsuited.get(name)]
+            for name in asked.plans or suited:
+                _say(_find(name, ranks).install(replace=asked.replace))
+
+
 def main(argv: list[str] | None = None) -> int:
-    asked = _parser().parse_args(argv)
     try:
-        if asked.command == "show":
-            print(_find(asked.plan, asked.ranks))
-        elif asked.command == "draw":
-            store.write(asked.file, _find(asked.plan, asked.ranks).svg(asked.pieces).encode(), asked.replace)
-        elif asked.command == "save":
-            _find(asked.plan, asked.ranks).save(asked.file, replace=asked.replace)
-        else:
-            for ranks in asked.ranks or [None]:
-                unsuited = {"allreduce_two_nodes": (ranks or 0) % 2, "allreduce_ring": ranks == 1}
-                suited = [name for name in BUNDLED if not unsuited.get(name)]
-                for name in asked.plans or suited:
-                    print(_find(name, ranks).install(replace=asked.replace))
+        _carry_out(_parser().parse_args(argv))
     except (OSError, ValueError) as error:
         print(error, file=sys.stderr)
         return 1

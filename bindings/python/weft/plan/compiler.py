@@ -29,7 +29,7 @@ class CompiledPlan:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> CompiledPlan:
-        plan = cls(Path(path).read_bytes())
+        plan = cls(store.read(Path(path)))
         _ = plan.program  # so that a bad file is refused here
         return plan
 

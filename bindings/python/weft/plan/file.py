@@ -8,6 +8,7 @@ from itertools import accumulate, chain, islice
 
 from .program import (
     COLLECTIVES,
+    MOST_FILE_BYTES,
     PROTOCOLS,
     TRANSPORTS,
     BlockId,
@@ -107,6 +108,8 @@ def body_of(program: Program) -> bytes:
 
 def encode(program: Program) -> bytes:
     body = body_of(program)
+    if _SEAL.size + len(body) > MOST_FILE_BYTES:
+        raise PlanError(f"a plan's file has up to 1 GiB, not {len(body)} bytes; use fewer chunks", program.line)
     return _SEAL.pack(MAGIC, VERSION, _SEAL.size + len(body), _checksum(body)) + body
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from itertools import permutations
 from typing import overload
@@ -12,6 +12,9 @@ from typing import overload
 from .program import (
     FIRST_SCRATCH,
     INPUT,
+    MOST_CHUNKS,
+    MOST_RANKS,
+    MOST_STEPS,
     NO_LIMIT,
     OUTPUT,
     TRANSPORTS,
@@ -26,9 +29,11 @@ from .program import (
     Scratch,
     Step,
 )
-from .rules import check_declarations
+from .rules import RANKS_RULE, check_declarations
 
 Chunks = Chunk | Sequence[Chunk]
+
+_STEPS_RULE = f"a plan has up to {MOST_STEPS} steps, and as many channels"
 
 
 def _caller() -> Line:
@@ -55,9 +60,8 @@ def _require_blocks(*blocks: object) -> None:
 
 def _listed(chunks: Chunks) -> tuple[Chunk, ...]:
     given: Sequence[object] = [chunks] if isinstance(chunks, Chunk) or not isinstance(chunks, Sequence) else chunks
-    listed = tuple(chunk for chunk in given if isinstance(chunk, Chunk))
-    _require(len(listed) == len(given), "this takes chunks, such as rank.input[0]")
-    return listed
+    _require(all(isinstance(chunk, Chunk) for chunk in given), "this takes chunks, such as rank.input[0]")
+    return tuple(chunk for chunk in given if isinstance(chunk, Chunk))
 
 
 def _pairs(to: Chunks, source: Chunks) -> Iterator[tuple[Chunk, Chunk]]:
@@ -118,7 +122,9 @@ class Plan:
     ) -> None:
         _require(isinstance(sizes, Sequence) and len(sizes) == 2, "sizes are the least and then the most bytes")
         _require_whole(ranks=ranks, chunks=chunks, instances=instances, threads=threads, least=sizes[0], most=sizes[1])
-        if isinstance(domains, int):
+        _require(ranks is not None and 0 < ranks <= MOST_RANKS, f"{RANKS_RULE}, not {ranks}")
+        if not isinstance(domains, Sized):
+            _require_whole(domains=domains)
             _require(domains > 0 and ranks % domains == 0, f"{ranks} ranks do not make {domains} equal domains")
             domains = [rank * domains // ranks for rank in range(ranks)]
         _require(len(domains) == ranks, f"domains has {len(domains)} entries, for {ranks} ranks")
@@ -137,9 +143,11 @@ class Plan:
             tags={str(key): str(value) for key, value in (tags or {}).items()},
         )
         check_declarations(self.program)
+        total = ranks * max(self.program.length(INPUT), self.program.length(OUTPUT))
+        _require(total <= MOST_CHUNKS, f"all ranks' inputs, or outputs, have up to {MOST_CHUNKS} chunks, not {total}")
         self.ranks = [Rank(self, index) for index in range(ranks)]
         self._channels: dict[tuple[Link, BlockId, BlockId, object], int] = {}
-        self._pipelines = self._pipeline = 0
+        self._pipelines = self._pipeline = self._steps = 0
 
     def scratch(self, chunks: int, *, packets: bool = False, slots: int = 0) -> list[Buffer]:
         """A buffer on each rank. Any step on one of `packets` is that step's packet form.
@@ -164,8 +172,10 @@ class Plan:
 
     def barrier(self, blocks: Sequence[Block], *, relaxed: bool = False) -> None:
         """Each of the blocks, of any ranks, waits until all have come. It makes channels of its own."""
+        _require(len(blocks) <= MOST_STEPS, _STEPS_RULE)
         _require_blocks(*blocks)
         _require(len({block.id for block in blocks}) == len(blocks), "the barrier names a block twice")
+        _require(self._steps + 2 * len(blocks) * (len(blocks) - 1) <= MOST_STEPS, _STEPS_RULE)
         domains, key = self.program.domains, Plan.barrier
         ways = []
         for a, b in permutations(blocks, 2):
@@ -198,6 +208,7 @@ class Plan:
         channels = self.program.channels
         number = self._channels.setdefault((link, first, second, name), len(channels))
         if number == len(channels):
+            _require(number < MOST_STEPS, _STEPS_RULE)
             channels.append(Channel(link, (first, second), transport))
         _require(channels[number].transport == transport, "the channel was made with another transport")
         return number
@@ -233,6 +244,7 @@ class Rank:
         return self._plan.ranks[self.index + 1 :] + self._plan.ranks[: self.index]
 
     def block(self, number: int = 0) -> Block:
+        _require_whole(number=number)
         _require(0 <= number < 1024, "blocks are numbered from 0 to 1023")
         return Block(self._plan, BlockId(self.index, number))
 
@@ -296,6 +308,8 @@ class Block:
         channel: int | None = None,
         relaxed: bool = False,
     ) -> Step:
+        self._plan._steps += 1
+        _require(self._plan._steps <= MOST_STEPS, _STEPS_RULE)
         channels = () if channel is None else (channel,)
         step = Step(kind, (_caller(),), sources, targets, channels, self._plan._pipeline, relaxed)
         self._plan.program.blocks.setdefault(self.id, []).append(step)

@@ -10,6 +10,10 @@ from typing import NamedTuple
 
 INPUT, OUTPUT, FIRST_SCRATCH = 0, 1, 2
 MOST_OPERANDS = 256  # of one step
+MOST_RANKS = 8192
+MOST_CHUNKS = 2**22  # in the inputs of all ranks together, and likewise in their outputs
+MOST_STEPS = 2**22  # as written, before fusion
+MOST_FILE_BYTES = 2**30
 NO_LIMIT = 2**64 - 1
 
 # The numbers are those of the file.

@@ -8,6 +8,7 @@ from .program import (
     COLLECTIVES,
     FIRST_SCRATCH,
     MOST_OPERANDS,
+    MOST_RANKS,
     NO_LIMIT,
     PROTOCOLS,
     BlockId,
@@ -19,6 +20,8 @@ from .program import (
     Step,
 )
 
+RANKS_RULE = f"a plan has 1 to {MOST_RANKS} ranks"
+
 
 def check_declarations(program: Program) -> None:
     least, most = program.sizes
@@ -27,7 +30,7 @@ def check_declarations(program: Program) -> None:
         "a name is up to 31 letters, digits and underscores": re.fullmatch(r"[A-Za-z0-9_]{1,31}", program.name),
         f"the collective is one of {', '.join(COLLECTIVES)}": program.collective in COLLECTIVES,
         f"the protocol is one of {', '.join(PROTOCOLS)}": program.protocol in PROTOCOLS,
-        "a plan has 1 to 8192 ranks": 0 < program.ranks <= 8192,
+        RANKS_RULE: 0 < program.ranks <= MOST_RANKS,
         "a part has 1 to 65535 chunks": 0 < program.chunks < 2**16,
         "in_place is True, False or None": program.in_place is None or isinstance(program.in_place, bool),
         "instances are from 1 to 1024": instances is None or 0 < instances <= 1024,

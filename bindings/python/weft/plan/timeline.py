@@ -13,6 +13,7 @@ from .schedule import CREDIT, schedule, telling_pieces
 from .text import describe, summary, verb_of
 
 _LEFT, _TOP, _ROW, _HEIGHT, _LETTER, _GAP = 110, 56, 40, 22, 7, 8
+_MOST_PIECES = 1024
 _COLOURS = {
     Kind.MOVE: "#9ecae1",
     Kind.EACH: "#9ecae1",
@@ -29,8 +30,8 @@ def _width(step: Step, label: str) -> int:
 
 
 def as_svg(program: Program, pieces: int | None = None) -> str:
-    if pieces is not None and pieces < 1:
-        raise ValueError("a call has at least one piece")
+    if pieces is not None and not 1 <= pieces <= _MOST_PIECES:
+        raise ValueError(f"a picture has at least one piece and at most {_MOST_PIECES}, not {pieces}")
     check_balance(program)
     rows = {block: _TOP + _ROW * row for row, block in enumerate(sorted(program.blocks))}
     free = dict.fromkeys(rows, _LEFT)
