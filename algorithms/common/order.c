@@ -61,7 +61,7 @@ weft_status weft_stream_order_refuse(weft_stream_order *order, weft_stream strea
   if (refusal == WEFT_OK) return WEFT_OK;
   char reason[1024];
   snprintf(reason, sizeof reason, "%s", weft_last_error());
-  if (weft_comm_status(order->comm) == WEFT_OK && launch_in_order(order, stream, launch, context) != WEFT_OK) {
+  if (!weft_library_has_failed(order->comm) && launch_in_order(order, stream, launch, context) != WEFT_OK) {
     weft_set_last_error("rank %d had its %s refused (%s), and could not launch the kernel that says so: %s",
                         weft_comm_rank(order->comm), call, reason, weft_last_error());
     weft_library_fail(order->comm, refusal);

@@ -32,6 +32,10 @@ WEFT_API void weft_comm_destroy(weft_comm *comm);
 /* WEFT_OK, or the first failure on any rank, which is final. Makes no GPU call; any thread may ask. */
 WEFT_API weft_status weft_comm_status(weft_comm *comm);
 
+/* The same, but WEFT_OK for a failure that a call has returned already, or that is this rank's own abort. A failure
+ * that is still unread when the comm is destroyed or the process exits goes to standard error. */
+WEFT_API weft_status weft_comm_unread_failure(weft_comm *comm);
+
 /* Fails the comm on every rank and lets this rank's kernels end. Waits for nothing; any thread may call it. */
 WEFT_API void weft_comm_abort(weft_comm *comm);
 
@@ -42,7 +46,8 @@ WEFT_API void weft_comm_leave(weft_comm *comm);
 typedef void weft_failure_fn(void *context, weft_status status);
 
 /* Has the comm's own thread call `notice` once, when the comm has failed; weft_last_error then says why. It must not
- * wait, and may call weft_comm_abort. A comm has one such function, which is set once. */
+ * wait, and may call weft_comm_abort. A comm has one such function, which is set once. It is then for that
+ * function to make the failure known. */
 WEFT_API void weft_comm_on_failure(weft_comm *comm, weft_failure_fn *notice, void *context);
 
 /* This rank's number in the comm, from 0. */
@@ -112,3 +117,6 @@ WEFT_API void weft_library_explain_faults(weft_comm *comm, weft_explain_fn *expl
 /* For those libraries too: fails the comm on every rank with `status` and this thread's last error, which should name
  * this rank. Waits for nothing, and returns weft_comm_status. */
 WEFT_API weft_status weft_library_fail(weft_comm *comm, weft_status status);
+
+/* For those libraries too: whether the comm has failed. Unlike weft_comm_status, it leaves the failure unread. */
+WEFT_API bool weft_library_has_failed(const weft_comm *comm);

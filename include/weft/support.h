@@ -57,7 +57,8 @@ typedef enum weft_log_level { WEFT_LOG_ALWAYS, WEFT_LOG_WARN, WEFT_LOG_INFO, WEF
 /* Writes one line to standard error, if the setting WEFT_LOG asks for `level`. */
 WEFT_API void weft_log(weft_log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* An environment variable. If it is unset or empty, the default that has been given, or NULL. */
+/* An environment variable, without white space or a pair of quotes around it. If it is unset or empty, the default
+ * that has been given, or NULL. */
 WEFT_API const char *weft_setting(const char *name);
 
 /* For a binding whose users have settings of their own. `lookup` gives a setting's default, or NULL for weft's.
@@ -71,7 +72,7 @@ WEFT_API weft_status weft_setting_number(const char *name, int64_t least, int64_
  * Fields from a later version are refused unless they are zero. */
 WEFT_API weft_status weft_options_read(const void *given, void *options, size_t size);
 
-/* The thread takes no signals, which are the program's. */
+/* The thread takes no signals, which are the program's. A comm's failure that only it has seen counts as unread. */
 WEFT_API weft_status weft_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 
 #define WEFT_HASH_START UINT64_C(0xcbf29ce484222325)

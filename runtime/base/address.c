@@ -96,9 +96,9 @@ static bool is_wanted(const char *interfaces, const char *name) {
   if (!*interfaces) return true;
   bool avoid = *interfaces == '^', whole = interfaces[avoid] == '=';
   for (const char *item = interfaces + avoid + whole; *item;) {
-    size_t length = strcspn(item, ",");
+    size_t length = strcspn(item, ", ");
     if (length && !strncmp(item, name, length) && (!whole || !name[length])) return !avoid;
-    item += length + (item[length] == ',');
+    item += length + (item[length] != '\0');
   }
   return avoid;
 }

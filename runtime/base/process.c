@@ -1,5 +1,6 @@
 #include "runtime/base/process.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -51,15 +52,42 @@ bool weft_same_secret(const void *a, const void *b, size_t bytes) {
   return !difference;
 }
 
+static __thread bool internal;
+
+bool weft_answers_program(void) { return !internal; }
+void weft_internally_end(const bool *before) { internal = *before; }
+
+bool weft_internally_begin(void) {
+  bool before = internal;
+  internal = true;
+  return before;
+}
+
+typedef struct thread_body {
+  void *(*run)(void *);
+  void *argument;
+} thread_body;
+
+static void *run_internally(void *given) {
+  thread_body body = *(thread_body *)given;
+  free(given);
+  internal = true;
+  return body.run(body.argument);
+}
+
 weft_status weft_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
+  thread_body *body = malloc(sizeof *body);
+  WEFT_ENSURE(body, "start a thread");
+  *body = (thread_body){run, argument};
   sigset_t all, before;
   sigfillset(&all);
   /* Faults stay deliverable, so that a crash reaches the program's handler. */
   sigdelset(&all, SIGSEGV);
   sigdelset(&all, SIGBUS);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  int code = pthread_create(thread, NULL, run, argument);
+  int code = pthread_create(thread, NULL, run_internally, body);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (code) free(body);
   errno = code;
   WEFT_ENSURE(code == 0, "start a thread");
   return WEFT_OK;
@@ -101,6 +129,14 @@ int weft_fd_open_memory(const char *name) {
   pthread_once(&once, initialise);
   lock_sockets();
   int fd = list_socket(memfd_create(name, MFD_CLOEXEC));
+  unlock_sockets();
+  return fd;
+}
+
+int weft_fd_open_file(const char *path) {
+  pthread_once(&once, initialise);
+  lock_sockets();
+  int fd = list_socket(open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   unlock_sockets();
   return fd;
 }

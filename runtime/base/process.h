@@ -20,8 +20,19 @@ int weft_fd_open_socket(int family, int type);
 int weft_fd_accept(int listener);
 void weft_fd_close(int fd);
 
-/* A file in memory that a forked child closes likewise. weft_fd_close closes it too. */
+/* Files that a forked child closes likewise, so that it keeps neither their memory nor their locks. The second is made
+ * if it is missing. weft_fd_close closes them too. */
 int weft_fd_open_memory(const char *name);
+int weft_fd_open_file(const char *path);
+
+/* Whether an error that this thread meets now is on its way to the program. It is not on a thread of weft's, nor in
+ * the rest of a block that has WEFT_INTERNALLY. */
+bool weft_answers_program(void);
+
+#define WEFT_INTERNALLY \
+  __attribute__((cleanup(weft_internally_end), unused)) const bool weft_was_internal_ = weft_internally_begin()
+bool weft_internally_begin(void);
+void weft_internally_end(const bool *before);
 
 int64_t weft_time_of_day_ns(void);
 

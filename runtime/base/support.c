@@ -1,4 +1,4 @@
-/* Errors, the log and settings. */
+/* Errors, text, the log, and the checks of settings and options. */
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
@@ -10,6 +10,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "runtime/base/settings.h"
 #include "runtime/base/support.h"
 
 static __thread char last_error[WEFT_MESSAGE_BYTES];
@@ -26,9 +27,12 @@ void weft_set_last_error(const char *format, ...) {
   char message[WEFT_MESSAGE_BYTES];
   va_list args;
   va_start(args, format);
-  if (vsnprintf(message, sizeof message, format, args) >= (int)sizeof message)
-    memcpy(message + sizeof message - sizeof "...", "...", sizeof "...");
+  if (vsnprintf(message, sizeof message, format, args) >= (int)sizeof message) {
+    message[sizeof message - sizeof "..."] = '\0';
+    memcpy(message + weft_text_mend(message), "...", sizeof "...");
+  }
   va_end(args);
+  weft_text_mend(message);
   memcpy(last_error, message, sizeof message);
 }
 
@@ -64,11 +68,32 @@ void weft_list_ranks(const bool *listed, int ranks, char *text, size_t capacity)
   if (shown < count) snprintf(text + used, capacity - used, " and %d more", count - shown);
 }
 
+/* The bytes of the character of UTF-8 that `text` starts with: 0 if the text ends within it, and -1 if it is none. */
+static int character_bytes(const char *text) {
+  const unsigned char *c = (const unsigned char *)text;
+  if (*c < 0x80) return 1;
+  if (*c < 0xc2 || *c > 0xf4) return -1;
+  int bytes = *c < 0xe0 ? 2 : *c < 0xf0 ? 3 : 4;
+  int least = *c == 0xe0 ? 0xa0 : *c == 0xf0 ? 0x90 : 0x80, most = *c == 0xed ? 0x9f : *c == 0xf4 ? 0x8f : 0xbf;
+  for (int i = 1; i < bytes; i++, least = 0x80, most = 0xbf)
+    if (c[i] < least || c[i] > most) return c[i] ? -1 : 0;
+  return bytes;
+}
+
+size_t weft_text_mend(char *text) {
+  char *c = text;
+  for (int bytes; *c && (bytes = character_bytes(c)); c += abs(bytes))
+    if (bytes < 0) *c = '?';
+  *c = '\0';
+  return c - text;
+}
+
 void weft_json_text(FILE *out, const char *text) {
   fputc('"', out);
-  for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-    if (*c < ' ' || *c == '"' || *c == '\\') fprintf(out, "\\u%04x", *c);
-    else fputc(*c, out);
+  for (int bytes; *text && (bytes = character_bytes(text)); text += abs(bytes)) {
+    if (bytes < 0) fputc('?', out);
+    else if ((unsigned char)*text < ' ' || *text == '"' || *text == '\\') fprintf(out, "\\u%04x", *text);
+    else fwrite(text, 1, bytes, out);
   }
   fputc('"', out);
 }
@@ -83,7 +108,17 @@ static void read_log_level(void) {
   while (name && log_level >= 0 && strcasecmp(name, level_names[log_level]) != 0) log_level--;
 }
 
-weft_status weft_log_check(void) {
+/* A name that resembles no setting may well be the user's own, such as WEFT_HOME. */
+static void log_unknown_settings(void) {
+  weft_unknown_setting unknown;
+  for (char **entry = environ; entry && *entry; entry++)
+    if (weft_setting_is_unknown(*entry, &unknown))
+      weft_log(unknown.misspelt ? WEFT_LOG_ALWAYS : WEFT_LOG_WARN, "%s; %s", unknown.finding, unknown.remedy);
+}
+
+weft_status weft_settings_check(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, log_unknown_settings);
   pthread_once(&log_level_once, read_log_level);
   WEFT_REQUIRE(log_level >= 0, "WEFT_LOG must be off, warn, info or debug");
   return WEFT_OK;
@@ -97,16 +132,8 @@ void weft_log(weft_log_level level, const char *format, ...) {
   va_start(args, format);
   vsnprintf(message, sizeof message, format, args);
   va_end(args);
+  weft_text_mend(message);
   fprintf(stderr, "weft %s [%d] %s\n", level_names[MAX(level, WEFT_LOG_WARN)], getpid(), message);
-}
-
-static const char *(*default_of)(const char *name);
-
-void weft_setting_defaults(const char *(*lookup)(const char *name)) { default_of = lookup; }
-
-const char *weft_setting(const char *name) {
-  const char *text = getenv(name);
-  return text && *text ? text : default_of ? default_of(name) : NULL;
 }
 
 weft_status weft_setting_number(const char *name, int64_t least, int64_t most, int64_t *value) {

@@ -18,8 +18,12 @@ void weft_sort(double *values, int count);
 /* "rank 3", or "ranks 1, 4-7". */
 void weft_list_ranks(const bool *listed, int ranks, char *text, size_t capacity);
 
-/* Writes a string of JSON, with its quotes. */
+/* Makes text valid UTF-8: a last character that has been cut goes, and any other stray byte becomes a question mark.
+ * Returns the length. */
+size_t weft_text_mend(char *text);
+
+/* Writes a string of JSON, with its quotes, mended likewise. */
 void weft_json_text(FILE *out, const char *text);
 
-/* Refuses a wrong WEFT_LOG, which weft_log itself has no way to report. */
-weft_status weft_log_check(void);
+/* Refuses a wrong WEFT_LOG, which weft_log itself has no way to report. The first call logs unknown WEFT_ variables. */
+weft_status weft_settings_check(void);

@@ -145,7 +145,7 @@ static weft_status read_terms(const weft_options *options, weft_job *job) {
 
 weft_status weft_job_read(const weft_options *given, weft_job *job) {
   weft_options options;
-  WEFT_TRY(weft_log_check());
+  WEFT_TRY(weft_settings_check());
   WEFT_TRY(weft_options_read(given, &options, sizeof options));
   WEFT_REQUIRE(!!options.id + !!options.address + !!options.allgather <= 1,
                "give only one of the options id, address and allgather");

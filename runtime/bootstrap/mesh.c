@@ -22,6 +22,7 @@ static void forget_alive_in_child(void) {
 static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_alive_in_child); }
 
 static void begin_leaving(weft_mesh *mesh) {
+  if (mesh->observer.end) mesh->observer.end(mesh->observer.context);
   pthread_mutex_lock(&mesh->lock);
   mesh->leaving = true;
   pthread_mutex_unlock(&mesh->lock);
@@ -90,6 +91,7 @@ void weft_mesh_destroy(weft_mesh *mesh) {
 
 weft_status weft_mesh_status(weft_mesh *mesh) {
   weft_status status = mesh->status;
+  if (status != WEFT_OK && weft_answers_program()) mesh->failure_read = true;
   if (status != WEFT_OK) return WEFT_ERROR(status, "%s", mesh->message);
   WEFT_REQUIRE(!weft_mesh_inherited(mesh), "a forked child cannot use its parent's comm; let it make its own");
   return WEFT_OK;
@@ -111,6 +113,8 @@ weft_status weft_mesh_fail(weft_mesh *mesh, weft_status status) {
 weft_failure weft_mesh_failure(const weft_mesh *mesh) {
   return mesh->status == WEFT_OK ? (weft_failure){WEFT_OK, -1, WEFT_LOG_WARN} : mesh->failure;
 }
+
+bool weft_mesh_failure_is_read(const weft_mesh *mesh) { return mesh->failure_read; }
 
 weft_status weft_mesh_leave(weft_mesh *mesh, weft_status status) {
   pthread_mutex_lock(&mesh->lock);

@@ -58,6 +58,9 @@ typedef struct weft_failure {
 /* Its status is WEFT_OK while there is none. It leaves the last error alone. */
 weft_failure weft_mesh_failure(const weft_mesh *mesh);
 
+/* Whether weft_mesh_status has given the failure to a call that answers the program. */
+bool weft_mesh_failure_is_read(const weft_mesh *mesh);
+
 /* weft_mesh_fail for this rank alone: the others hear a goodbye instead. It does not wait for that to go out. */
 weft_status weft_mesh_leave(weft_mesh *mesh, weft_status status);
 
@@ -85,6 +88,9 @@ typedef struct weft_mesh_observer {
   /* For a stranger's WEFT_FRAME_INQUIRY, under the mesh's lock. It answers on the socket, or drops it. */
   void (*answer)(void *context, weft_socket *sock, const weft_frame *inquiry);
   void *context;
+
+  /* Unlike those, on the thread that destroys the mesh or ends the process, ahead of the goodbye. */
+  void (*end)(void *context);
 } weft_mesh_observer;
 
 void weft_mesh_observe(weft_mesh *mesh, weft_mesh_observer observer);

@@ -34,6 +34,7 @@ struct weft_mesh {
   _Atomic weft_status status; /* stored once, after the next two */
   weft_failure failure;
   char message[WEFT_MESSAGE_BYTES];
+  atomic_bool failure_read;
 };
 
 /* The mesh's thread. */

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "runtime/base/process.h"
 #include "runtime/comm/domain.h"
 #include "runtime/comm/multicast.h"
 #include "runtime/comm/window.h"
@@ -75,6 +76,7 @@ weft_status weft_comm_create(const weft_options *options, weft_comm **made) {
 void weft_comm_destroy(weft_comm *comm) {
   if (!comm || weft_mesh_inherited(comm->bootstrap->mesh)) return;
   WEFT_RANGE(NULL, "weft_comm_destroy");
+  WEFT_INTERNALLY;
   weft_ports_leave(comm->ports);           /* so that peers have everything before they hear the goodbye */
   weft_bootstrap_destroy(comm->bootstrap); /* early, since its thread reads the record */
   weft_ports_destroy(comm->ports);         /* after the goodbye, a connection that ends is no failure */

@@ -60,6 +60,7 @@ static weft_status explain_mismatch(const weft_comm *comm, int peer, const uint6
   for (size_t i = 0; i < 2; i++) {
     if (describe) describe(&detail[2 * i], calls[i], sizeof calls[i]);
     else snprintf(calls[i], sizeof calls[i], "%#lx %#lx", detail[2 * i], detail[2 * i + 1]);
+    weft_text_mend(calls[i]);
   }
   return WEFT_ERROR(WEFT_MISMATCH,
                     "rank %d called %s, but rank %d called %s; make the same calls in the same order on "
@@ -150,6 +151,26 @@ weft_status weft_comm_status(weft_comm *comm) {
   return fail_for(comm, fault);
 }
 
+weft_status weft_comm_unread_failure(weft_comm *comm) {
+  WEFT_REQUIRE(comm, "weft_comm_unread_failure needs a comm");
+  weft_mesh *mesh = comm->bootstrap->mesh;
+  if (weft_mesh_inherited(mesh) || weft_mesh_failure_is_read(mesh)) return WEFT_OK;
+  weft_failure failure = weft_mesh_failure(mesh);
+  bool own_abort = failure.status == WEFT_ABORTED && failure.blamed == comm->rank && load(&record_of(comm)->aborted);
+  if (own_abort && !comm->stopped_before_abort) return WEFT_OK;
+  weft_status status = weft_comm_status(comm);
+  return own_abort ? explain(comm, WEFT_FAULT_STOPPED) : status;
+}
+
+/* A notice still gets its call, in the last tick. */
+static void log_unread_failure(void *context) {
+  weft_comm *comm = context;
+  weft_status status = weft_comm_unread_failure(comm);
+  if (status == WEFT_OK || comm->has_notice) return;
+  weft_log(WEFT_LOG_ALWAYS, "rank %d has not read its comm's failure, and its last results may be wrong. %s: %s",
+           comm->rank, weft_status_name(status), weft_last_error());
+}
+
 /* Tells all ranks of a fault that began in this rank's kernels. It never waits for another rank's reason. */
 static void spread_own_fault(weft_comm *comm) {
   uint64_t fault = load(&record_of(comm)->fault);
@@ -158,7 +179,10 @@ static void spread_own_fault(weft_comm *comm) {
 
 static void give_up(weft_comm *comm, weft_status (*tell)(weft_mesh *mesh, weft_status status)) {
   if (!comm || weft_mesh_inherited(comm->bootstrap->mesh)) return;
+  WEFT_INTERNALLY;
   spread_own_fault(comm); /* giving up is often the answer to a failure, whose cause is the better message */
+  if (load(&record_of(comm)->fault) == WEFT_FAULT_STOPPED && weft_mesh_status(comm->bootstrap->mesh) == WEFT_OK)
+    comm->stopped_before_abort = true;
   tell(comm->bootstrap->mesh,
        WEFT_ERROR(WEFT_ABORTED, "rank %d aborted the comm; make a new one to go on", comm->rank));
   set(&record_of(comm)->halted);
@@ -174,9 +198,15 @@ weft_status weft_library_fail(weft_comm *comm, weft_status status) {
   return status;
 }
 
+bool weft_library_has_failed(const weft_comm *comm) {
+  weft_mesh *mesh = comm->bootstrap->mesh;
+  return weft_mesh_inherited(mesh) || weft_mesh_failure(mesh).status != WEFT_OK || weft_health_failed(comm);
+}
+
 void weft_comm_on_failure(weft_comm *comm, weft_failure_fn *notice, void *context) {
   comm->notice_context = context;
   comm->notice = notice;
+  comm->has_notice = notice != NULL;
 }
 
 void weft_library_explain_faults(weft_comm *comm, weft_explain_fn *given) { comm->explain_library = given; }
@@ -219,7 +249,8 @@ weft_status weft_health_start(weft_comm *comm) {
     if (r != comm->rank && weft_is_neighbour(comm, r))
       watch.neighbour_stops[watch.neighbours++] = &comm->members[r].control->watch.stop;
   WEFT_TRY(weft_comm_copy(comm, weft_comm_watch(comm), &watch, sizeof watch));
-  weft_mesh_observe(comm->bootstrap->mesh, (weft_mesh_observer){tick, weft_status_server_answer, comm});
+  weft_mesh_observe(comm->bootstrap->mesh,
+                    (weft_mesh_observer){tick, weft_status_server_answer, comm, log_unread_failure});
   __atomic_store_n(&comm->page->magic, WEFT_STATUS_PAGE_MAGIC, __ATOMIC_RELEASE);
   return WEFT_OK;
 }

@@ -103,6 +103,8 @@ static void describe_call(const uint64_t call[2], weft_describe_fn *describe, we
   weft_call_text fresh = {{call[0], call[1]}};
   if (text->checksum && !memcmp(text->call, call, sizeof fresh.call)) return;
   describe(call, fresh.text, sizeof fresh.text);
+  fresh.text[sizeof fresh.text - 1] = '\0';
+  weft_text_mend(fresh.text);
   fresh.checksum = weft_call_text_checksum(&fresh);
   *text = fresh;
 }

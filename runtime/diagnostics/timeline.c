@@ -180,7 +180,7 @@ void weft_timeline_finish(weft_timeline *t) {
 void weft_timeline_destroy(weft_timeline *t) {
   if (!t) return;
   weft_timeline_finish(t);
-  if (t->fd >= 0) close(t->fd);
+  weft_fd_close(t->fd);
   weft_mapping_release(t->tracer);
   weft_mapping_release(t->ring);
   free(t->slices);

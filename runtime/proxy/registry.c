@@ -1,6 +1,7 @@
 /* What a comm holds for its port channels, from the first of them to its end: transports, and windows open to them. */
 #include <stdio.h>
 
+#include "runtime/base/process.h"
 #include "runtime/proxy/state.h"
 
 static weft_status set_up(weft_ports *ports) {
@@ -131,6 +132,7 @@ static bool is_registered(const weft_ports *ports, int slot) {
 
 void weft_ports_close_window(weft_ports *ports, int slot) {
   if (!is_registered(ports, slot)) return;
+  WEFT_INTERNALLY;
   const weft_bootstrap *bootstrap = ports->comm->bootstrap;
   if (weft_ports_drain(ports, slot, bootstrap->job.timeout_ms) || weft_comm_status(ports->comm) != WEFT_OK) return;
   weft_mesh_fail(bootstrap->mesh,

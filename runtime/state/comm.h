@@ -70,7 +70,8 @@ struct weft_comm {
   _Atomic(weft_failure_fn *) notice; /* stored after its context, and NULL again once it has been called */
   void *notice_context;
   int64_t failed_ms; /* when the comm's thread learned of a failure */
-  _Atomic bool calls_logged;
+  _Atomic bool calls_logged, has_notice;
+  _Atomic bool stopped_before_abort; /* by a peer's kernel, whose reason had not come yet */
   int64_t next_stall_look_ms;
   uint64_t stall_logged; /* marks the calls in which a stall was last logged */
 

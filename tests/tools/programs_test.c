@@ -12,7 +12,7 @@ Test(weft_run, gives_each_rank_its_place_and_rank_0_the_input) {
 }
 
 Test(weft_run, ends_the_others_when_one_fails) {
-  SHELL(7, "tools/weft run -n 3 sh -c 'trap \"\" TERM; test $WEFT_RANK = 1 && exit 7; exec sleep 1000'");
+  SHELL(7, "tools/weft run -n 3 --grace 0 sh -c 'trap \"\" TERM; test $WEFT_RANK = 1 && exit 7; exec sleep 1000'");
   SAYS("rank 1 exited with status 7");
   SHELL(137, "tools/weft run -n 1 sh -c 'kill -9 $$'");
   SAYS("signal 9");
@@ -36,6 +36,16 @@ Test(weft_run, explains_its_use) {
   SHELL(2, "tools/weft run -n 2");
   SHELL(127, "tools/weft run -n 2 ./nothing");
   SAYS("cannot run ./nothing");
+}
+
+Test(command, fails_if_its_output_is_lost) {
+  const char *const commands[] = {"--help", "tune --help", "bench allreduce -n 1 1K", "doctor --bytes 4K --json"};
+  for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
+    SHELL(1, "WEFT_CPU_WARP_SIZE=4 tools/weft %s >/dev/full", commands[i]);
+    SAYS("cannot write the output");
+  }
+  SHELL(1, "WEFT_CPU_WARP_SIZE=4 tools/weft bench allreduce -n 1 1K >&-");
+  SAYS("cannot write the output");
 }
 
 Test(examples, allreduce_checks_its_sums_and_says_where_it_ran) {

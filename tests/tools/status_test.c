@@ -45,6 +45,32 @@ static void own_kernels(rank *r) {
 Test(own_kernels, show_by_their_waits) { RUN(own_kernels, 2); }
 Test(own_kernels, show_by_their_journal) { RUN(own_kernels, 2, 1); }
 
+/* Of two captions that differ by a byte in length, one is cut within a character. */
+static void describe_at_length(const uint64_t call[2], char *text, size_t capacity) {
+  size_t used = snprintf(text, capacity, "%s", call[0] % 2 ? "a" : "");
+  while (used < capacity) used += snprintf(text + used, capacity - used, "é");
+}
+
+static void long_captions(rank *r) {
+  weft_window *window;
+  trade_args args = {0};
+  weft_journal_options options = {sizeof options, "trades", describe_at_length, .together = true};
+  OK(weft_window_alloc(r->comm, 8, &window));
+  OK(weft_channels_create(window, 1, &(int){!r->index}, &args.channel));
+  OK(weft_journal_open(r->comm, &options, &args.journal));
+  for (args.step = 1; args.step <= 3U - r->index; args.step++)
+    OK(weft_launch(&trade, (weft_shape){1, warp_size(r)}, &args, r->stream));
+  if (r->index == 0) {
+    LOOK(r, TROUBLE, "aéé", SOON);
+    LOOK(r, 0, "aéé", SOON " --json", "iconv -f UTF-8 -t UTF-8");
+    LOOK(r, 0, "aéé", SOON " --verbose", "iconv -f UTF-8 -t UTF-8");
+    DOES_NOT_SEE("é?");
+  }
+  abort_together(r);
+}
+
+Test(own_kernels, have_captions_cut_between_characters) { RUN(long_captions, 2); }
+
 static void busy_stream(rank *r) {
   fixture f = small_coll(r);
   check_trial(&f, sum);

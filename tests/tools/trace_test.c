@@ -4,6 +4,8 @@
 #include <unistd.h>
 #include <weft/coll.h>
 
+#include "runtime/base/process.h"
+#include "runtime/diagnostics/timeline_file.h"
 #include "tests/harness/programs.h"
 #include "tests/tools/onlooker.h"
 #include "tests/tools/status_kernels.h"
@@ -99,6 +101,53 @@ Test(timeline, has_collectives_and_keeps_an_earlier_job) {
   SAYS("rank 1: barrier: 2 ");
   SAYS("rank 0: weft_coll_create: 2 ");
   SAYS("rank 0: wait for rank 1 to start the same collective: ");
+}
+
+static void add_events(const char *events) {
+  int fd;
+  cr_assert_eq(weft_timeline_file_open(path, &fd, &(int64_t){0}), WEFT_OK, "%s", weft_last_error());
+  cr_assert_eq(weft_timeline_file_add(fd, events, strlen(events)), WEFT_OK, "%s", weft_last_error());
+  weft_fd_close(fd);
+}
+
+static size_t read_file(char *text, size_t capacity) {
+  FILE *file = fopen(path, "re");
+  cr_assert(file);
+  size_t bytes = fread(text, 1, capacity - 1, file);
+  fclose(file);
+  return text[bytes] = '\0', bytes;
+}
+
+Test(timeline, goes_on_from_the_last_whole_event_wherever_it_was_cut) {
+  static const char events[] = ",\n{\"a\":{\"b\":\"]}\"}},\n{\"c\":1}", later[] = ",\n{\"d\":2}";
+  char text[512];
+  add_events(events);
+  size_t bytes = read_file(text, sizeof text), first_end = strstr(text, ",\n{\"c") - text + 2;
+  for (size_t cut = 0; cut <= bytes; cut++) {
+    cr_assert(!truncate(path, 0));
+    add_events(events);
+    cr_assert(!truncate(path, (off_t)cut));
+    add_events(later);
+    read_file(text, sizeof text);
+    const char *rest = strstr(text, "\"}}");
+    cr_assert(rest && !strncmp(text, "[\n{", 3), "%s", text);
+    char wanted[128];
+    int kept = cut >= bytes - 2 ? (int)strlen(events) : cut >= first_end ? (int)(strrchr(events, ',') - events) : 0;
+    snprintf(wanted, sizeof wanted, "%.*s%s\n]\n", kept, events, later);
+    cr_assert_str_eq(rest + 3, wanted, "cut at %zu: %s", cut, text);
+  }
+}
+
+/* A kill ends a write only there. */
+Test(timeline, has_no_event_across_the_end_of_a_page) {
+  static char events[40000], text[50000];
+  for (size_t used = 0; used < sizeof events - 200;)
+    used += snprintf(events + used, sizeof events - used, ",\n{\"n\":%0*d}", (int)(used % 97), 1);
+  add_events(events);
+  size_t bytes = read_file(text, sizeof text);
+  cr_assert_gt(bytes, strlen(events));
+  for (size_t at = 4096; at < bytes - 3; at += 4096)
+    cr_expect(text[at] == ',' && strchr(" }", text[at - 1]), "%zu", at);
 }
 
 static void refused(rank *r) { FAILS(weft_comm_create(&r->options, &r->comm), WEFT_INVALID, "WEFT_TRACE"); }

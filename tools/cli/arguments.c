@@ -10,6 +10,7 @@
 #include <weft/tune.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/shared.h"
 
 int number_argument(const char *flag, const char *text, int least, int most) {
   char *end;
@@ -113,5 +114,5 @@ int sweep_sizes(const sweep *s, bool listed, size_t sizes[MOST_SIZES]) {
 
 void exit_with_usage(const char *usage, bool asked) {
   fputs(usage, asked ? stdout : stderr);
-  exit(asked ? 0 : USAGE_ERROR);
+  exit(asked ? status_after_output(0) : USAGE_ERROR);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 enum { USAGE_ERROR = 2 };
+enum { MOST_RANKS = 4096 }; /* that a command starts */
 
 int run_command(int argc, char **argv);
 int bench_command(int argc, char **argv);

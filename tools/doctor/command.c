@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 #include <weft/coll.h>
 
 #include "runtime/comm/create.h"
@@ -72,12 +73,12 @@ static int start_ranks(int ranks, int argc, char **argv) {
   if (!ranks) weft_device_count(&devices); /* the ranks will say why there are none */
   char count[16];
   snprintf(count, sizeof count, "%d", ranks ?: MAX(devices, 2));
-  char *start[] = {"run", "-n", count, "/proc/self/exe"};
-  WEFT_SCOPED char **command = (char **)allocate(argc + 5, sizeof *command);
+  char *start[] = {"weft", "run", "-n", count, "/proc/self/exe"};
+  WEFT_SCOPED char **command = (char **)allocate(argc + 6, sizeof *command);
   memcpy((void *)command, (void *)start, sizeof start);
-  memcpy((void *)(command + 4), (void *)argv, argc * sizeof *argv);
-  optind = 0;
-  return run_command(argc + 4, command);
+  memcpy((void *)(command + 5), (void *)argv, argc * sizeof *argv);
+  execv("/proc/self/exe", command); /* afresh, since the driver's threads would take the job's signals */
+  err(1, "cannot start the ranks");
 }
 
 int doctor_command(int argc, char **argv) {
@@ -90,12 +91,12 @@ int doctor_command(int argc, char **argv) {
   int ranks = 0;
   size_t bytes = strcmp(weft_target(), "cpu") != 0 ? 64 << 20 : 1 << 20;
   for (int flag; (flag = getopt_long(argc, argv, "n:h", flags, NULL)) != -1;) {
-    if (flag == 'n') ranks = number_argument("-n", optarg, 2, WEFT_MAX_COMM_RANKS);
+    if (flag == 'n') ranks = number_argument("-n", optarg, 2, MOST_RANKS);
     else if (flag == BYTES) bytes = size_argument(optarg);
     else if (flag == JSON) d.json = true;
     else exit_with_usage(usage, flag == 'h');
   }
-  if (optind < argc) exit_with_usage(usage, false);
+  if (optind < argc) errx(USAGE_ERROR, "\"%s\" is no option; weft doctor --help lists them", argv[optind]);
   if (bytes < 4096 || bytes % 4096) errx(USAGE_ERROR, "--bytes takes a multiple of 4K, not %zu", bytes);
   weft_placement place;
   check(weft_placement_get(&place));

@@ -13,6 +13,7 @@ finding find(level how, const char *remedy, const char *format, ...) {
   va_start(args, format);
   vsnprintf(found.text, sizeof found.text, format, args);
   va_end(args);
+  weft_text_mend(found.text);
   snprintf(found.remedy, sizeof found.remedy, "%s", remedy ?: "");
   return found;
 }

@@ -1,8 +1,9 @@
-/* The settings that differ between ranks. */
+/* The settings that differ between ranks, and the variables that only look like settings. */
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "runtime/base/settings.h"
 #include "runtime/base/support.h"
 #include "tools/cli/shared.h"
 #include "tools/doctor/doctor.h"
@@ -24,6 +25,7 @@ static size_t list_settings(char *list) {
   for (char **entry = environ; *entry; entry++) {
     const char *value = strchr(*entry, '=');
     if (strncmp(*entry, "WEFT_", strlen("WEFT_")) != 0 || !value || !value[1] || may_differ(*entry)) continue;
+    if (weft_setting_is_unknown(*entry, &(weft_unknown_setting){0})) continue; /* it may be a misspelt secret */
     if (list) memcpy(list + bytes, *entry, strlen(*entry));
     bytes += strlen(*entry) + 1;
   }
@@ -59,6 +61,7 @@ static finding compare(settings all, const char *entry) {
     snprintf(found.text + used, sizeof found.text - used, "%s %s on %s", values++ ? ";" : "", *value ? value : "unset",
              who);
   }
+  weft_text_mend(found.text);
   return values > 1 ? found : (finding){NOTHING};
 }
 
@@ -68,7 +71,26 @@ static bool is_first_with(settings all, int rank, const char *entry) {
   return true;
 }
 
+/* About the next unknown variable from `entry` on, which it then passes. */
+static finding next_unknown(char ***entry) {
+  weft_unknown_setting unknown;
+  while (**entry)
+    if (weft_setting_is_unknown(*(*entry)++, &unknown))
+      return find(unknown.misspelt ? WARNING : NOTE, unknown.remedy, "%s", unknown.finding);
+  return (finding){NOTHING};
+}
+
+static void check_names(doctor *d) {
+  int count = 0;
+  char **entry = environ;
+  while (next_unknown(&entry).level != NOTHING) count++;
+  WEFT_SCOPED int *counts = gather(d, &count, sizeof count);
+  for (int r = 0; r < d->ranks; r++) count = MAX(count, counts[r]);
+  for (entry = environ; count > 0; count--) publish(d, "settings", next_unknown(&entry));
+}
+
 void check_settings(doctor *d) {
+  check_names(d);
   size_t each = list_settings(NULL);
   WEFT_SCOPED size_t *sizes = gather(d, &each, sizeof each);
   for (int r = 0; r < d->ranks; r++) each = MAX(each, sizes[r]);

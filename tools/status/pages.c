@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/process.h"
 #include "tools/status/status.h"
 
 /* Ends a text within its array, and keeps it from commanding a terminal. */
@@ -14,6 +15,7 @@
 
 static void tidy(char *text, size_t capacity) {
   text[capacity - 1] = '\0';
+  weft_text_mend(text);
   for (; *text; text++)
     if ((unsigned char)*text < ' ' || *text == 0x7f) *text = '?';
 }
@@ -80,21 +82,6 @@ static void read_page(comm_view **comms, int fd, int pid, bool stopped) {
     comm->views[page->rank].presence = STOPPED;
 }
 
-typedef struct process {
-  char state;
-  int parent; /* 0 if it has none, or has gone */
-} process;
-
-static process process_of(int pid) {
-  char path[32], line[256] = "";
-  snprintf(path, sizeof path, "/proc/%d/stat", pid);
-  FILE *file = fopen(path, "re");
-  size_t got = file ? fread(line, 1, sizeof line - 1, file) : 0;
-  if (file) fclose(file);
-  const char *end = memrchr(line, ')', got); /* of its name, which may hold anything */
-  return end && strlen(end) > 4 ? (process){end[2], (int)strtol(end + 4, NULL, 10)} : (process){0};
-}
-
 static DIR *open_descriptors(int pid) {
   char path[32];
   snprintf(path, sizeof path, "/proc/%d/fd", pid);
@@ -117,13 +104,6 @@ static void search_process(comm_view **comms, int pid) {
     close(fd);
   }
   closedir(descriptors);
-}
-
-static bool descends(int pid, const int *ancestors, int count) {
-  for (; pid > 0; pid = process_of(pid).parent)
-    for (int i = 0; i < count; i++)
-      if (pid == ancestors[i]) return true;
-  return false;
 }
 
 static void check_access(int pid) {

@@ -1,6 +1,7 @@
 """The `weft` command of the default target."""
 
 import os
+import signal
 import sys
 
 from weft import _paths
@@ -12,6 +13,8 @@ def main() -> None:
         program = str(_paths.prefix(None) / "bin" / "weft")
     except Error as error:
         sys.exit(f"weft: {error}")
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the ranks would inherit that
+        signal.signal(number, signal.SIG_DFL)
     os.execv(program, [program, *sys.argv[1:]])
 
 

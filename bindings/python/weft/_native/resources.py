@@ -67,6 +67,10 @@ class CommResource(Resource):
     def finish_kernels_if_sound(self) -> None:
         _finish_kernels_if_sound(self.library, self.device)
 
+    def close_dependants(self) -> None:
+        for dependant in list(self.dependants):
+            dependant.close()
+
     def block(self, name: str, *arguments: Any) -> None:
         """Calls a C function that waits. Nothing but an abort ends such a wait, so that is what Ctrl-C does."""
         interruptibly(lambda: self.library(name, *arguments), self.abort)

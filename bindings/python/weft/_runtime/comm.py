@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -45,6 +46,13 @@ def _options(timeout_ms: int | None, hold: bool | None, **others: Any) -> abi.we
     if timeout_ms is not None and timeout_ms < 0:
         raise InvalidError(f"timeout_ms is {timeout_ms}; give a positive number, or 0 for no deadline")
     return abi.weft_options(timeout_ms=-1 if timeout_ms == 0 else timeout_ms, hold=abi.switch(hold), **others)
+
+
+def _is_trouble(exception: object) -> bool:
+    """An exit with status 0 would report success, and a generator that is closed reports nothing."""
+    if isinstance(exception, SystemExit):
+        return exception.code not in (None, 0)
+    return exception is not None and not isinstance(exception, GeneratorExit)
 
 
 def _device_number(library: Library, device: Any) -> int:
@@ -255,21 +263,33 @@ class Comm(Closable[CommResource]):
         return child
 
     def close(self) -> None:
-        """Local. Closes the comm's colls, windows and proxies too. This rank leaves once their arrays are gone."""
+        """Local. Waits for this rank's work, closes the comm's colls, windows and proxies, and then raises a failure
+        that no call has raised. This rank leaves once their arrays are gone.
+
+        While an exception is being handled, as in a `finally`, the failure goes to standard error instead.
+        """
+        self._close(sys.exc_info()[1])
+
+    def _close(self, in_flight: object) -> None:
         held = self._resource
         if held is None:
             return
         interruptibly(held.finish_kernels_if_sound, held.abort)  # here, where Ctrl-C is answered
-        for dependant in list(held.dependants):
-            dependant.close()
+        held.close_dependants()
         held.closed = True
         with contextlib.suppress(Error):  # what a failed device keeps mapped goes with the comm
             held.trim()
         super().close()
+        if _is_trouble(in_flight):
+            return
+        library, status = held.library, held.library.attempt("weft_comm_unread_failure", held.pointer).value
+        if status:
+            failure = library.error(status)
+            del held  # or the traceback would keep the comm
+            raise failure
 
     def __exit__(self, *exception: object) -> None:
         """An exception's traceback may keep the comm alive for long, and peers would wait for it meanwhile."""
-        held = self._resource
-        if held is not None and isinstance(exception[1], Exception):
-            held.library("weft_comm_leave", held.pointer)
-        self.close()
+        if isinstance(exception[1], Exception) and self._resource is not None:
+            self._call("weft_comm_leave")
+        self._close(exception[1])
