@@ -283,6 +283,14 @@ void weft_mesh_refer(weft_mesh *mesh, const weft_address *host) {
 bool weft_mesh_departed(const weft_mesh *mesh, int peer) { return mesh->peers[peer].departed; }
 int64_t weft_mesh_awaited_since(const weft_mesh *mesh, int peer) { return mesh->peers[peer].awaited_since; }
 
+void weft_mesh_notify(weft_mesh *mesh, int peer, const void *data, uint32_t bytes) {
+  pthread_mutex_lock(&mesh->lock);
+  weft_socket *sock;
+  if (!mesh->peers[peer].departed && find_socket(mesh, peer, &sock) == WEFT_OK && !sock->writing)
+    weft_socket_send(sock, (weft_header){WEFT_FRAME_NOTICE, bytes, 0, 0}, data);
+  pthread_mutex_unlock(&mesh->lock);
+}
+
 void weft_mesh_observe(weft_mesh *mesh, weft_mesh_observer observer) {
   pthread_mutex_lock(&mesh->lock);
   mesh->observer = observer;

@@ -87,10 +87,16 @@ typedef struct weft_mesh_observer {
 
   /* For a stranger's WEFT_FRAME_INQUIRY, under the mesh's lock. It answers on the socket, or drops it. */
   void (*answer)(void *context, weft_socket *sock, const weft_frame *inquiry);
+
+  /* For a peer's weft_mesh_notify, under the lock too. An error fails the job, and blames nobody. */
+  weft_status (*hear)(void *context, int peer, const weft_frame *notice);
   void *context;
 
   /* Unlike those, on the thread that destroys the mesh or ends the process, ahead of the goodbye. */
   void (*end)(void *context);
 } weft_mesh_observer;
+
+/* Sends to the peer's observer, unless that peer is leaving or their socket is backed up. It waits for nothing. */
+void weft_mesh_notify(weft_mesh *mesh, int peer, const void *data, uint32_t bytes);
 
 void weft_mesh_observe(weft_mesh *mesh, weft_mesh_observer observer);

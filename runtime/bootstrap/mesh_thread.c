@@ -67,6 +67,11 @@ static void greet(weft_mesh *mesh, weft_socket *sock, const weft_frame *frame) {
   if (mesh->leaving) send_goodbye(mesh, sock);
 }
 
+static void pass_on_notice(weft_mesh *mesh, int peer, const weft_frame *notice) {
+  weft_status status = mesh->observer.hear ? mesh->observer.hear(mesh->observer.context, peer, notice) : WEFT_OK;
+  if (status != WEFT_OK) weft_mesh_fail_locked(mesh, status, -1);
+}
+
 static void on_frame(void *owner, weft_socket *sock, weft_frame *frame) {
   weft_mesh *mesh = owner;
   switch (sock->peer < 0 ? WEFT_FRAME_HELLO : frame->header.kind) {
@@ -82,6 +87,7 @@ static void on_frame(void *owner, weft_socket *sock, weft_frame *frame) {
       weft_socket_send(sock, (weft_header){WEFT_FRAME_PRESENT, 0, mesh->steps, 0}, NULL);
       break;
     case WEFT_FRAME_PRESENT: mesh->peers[sock->peer].steps = frame->header.tag; break;
+    case WEFT_FRAME_NOTICE: pass_on_notice(mesh, sock->peer, frame); break;
     case WEFT_FRAME_GOODBYE:
       if (frame->header.note) mesh->peers[sock->peer].departed = true;
       drop(mesh, sock);

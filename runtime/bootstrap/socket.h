@@ -21,6 +21,7 @@ typedef enum weft_frame_kind {
   WEFT_FRAME_PRESENT,
   WEFT_FRAME_INQUIRY, /* from `weft status`; the data is the rank's pass */
   WEFT_FRAME_REPORT,
+  WEFT_FRAME_NOTICE, /* the data is for the mesh's observer */
   WEFT_FRAME_GOODBYE,
 } weft_frame_kind;
 

@@ -7,6 +7,7 @@
 #include <weft/types.h>
 
 #include "runtime/base/process.h"
+#include "runtime/diagnostics/mismatch.h"
 #include "runtime/diagnostics/report.h"
 #include "runtime/diagnostics/stall.h"
 #include "runtime/diagnostics/status_server.h"
@@ -54,20 +55,6 @@ static weft_status explain_deadline(const weft_comm *comm, int peer, const uint6
                     comm->rank, comm->bootstrap->job.timeout_ms, who, weft_awaited_name(kind), counts);
 }
 
-static weft_status explain_mismatch(const weft_comm *comm, int peer, const uint64_t detail[4]) {
-  weft_describe_fn *describe = comm->describe;
-  char calls[2][160];
-  for (size_t i = 0; i < 2; i++) {
-    if (describe) describe(&detail[2 * i], calls[i], sizeof calls[i]);
-    else snprintf(calls[i], sizeof calls[i], "%#lx %#lx", detail[2 * i], detail[2 * i + 1]);
-    weft_text_mend(calls[i]);
-  }
-  return WEFT_ERROR(WEFT_MISMATCH,
-                    "rank %d called %s, but rank %d called %s; make the same calls in the same order on "
-                    "every rank",
-                    comm->rank, calls[0], peer, calls[1]);
-}
-
 /* A rank sends any reason ahead of its goodbye, so after that there is none to wait for. */
 static bool stopped_by_departed(const weft_comm *comm) {
   if (load(&record_of(comm)->fault) != WEFT_FAULT_STOPPED) return false;
@@ -85,7 +72,7 @@ static weft_status explain(const weft_comm *comm, uint64_t fault) {
   if (fault >= WEFT_FAULT_OWN && given) return given(rank, peer, detail);
   switch (fault) {
     case WEFT_FAULT_DEADLINE: return explain_deadline(comm, peer, detail);
-    case WEFT_FAULT_MISMATCH: return explain_mismatch(comm, peer, detail);
+    case WEFT_FAULT_MISMATCH: return weft_explain_mismatch(comm, peer, detail);
     case WEFT_FAULT_DEPARTED:
       return WEFT_ERROR(WEFT_PEER_LOST,
                         "rank %d has left the job, but a kernel of rank %d waits for it %s; make the same "
@@ -230,6 +217,7 @@ static void tick(void *context, bool last) {
   weft_comm *comm = context;
   exchange_failures(comm);
   weft_status_server_tick(comm, last);
+  weft_mismatch_tick(comm);
   weft_stall_tick(comm);
   if (last) weft_timeline_finish(comm->timeline);
 }
@@ -249,8 +237,8 @@ weft_status weft_health_start(weft_comm *comm) {
     if (r != comm->rank && weft_is_neighbour(comm, r))
       watch.neighbour_stops[watch.neighbours++] = &comm->members[r].control->watch.stop;
   WEFT_TRY(weft_comm_copy(comm, weft_comm_watch(comm), &watch, sizeof watch));
-  weft_mesh_observe(comm->bootstrap->mesh,
-                    (weft_mesh_observer){tick, weft_status_server_answer, comm, log_unread_failure});
+  weft_mesh_observe(comm->bootstrap->mesh, (weft_mesh_observer){tick, weft_status_server_answer, weft_mismatch_hear,
+                                                                comm, log_unread_failure});
   __atomic_store_n(&comm->page->magic, WEFT_STATUS_PAGE_MAGIC, __ATOMIC_RELEASE);
   return WEFT_OK;
 }

@@ -27,6 +27,12 @@ const char *weft_report_stage(const weft_report_journal *journal, uint64_t numbe
   return number <= journal->ended ? "ended" : number <= journal->begun ? "begun" : "launched";
 }
 
+const weft_report_call *weft_report_begun(const weft_report_journal *journal, uint64_t number) {
+  for (const weft_report_call *call = journal->calls; call < journal->calls + journal->call_count; call++)
+    if (call->number == number && number <= journal->begun) return call;
+  return NULL;
+}
+
 static void find_text(const weft_call_text *texts, int count, weft_report_call *call) {
   snprintf(call->text, sizeof call->text, "%#" PRIx64 " %#" PRIx64, call->words[0], call->words[1]);
   for (const weft_call_text *c = texts; c < texts + count; c++)

@@ -56,6 +56,9 @@ static inline size_t weft_report_bytes(size_t journals, size_t waits) {
  * still. */
 weft_report *weft_report_take(const weft_status_page *page);
 
+/* The call with that number, if it has begun and is still on record; or NULL. */
+const weft_report_call *weft_report_begun(const weft_report_journal *journal, uint64_t number);
+
 /* "ended", "begun" or "launched". */
 const char *weft_report_stage(const weft_report_journal *journal, uint64_t number);
 

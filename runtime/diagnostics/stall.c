@@ -21,10 +21,10 @@ static uint64_t list_calls(const weft_report *report, char *text, size_t capacit
   size_t used = 0;
   for (const weft_report_journal *j = report->journals; j < report->journals + report->journal_count; j++) {
     mark += j->begun;
-    for (const weft_report_call *call = j->calls; call < j->calls + j->call_count; call++)
-      if (call->number == j->begun && j->begun > j->ended && used < capacity)
-        used += snprintf(text + used, capacity - used, ", in call %" PRIu64 " of its %s: %s", call->number, j->name,
-                         call->text);
+    const weft_report_call *call = j->begun > j->ended ? weft_report_begun(j, j->begun) : NULL;
+    if (call && used < capacity)
+      used += snprintf(text + used, capacity - used, ", in call %" PRIu64 " of its %s: %s", call->number, j->name,
+                       call->text);
   }
   return mark;
 }

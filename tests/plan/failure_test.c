@@ -37,6 +37,23 @@ Test(failures, mismatched_calls_are_named) {
   for (long i = 0; i < CASES; i++) RUN(mismatch, 4, i, .domains = cases[i].domains);
 }
 
+/* The second domain's kernels use none of the plan's channels. */
+static void elsewhere(rank *r) {
+  fixture f = set_up(r, 40000, small);
+  const char *name = "allreduce_two_nodes";
+  trial t = {1024, WEFT_F32, .algorithm = name, .collective = load(&f, name)};
+  check_trial(&f, t);
+  if (r->index < 2) run_doomed(&f, &t);
+  else meet(r), FAILS(weft_allreduce(f.coll, NULL, NULL, 1, WEFT_F32, WEFT_SUM, r->stream, NULL), WEFT_INVALID, "NULL");
+  FAILS(await_failure(r->comm), WEFT_MISMATCH, "called allreduce, which was refused");
+  tear_down(&f);
+}
+
+Test(failures, a_call_that_a_whole_domain_has_had_refused_is_named) {
+  write_plans(4, "allreduce_two_nodes");
+  RUN(elsewhere, 4, .domains = "0011");
+}
+
 static void abandoned(rank *r) {
   fixture f = set_up(r, 40000, small);
   const char *name = cases[r->argument].name;
