@@ -46,10 +46,9 @@ ncclResult_t weft_nccl_submit(operation *op);
 /* The same for an operation that has been refused with `result`, which it returns. */
 ncclResult_t weft_nccl_refuse(operation *op, ncclResult_t result);
 
-/* For a launch that has been refused because its comm is not ready. It takes its turn ahead of the comm's next, which
- * first calls weft_nccl_run_early. */
-ncclResult_t weft_nccl_refuse_early(const operation *op, ncclResult_t result);
-void weft_nccl_run_early(ncclComm_t comm, weft_stream stream);
+/* Refuses an operation whose comm is not ready, and keeps it. Otherwise the operations that were kept take their turns,
+ * ahead of this one. */
+ncclResult_t weft_nccl_admit(const operation *op);
 
 /* weft_nccl_report, for calls that may be grouped: if one of a group is refused, all are. */
 ncclResult_t weft_nccl_answer(ncclResult_t result);

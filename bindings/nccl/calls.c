@@ -60,10 +60,8 @@ static ncclResult_t read_arguments(operation *op) {
 static ncclResult_t queue(ncclComm_t handle, operation *op) {
   HOLD(comm, handle);
   op->comm = comm;
-  ncclResult_t result = weft_nccl_comm_ready(comm);
-  if (result != ncclSuccess) return weft_nccl_refuse_early(op, result);
-  weft_nccl_run_early(comm, op->stream);
-  result = op->refusal ? weft_nccl_recall(op->refusal) : read_arguments(op);
+  TRY(weft_nccl_admit(op));
+  ncclResult_t result = op->refusal ? weft_nccl_recall(op->refusal) : read_arguments(op);
   return result == ncclSuccess ? weft_nccl_submit(op) : weft_nccl_refuse(op, result);
 }
 
@@ -143,14 +141,15 @@ ncclResult_t ncclAllToAllv(const void *in, const size_t *in_counts, const size_t
                            const size_t *out_counts, const size_t *out_offsets, ncclDataType_t type, ncclComm_t comm,
                            void *stream) {
   outcome refusal = {ncclSuccess};
-  weft_nccl_keep(&refusal, check_parts(in_counts && in_offsets && out_counts && out_offsets, type));
+  ncclResult_t checked = check_parts(in_counts && in_offsets && out_counts && out_offsets, type);
+  weft_nccl_keep(&refusal, checked);
   int ranks;
   if (ncclCommCount(comm, &ranks) != ncclSuccess) /* then this is refused for the same reason */
     return message(false, NULL, 0, type, -1, comm, stream);
   ncclResult_t result = ncclGroupStart();
   for (int i = 0; i < 2 * ranks; i++) { /* past a refusal too, since every peer is to hear of that */
     operation op = {MESSAGE, .call.root = i / 2, .type = type, .receives = i % 2, .stream = stream};
-    if (refusal.result != ncclSuccess) {
+    if (checked != ncclSuccess) {
       op.refusal = &refusal;
     } else {
       size_t offset = (op.receives ? out_offsets : in_offsets)[i / 2] * weft_type_bytes(weft_type_of_nccl[type]);

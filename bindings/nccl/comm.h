@@ -41,7 +41,7 @@ struct ncclComm {
 
   /* For the one thread that launches. */
   uint64_t held_capture;
-  struct operation *early; /* launches that were refused since they came too early, and have yet to take their turns */
+  struct operation *early; /* calls that were refused since they came too early, and have yet to take their turns */
   size_t early_count;
   size_t served_calls, forwarded_calls;
 

@@ -127,7 +127,7 @@ ncclResult_t weft_nccl_refuse(operation *op, ncclResult_t result) {
   return own.depth ? result : drop(take_queued(), result);
 }
 
-ncclResult_t weft_nccl_refuse_early(const operation *op, ncclResult_t result) {
+static ncclResult_t keep_early(const operation *op, ncclResult_t result) {
   ncclComm_t comm = op->comm;
   operation *grown = realloc(comm->early, (comm->early_count + 1) * sizeof *grown);
   if (!grown) return weft_nccl_result(weft_nccl_comm_fail(comm, weft_system_error("keep a refused call")));
@@ -136,14 +136,18 @@ ncclResult_t weft_nccl_refuse_early(const operation *op, ncclResult_t result) {
   return result;
 }
 
-void weft_nccl_run_early(ncclComm_t comm, weft_stream stream) {
+ncclResult_t weft_nccl_admit(const operation *op) {
   static const outcome refusal = {ncclInvalidArgument, "the comm was still in an earlier call"};
-  if (!comm->early_count) return;
+  ncclComm_t comm = op->comm;
+  ncclResult_t result = weft_nccl_comm_ready(comm);
+  if (result != ncclSuccess) return keep_early(op, result);
+  if (!comm->early_count) return ncclSuccess;
   batch b = {comm->early, comm->early + comm->early_count};
   comm->early_count = 0;
-  for (operation *op = b.begin; op < b.end; op++) op->stream = stream;
+  for (operation *early = b.begin; early < b.end; early++) early->stream = op->stream; /* its own may be gone */
   weft_nccl_mark_refused(b, EVERY_COMM, &refusal);
   weft_nccl_run(b);
+  return ncclSuccess;
 }
 
 ncclResult_t weft_nccl_answer(ncclResult_t result) {

@@ -162,8 +162,8 @@ static ncclResult_t check_split(choice c, const ncclComm_t *place) {
 static ncclResult_t queue_split(ncclComm_t handle, choice c, ncclComm_t *place, const ncclConfig_t *config) {
   if (place) *place = NULL;
   HOLD(parent, handle);
-  TRY(weft_nccl_comm_ready(parent));
   operation op = {SET_UP, parent, .run = split, &c, sizeof c, .votes = true};
+  TRY(weft_nccl_admit(&op));
   ncclResult_t result = check_split(c, place);
   if (result != ncclSuccess) return weft_nccl_refuse(&op, result);
   return c.color == NCCL_SPLIT_NOCOLOR ? weft_nccl_submit(&op) : submit_with_child(op, config, parent->device, place);

@@ -112,8 +112,8 @@ static ncclResult_t make_window(const operation *op) {
 
 static ncclResult_t queue_window(ncclComm_t handle, range r) {
   HOLD(comm, handle);
-  TRY(weft_nccl_comm_ready(comm));
   operation op = {SET_UP, comm, .run = make_window, &r, sizeof r, .votes = true};
+  TRY(weft_nccl_admit(&op));
   ncclResult_t result = r.place ? weft_nccl_comm_open(comm)
                                 : FAILURE(ncclInvalidArgument, "ncclCommWindowRegister needs a place for the window");
   return result == ncclSuccess ? weft_nccl_submit(&op) : weft_nccl_refuse(&op, result);

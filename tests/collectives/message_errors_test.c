@@ -103,7 +103,7 @@ static void queued_behind(rank *r) {
   }
   prepare(p);
   weft_graph *graph;
-  weft_message sends[50];
+  WEFT_SCOPED weft_message *sends = calloc(50, sizeof *sends);
   for (int i = 0; i < 50; i++) sends[i] = (weft_message){1, p->arena, i == 1 ? 300000 : 64};
   OK(weft_graph_begin(r->stream));
   OK(send_group(p, 0, r->index ? p->count : 3));

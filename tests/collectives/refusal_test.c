@@ -12,12 +12,14 @@ enum { RANKS = 3, WORDS = 1 << 17, FEW = 8 };
 
 static __thread int launches_left = -1; /* until one fails */
 
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker gives these names */
 weft_status __real_weft_launch(const weft_kernel *kernel, weft_shape shape, const void *args, weft_stream stream);
 
 weft_status __wrap_weft_launch(const weft_kernel *kernel, weft_shape shape, const void *args, weft_stream stream) {
   if (launches_left-- == 0) return WEFT_ERROR(WEFT_GPU, "the queue is broken");
   return __real_weft_launch(kernel, shape, args, stream);
 }
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 /* A comm of its own, so that one job can see several fail. */
 typedef struct stage {
@@ -187,7 +189,7 @@ Test(messages, a_refused_end_reaches_the_other) {
 static void both_ends(rank *r) {
   enum { MANY = 300 };
   stage s = open_stage(r);
-  weft_message many[MANY];
+  WEFT_SCOPED weft_message *many = calloc(MANY, sizeof *many);
   for (int i = 0; i < MANY; i++) many[i] = (weft_message){1};
   if (r->index == 0) FAILS(weft_sendrecv(s.coll, many, MANY, r->stream, NULL), WEFT_EXHAUSTED, "holds up to 256");
   for (int i = 0; i < MANY && r->index == 1; i++) FAILS(message(&s, 0, WEFT_RECEIVE, 1, true), WEFT_INVALID, "NULL");
