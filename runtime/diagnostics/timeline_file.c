@@ -20,8 +20,12 @@ enum { PAGE = 4096 };
 
 /* A rank that is stopped while it writes must not hold up the others' teardown for ever. */
 static weft_status lock(int fd) {
-  for (int64_t end = weft_deadline(LOCK_PATIENCE_MS); flock(fd, LOCK_EX | LOCK_NB); usleep(1000))
-    WEFT_ENSURE(errno == EWOULDBLOCK && weft_now_ms() < end, "lock the file of WEFT_TRACE");
+  for (int64_t end = weft_deadline(LOCK_PATIENCE_MS); flock(fd, LOCK_EX | LOCK_NB); usleep(1000)) {
+    WEFT_ENSURE(errno == EWOULDBLOCK, "lock the file of WEFT_TRACE");
+    if (weft_now_ms() >= end)
+      return WEFT_ERROR(WEFT_TIMEOUT,
+                        "another process keeps the file of WEFT_TRACE locked; continue or end it if it is stopped");
+  }
   return WEFT_OK;
 }
 

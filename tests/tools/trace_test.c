@@ -1,6 +1,8 @@
 /* The timeline of WEFT_TRACE, and the ranges that a profiler gets. */
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 #include <weft/coll.h>
 
@@ -136,6 +138,16 @@ Test(timeline, goes_on_from_the_last_whole_event_wherever_it_was_cut) {
     snprintf(wanted, sizeof wanted, "%.*s%s\n]\n", kept, events, later);
     cr_assert_str_eq(rest + 3, wanted, "cut at %zu: %s", cut, text);
   }
+}
+
+/* Or it would keep the lock of a parent that is killed. */
+Test(timeline, is_closed_in_a_forked_child) {
+  int fd, how;
+  cr_assert_eq(weft_timeline_file_open(path, &fd, &(int64_t){0}), WEFT_OK);
+  pid_t child = fork();
+  if (!child) _exit(fcntl(fd, F_GETFD) >= 0);
+  cr_expect(waitpid(child, &how, 0) == child && !how);
+  weft_fd_close(fd);
 }
 
 /* A kill ends a write only there. */
