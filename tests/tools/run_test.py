@@ -89,6 +89,20 @@ def test_a_rank_in_a_session_of_its_own_gets_the_signal(start):
     assert job.stdout.read() == "saved\n" * 2
 
 
+def test_a_script_suspends_and_continues_the_job():
+    """The group has a parent in its session, or Linux would ignore SIGTSTP."""
+    command = [WEFT, "run", "-n", "1", "sh", "-c", "echo $$; read line"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, preexec_fn=lambda: (default_signals(), os.setpgid(0, 0)), **pipes) as job:  # noqa: PLW1509
+        rank = job.stdout.readline().strip()
+        job.send_signal(signal.SIGTSTP)
+        until(lambda: state(rank) == state(job.pid) == "T")
+        for number in [signal.SIGCONT, signal.SIGTSTP] * 100 + [signal.SIGCONT]:
+            job.send_signal(number)
+        job.communicate("\n", PATIENCE_S)
+        assert job.returncode == 0
+
+
 STUBBORN = "setsid sh -c 'trap \"\" TERM; echo $$ $1; exec sleep 1000' sh $PPID & "
 
 

@@ -1,8 +1,10 @@
 /* Job control: passes signals on to the ranks' group, stops when it stops, and lends it the terminal when it asks. */
 #include <err.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -37,26 +39,29 @@ static bool hand_over(int terminal, pid_t from, pid_t to) {
   return done;
 }
 
-/* Returns false if the system has ignored the signal, since no shell is left to continue this process. */
-static bool stop(pid_t whom, int number) {
-  sigset_t before, pending;
-  kill(whom, number);
-  mask_one(SIG_UNBLOCK, number, &before);
-  sigprocmask(SIG_SETMASK, &before, NULL);
-  return !sigpending(&pending) && sigismember(&pending, SIGCONT);
+static bool is_pending(int number) {
+  sigset_t pending;
+  return !sigpending(&pending) && sigismember(&pending, number);
 }
 
-/* The terminal stays with this process's group, which may be a script or a pipeline, until a rank needs it. */
-static void answer_stop(int terminal, pid_t group, int number) {
-  if (number == SIGSTOP) return; /* whoever sent it will continue them */
-  if (number == SIGTSTP) {
-    if (stop(hand_over(terminal, group, getpgrp()) ? 0 : getpid(), number)) return;
-  } else if (!hand_over(terminal, getpgrp(), group)) {
-    if (stop(0, number)) return;
-    warnx("a rank needs the terminal, but the job has been left in the background");
-    kill(-group, SIGKILL);
-  }
+/* The signal stays pending until it stops this process, so that a SIGCONT that comes meanwhile cancels it. */
+static void suspend(pid_t group) {
+  kill(-group, SIGTSTP);
+  mask_one(SIG_UNBLOCK, SIGTSTP, NULL);
+  mask_one(SIG_BLOCK, SIGTSTP, NULL);
   kill(-group, SIGCONT);
+}
+
+/* The terminal stays with this process's group, which may be a script or a pipeline, until a rank needs it. A stop
+ * that the terminal has not caused is for its sender to end. */
+static void answer_stop(int terminal, pid_t group, int number) {
+  if (number == SIGTSTP && hand_over(terminal, group, getpgrp())) kill(0, SIGTSTP);
+  if (number != SIGTTIN && number != SIGTTOU) return;
+  if (hand_over(terminal, getpgrp(), group)) return (void)kill(-group, SIGCONT);
+  kill(0, number);
+  if (is_pending(SIGCONT)) return;
+  warnx("a rank needs the terminal, but no shell is left to bring the job to the foreground");
+  kill(-group, SIGKILL);
 }
 
 int control_job(const run_options *options) {
@@ -66,12 +71,17 @@ int control_job(const run_options *options) {
   if (group < 0) err(1, "cannot start a job");
   if (!group) _exit(supervise(options, self, &before));
   setpgid(group, group); /* in both processes, since either may be the first to need it */
-  sigaddset(&awaited, SIGTSTP);
-  mask_one(SIG_BLOCK, SIGTSTP, NULL);
 
+  sigset_t watched = awaited;
+  sigaddset(&watched, SIGTSTP);
+  mask_one(SIG_BLOCK, SIGTSTP, NULL);
+  struct pollfd signals = {signalfd(-1, &watched, SFD_CLOEXEC), POLLIN};
+  if (signals.fd < 0) err(1, "cannot wait for signals");
   int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC), how = 0;
   for (bool ended = false; !ended;) {
-    int number = sigwaitinfo(&awaited, NULL);
+    poll(&signals, 1, -1);
+    if (is_pending(SIGTSTP)) suspend(group);
+    int number = sigtimedwait(&awaited, NULL, &(struct timespec){0});
     if (number > 0) pass_on(group, number);
     if (waitpid(group, &how, WNOHANG | WUNTRACED) != group) continue;
     if (WIFSTOPPED(how)) answer_stop(terminal, group, WSTOPSIG(how));
