@@ -49,11 +49,6 @@ def test_the_drop_in_stays_off_the_library_path(prefix):
     assert [str(path.relative_to(prefix)) for path in prefix.rglob("libnccl*")] == ["lib/weft/libnccl.so.2"]
 
 
-def links(prefix, project, *objects):
-    flags = f"-I{prefix}/include", f"-L{prefix}/lib", "-lweft_algorithms", "-lm", "-pthread", "-Wl,--gc-sections"
-    run("cc", project / "main.c", *objects, "-o", project / "main", *flags)
-
-
 @pytest.mark.parametrize("vendor", ["cuda", "hip"])
 def test_an_object_for_a_gpu_does_not_link_against_the_cpu_tree(prefix, project, vendor):
     if vendor == "cuda":
@@ -64,8 +59,10 @@ def test_an_object_for_a_gpu_does_not_link_against_the_cpu_tree(prefix, project,
     for name in ("gpu", "other"):
         (project / f"{name}.cu").write_text("#include <weft/weft.h>\n")
         run(*compiler, "-c", f"-I{prefix}/include", project / f"{name}.cu", "-o", project / f"{name}.o")
+    (project / "host.c").write_text("#include <weft/weft.h>\nint main(void) { return !weft_target(); }\n")
+    flags = f"-I{prefix}/include", f"-L{prefix}/lib", "-lweft", "-lm", "-pthread", "-Wl,--gc-sections"
     with pytest.raises(AssertionError, match="weft_objects_and_library_are_for_different_targets"):
-        links(prefix, project, project / "gpu.o")
+        run("cc", project / "host.c", project / "gpu.o", "-o", project / "host", *flags)
     # Objects of one target agree, and need no library.
     run("cc", "-shared", project / "gpu.o", project / "other.o", "-o", project / "gpu.so")
     assert "weft" not in run(tool("nm"), "--undefined-only", project / "gpu.o")
