@@ -10,7 +10,7 @@ import numpy
 import pytest
 
 import weft
-from tests.python.ranks import in_threads, small_coll, weft_run
+from tests.python.ranks import in_threads, on_ranks, small_coll, weft_run
 from weft._native.library import load_library
 
 UNREAD = "has not read its comm's failure"
@@ -74,6 +74,17 @@ def test_a_refused_call_does_not_read_it():
                 colls[0].allreduce("no array")
 
     on_rank_0(end)
+
+
+def test_closing_ends_kernels_that_hold():
+    def body(comm):
+        library, coll = load_library("cpu"), small_coll(comm)
+        stream, data = library.output(ctypes.c_void_p, "weft_stream_create"), numpy.ones(4 + comm.rank, "i4")
+        with pytest.raises(weft.Error, match="called allreduce|has failed"), comm:
+            coll.allreduce(data, stream=stream)
+        library("weft_stream_destroy", stream)
+
+    on_ranks(2, body, hold=True)
 
 
 def by_with(failed_comm):

@@ -15,6 +15,9 @@ from weft._native.library import Library
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+_LOOK_S = 0.1
+_REASON_S = 2.0  # a peer's reason comes after its kernel's stop, and an abort would take its place
+
 
 def _end(process: int, destroy: Callable[[], object], needs: tuple[object, ...]) -> None:
     if os.getpid() == process:  # a forked child has no right to its parent's objects
@@ -66,6 +69,24 @@ class CommResource(Resource):
 
     def finish_kernels_if_sound(self) -> None:
         _finish_kernels_if_sound(self.library, self.device)
+
+    @contextlib.contextmanager
+    def aborting_on_failure(self) -> Iterator[None]:
+        """For waits that no abort of the program's can follow. With `hold`, nothing else would end the kernels."""
+        done = threading.Event()
+
+        def watch() -> None:
+            while not done.wait(_LOOK_S):
+                if self.library("weft_library_has_failed", self.pointer) and not done.wait(_REASON_S):
+                    return self.abort()
+
+        watcher = threading.Thread(target=watch, name="weft", daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
 
     def close_dependants(self) -> None:
         for dependant in list(self.dependants):

@@ -274,8 +274,9 @@ class Comm(Closable[CommResource]):
         held = self._resource
         if held is None:
             return
-        interruptibly(held.finish_kernels_if_sound, held.abort)  # here, where Ctrl-C is answered
-        held.close_dependants()
+        with held.aborting_on_failure():
+            interruptibly(held.finish_kernels_if_sound, held.abort)  # here, where Ctrl-C is answered
+            held.close_dependants()
         held.closed = True
         with contextlib.suppress(Error):  # what a failed device keeps mapped goes with the comm
             held.trim()
