@@ -1,4 +1,6 @@
 /* Bad arguments are refused, and what only a kernel can see fails the comm with its reason and poisons the outputs. */
+#include <weft/lanes.h>
+
 #include "algorithms/moe/moe.h"
 #include "tests/moe/fixture.h"
 
@@ -170,14 +172,21 @@ Test(handles, of_another_moe_are_an_error) {
   for (int which = 0; which < 4; which++) RUN(foreign_handle, 2, which);
 }
 
-/* Rank 0 is a domain of its own, so the news takes longer to reach it than rows would. */
+static void expect_no_put(void *context, weft_access access) {
+  (void)context;
+  EXPECT(access.kind != WEFT_ACCESS_PORT_PUT);
+}
+
+/* Rank 0 is a domain of its own, so rows that rank 1 sent could reach it before the news. */
 static void few_rows_by_handle(rank *r) {
   fixture f = set_up(r, 1 << 20, small);
   run *x = prepare(&f, usual);
   OK(start_dispatch(x));
   OK(weft_moe_synchronize(f.moe));
   x->dispatch.route = false, x->dispatch.routes = NULL, x->dispatch.counts = NULL;
+  static const weft_observer observer = {expect_no_put};
   if (r->index == 1) break_arguments(x, FEW_ROWS);
+  if (r->index == 1 && on_cpu()) OK(weft_stream_observe(r->stream, &observer));
   meet(r);
   if (r->index == 1) await_flag(r, 1);
   weft_status started = start_dispatch(x);
