@@ -18,9 +18,10 @@ Test(one_domain, of_1_2_3_4_and_8_ranks) {
 Test(one_domain, of_processes) { RUN(tour, 2, 10, .processes = true); }
 Test(one_domain, without_atomics) { RUN(tour, 3, 10, .settings = {"WEFT_ATOMICS=0"}); }
 
+/* So many lanes are slow under ThreadSanitizer. */
 Test(one_domain, with_warps_of_32_and_64) {
-  RUN(tour, 2, 4, .settings = {"WEFT_CPU_WARP_SIZE=32"});
-  RUN(tour, 2, 2, .settings = {"WEFT_CPU_WARP_SIZE=64"});
+  RUN(tour, 2, FINDS_RACES ? 1 : 4, .settings = {"WEFT_CPU_WARP_SIZE=32"});
+  RUN(tour, 2, FINDS_RACES ? 1 : 2, .settings = {"WEFT_CPU_WARP_SIZE=64"});
 }
 
 Test(across_domains, 2_by_2_over_tcp) { RUN(tour, 4, 20, .domains = "0011", .settings = {"WEFT_NETWORK=tcp"}); }
