@@ -1,7 +1,8 @@
 /* Two machines and no launcher. weft finds out that they share no memory, and takes RDMA if both have it, or else TCP.
  *
- *   node0$ WEFT_SECRET=sesame two_hosts 0 node0:29400
- *   node1$ WEFT_SECRET=sesame two_hosts 1 node0:29400
+ *   node0$ openssl rand -hex 16 >secret && scp secret node1:
+ *   node0$ WEFT_SECRET=$(cat secret) two_hosts 0 node0:29400
+ *   node1$ WEFT_SECRET=$(cat secret) two_hosts 1 node0:29400
  */
 #include <string.h>
 #include <weft/device/channel.h>

@@ -27,7 +27,7 @@ typedef struct weft_options {
   int ranks;
   const weft_id *id;
   const char *address; /* "[interface:]host:port", where rank 0 listens; an IPv6 host goes in brackets */
-  const char *secret;  /* goes with `address`; default WEFT_SECRET */
+  const char *secret;  /* needed with an `address` that is not on loopback; default WEFT_SECRET */
   weft_allgather_fn *allgather;
   void *context;         /* for `allgather` */
   const char *interface; /* which of this rank's interfaces to use; default WEFT_SOCKET_IFNAME */
@@ -44,7 +44,8 @@ typedef struct weft_placement {
   int local_rank; /* among the ranks of this machine */
 } weft_placement;
 
-/* Local. Reads the launcher's variables, so that a rank can pick its device before it joins. */
+/* Local. Reads the launcher's variables, so that a rank can pick its device before it joins. If only part of
+ * them is set, such as RANK without WORLD_SIZE, that is an error. */
 WEFT_API weft_status weft_placement_get(weft_placement *placement);
 
 /* This process hosts the rendezvous, so it must live until the ranks have joined. An id serves one rendezvous.
@@ -67,7 +68,7 @@ WEFT_API int weft_bootstrap_ranks(const weft_bootstrap *bootstrap);
 WEFT_API int64_t weft_bootstrap_stall_ms(const weft_bootstrap *bootstrap);
 
 /* Collective steps, taken in the same order by all ranks and by one thread at a time.
- * One that passes its deadline fails the job, with an error that lists the missing ranks. */
+ * One that stalls logs whom it waits for. One that passes its deadline fails the job, and lists the missing ranks. */
 
 /* Returns once every rank has called it. */
 WEFT_API weft_status weft_bootstrap_barrier(weft_bootstrap *bootstrap);

@@ -11,12 +11,12 @@ WEFT_API weft_status weft_comm_create(const weft_options *options, weft_comm **c
 
 /* A child is a comm of some of its parent's ranks, on the same devices, and does not need the parent to live on.
  * Its options, which may be NULL, give only `interface`, `timeout_ms`, `hold`, `host_id` and `no_multicast`; the first
- * four default to the parent's. */
+ * four default to the parent's. An error in making it names ranks by their numbers in the parent. */
 
 #define WEFT_NO_COLOR (-1)
 
 /* Collective over the parent. Ranks of one color, which counts from 0, form a child in the order of their keys and
- * then of their ranks. WEFT_NO_COLOR gives NULL. */
+ * then of their ranks. WEFT_NO_COLOR gives NULL. One rank's bad argument is returned on all. */
 WEFT_API weft_status weft_comm_split(weft_comm *parent, int color, int key, const weft_options *options,
                                      weft_comm **child);
 
@@ -120,3 +120,11 @@ WEFT_API weft_status weft_library_fail(weft_comm *comm, weft_status status);
 
 /* For those libraries too: whether the comm has failed. Unlike weft_comm_status, it leaves the failure unread. */
 WEFT_API bool weft_library_has_failed(const weft_comm *comm);
+
+/* For those libraries too, when their own checks refuse a shrink: ranks that wait for this one get `status` and this
+ * thread's last error, as if weft_comm_shrink had refused. Waits for nothing, and returns `status`. */
+WEFT_API weft_status weft_library_refuse_shrink(weft_comm *parent, weft_status status);
+
+/* For those libraries too, when their own split or shrink fails after it has made `child`: gives the ranks in this
+ * thread's last error their numbers in the parent. */
+WEFT_API void weft_library_renumber_error(const weft_comm *child);

@@ -1,6 +1,7 @@
 #include "runtime/base/address.h"
 
 #include <ifaddrs.h>
+#include <inttypes.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,7 +9,10 @@
 
 #include "runtime/base/process.h"
 
+enum { LOCAL_NAME_LENGTH = sizeof((weft_address){0}.local.name) - 1 };
+
 static socklen_t length_of(const struct sockaddr *address) {
+  if (address->sa_family == AF_UNIX) return offsetof(weft_address, local.name) + LOCAL_NAME_LENGTH;
   return address->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
 }
 
@@ -22,7 +26,7 @@ static weft_address copy_of(const struct sockaddr *address) {
 /* Both families keep the port in the same place. */
 static in_port_t *port_of(weft_address *address) { return &address->v4.sin_port; }
 
-static bool is_loopback(const weft_address *address) {
+bool weft_address_is_loopback(const weft_address *address) {
   return address->any.sa_family == AF_INET ? ntohl(address->v4.sin_addr.s_addr) >> 24 == 127
                                            : IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
 }
@@ -33,12 +37,27 @@ static bool is_link_local(const weft_address *address) {
 }
 
 weft_address_text weft_address_format(const weft_address *address) {
+  weft_address_text result;
+  if (address->any.sa_family == AF_UNIX)
+    return snprintf(result.text, sizeof result.text, "@%.*s on this machine", LOCAL_NAME_LENGTH, address->local.name),
+           result;
   char host[INET6_ADDRSTRLEN + IF_NAMESIZE] = "?", port[6] = "?";
   getnameinfo(&address->any, length_of(&address->any), host, sizeof host, port, sizeof port,
               NI_NUMERICHOST | NI_NUMERICSERV);
-  weft_address_text result;
   snprintf(result.text, sizeof result.text, address->any.sa_family == AF_INET ? "%s:%s" : "[%s]:%s", host, port);
   return result;
+}
+
+weft_address weft_address_local(uint64_t mark) {
+  weft_address address = {.local = {AF_UNIX}};
+  uid_t user = geteuid();
+  snprintf(address.local.name, sizeof address.local.name, "weft-%016" PRIx64, weft_hash(mark, &user, sizeof user));
+  return address;
+}
+
+bool weft_is_own_user(int fd) {
+  struct ucred other;
+  return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &other, &(socklen_t){sizeof other}) && other.uid == geteuid();
 }
 
 static weft_status resolve(const char *host, int flags, weft_address *address) {
@@ -86,7 +105,8 @@ weft_status weft_address_parse(const char *text, char interface[WEFT_INTERFACE_B
   if (resolve(host, AI_NUMERICHOST, address) != WEFT_OK) {
     WEFT_TRY(resolve(host, 0, address));
     /* Many machines resolve their own name to loopback, where no other machine would find them. */
-    if (is_loopback(address) && strcmp(host, "localhost") != 0) WEFT_TRY(weft_address_choose(interface, address));
+    if (weft_address_is_loopback(address) && strcmp(host, "localhost") != 0)
+      WEFT_TRY(weft_address_choose(interface, address));
   }
   *port_of(address) = htons((uint16_t)port);
   return WEFT_OK;
@@ -153,32 +173,47 @@ weft_status weft_listen(weft_address *address, int *fd) {
   WEFT_ENSURE(listener >= 0, "open a socket");
   socklen_t length = length_of(&address->any);
   /* A given port may still have connections winding down from the last rendezvous on it. */
-  if (*port_of(address)) setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  bool local = address->any.sa_family == AF_UNIX;
+  if (!local && *port_of(address)) setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   if (bind(listener, &address->any, length) || listen(listener, SOMAXCONN) ||
       getsockname(listener, &address->any, &length)) {
     weft_fd_close(listener);
     const char *reason = strerror(errno);
-    return WEFT_ERROR(WEFT_SYSTEM,
-                      "cannot listen on %s: %s; set WEFT_ADDRESS to a free port on rank 0's machine, or "
-                      "WEFT_SOCKET_IFNAME to another interface",
-                      weft_address_format(address).text, reason);
+    return WEFT_ERROR(
+        WEFT_SYSTEM, "cannot listen on %s: %s; %s", weft_address_format(address).text, reason,
+        local ? "if another job is joining there, give this one another port in its address, MASTER_PORT or "
+                "WEFT_ADDRESS"
+              : "set WEFT_ADDRESS to a free port on rank 0's machine, or WEFT_SOCKET_IFNAME to another "
+                "interface");
   }
   *fd = listener;
+  return WEFT_OK;
+}
+
+weft_status weft_address_route(int fd, weft_address *address) {
+  WEFT_ENSURE(getsockname(fd, &address->any, &(socklen_t){sizeof *address}) == 0, "learn a connection's address");
+  *port_of(address) = 0;
   return WEFT_OK;
 }
 
 weft_status weft_dial(const weft_address *remote, int *fd, weft_address *local) {
   int dialler = weft_fd_open_socket(remote->any.sa_family, SOCK_STREAM);
   WEFT_ENSURE(dialler >= 0, "open a socket");
-  socklen_t length = length_of(&remote->any);
-  if ((connect(dialler, &remote->any, length) && errno != EINPROGRESS) ||
-      (local && getsockname(dialler, &local->any, &length))) {
+  if (connect(dialler, &remote->any, length_of(&remote->any)) && errno != EINPROGRESS) {
     weft_fd_close(dialler);
     WEFT_ENSURE(!weft_is_shortage(errno), "open a connection");
     const char *reason = strerror(errno);
     return WEFT_ERROR(WEFT_PEER_LOST, "%s: %s", weft_address_format(remote).text, reason);
   }
-  if (local) *port_of(local) = 0;
-  *fd = dialler;
-  return WEFT_OK;
+  if (remote->any.sa_family == AF_UNIX && !weft_is_own_user(dialler)) {
+    weft_fd_close(dialler);
+    return WEFT_ERROR(
+        WEFT_INVALID,
+        "another user listens at %s; give this job another port in its address, MASTER_PORT or WEFT_ADDRESS",
+        weft_address_format(remote).text);
+  }
+  weft_status status = local ? weft_address_route(dialler, local) : WEFT_OK;
+  if (status == WEFT_OK) *fd = dialler;
+  else weft_fd_close(dialler);
+  return status;
 }

@@ -1,4 +1,4 @@
-/* IPv4 and IPv6 addresses: reading them, choosing this machine's, listening and dialling. */
+/* Addresses of IPv4, IPv6 and Unix sockets: reading them, choosing this machine's, listening and dialling. */
 #pragma once
 
 #include <net/if.h>
@@ -10,6 +10,10 @@ typedef union weft_address {
   struct sockaddr any;
   struct sockaddr_in v4;
   struct sockaddr_in6 v6;
+  struct {
+    sa_family_t family;
+    char zero, name[22];
+  } local; /* in the abstract namespace, which leaves no file behind */
 } weft_address;
 
 typedef struct weft_address_text {
@@ -17,6 +21,14 @@ typedef struct weft_address_text {
 } weft_address_text;
 
 weft_address_text weft_address_format(const weft_address *address);
+
+bool weft_address_is_loopback(const weft_address *address);
+
+/* The Unix socket that `mark` stands for among this user's processes on this machine. */
+weft_address weft_address_local(uint64_t mark);
+
+/* Whether the kernel says that the other end of a connected Unix socket is this user's. */
+bool weft_is_own_user(int fd);
 
 enum { WEFT_INTERFACE_BYTES = 256 };
 
@@ -30,6 +42,9 @@ weft_status weft_address_choose(const char *interfaces, weft_address *address);
 /* Port 0 is replaced by the one that the system assigns. */
 weft_status weft_listen(weft_address *address, int *fd);
 
+/* This end's address of a connection, with port 0. */
+weft_status weft_address_route(int fd, weft_address *address);
+
 /* Starts to connect; how it went shows in the socket's first read or write. `local`, unless NULL, gets the address
- * that routes to `remote`, with port 0. */
+ * that routes to `remote`, with port 0. A Unix socket must be this user's. */
 weft_status weft_dial(const weft_address *remote, int *fd, weft_address *local);

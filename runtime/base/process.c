@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -160,11 +161,17 @@ static int64_t read_clock(clockid_t clock) {
 int64_t weft_time_of_day_ns(void) { return read_clock(CLOCK_REALTIME); }
 int64_t weft_now_ns(void) { return read_clock(CLOCK_MONOTONIC); }
 
-int64_t weft_now_ms(void) { return weft_now_ns() / 1000000; }
+int64_t weft_now_ms(void) {
+  enum { LONGEST_GAP_MS = 2 * WEFT_NAP_MS };
+  static _Atomic int64_t read_at, ran = 1;
+  int64_t before = read_at, now = weft_now_ns() / 1000000;
+  if (now > before && atomic_compare_exchange_strong(&read_at, &before, now)) ran += MIN(now - before, LONGEST_GAP_MS);
+  return ran;
+}
 
 int64_t weft_deadline(int64_t timeout_ms) { return timeout_ms ? weft_now_ms() + timeout_ms : WEFT_NEVER; }
 
 int weft_poll_ms(int64_t deadline, int most_ms) {
   int64_t left = deadline - weft_now_ms();
-  return (int)MAX(0, MIN(left, most_ms));
+  return (int)MAX(0, MIN(left, MIN(most_ms, WEFT_NAP_MS)));
 }

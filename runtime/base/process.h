@@ -36,14 +36,19 @@ void weft_internally_end(const bool *before);
 
 int64_t weft_time_of_day_ns(void);
 
-/* The monotonic clock. */
+/* The monotonic clock, for measuring. */
 int64_t weft_now_ns(void);
+
+/* The clock of deadlines, which is never 0. It skips the time for which this process was stopped, and tells that by
+ * a long gap between two readings on any threads. So a thread that waits must read it every WEFT_NAP_MS. */
 int64_t weft_now_ms(void);
+
+enum { WEFT_NAP_MS = 100 };
 
 #define WEFT_NEVER INT64_MAX
 
 /* The time `timeout_ms` from now, or WEFT_NEVER for 0. */
 int64_t weft_deadline(int64_t timeout_ms);
 
-/* A timeout for poll that ends by `deadline`, and after `most_ms` at the latest. */
+/* A timeout for poll that ends by `deadline`, and after `most_ms` or WEFT_NAP_MS at the latest. */
 int weft_poll_ms(int64_t deadline, int most_ms);

@@ -24,13 +24,20 @@ typedef union step_form {
 typedef struct step {
   weft_bootstrap *bootstrap;
   step_form form;
-  int64_t deadline;
+  weft_mesh_wait wait;
 } step;
+
+static const char *const step_purposes[] = {"come to a bootstrap barrier", "come to a bootstrap allgather",
+                                            "come to a bootstrap broadcast", "make the same set-up call"};
+
+static weft_mesh_wait begin_wait(const weft_job *job, const char *purpose) {
+  return (weft_mesh_wait){weft_deadline(job->timeout_ms), weft_deadline(purpose ? job->stall_ms : 0), purpose};
+}
 
 static weft_status begin(weft_bootstrap *bootstrap, step_kind kind, int root, size_t bytes, step *s) {
   WEFT_TRY(weft_mesh_status(bootstrap->mesh));
   weft_mesh_begin_step(bootstrap->mesh);
-  *s = (step){bootstrap, {{kind, root, (uint32_t)bytes}}, weft_deadline(bootstrap->job.timeout_ms)};
+  *s = (step){bootstrap, {{kind, root, (uint32_t)bytes}}, begin_wait(&bootstrap->job, step_purposes[kind])};
   return WEFT_OK;
 }
 
@@ -47,13 +54,13 @@ static weft_status name_the_missing(const step *s, int awaited) {
   return weft_mesh_fail(mesh, WEFT_TIMEOUT);
 }
 
-static weft_status exchange(const step *s, int distance, const void *out, size_t out_bytes, void *in, size_t in_bytes) {
+static weft_status exchange(step *s, int distance, const void *out, size_t out_bytes, void *in, size_t in_bytes) {
   weft_mesh *mesh = s->bootstrap->mesh;
   const weft_job *job = &s->bootstrap->job;
   int above = (job->rank + distance) % job->ranks, below = (job->rank - distance + job->ranks) % job->ranks;
   WEFT_SCOPED weft_frame *frame = NULL;
-  weft_status status = weft_mesh_send(mesh, above, WEFT_TAG_STEP, s->form.word, out, out_bytes, s->deadline);
-  if (status == WEFT_OK) status = weft_mesh_receive(mesh, below, WEFT_TAG_STEP, s->deadline, &frame);
+  weft_status status = weft_mesh_send(mesh, above, WEFT_TAG_STEP, s->form.word, out, out_bytes, s->wait.deadline);
+  if (status == WEFT_OK) status = weft_mesh_receive(mesh, below, WEFT_TAG_STEP, &s->wait, &frame);
   if (status != WEFT_OK) return status == WEFT_TIMEOUT ? name_the_missing(s, below) : status;
 
   step_form mine = s->form, theirs = {.word = frame->header.note};
@@ -166,7 +173,8 @@ weft_status weft_message_receive(weft_bootstrap *bootstrap, int peer, uint64_t t
   WEFT_TRY(check_data(bootstrap, data, bytes, WEFT_MAX_MESSAGE));
   WEFT_TRY(check_rank(bootstrap, peer));
   weft_frame *frame;
-  weft_status status = weft_mesh_receive(bootstrap->mesh, peer, tag, weft_deadline(bootstrap->job.timeout_ms), &frame);
+  weft_mesh_wait wait = begin_wait(&bootstrap->job, tag > UINT32_MAX ? "send its part of the set-up" : NULL);
+  weft_status status = weft_mesh_receive(bootstrap->mesh, peer, tag, &wait, &frame);
   if (status != WEFT_OK) return status == WEFT_TIMEOUT ? message_timed_out(bootstrap, peer, "send", tag) : status;
   uint32_t sent = frame->header.bytes;
   if (sent != bytes) {
@@ -187,13 +195,24 @@ weft_status weft_bootstrap_receive(weft_bootstrap *bootstrap, int peer, uint32_t
   return weft_message_receive(bootstrap, peer, tag, data, bytes);
 }
 
+/* This makes the sockets by which the news of a failure reaches every rank. A rank that fails first has to make them.
+ */
+static weft_status connect_ranks(weft_bootstrap *bootstrap) {
+  int rank = bootstrap->job.rank, ranks = bootstrap->job.ranks;
+  weft_status status = weft_bootstrap_barrier(bootstrap);
+  if (status == WEFT_OK) return WEFT_OK;
+  for (int distance = 1; distance < ranks; distance *= 2)
+    weft_mesh_warn(bootstrap->mesh, (rank - distance + ranks) % ranks);
+  weft_mesh_renumber_error(bootstrap->mesh);
+  return status;
+}
+
 weft_status weft_bootstrap_start(const weft_job *job, weft_rank_table *table, weft_bootstrap **made) {
   weft_bootstrap *bootstrap = calloc(1, sizeof *bootstrap);
   WEFT_ENSURE(bootstrap, "make a bootstrap");
   bootstrap->job = *job;
   weft_status status = weft_mesh_create(job, table, &bootstrap->mesh);
-  /* This makes the sockets by which the news of a failure reaches every rank. */
-  if (status == WEFT_OK) status = weft_bootstrap_barrier(bootstrap);
+  if (status == WEFT_OK) status = connect_ranks(bootstrap);
   if (status == WEFT_OK) *made = bootstrap;
   else weft_bootstrap_destroy(bootstrap);
   return status;

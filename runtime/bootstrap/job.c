@@ -1,124 +1,73 @@
 #include "runtime/bootstrap/job.h"
 
 #include <inttypes.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <string.h>
 
 enum { DEFAULT_TIMEOUT_MS = 600000, DEFAULT_HEARTBEAT_MS = 60000, DEFAULT_STALL_MS = 60000 };
 
-/* The variables by which a launcher describes a job. */
-typedef struct launcher {
-  const char *rank, *ranks, *local_rank;
-  const char *local_ranks, *machines; /* either may show that the job is on one machine */
-  const char *marks[2];               /* together they tell this job from others */
-} launcher;
-
-/* A launcher that runs inside another, as torchrun does inside srun, comes before it. */
-static const launcher launchers[] = {
-    {"WEFT_RANK", "WEFT_RANKS", "WEFT_LOCAL_RANK", NULL, NULL, {NULL}},
-    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", NULL, {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
-    {"OMPI_COMM_WORLD_RANK",
-     "OMPI_COMM_WORLD_SIZE",
-     "OMPI_COMM_WORLD_LOCAL_RANK",
-     "OMPI_COMM_WORLD_LOCAL_SIZE",
-     NULL,
-     {"OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE"}},
-    {"PMI_RANK",
-     "PMI_SIZE",
-     "MPI_LOCALRANKID",
-     "MPI_LOCALNRANKS",
-     "SLURM_STEP_NUM_NODES",
-     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
-    {"SLURM_PROCID",
-     "SLURM_STEP_NUM_TASKS",
-     "SLURM_LOCALID",
-     NULL,
-     "SLURM_STEP_NUM_NODES",
-     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
-};
-
-static const launcher *find_launcher(void) {
-  for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++)
-    if (weft_setting(launchers[i].rank) && weft_setting(launchers[i].ranks)) return &launchers[i];
-  return NULL;
+static weft_status resolve(const char *host, int64_t port, weft_job *job, weft_address *address) {
+  char text[NI_MAXHOST + 16];
+  snprintf(text, sizeof text, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, (int)port);
+  return weft_address_parse(text, job->interface, address);
 }
 
-weft_status weft_placement_get(weft_placement *placement) {
-  WEFT_REQUIRE(placement, "weft_placement_get needs a place for its answer");
-  const launcher *found = find_launcher();
-  WEFT_REQUIRE(!weft_setting("WEFT_RANK") == !weft_setting("WEFT_RANKS"), "set both WEFT_RANK and WEFT_RANKS");
-  int64_t rank = 0, ranks = 1;
-  if (found) WEFT_TRY(weft_setting_number(found->ranks, 1, WEFT_MAX_RANKS, &ranks));
-  if (found) WEFT_TRY(weft_setting_number(found->rank, 0, ranks - 1, &rank));
-  int64_t local_rank = rank;
-  /* srun's PMI says everything but this. */
-  const char *local = found && found->machines && !weft_setting(found->local_rank) ? "SLURM_LOCALID"
-                      : found                                                      ? found->local_rank
-                                                                                   : NULL;
-  if (local) WEFT_TRY(weft_setting_number(local, 0, ranks - 1, &local_rank));
-  *placement = (weft_placement){(int)rank, (int)ranks, (int)local_rank};
-  return WEFT_OK;
+/* The launcher's own port is taken, so the job's mark picks one, below those that the system hands out. */
+static weft_status read_address(const char *given, const weft_launcher *said, weft_job *job) {
+  if (given) return weft_address_parse(given, job->interface, &job->rendezvous.address);
+  if (said->one_machine || job->ranks == 1) return WEFT_OK;
+  WEFT_REQUIRE(*said->host, "the launcher does not say where rank 0 is; set WEFT_ADDRESS to host:port on its machine");
+  return resolve(said->host, (int64_t)(20000 + said->mark % 9000), job, &job->rendezvous.address);
 }
 
-static uint64_t job_mark(const launcher *found) {
-  uint64_t hash = WEFT_HASH_START;
-  for (int i = 0; found && i < 2 && found->marks[i]; i++) {
-    const char *text = weft_setting(found->marks[i]);
-    if (text) hash = weft_hash(hash, text, strlen(text) + 1);
-  }
-  return hash;
-}
-
-/* The first host of a Slurm list such as "gpu[03-05,9],cpu1". */
-static void first_slurm_host(const char *list, char *host, size_t capacity) {
-  size_t used = 0;
-  for (const char *at = list; *at && *at != ',' && used + 1 < capacity; at++) {
-    if (*at != '[') {
-      host[used++] = *at;
-      continue;
-    }
-    for (at++; *at >= '0' && *at <= '9' && used + 1 < capacity; at++) host[used++] = *at;
-    if (!(at = strchr(at, ']'))) break;
-  }
-  host[used] = '\0';
-}
-
-static weft_status launcher_address(const launcher *found, int ranks, char *text, size_t capacity) {
-  int64_t local_ranks = 0, machines = 0;
-  if (found && found->local_ranks) WEFT_TRY(weft_setting_number(found->local_ranks, 1, WEFT_MAX_RANKS, &local_ranks));
-  if (found && found->machines) WEFT_TRY(weft_setting_number(found->machines, 1, WEFT_MAX_RANKS, &machines));
-  char slurm_host[NI_MAXHOST];
-  const char *host = local_ranks == ranks || machines == 1 ? "127.0.0.1" : weft_setting("MASTER_ADDR");
-  if (!host && weft_setting("SLURM_STEP_NODELIST") && found && found->machines) {
-    first_slurm_host(weft_setting("SLURM_STEP_NODELIST"), slurm_host, sizeof slurm_host);
-    host = slurm_host;
-  }
-  WEFT_REQUIRE(host && found,
-               "the launcher does not say where rank 0 is; set WEFT_ADDRESS to host:port on its machine");
-  /* The launcher's own port is taken, so the job's mark picks one, below those that the system hands out. */
-  snprintf(text, capacity, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, (int)(20000 + job_mark(found) % 9000));
-  return WEFT_OK;
-}
-
+/* Something must keep strangers out: the kernel on one machine, and otherwise a secret that nobody can guess. */
 static weft_status read_rendezvous(const weft_options *options, weft_job *job) {
   if (options->id) {
     memcpy(&job->rendezvous, options->id, sizeof job->rendezvous);
-    WEFT_REQUIRE(job->rendezvous.magic == WEFT_RENDEZVOUS_MAGIC, "the id is not one that weft_id_create made");
     job->hosted = true;
     return WEFT_OK;
   }
-  const launcher *found = find_launcher();
-  const char *secret = options->secret ? options->secret : weft_setting("WEFT_SECRET");
+  weft_launcher said = {0}; /* ranks that give both their places and an address may be of several launchers' jobs */
+  if (!options->address || !options->ranks) WEFT_TRY(weft_launcher_read(job->ranks, &said));
+  const char *given = options->address ?: weft_setting("WEFT_ADDRESS");
+  const char *secret = options->secret && *options->secret ? options->secret : weft_setting("WEFT_SECRET");
+  weft_address *address = &job->rendezvous.address;
+  WEFT_TRY(read_address(given, &said, job));
+
+  if (job->ranks == 1 || (said.one_machine && !(given && secret)) || weft_address_is_loopback(address)) {
+    weft_address_text name = given ? weft_address_format(address) : (weft_address_text){""};
+    *address = weft_address_local(given ? weft_hash(WEFT_HASH_START, name.text, strlen(name.text)) : said.mark);
+  } else if (said.store_port && !(given && secret)) {
+    WEFT_TRY(resolve(said.host, said.store_port, job, &job->store));
+    if (!given) *address = (weft_address){0};
+    snprintf(job->store_key, sizeof job->store_key, "/weft/%" PRIx64 "/%d", said.mark, ntohs(address->v4.sin_port));
+  } else {
+    secret = secret ?: said.secret;
+    WEFT_REQUIRE(secret,
+                 "a job that meets at %s needs a secret, or anyone who reaches that address could join it; set "
+                 "WEFT_SECRET to one random value for all ranks, as by `export WEFT_SECRET=$(openssl rand -hex 16)` "
+                 "before srun or `mpirun -x WEFT_SECRET`. On one machine, an address on 127.0.0.1 needs none",
+                 weft_address_format(address).text);
+  }
   WEFT_REQUIRE(!secret || strlen(secret) <= WEFT_SECRET_BYTES, "the secret may have up to %d bytes", WEFT_SECRET_BYTES);
   if (secret) memcpy(job->rendezvous.secret, secret, strlen(secret));
-  else if (!options->address) snprintf((char *)job->rendezvous.secret, WEFT_SECRET_BYTES, "%" PRIx64, job_mark(found));
+  return WEFT_OK;
+}
 
-  char derived[NI_MAXHOST + 16];
-  const char *address = options->address ? options->address : weft_setting("WEFT_ADDRESS");
-  if (!address && job->ranks == 1) return WEFT_OK;
-  if (!address) WEFT_TRY(launcher_address(found, job->ranks, derived, sizeof derived));
-  return weft_address_parse(address ? address : derived, job->interface, &job->rendezvous.address);
+static weft_status read_placement(const weft_options *options, weft_placement *place) {
+  *place = (weft_placement){options->rank, options->ranks, 0};
+  if (options->ranks || options->rank) return WEFT_OK;
+  WEFT_TRY(weft_placement_get(place));
+  const char *way = options->id                    ? "an id"
+                    : options->allgather           ? "an allgather callback"
+                    : options->address             ? "an address"
+                    : weft_setting("WEFT_ADDRESS") ? "WEFT_ADDRESS"
+                                                   : NULL;
+  WEFT_REQUIRE(!way || weft_is_launched(),
+               "%s says how the ranks meet, but no launcher says which of them this is; give the options rank and "
+               "ranks, or set WEFT_RANK and WEFT_RANKS",
+               way);
+  return WEFT_OK;
 }
 
 weft_status weft_interface_read(const char *given, char interface[WEFT_INTERFACE_BYTES]) {
@@ -149,8 +98,10 @@ weft_status weft_job_read(const weft_options *given, weft_job *job) {
   WEFT_TRY(weft_options_read(given, &options, sizeof options));
   WEFT_REQUIRE(!!options.id + !!options.address + !!options.allgather <= 1,
                "give only one of the options id, address and allgather");
-  weft_placement place = {options.rank, options.ranks, 0};
-  if (!options.ranks && !options.rank) WEFT_TRY(weft_placement_get(&place));
+  WEFT_REQUIRE(!options.id || !memcmp(options.id, &(uint32_t){WEFT_RENDEZVOUS_MAGIC}, sizeof(uint32_t)),
+               "the id is not one that weft_id_create made");
+  weft_placement place;
+  WEFT_TRY(read_placement(&options, &place));
   WEFT_REQUIRE(place.ranks <= WEFT_MAX_RANKS && place.rank >= 0 && place.rank < place.ranks,
                "there is no rank %d of %d; ranks count from 0, and a job has from 1 to %d", place.rank, place.ranks,
                WEFT_MAX_RANKS);

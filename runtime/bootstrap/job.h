@@ -4,8 +4,9 @@
 #include <weft/bootstrap.h>
 
 #include "runtime/base/address.h"
+#include "runtime/bootstrap/launcher.h"
 
-enum { WEFT_MAX_RANKS = 1 << 20, WEFT_SECRET_BYTES = 96, WEFT_HOST_ID_BYTES = 64 };
+enum { WEFT_SECRET_BYTES = 96, WEFT_HOST_ID_BYTES = 64 };
 
 /* Where the ranks meet, and what admits to it. This is what a weft_id holds. */
 typedef struct weft_rendezvous_address {
@@ -20,6 +21,12 @@ typedef struct weft_job {
   int rank, ranks;
   weft_rendezvous_address rendezvous;
   bool hosted; /* the rendezvous was open before any rank came; otherwise rank 0 opens it */
+
+  /* Where rank 0 tells the others what `rendezvous` lacks: its address, its secret or both. The key is empty if
+   * nothing is lacking. */
+  weft_address store;
+  char store_key[32];
+
   weft_allgather_fn *allgather;
   void *context;
   char interface[WEFT_INTERFACE_BYTES], host_id[WEFT_HOST_ID_BYTES];

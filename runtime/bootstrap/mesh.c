@@ -6,6 +6,7 @@
 
 #include "runtime/base/process.h"
 #include "runtime/bootstrap/mesh_state.h"
+#include "runtime/bootstrap/renumber.h"
 
 enum { ROLL_CALL_MS = 1000 };
 
@@ -54,7 +55,9 @@ weft_status weft_mesh_create(const weft_job *job, weft_rank_table *table, weft_m
   WEFT_ENSURE(mesh, "make a bootstrap");
   *mesh = (weft_mesh){.rank = job->rank,
                       .ranks = job->ranks,
+                      .is_child = job->is_child,
                       .heartbeat_ms = job->heartbeat_ms,
+                      .stall_ms = job->stall_ms,
                       .process = weft_process_id(),
                       .infos = table->infos,
                       .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -128,8 +131,10 @@ weft_status weft_mesh_leave(weft_mesh *mesh, weft_status status) {
 
 /* Returns false at the deadline. */
 static bool await_change(weft_mesh *mesh, int64_t deadline) {
-  struct timespec until = {deadline / 1000, deadline % 1000 * 1000000};
-  if (weft_now_ms() >= deadline) return false;
+  int nap_ms = weft_poll_ms(deadline, WEFT_NAP_MS);
+  if (!nap_ms) return false;
+  int64_t end_ns = weft_now_ns() + nap_ms * INT64_C(1000000);
+  struct timespec until = {end_ns / 1000000000, end_ns % 1000000000};
   pthread_cond_clockwait(&mesh->changed, &mesh->lock, CLOCK_MONOTONIC, &until);
   return true;
 }
@@ -166,11 +171,24 @@ static weft_status find_socket(weft_mesh *mesh, int peer, weft_socket **sock) {
       weft_mesh_fail_locked(mesh, status, -1);
       return status;
     }
-    weft_socket_send(to->sock, (weft_header){WEFT_FRAME_HELLO, WEFT_KEY_BYTES, mesh->rank, 0}, mesh->infos[0].key);
+    weft_proof greeting = weft_mesh_greeting(mesh, mesh->rank, peer);
+    weft_socket_send(to->sock, (weft_header){WEFT_FRAME_HELLO, sizeof greeting, mesh->rank, 0}, &greeting);
     eventfd_write(mesh->server.waker, 1);
   }
   *sock = to->sock;
   return WEFT_OK;
+}
+
+void weft_mesh_warn(weft_mesh *mesh, int peer) {
+  if (mesh->status == WEFT_OK || peer == mesh->rank) return;
+  char error[WEFT_MESSAGE_BYTES];
+  snprintf(error, sizeof error, "%s", weft_last_error());
+  weft_socket *sock;
+  pthread_mutex_lock(&mesh->lock);
+  if (!mesh->peers[peer].sock && find_socket(mesh, peer, &sock) == WEFT_OK)
+    weft_socket_send_failure(sock, mesh->status, mesh->failure.blamed, mesh->message);
+  pthread_mutex_unlock(&mesh->lock);
+  weft_set_last_error("%s", error);
 }
 
 static weft_status send_locked(weft_mesh *mesh, int peer, weft_header header, const void *data, int64_t deadline) {
@@ -214,14 +232,56 @@ static weft_frame *take(weft_peer *from, uint64_t tag) {
   return NULL;
 }
 
-weft_status weft_mesh_receive(weft_mesh *mesh, int peer, uint64_t tag, int64_t deadline, weft_frame **frame) {
+static bool awaits_answers(const weft_mesh *mesh) {
+  for (int r = 0; r < mesh->ranks; r++)
+    if (mesh->peers[r].owes_answer) return true;
+  return false;
+}
+
+/* Unless it `dials`, it asks only the ranks to which there is a socket. Returns whether it has listed any. */
+static bool call_the_roll(weft_mesh *mesh, bool dials, char *missing, size_t capacity) {
+  WEFT_SCOPED bool *absent = calloc(mesh->ranks, sizeof *absent);
+  for (int r = 0; r < mesh->ranks; r++) {
+    weft_peer *peer = &mesh->peers[r];
+    weft_socket *sock;
+    bool counts = r != mesh->rank && (dials || peer->sock);
+    peer->steps = counts ? 0 : mesh->steps;
+    peer->owes_answer = counts && !peer->departed && find_socket(mesh, r, &sock) == WEFT_OK;
+    if (peer->owes_answer) weft_socket_send(peer->sock, (weft_header){WEFT_FRAME_ROLL_CALL, 0, 0, 0}, NULL);
+  }
+  int64_t end = weft_deadline(ROLL_CALL_MS);
+  while (mesh->status == WEFT_OK && awaits_answers(mesh) && await_change(mesh, end)) {
+  }
+  bool any = false;
+  for (int r = 0; absent && r < mesh->ranks; r++) any |= absent[r] = mesh->peers[r].steps < mesh->steps;
+  if (any) weft_list_ranks(absent, mesh->ranks, missing, capacity);
+  return any;
+}
+
+/* The job may be healthy, and must not get a socket between every two ranks. So only the neighbours of a rank that is
+ * late can name it, and the others name the rank that they wait for directly. */
+static void report_stall(weft_mesh *mesh, int peer, uint64_t tag, const char *purpose) {
+  char whom[512], line[WEFT_MESSAGE_BYTES];
+  if (tag != WEFT_TAG_STEP || !call_the_roll(mesh, false, whom, sizeof whom))
+    snprintf(whom, sizeof whom, "rank %d", peer);
+  snprintf(line, sizeof line, "rank %d has waited %g s for %s to %s", mesh->rank, (double)mesh->stall_ms / 1000, whom,
+           purpose);
+  if (mesh->status == WEFT_OK) weft_mesh_log(mesh, WEFT_LOG_ALWAYS, line);
+}
+
+weft_status weft_mesh_receive(weft_mesh *mesh, int peer, uint64_t tag, weft_mesh_wait *wait, weft_frame **frame) {
   if (weft_mesh_inherited(mesh)) return weft_not_ok(weft_mesh_status(mesh));
   weft_status status = WEFT_OK;
   pthread_mutex_lock(&mesh->lock);
   mesh->peers[peer].awaited_since = weft_now_ms();
   while (status == WEFT_OK && !(*frame = take(&mesh->peers[peer], tag))) {
     status = mesh->peers[peer].departed ? peer_has_left(mesh, peer) : weft_mesh_status(mesh);
-    if (status == WEFT_OK && !await_change(mesh, deadline)) status = WEFT_TIMEOUT;
+    if (status == WEFT_OK && weft_now_ms() >= wait->stall && wait->stall < wait->deadline) {
+      wait->stall = WEFT_NEVER;
+      report_stall(mesh, peer, tag, wait->purpose);
+    } else if (status == WEFT_OK && !await_change(mesh, wait->deadline)) {
+      status = WEFT_TIMEOUT;
+    }
   }
   mesh->peers[peer].awaited_since = 0;
   pthread_mutex_unlock(&mesh->lock);
@@ -244,20 +304,22 @@ void weft_mesh_begin_step(weft_mesh *mesh) {
 }
 
 void weft_mesh_roll_call(weft_mesh *mesh, char *missing, size_t capacity) {
-  WEFT_SCOPED bool *absent = calloc(mesh->ranks, sizeof *absent);
   pthread_mutex_lock(&mesh->lock);
-  weft_socket *sock;
-  for (int r = 0; r < mesh->ranks; r++) {
-    mesh->peers[r].steps = r == mesh->rank ? mesh->steps : 0;
-    if (r != mesh->rank && !mesh->peers[r].departed && find_socket(mesh, r, &sock) == WEFT_OK)
-      weft_socket_send(sock, (weft_header){WEFT_FRAME_ROLL_CALL, 0, 0, 0}, NULL);
-  }
-  for (int64_t end = weft_deadline(ROLL_CALL_MS); mesh->status == WEFT_OK && await_change(mesh, end);) {
-  }
-  bool any = false;
-  for (int r = 0; absent && r < mesh->ranks; r++) any |= absent[r] = mesh->peers[r].steps < mesh->steps;
+  call_the_roll(mesh, true, missing, capacity);
   pthread_mutex_unlock(&mesh->lock);
-  if (any) weft_list_ranks(absent, mesh->ranks, missing, capacity);
+}
+
+void weft_mesh_end_set_up(weft_mesh *mesh) {
+  pthread_mutex_lock(&mesh->lock);
+  mesh->is_set_up = true;
+  pthread_mutex_unlock(&mesh->lock);
+}
+
+void weft_mesh_renumber_error(const weft_mesh *mesh) {
+  char message[WEFT_MESSAGE_BYTES];
+  if (!mesh->is_child) return;
+  weft_renumber(weft_last_error(), mesh->infos, mesh->ranks, message);
+  weft_set_last_error("%s", message);
 }
 
 weft_address weft_mesh_address(const weft_mesh *mesh) {
@@ -272,12 +334,6 @@ weft_rendezvous_address weft_mesh_rendezvous(const weft_mesh *mesh, int peer) {
   weft_rendezvous_address rendezvous = {WEFT_RENDEZVOUS_MAGIC, mesh->infos[peer].address};
   memcpy(rendezvous.secret, mesh->infos[0].key, WEFT_KEY_BYTES);
   return rendezvous;
-}
-
-void weft_mesh_refer(weft_mesh *mesh, const weft_address *host) {
-  pthread_mutex_lock(&mesh->lock);
-  mesh->referral = host;
-  pthread_mutex_unlock(&mesh->lock);
 }
 
 bool weft_mesh_departed(const weft_mesh *mesh, int peer) { return mesh->peers[peer].departed; }

@@ -26,9 +26,15 @@ bool weft_mesh_inherited(const weft_mesh *mesh);
 weft_status weft_mesh_send(weft_mesh *mesh, int peer, uint64_t tag, uint64_t note, const void *data, size_t bytes,
                            int64_t deadline);
 
+typedef struct weft_mesh_wait {
+  int64_t deadline;
+  int64_t stall;       /* when to log whom this rank waits for; it then becomes WEFT_NEVER */
+  const char *purpose; /* for that line: what the peer is to do */
+} weft_mesh_wait;
+
 /* Takes the next message with that tag, for the caller to free. At the deadline it returns WEFT_TIMEOUT, and leaves
  * it to the caller to explain and to fail the mesh. */
-weft_status weft_mesh_receive(weft_mesh *mesh, int peer, uint64_t tag, int64_t deadline, weft_frame **frame);
+weft_status weft_mesh_receive(weft_mesh *mesh, int peer, uint64_t tag, weft_mesh_wait *wait, weft_frame **frame);
 
 /* Makes a message that was taken the next one again. */
 void weft_mesh_put_back(weft_mesh *mesh, int peer, weft_frame *frame);
@@ -64,16 +70,31 @@ bool weft_mesh_failure_is_read(const weft_mesh *mesh);
 /* weft_mesh_fail for this rank alone: the others hear a goodbye instead. It does not wait for that to go out. */
 weft_status weft_mesh_leave(weft_mesh *mesh, weft_status status);
 
+/* If the job has failed, connects to `peer` to say so. It is for a peer that is yet to connect: once this rank has
+ * gone, that one would blame it. It leaves the last error alone. */
+void weft_mesh_warn(weft_mesh *mesh, int peer);
+
+/* Gives the ranks in a child's last error their numbers in its parent. Its log has those until the end of set-up. */
+void weft_mesh_renumber_error(const weft_mesh *mesh);
+void weft_mesh_end_set_up(weft_mesh *mesh);
+
 /* weft_mesh_status, after waiting until `deadline` for news of a failure. */
 weft_status weft_mesh_await_failure(weft_mesh *mesh, int64_t deadline);
 
 /* The address at which peers reach this rank, with port 0. */
 weft_address weft_mesh_address(const weft_mesh *mesh);
 
-/* Where `peer` listens, with the job's key as the secret. Those who ask to join there are referred to the address that
- * the peer has last given to weft_mesh_refer, unless that was NULL. This works also when the job has failed. */
+/* Where `peer` listens, with the job's key as the secret. */
 weft_rendezvous_address weft_mesh_rendezvous(const weft_mesh *mesh, int peer);
+
+/* An attempt to shrink, which other ranks can ask about also when the job has failed. `excluded` must last until its
+ * end. The leader refers those that ask to its rendezvous. */
+weft_shrink weft_mesh_begin_shrink(weft_mesh *mesh, const bool *excluded);
 void weft_mesh_refer(weft_mesh *mesh, const weft_address *host);
+
+/* Ends an attempt, which need not have begun, and returns `status`. A failure is a refusal, of which those that ask
+ * get this thread's last error, unless each would find it out alone: a timeout, or the loss of the leader. */
+weft_status weft_mesh_end_shrink(weft_mesh *mesh, weft_status status, bool has_verdict);
 
 /* Whether `peer` had a socket to this rank and has said goodbye. */
 bool weft_mesh_departed(const weft_mesh *mesh, int peer);

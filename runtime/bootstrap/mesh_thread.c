@@ -5,6 +5,7 @@
 
 #include "runtime/base/process.h"
 #include "runtime/bootstrap/mesh_state.h"
+#include "runtime/bootstrap/renumber.h"
 
 enum { TICK_MS = 50, GOODBYE_MS = 2000 };
 
@@ -12,12 +13,21 @@ static void send_failure(const weft_mesh *mesh, weft_socket *sock) {
   if (!mesh->fails_alone) weft_socket_send_failure(sock, mesh->status, mesh->failure.blamed, mesh->message);
 }
 
+void weft_mesh_log(const weft_mesh *mesh, weft_log_level level, const char *message) {
+  char renumbered[WEFT_MESSAGE_BYTES];
+  bool as_parent = mesh->is_child && !mesh->is_set_up;
+  if (as_parent) weft_renumber(message, mesh->infos, mesh->ranks, renumbered);
+  weft_log(level, "%s", as_parent ? renumbered : message);
+}
+
 void weft_mesh_fail_locked(weft_mesh *mesh, weft_status status, int blamed) {
   if (mesh->status != WEFT_OK) return;
   memcpy(mesh->message, weft_last_error(), sizeof mesh->message);
   mesh->failure = (weft_failure){status, blamed, mesh->fails_alone ? WEFT_LOG_INFO : WEFT_LOG_WARN};
   mesh->status = status;
-  weft_log(mesh->failure.level, "rank %d: %s", mesh->rank, mesh->message);
+  char line[WEFT_MESSAGE_BYTES + 16];
+  snprintf(line, sizeof line, "rank %d: %s", mesh->rank, mesh->message);
+  weft_mesh_log(mesh, mesh->failure.level, line);
   for (weft_socket *sock = mesh->server.sockets; sock; sock = sock->next)
     if (sock->peer >= 0) send_failure(mesh, sock);
   pthread_cond_broadcast(&mesh->changed);
@@ -45,19 +55,18 @@ static void send_goodbye(weft_mesh *mesh, weft_socket *sock) {
   weft_socket_send(sock, (weft_header){WEFT_FRAME_GOODBYE, 0, 0, .note = mesh->peers[sock->peer].sock == sock}, NULL);
 }
 
-static void refer(const weft_mesh *mesh, weft_socket *sock, const weft_join *join) {
-  if (mesh->referral && weft_same_secret(join->secret, mesh->infos[0].key, WEFT_KEY_BYTES))
-    weft_socket_send(sock, (weft_header){WEFT_FRAME_REFERRAL, sizeof *mesh->referral, 0, 0}, mesh->referral);
+weft_proof weft_mesh_greeting(const weft_mesh *mesh, int from, int to) {
+  return weft_prove(mesh->infos[0].key, WEFT_KEY_BYTES, WEFT_TO_GREET, (int[]){from, to}, 2 * sizeof(int));
 }
 
 static void greet(weft_mesh *mesh, weft_socket *sock, const weft_frame *frame) {
   weft_header header = frame->header;
   if (header.kind == WEFT_FRAME_INQUIRY && mesh->observer.answer)
     return mesh->observer.answer(mesh->observer.context, sock, frame);
-  if (header.kind == WEFT_FRAME_JOIN && header.bytes == sizeof(weft_join))
-    refer(mesh, sock, (const weft_join *)frame->data);
+  if (header.kind == WEFT_FRAME_QUESTION && header.bytes == sizeof(weft_question))
+    weft_mesh_answer_question(mesh, sock, (const weft_question *)frame->data);
   if (header.kind != WEFT_FRAME_HELLO || header.bytes != WEFT_KEY_BYTES || header.tag >= (uint64_t)mesh->ranks ||
-      !weft_same_secret(frame->data, mesh->infos[0].key, WEFT_KEY_BYTES)) {
+      !weft_same_proof(weft_mesh_greeting(mesh, (int)header.tag, mesh->rank), frame->data)) {
     sock->dropped = true;
     return;
   }
@@ -86,8 +95,11 @@ static void on_frame(void *owner, weft_socket *sock, weft_frame *frame) {
     case WEFT_FRAME_ROLL_CALL:
       weft_socket_send(sock, (weft_header){WEFT_FRAME_PRESENT, 0, mesh->steps, 0}, NULL);
       break;
-    case WEFT_FRAME_PRESENT: mesh->peers[sock->peer].steps = frame->header.tag; break;
     case WEFT_FRAME_NOTICE: pass_on_notice(mesh, sock->peer, frame); break;
+    case WEFT_FRAME_PRESENT:
+      mesh->peers[sock->peer].steps = frame->header.tag;
+      mesh->peers[sock->peer].owes_answer = false;
+      break;
     case WEFT_FRAME_GOODBYE:
       if (frame->header.note) mesh->peers[sock->peer].departed = true;
       drop(mesh, sock);

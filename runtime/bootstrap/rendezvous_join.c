@@ -1,133 +1,93 @@
-/* A rank's side of a rendezvous: at its address, or through the user's allgather. */
+/* How a rank finds its rendezvous: at an address, through torchrun's store, by asking the leader of a shrink, or
+ * through the user's allgather. */
 #include <string.h>
-#include <sys/param.h>
 
-#include "runtime/base/process.h"
-#include "runtime/bootstrap/rendezvous.h"
-#include "runtime/bootstrap/socket.h"
+#include "runtime/bootstrap/store.h"
+#include "runtime/bootstrap/visit.h"
 
-/* The host is given a moment past the deadline to say who is missing. */
-enum { VERDICT_MS = 2000, LONGEST_PAUSE_MS = 200 };
+/* What rank 0 puts in the store. Each rendezvous of a job overwrites the last one's, which may be from before a
+ * restart. A rank that has read an old notice knows that by the challenge, and reads again. */
+typedef struct notice {
+  weft_rendezvous_address rendezvous; /* without a secret that the user gave */
+  uint64_t challenge;
+} notice;
 
-typedef enum reply { SILENCE, NOBODY_THERE, REFERRAL, VERDICT } reply;
-
-typedef struct visit {
-  const weft_job *job;
-  weft_rank_table *table;
-  uint64_t exclusion_mark;
-  int64_t began, deadline;
-  weft_address address; /* a referral replaces it */
-  reply reply;
-  weft_status status; /* WEFT_PEER_LOST, with no verdict, if the rendezvous was not there */
-} visit;
-
-static void on_frame(void *owner, weft_socket *sock, weft_frame *taken) {
-  visit *v = owner;
-  WEFT_SCOPED weft_frame *frame = taken;
-  weft_header header = frame->header;
-  sock->dropped = true;
-  v->reply = VERDICT;
-  if (header.kind == WEFT_FRAME_TABLE && header.bytes == v->job->ranks * sizeof(weft_rank_info)) {
-    memcpy(v->table->infos, frame->data, header.bytes);
-  } else if (header.kind == WEFT_FRAME_FAILURE) {
-    v->status = weft_frame_failure(frame);
-  } else {
-    v->reply = header.kind == WEFT_FRAME_REFERRAL && header.bytes == sizeof v->address ? REFERRAL : SILENCE;
-    if (v->reply == REFERRAL) memcpy(&v->address, frame->data, sizeof v->address);
-    v->status = WEFT_ERROR(WEFT_PEER_LOST, "something else answered");
+/* With no address given, rank 0 listens on any port of the interface that routes to the store. */
+static weft_status host_by_store(weft_job *job, weft_visit *v, weft_store *store) {
+  weft_rendezvous_address *own = &job->rendezvous;
+  notice posted;
+  weft_status status;
+  do status = weft_store_get(store, job->store_key, &posted, sizeof posted, &(bool){false});
+  while (status == WEFT_TIMEOUT && weft_visit_pause(v));
+  WEFT_TRY(status);
+  if (own->address.any.sa_family == AF_UNSPEC) WEFT_TRY(weft_address_route(store->fd, &own->address));
+  posted = (notice){{WEFT_RENDEZVOUS_MAGIC}};
+  if (!*own->secret) {
+    WEFT_TRY(weft_random(posted.rendezvous.secret, WEFT_SECRET_BYTES));
+    memcpy(own->secret, posted.rendezvous.secret, WEFT_SECRET_BYTES);
   }
-}
-
-static void on_close(void *owner, weft_socket *sock) {
-  visit *v = owner;
-  if (sock->error == ECONNREFUSED) v->reply = NOBODY_THERE;
-  v->status = WEFT_ERROR(WEFT_PEER_LOST, "%s: %s", weft_address_format(&v->address).text,
-                         sock->error ? strerror(sock->error) : "the connection was closed");
-  if (weft_is_shortage(sock->error)) v->status = weft_socket_error(sock);
-}
-
-/* With no interface named, this rank listens on the one that routes to the host. */
-static weft_status converse(visit *v, weft_socket_server *server) {
-  const weft_job *job = v->job;
-  weft_rank_info *mine = &v->table->infos[job->rank];
-  weft_address route = {0};
-  weft_socket *sock;
-  int fd;
-  WEFT_TRY(weft_dial(&v->address, &fd, &route));
-  WEFT_TRY(weft_socket_server_add(server, fd, 0, &sock));
-  if (v->table->listener < 0) {
-    mine->address = route;
-    if (*job->interface) WEFT_TRY(weft_address_choose(job->interface, &mine->address));
-    WEFT_TRY(weft_listen(&mine->address, &v->table->listener));
-  }
-  weft_join join;
-  memset(&join, 0, sizeof join);
-  memcpy(join.secret, job->rendezvous.secret, sizeof join.secret);
-  join.rank = job->rank;
-  join.ranks = job->ranks;
-  join.patience_ms = job->timeout_ms ? MAX(1, v->deadline - weft_now_ms()) : 0;
-  join.info = *mine;
-  weft_socket_send(sock, (weft_header){WEFT_FRAME_JOIN, sizeof join, 0, v->exclusion_mark}, &join);
-  while (server->sockets) {
-    if (weft_now_ms() - VERDICT_MS >= v->deadline)
-      return WEFT_ERROR(WEFT_PEER_LOST, "%s: no answer", weft_address_format(&v->address).text);
-    WEFT_TRY(weft_socket_server_serve(server, 100, NULL));
-  }
-  return v->status;
-}
-
-static weft_status call_at(visit *v, weft_address address) {
-  v->address = address;
-  v->reply = SILENCE;
-  v->status = WEFT_OK;
-  weft_socket_server server = {-1, -1, .owner = v, .on_frame = on_frame, .on_close = on_close};
-  weft_status status = converse(v, &server);
-  weft_socket_server_close(&server);
+  WEFT_TRY(weft_rendezvous_host(own, job->timeout_ms, NULL, &posted.challenge));
+  posted.rendezvous.address = own->address;
+  do status = weft_store_set(store, job->store_key, &posted, sizeof posted);
+  while (status == WEFT_TIMEOUT && weft_visit_pause(v));
   return status;
 }
 
-/* A pause is a small part of the time waited so far, so it adds little to it. Returns false at the deadline. */
-static bool pause_before_calling_again(const visit *v) {
-  int64_t now = weft_now_ms();
-  if (now >= v->deadline) return false;
-  poll(NULL, 0, weft_poll_ms(v->deadline, (int)MIN(1 + (now - v->began) / 16, LONGEST_PAUSE_MS)));
-  return true;
+/* Completes the job's rendezvous, of which `given` is what this rank was told itself. */
+static weft_status read_notice(weft_job *job, const weft_rendezvous_address *given, weft_visit *v, weft_store *store) {
+  notice posted;
+  bool found = false;
+  weft_status status = weft_store_get(store, job->store_key, &posted, sizeof posted, &found);
+  if (status != WEFT_OK) return status == WEFT_TIMEOUT ? WEFT_PEER_LOST : status;
+  if (!found) return WEFT_ERROR(WEFT_PEER_LOST, "torchrun's store has no word from it");
+  if (given->address.any.sa_family == AF_UNSPEC) job->rendezvous.address = posted.rendezvous.address;
+  if (!*given->secret) memcpy(job->rendezvous.secret, posted.rendezvous.secret, WEFT_SECRET_BYTES);
+  v->challenge = posted.challenge;
+  return WEFT_OK;
 }
 
 static weft_status join_rendezvous(weft_job *job, weft_rank_table *table) {
-  visit v = {job, table, 0, weft_now_ms(), weft_deadline(job->timeout_ms)};
-  if (!job->hosted && job->rank == 0) WEFT_TRY(weft_rendezvous_host(&job->rendezvous, job->timeout_ms, NULL, 0));
+  weft_visit v = weft_visit_begin(job, NULL, table);
+  __attribute__((cleanup(weft_store_close))) weft_store store = {job->store, -1};
+  const weft_rendezvous_address given = job->rendezvous;
+  if (!job->hosted && job->rank == 0)
+    WEFT_TRY(*job->store_key ? host_by_store(job, &v, &store)
+                             : weft_rendezvous_host(&job->rendezvous, job->timeout_ms, NULL, NULL));
   do {
-    weft_status status = call_at(&v, job->rendezvous.address);
-    if (v.reply == VERDICT || status != WEFT_PEER_LOST) return status;
+    weft_status status = *job->store_key && job->rank ? read_notice(job, &given, &v, &store) : WEFT_OK;
+    if (status == WEFT_OK) status = weft_visit_call(&v, job->rendezvous.address, false);
+    if (v.reply == WEFT_VERDICT || status != WEFT_PEER_LOST) return status;
     if (job->hosted)
       return WEFT_ERROR(WEFT_PEER_LOST,
                         "cannot reach the id's rendezvous (%s); an id serves one rendezvous, its maker must "
                         "still run, and WEFT_SOCKET_IFNAME there must name an interface that routes here",
                         weft_last_error());
-  } while (pause_before_calling_again(&v));
-  return WEFT_ERROR(WEFT_TIMEOUT,
-                    "rank 0 did not open the rendezvous before the deadline (%s); check that it has "
-                    "started, and that WEFT_ADDRESS and WEFT_SOCKET_IFNAME lead to it",
-                    weft_last_error());
+  } while (weft_visit_pause(&v));
+  return WEFT_ERROR(
+      WEFT_TIMEOUT, "rank 0 did not open the rendezvous before the deadline (%s); check that it has started%s",
+      weft_last_error(),
+      given.address.any.sa_family == AF_UNIX ? ", as this user and in this network namespace"
+                                             : ", and that WEFT_ADDRESS and WEFT_SOCKET_IFNAME lead to it");
 }
 
 /* Each round asks for the address afresh, so nothing of an attempt that was given up can mislead a later one. */
-weft_status weft_rendezvous_rejoin(const weft_job *job, const bool *excluded, int leader, weft_rank_table *table) {
-  visit v = {job, table, weft_exclusion_mark(excluded, job->ranks), weft_now_ms(), weft_deadline(job->timeout_ms)};
+weft_status weft_rendezvous_rejoin(const weft_job *job, weft_shrink *shrink, weft_rank_table *table) {
+  weft_visit v = weft_visit_begin(job, shrink, table);
+  int leader = shrink->leader;
   do {
-    weft_status status = call_at(&v, job->rendezvous.address);
-    if (v.reply == NOBODY_THERE && job->rank != leader)
+    weft_status status = weft_visit_call(&v, job->rendezvous.address, job->rank != leader);
+    if (v.reply == WEFT_NOBODY_THERE && job->rank != leader)
       return WEFT_ERROR(WEFT_PEER_LOST, "rank %d has died or destroyed the comm (%s); exclude it too", leader,
                         weft_last_error());
-    if (v.reply == REFERRAL) status = call_at(&v, v.address);
-    if (v.reply == VERDICT || status != WEFT_PEER_LOST) return status;
+    if (v.reply == WEFT_REFERRAL) status = weft_visit_call(&v, v.address, false);
+    shrink->has_verdict = v.reply == WEFT_VERDICT;
+    if (shrink->has_verdict || status != WEFT_PEER_LOST) return status;
     if (job->rank == leader) /* another rank was quicker, and has already been refused */
       return WEFT_ERROR(WEFT_MISMATCH,
                         "the rendezvous to shrink the comm ended before rank %d came (%s); give all "
                         "the same list",
                         leader, weft_last_error());
-  } while (pause_before_calling_again(&v));
+  } while (weft_visit_pause(&v));
   return WEFT_ERROR(WEFT_TIMEOUT,
                     "rank %d did not shrink the comm together with rank %d before the deadline; exclude it if it has "
                     "failed, give all the same list, or raise WEFT_TIMEOUT_MS",

@@ -3,11 +3,10 @@
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/param.h>
 
 #include "runtime/base/process.h"
 
-enum { STRANGER_BYTES = 256, STRANGER_MS = 30000, LONGEST_ROUND_MS = 500, FRAMES_A_ROUND = 64 };
+enum { STRANGER_BYTES = 256, STRANGER_MS = 30000, FRAMES_A_ROUND = 64 };
 
 static bool would_block(void) { return errno == EAGAIN || errno == EINTR; }
 
@@ -165,7 +164,7 @@ weft_status weft_socket_server_serve(weft_socket_server *server, int timeout_ms,
   poll(polled, count, timeout_ms);
   if (lock) pthread_mutex_lock(lock);
 
-  int64_t now = weft_now_ms(), passed = server->served_ms ? MIN(now - server->served_ms, LONGEST_ROUND_MS) : 0;
+  int64_t now = weft_now_ms(), passed = server->served_ms ? now - server->served_ms : 0;
   server->served_ms = now;
   eventfd_t wakes;
   if (polled[1].revents) eventfd_read(server->waker, &wakes);

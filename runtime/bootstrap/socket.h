@@ -1,4 +1,4 @@
-/* Framed messages over non-blocking TCP, and a socket server that serves many such sockets from one thread.
+/* Framed messages over non-blocking sockets, and a socket server that serves many such sockets from one thread.
  * Nothing here waits for any one peer, so a stray connection costs the others nothing. */
 #pragma once
 
@@ -10,15 +10,17 @@
 enum { WEFT_MAX_MESSAGE = 1 << 30 };
 
 typedef enum weft_frame_kind {
-  WEFT_FRAME_JOIN = 0x77660301, /* the numbers name the protocol's version, and match no other protocol's start */
-  WEFT_FRAME_TABLE,
-  WEFT_FRAME_REFERRAL, /* the data is the address at which to join instead */
+  WEFT_FRAME_JOIN = 0x77660401, /* the numbers name the protocol's version, and match no other protocol's start */
+  WEFT_FRAME_CHALLENGE,         /* a caller asks for one with no data, and must then answer it in its join */
+  WEFT_FRAME_TABLE,             /* the tag and the note are the host's proof */
+  WEFT_FRAME_QUESTION,          /* about a shrink; a referral or a failure answers it */
+  WEFT_FRAME_REFERRAL,          /* the data is the address at which to join instead */
   WEFT_FRAME_HELLO,
   WEFT_FRAME_DATA,
   WEFT_FRAME_FAILURE, /* the tag is the status, the note 1 + the rank to blame or 0, and the data the message */
   WEFT_FRAME_BEAT,
   WEFT_FRAME_ROLL_CALL,
-  WEFT_FRAME_PRESENT,
+  WEFT_FRAME_PRESENT, /* from a rank, the tag counts its steps; from a rendezvous, the data names the missing */
   WEFT_FRAME_INQUIRY, /* from `weft status`; the data is the rank's pass */
   WEFT_FRAME_REPORT,
   WEFT_FRAME_NOTICE, /* the data is for the mesh's observer */
@@ -46,7 +48,7 @@ typedef struct weft_socket {
   size_t header_read;
   weft_frame *reading, *writing, *last_writing;
   uint64_t queued, written; /* frames */
-  int64_t quiet_ms;         /* since anything arrived, not counting time for which this process was stopped */
+  int64_t quiet_ms;         /* since anything arrived, by weft_now_ms */
   bool heard;               /* anything has arrived */
   bool dropped;             /* by the owner: it is closed at the end of the round, with no word to on_close */
   int error;

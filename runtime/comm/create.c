@@ -29,6 +29,13 @@ static weft_status connect_domain(weft_comm *comm) {
   return WEFT_OK;
 }
 
+/* The higher ranks of the domain may be about to connect to this one. */
+static weft_status warn_domain(weft_comm *comm, weft_status status) {
+  for (int r = comm->rank + 1; status != WEFT_OK && r < comm->ranks; r++)
+    if (weft_is_neighbour(comm, r)) weft_mesh_warn(comm->bootstrap->mesh, r);
+  return status;
+}
+
 static weft_status set_up(weft_comm *comm) {
   static const char *const link_names[] = {"one device", "fast peer access", "peer access", "host memory"};
   comm->rank = comm->bootstrap->job.rank;
@@ -38,8 +45,7 @@ static weft_status set_up(weft_comm *comm) {
   WEFT_TRY(weft_vote(comm->bootstrap, take_device(comm)));
   WEFT_ON_DEVICE(comm->device);
   WEFT_TRY(weft_domain_form(comm));
-  WEFT_TRY(weft_multicast_start(comm));
-  WEFT_TRY(connect_domain(comm));
+  WEFT_TRY(warn_domain(comm, weft_multicast_start(comm) ?: connect_domain(comm)));
   WEFT_TRY(weft_status_page_gather(comm));
   WEFT_TRY(weft_vote(comm->bootstrap, weft_health_start(comm)));
   const weft_topology *topology = &comm->topology;
@@ -58,7 +64,8 @@ weft_status weft_comm_start(weft_bootstrap *bootstrap, weft_comm **made) {
   pthread_mutex_init(&comm->lock, NULL);
   pthread_mutex_init(&comm->journals_lock, NULL);
   weft_status status = set_up(comm);
-  if (status == WEFT_OK) return *made = comm, WEFT_OK;
+  if (status == WEFT_OK) return weft_mesh_end_set_up(bootstrap->mesh), *made = comm, WEFT_OK;
+  weft_mesh_renumber_error(bootstrap->mesh);
   char cause[WEFT_MESSAGE_BYTES];
   snprintf(cause, sizeof cause, "%s", weft_last_error());
   weft_comm_destroy(comm);

@@ -43,7 +43,8 @@ static weft_status alloc_on_device(weft_comm *comm, size_t bytes, weft_window **
 
 weft_status weft_window_alloc_network(weft_comm *comm, size_t bytes, weft_window **window) {
   WEFT_REQUIRE(comm && window, "a window needs a comm and a place to be stored");
-  WEFT_TRY(weft_comm_status(comm));
+  /* A binding's refusal comes to the first vote, and a lower rank's wish to fall back must not hide it. */
+  WEFT_TRY(weft_comm_status(comm) ?: weft_vote(comm->bootstrap, WEFT_OK));
   weft_status status = alloc_on_device(comm, bytes, window);
   if (status != WEFT_UNSUPPORTED) return status;
   if (comm->rank == 0) weft_log(WEFT_LOG_INFO, "a window for the network goes in host memory: %s", weft_last_error());

@@ -25,6 +25,7 @@ static weft_status make_rank_info(const weft_comm *parent, const weft_job *job, 
 /* Makes `rank` of the parent the child's next. */
 static void enrol(const weft_comm *parent, int rank, weft_rank_info info, weft_job *job, weft_rank_table *table) {
   if (rank == parent->rank) job->rank = job->ranks;
+  info.parent_rank = rank;
   table->infos[job->ranks++] = info;
 }
 
@@ -82,37 +83,53 @@ static weft_status read_exclusions(const weft_comm *parent, const int *listed, i
 /* The parent's sockets may lead through ranks that are gone, and carry nothing once it has failed. So the lowest rank
  * that stays hosts a rendezvous, and the others ask for its address at its parent's listener, the one place that all
  * know. */
-static weft_status meet_again(const weft_comm *parent, const bool *excluded, int64_t timeout_ms,
+static weft_status meet_again(const weft_comm *parent, const weft_job *child, weft_shrink *shrink,
                               weft_rank_table *table) {
   weft_mesh *mesh = parent->bootstrap->mesh;
-  int leader = 0;
-  while (excluded[leader]) leader++;
-  weft_job job = {parent->rank, parent->ranks, weft_mesh_rendezvous(mesh, leader), .timeout_ms = timeout_ms};
-  if (parent->rank != leader) return weft_rendezvous_rejoin(&job, excluded, leader, table);
-  job.rendezvous.address = weft_mesh_address(mesh);
-  WEFT_TRY(weft_rendezvous_host(&job.rendezvous, timeout_ms, excluded, parent->ranks));
-  weft_mesh_refer(mesh, &job.rendezvous.address);
-  weft_status status = weft_rendezvous_rejoin(&job, excluded, leader, table);
-  weft_mesh_refer(mesh, NULL);
-  return status;
+  weft_job job = {parent->rank, parent->ranks, weft_mesh_rendezvous(mesh, shrink->leader), .stall_ms = child->stall_ms};
+  /* Nothing watches over the ranks of a parent that has failed, so one that has stopped must not mean a wait for ever.
+   */
+  job.timeout_ms = child->timeout_ms ?: HEARTBEATS_TO_MEET * child->heartbeat_ms;
+  if (parent->rank == shrink->leader) {
+    job.rendezvous.address = weft_mesh_address(mesh);
+    WEFT_TRY(weft_rendezvous_host(&job.rendezvous, job.timeout_ms, shrink, NULL));
+    weft_mesh_refer(mesh, &job.rendezvous.address);
+  }
+  return weft_rendezvous_rejoin(&job, shrink, table);
+}
+
+static weft_status prepare_shrink(const weft_comm *parent, const int *listed, int count, const weft_options *options,
+                                  weft_comm **child, bool *excluded, weft_job *job, weft_rank_table *table) {
+  WEFT_ENSURE(excluded, "list the ranks");
+  WEFT_REQUIRE(child && count >= 0 && (listed || !count),
+               "weft_comm_shrink needs a count, that many ranks, and a place for the child");
+  WEFT_TRY(read_exclusions(parent, listed, count, excluded));
+  WEFT_TRY(weft_job_inherit(&parent->bootstrap->job, options, job));
+  return make_rank_info(parent, job, table);
 }
 
 weft_status weft_comm_shrink(weft_comm *parent, const int *listed, int count, const weft_options *options,
                              weft_comm **child) {
-  WEFT_REQUIRE(parent && child && count >= 0 && (listed || !count),
-               "weft_comm_shrink needs a parent, a count, that many ranks, and a place for the child");
-  if (weft_mesh_inherited(parent->bootstrap->mesh)) return weft_not_ok(weft_comm_status(parent));
+  WEFT_REQUIRE(parent, "weft_comm_shrink needs a parent");
+  weft_mesh *mesh = parent->bootstrap->mesh;
+  if (weft_mesh_inherited(mesh)) return weft_not_ok(weft_comm_status(parent));
   WEFT_RANGE(parent, "weft_comm_shrink");
-  weft_job job;
+  weft_job job = {0};
   WEFT_SCOPED_RANK_TABLE(table);
   WEFT_SCOPED bool *excluded = calloc(parent->ranks, sizeof *excluded);
-  WEFT_ENSURE(excluded, "list the ranks");
-  WEFT_TRY(read_exclusions(parent, listed, count, excluded));
-  WEFT_TRY(weft_job_inherit(&parent->bootstrap->job, options, &job));
-  WEFT_TRY(make_rank_info(parent, &job, &table));
-  /* Nothing watches over the ranks of a parent that has failed, so one more death must not mean a wait for ever. */
-  WEFT_TRY(meet_again(parent, excluded, job.timeout_ms ?: HEARTBEATS_TO_MEET * job.heartbeat_ms, &table));
+  weft_status status = prepare_shrink(parent, listed, count, options, child, excluded, &job, &table);
+  if (status != WEFT_OK) return weft_library_refuse_shrink(parent, status);
+  weft_shrink shrink = weft_mesh_begin_shrink(mesh, excluded);
+  status = meet_again(parent, &job, &shrink, &table);
+  WEFT_TRY(weft_mesh_end_shrink(mesh, status, shrink.has_verdict));
   for (int r = 0; r < parent->ranks; r++)
     if (!excluded[r]) enrol(parent, r, table.infos[r], &job, &table);
   return start_child(parent, &job, &table, child);
 }
+
+weft_status weft_library_refuse_shrink(weft_comm *parent, weft_status status) {
+  weft_mesh *mesh = parent->bootstrap->mesh;
+  return weft_mesh_inherited(mesh) ? status : weft_mesh_end_shrink(mesh, status, false);
+}
+
+void weft_library_renumber_error(const weft_comm *child) { weft_mesh_renumber_error(child->bootstrap->mesh); }

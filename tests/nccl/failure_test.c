@@ -51,8 +51,7 @@ static void second_death(rank *r) {
   meet(r);
   if (r->index > 1) raise(SIGKILL);
   await_error(comm);
-  REFUSED(ncclRemoteError, "rank 2 of 4 did not come", ncclCommShrink, comm, (int[]){3}, 1, &survivors, NULL,
-          NCCL_SHRINK_ABORT);
+  REFUSED(ncclRemoteError, "rank 2 has died", ncclCommShrink, comm, (int[]){3}, 1, &survivors, NULL, NCCL_SHRINK_ABORT);
   DONE(ncclCommShrink, comm, (int[]){2, 3}, 2, &survivors, NULL, NCCL_SHRINK_ABORT);
   DONE(ncclCommAbort, comm);
   EXPECT(sum_over(r, survivors, 1) == 2);

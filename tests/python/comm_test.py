@@ -36,6 +36,32 @@ def test_the_environment_of_mpirun():
     assert lines(mpirun(2, SUM_OF_RANKS.format(source=""))) == ["0 of 2: 3", "1 of 2: 3"]
 
 
+THROUGH_THE_STORE = """
+import os, sys, time, weft
+del os.environ["LOCAL_WORLD_SIZE"]  # as if the ranks were on several machines
+rank, attempt = int(os.environ["RANK"]), os.environ["TORCHELASTIC_RESTART_COUNT"]
+for address in [None, None, "192.0.2.1:29400", "192.0.2.1:29400"]:
+    time.sleep(0 if rank else 0.1)  # so that the other reads what the last rendezvous has left
+    with weft.Comm(address, target="cpu") as comm:
+        assert comm.bootstrap.allgather(attempt.encode()) == [attempt.encode()] * 2
+    if attempt == "0":
+        sys.exit(1)
+with weft.Comm(secret="the user's", target="cpu") as comm:
+    sys.stdout.write(f"{rank} of {comm.ranks} in attempt {attempt}\\n")
+"""
+
+
+def test_across_machines_torchruns_store_carries_the_secret_also_after_a_restart():
+    pytest.importorskip("torch")
+    network = 'PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && ip addr add 192.0.2.1/32 dev lo && exec "$@"'
+    namespace = tool("unshare"), "--map-root-user", "--net", "sh", "-c", network, "sh"
+    place = "--master-addr=192.0.2.1", "--nproc-per-node=2", "--max-restarts=1", "--no-python"
+    output = run(
+        *namespace, sys.executable, "-m", "torch.distributed.run", *place, sys.executable, "-c", THROUGH_THE_STORE
+    )
+    assert [line for line in lines(output) if "in attempt" in line] == ["0 of 2 in attempt 1", "1 of 2 in attempt 1"]
+
+
 def test_an_mpi4py_communicator_gives_its_own_ranks():
     pytest.importorskip("mpi4py")
     script = SUM_OF_RANKS.format(source="MPI.COMM_WORLD.Split(MPI.COMM_WORLD.rank // 2)")
@@ -111,6 +137,32 @@ def test_split_and_shrink():
         return child and (child.rank, child.ranks), rest and (rest.rank, rest.ranks)
 
     assert on_ranks(3, body) == [((1, 2), None), (None, (0, 2)), ((0, 2), (1, 2))]
+
+
+@pytest.mark.parametrize(
+    ("call", "right", "wrong", "words"),
+    [
+        (lambda comm, color: comm.split(color), 0, -2, "the color is -2"),
+        (lambda comm, color: comm.split(color), 0, -(1 << 40), "out of range for a color"),
+        (lambda comm, key: comm.split(0, key), 0, 0.5, "a key must be an integer"),
+        (lambda comm, ms: comm.split(0, timeout_ms=ms), None, -1, "timeout_ms is -1"),
+        (lambda comm, ranks: comm.shrink(ranks), [], ["one"], "a rank must be an integer"),
+        (lambda comm, size: weft.Window(comm, size), 8, -1, "out of range for a window's size"),
+        (lambda comm, size: weft.Window(comm, size, memory="network"), 8, -1, "out of range for a window's size"),
+        (lambda comm, kind: weft.Window(comm, 8, memory=kind), "host", "disk", "no kind of memory"),
+        (weft.Window.register, numpy.ones(4), [1.0], "is a list"),
+        (lambda comm, dtype: comm.symmetric(4, dtype), "f4", "f16", "weft's name"),
+    ],
+)
+def test_a_refusal_in_set_up_reaches_every_rank(call, right, wrong, words):
+    def body(comm):
+        with pytest.raises(weft.InvalidError, match=words if comm.rank else f"rank 1: .*{words}"):
+            call(comm, wrong if comm.rank else right)
+        comm.bootstrap.barrier()
+        call(comm, right)
+        comm.bootstrap.barrier()
+
+    on_ranks(2, body, hosts="ab", timeout_ms=20000)
 
 
 def test_a_slow_wait_is_listed_and_an_abort_reaches_every_rank():

@@ -47,6 +47,8 @@ def test_a_gloo_group_and_a_part_of_it():
         weft.Comm(groups[1 - RANK])
     with pytest.raises(weft.PeerLostError if RANK else weft.InvalidError, match="rank 0" if RANK else "absent0"):
         weft.Comm(dist.group.WORLD, interface="absent0")
+    with pytest.raises(weft.InvalidError if RANK else weft.PeerLostError, match="timeout_ms" if RANK else "rank 1"):
+        weft.Comm(dist.group.WORLD, timeout_ms=-RANK)
     dist.destroy_process_group()
 
 

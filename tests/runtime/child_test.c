@@ -176,7 +176,9 @@ static void second_attempts(rank *r) {
   meet(r);
   if (r->index == 1)
     FAILS(weft_comm_shrink(r->comm, (int[]){0}, 1, &hurried, &child), WEFT_TIMEOUT, "ranks 2-3 of 4 did not come");
-  if (r->index == 3) /* it takes another for the lowest that stays */
+  if (r->index == 3) /* it comes too late for the first attempt, and takes another for the lowest that stays */
+    FAILS(weft_comm_shrink(r->comm, (int[]){0, 1}, 2, NULL, &child), WEFT_MISMATCH, "excludes ranks 0, 3");
+  if (r->index == 3)
     FAILS(weft_comm_shrink(r->comm, (int[]){0, 1}, 2, &hurried, &child), WEFT_TIMEOUT, "rank 2 did not shrink");
   EXPECT(!child);
   meet(r);
@@ -189,15 +191,46 @@ static void second_attempts(rank *r) {
 
 Test(shrink, lists_that_differ_are_an_error_and_a_second_attempt_works) { RUN(second_attempts, 4); }
 
+/* Rank 0 is left out. Each of the others errs in turn: before the rest have come, and while they wait. The one
+ * that errs lives on. */
+static void one_survivor_errs(rank *r) {
+  weft_comm *child = NULL;
+  for (int round = 0; round < 6; round++) {
+    int culprit = 1 + round / 2;
+    char words[64];
+    snprintf(words, sizeof words, "rank %d: there is no rank 9", culprit);
+    if (r->index && (r->index == culprit) == round % 2) sleep_ms(50);
+    if (r->index == culprit) FAILS(weft_comm_shrink(r->comm, (int[]){9}, 1, NULL, &child), WEFT_INVALID, "no rank 9");
+    else if (r->index) FAILS(weft_comm_shrink(r->comm, (int[]){0}, 1, NULL, &child), WEFT_INVALID, words);
+    meet(r);
+  }
+  if (r->index) /* rank 3 takes rank 2 for the lowest that stays */
+    FAILS(weft_comm_shrink(r->comm, (int[]){0, r->index == 3}, 2, NULL, &child), WEFT_MISMATCH, "the same list");
+  meet(r);
+  if (r->index == 2) sleep_ms(600); /* it is asked meanwhile, and its refusals are no news */
+  if (r->index) OK(weft_comm_shrink(r->comm, (int[]){0}, 1, NULL, &child));
+  if (r->index) check_child(r, child, "123");
+  meet(r);
+  weft_comm_destroy(child);
+  if (r->index == 3) return succeed(r, NULL), meet(r);
+  if (r->index)
+    FAILS(weft_comm_shrink(r->comm, (int[]){0}, 1, NULL, &child), WEFT_PEER_LOST, "rank 3 has died or destroyed");
+  meet(r);
+}
+
+Test(shrink, that_one_survivor_makes_impossible_fails_on_all_at_once) { RUN(one_survivor_errs, 4); }
+
 /* Rank 1 plays a process of another job that has strayed to rank 0's listener. */
 static void another_job(rank *r) {
   weft_comm *child;
   if (r->index == 1) {
     weft_job other = {1, 2, weft_mesh_rendezvous(r->comm->bootstrap->mesh, 0), .timeout_ms = 300};
+    weft_shrink shrink = {2, 0,
+                          .question = {.exclusion_mark = weft_hash(WEFT_HASH_START, (bool[2]){false}, 2), .rank = 1}};
     other.rendezvous.secret[0] ^= 1;
     WEFT_SCOPED_RANK_TABLE(table);
     EXPECT(table.infos = calloc(2, sizeof *table.infos));
-    FAILS(weft_rendezvous_rejoin(&other, (bool[2]){false}, 0, &table), WEFT_TIMEOUT, "rank 0 did not shrink");
+    FAILS(weft_rendezvous_rejoin(&other, &shrink, &table), WEFT_TIMEOUT, "rank 0 did not shrink");
   }
   OK(weft_comm_shrink(r->comm, NULL, 0, NULL, &child));
   weft_rendezvous_address parents = weft_mesh_rendezvous(r->comm->bootstrap->mesh, 0),

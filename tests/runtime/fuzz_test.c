@@ -160,9 +160,10 @@ Test(fuzz, the_relay_refuses_before_it_writes) { RUN(bounced_messages, 1, .setti
 /* Returns whether a socket must end at the frame, or wait for ever. */
 static bool draw_frame(uint64_t *seed, uint32_t most) {
   uint32_t kinds = WEFT_FRAME_GOODBYE - WEFT_FRAME_JOIN + 1;
-  const uint64_t sizes[] = {0, WEFT_KEY_BYTES, sizeof(weft_join), draw(seed, 257), draw(seed, 3000)};
+  const uint64_t sizes[] = {
+      0, WEFT_KEY_BYTES, sizeof(weft_join), sizeof(weft_question), draw(seed, 257), draw(seed, 3000)};
   weft_header h = {nearly(seed, WEFT_FRAME_JOIN + draw(seed, kinds), WEFT_FRAME_GOODBYE, 12),
-                   nearly(seed, sizes[draw(seed, 5)], most, 12), nearly(seed, draw(seed, 12), 1 << 20, 4),
+                   nearly(seed, sizes[draw(seed, 6)], most, 12), nearly(seed, draw(seed, 12), 1 << 20, 4),
                    draw(seed, 2)};
   if (h.bytes > 3000 && h.bytes <= most) h.bytes = most + 1; /* or it would be allocated, and never come */
   append(&input, &h, sizeof h, seed);
@@ -235,13 +236,14 @@ static void bootstrap_callers(rank *r) {
   strangers_call_on(&rendezvous.address, &seed);
   OK(weft_bootstrap_create(&(weft_options){sizeof(weft_options), 0, 1, &id}, &b));
   const weft_rank_info *info = &b->mesh->infos[0];
+  weft_proof greeting = weft_mesh_greeting(b->mesh, 0, 0);
   strangers_call_on(&info->address, &seed);
   OK(weft_bootstrap_send(b, 0, 1, &r->count, sizeof r->count));
   for (int number = 0; number < 300; number++) {
     input.size = 0;
     append(&input, &(weft_header){WEFT_FRAME_HELLO, WEFT_KEY_BYTES, nearly(&seed, 0, 1, 8), 0}, sizeof(weft_header),
            &seed);
-    append(&input, info->key, WEFT_KEY_BYTES, &seed);
+    append(&input, &greeting, sizeof greeting, &seed);
     for (int i = 0; i < 4; i++) draw_frame(&seed, WEFT_MAX_MESSAGE);
     call_on(&info->address);
   }

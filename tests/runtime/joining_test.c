@@ -154,7 +154,7 @@ static void incomplete(rank *r) {
   if (r->argument == 0) {
     r->options.ranks = 7;
     r->options.rank *= 2;
-    FAILS(create(r->options), WEFT_TIMEOUT, "ranks 1, 3, 5-6 of 7 did not join at 127.0.0.1:");
+    FAILS(create(r->options), WEFT_TIMEOUT, "ranks 1, 3, 5-6 of 7 did not join at @weft-");
   } else if (r->argument == 1) {
     r->options.rank++, r->options.ranks++;
     FAILS(create(r->options), WEFT_TIMEOUT, "rank 0 did not open the rendezvous");
@@ -185,6 +185,10 @@ Test(joining, takes_the_secret) { RUN(outsider_first, 2, .bare = true); }
 
 /* With no deadline, a rank that waited for a silent caller would hang. */
 static void among_strays(rank *r) {
+  weft_id *id = (weft_id *)r->board->notes[0];
+  if (r->index == 0) OK(weft_id_create(NULL, id));
+  meet(r);
+  r->options = (weft_options){sizeof r->options, r->index, r->count, id};
   if (r->index == 1)
     while (pester_own_ports() < 2) sleep_ms(100); /* rank 0's own port, and that of the rendezvous */
   weft_bootstrap *b;

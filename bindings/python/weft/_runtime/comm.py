@@ -93,33 +93,40 @@ class Comm(Closable[CommResource]):
 
         - None: as the environment of torchrun, mpirun, srun or `weft run` says;
         - a torch.distributed group or an mpi4py communicator, which also gives `rank` and `ranks`;
-        - "[interface:]host:port", where rank 0 listens;
+        - "[interface:]host:port", where rank 0 listens, with a `secret` or WEFT_SECRET unless that is on loopback;
         - the bytes of `create_id`.
 
         `device` is by default the current one.
         """
-        library = load_library(target)
-        number = _device_number(library, device)
-        if (rank is None) != (ranks is None) or ranks == 0:
-            raise InvalidError("give both rank and a positive number of ranks, or neither")
-        if not isinstance(source, str | bytes | bytearray | None):
-            if ranks is not None:
+        group = None if isinstance(source, str | bytes | bytearray | None) else joining.Group(source)
+        shared_id = (ctypes.c_uint8 * joining.ID_BYTES)()  # a group's is known only after the checks
+        with group.voting() if group else contextlib.nullcontext():
+            library = load_library(target)
+            number = _device_number(library, device)
+            if group:
+                group.device = number
+            if (rank is None) != (ranks is None) or ranks == 0:
+                raise InvalidError("give both rank and a positive number of ranks, or neither")
+            if group and ranks is not None:
                 raise InvalidError("a group has ranks of its own; leave out rank and ranks")
-            source, rank, ranks = joining.share_id(source, interface, library.target, number)
-        if isinstance(source, bytes | bytearray) and len(source) != joining.ID_BYTES:
-            raise InvalidError(f"an id has {joining.ID_BYTES} bytes, not {len(source)}; make one with create_id")
-        options = _options(
-            timeout_ms,
-            hold,
-            rank=rank,
-            ranks=ranks,
-            id=abi.array_of(ctypes.c_uint8, source, "an id") if isinstance(source, bytes | bytearray) else None,
-            address=source if isinstance(source, str) else None,
-            secret=secret,
-            interface=interface,
-            host_id=host_id,
-            no_multicast=no_multicast,
-        )
+            if isinstance(source, bytes | bytearray) and len(source) != joining.ID_BYTES:
+                raise InvalidError(f"an id has {joining.ID_BYTES} bytes, not {len(source)}; make one with create_id")
+            options = _options(
+                timeout_ms,
+                hold,
+                rank=group.rank if group else rank,
+                ranks=group.ranks if group else ranks,
+                id=None if isinstance(source, str | None) else shared_id,
+                address=source if isinstance(source, str) else None,
+                secret=secret,
+                interface=interface,
+                host_id=host_id,
+                no_multicast=no_multicast,
+            )
+        if group:
+            source = group.share_id(library, interface)
+        if isinstance(source, bytes | bytearray):
+            ctypes.memmove(shared_id, bytes(source), joining.ID_BYTES)
 
         def join() -> CommResource:
             with library.on_device(number):
@@ -176,8 +183,9 @@ class Comm(Closable[CommResource]):
 
     def symmetric(self, shape: int | Sequence[int], dtype: Any) -> Array:
         """Collective. Zeros in a window of their own, which lasts as long as any view of them: see `Window.array`."""
-        item = item_bytes(dtype)
-        return Window(self, max(math.prod(shape_of(shape)), 1) * item).array(dtype, shape)
+        with self._held().voting():
+            size = max(math.prod(shape_of(shape)), 1) * item_bytes(dtype)
+        return Window(self, size).array(dtype, shape)
 
     def check(self) -> None:
         """Raises the first failure on any rank, if there has been one. It makes no GPU call."""
@@ -228,8 +236,11 @@ class Comm(Closable[CommResource]):
         no_multicast: bool = False,
     ) -> "Comm | None":
         """Collective. Ranks of one color form a comm, in the order of their keys. None gives None."""
-        options = _options(timeout_ms, hold, interface=interface, host_id=host_id, no_multicast=no_multicast)
-        return self._child("weft_comm_split", -1 if color is None else color, key, options)
+        with self._held().voting():
+            options = _options(timeout_ms, hold, interface=interface, host_id=host_id, no_multicast=no_multicast)
+            color = abi.checked(-1 if color is None else color, ctypes.c_int, "a color")
+            key = abi.checked(key, ctypes.c_int, "a key")
+        return self._child("weft_comm_split", color, key, options)
 
     def shrink(
         self,
@@ -242,8 +253,14 @@ class Comm(Closable[CommResource]):
         no_multicast: bool = False,
     ) -> "Comm":
         """Collective over the ranks that stay. This comm may have failed."""
-        options = _options(timeout_ms, hold, interface=interface, host_id=host_id, no_multicast=no_multicast)
-        child = self._child("weft_comm_shrink", abi.array_of(ctypes.c_int, excluded, "a rank"), len(excluded), options)
+        held = self._held()
+        try:
+            options = _options(timeout_ms, hold, interface=interface, host_id=host_id, no_multicast=no_multicast)
+            listed = abi.array_of(ctypes.c_int, excluded, "a rank")
+        except Exception as error:
+            held.library.attempt("weft_library_refuse_shrink", held.pointer, held.library.report(error))
+            raise
+        child = self._child("weft_comm_shrink", listed, len(listed), options)
         assert child
         return child
 

@@ -100,7 +100,9 @@ def _owner(array: Array) -> object:
 def make(comm: CommResource, function: str, arguments: Sequence[int], memory: object = None) -> WindowResource:
     made = ctypes.c_void_p()
     with comm.trimming:  # the runtime trims too
-        comm.trim()
+        with comm.voting():
+            abi.checked(arguments[-1], ctypes.c_size_t, "a window's size")
+            comm.trim()
         comm.block(function, comm.pointer, *arguments, ctypes.byref(made))
     return WindowResource(comm, made.value or 0, memory)
 
@@ -110,14 +112,17 @@ class Window(Closable[WindowResource]):
 
     def __init__(self, comm: "Comm", bytes: int, *, memory: Literal["device", "host", "network"] = "device") -> None:
         """Collective. Allocates zeroed memory; sizes may differ between ranks."""
-        abi.number_of(memory, list(_ALLOCATORS), "kind of memory")
-        self._take(make(comm._held(), _ALLOCATORS[memory], [bytes]))
+        held = comm._held()
+        with held.voting():
+            abi.number_of(memory, list(_ALLOCATORS), "kind of memory")
+        self._take(make(held, _ALLOCATORS[memory], [bytes]))
 
     @classmethod
     def register(cls, comm: "Comm", array: Array) -> "Window":
         """Collective. Shares an array that exists already, and keeps it alive."""
         held = comm._held()
-        address, count, form, *_ = Reader(held.library, held.device).read(array, "the array", True)
+        with held.voting():
+            address, count, form, *_ = Reader(held.library, held.device).read(array, "the array", True)
         return cls._of(make(held, "weft_window_register", [address, count * element_bytes(form)], _owner(array)))
 
     @classmethod
