@@ -141,6 +141,13 @@ typedef struct choice {
   int color, key;
 } choice;
 
+/* The program knows ranks only by their numbers in the parent. */
+static ncclResult_t init_child(ncclComm_t child, weft_comm *made) {
+  ncclResult_t result = weft_nccl_init_comm(child, made);
+  if (result != ncclSuccess) weft_library_renumber_error(made);
+  return result;
+}
+
 /* A revoked comm cannot be split, but it can be shrunk by no rank, and that copy can. */
 static ncclResult_t split(const operation *op) {
   const choice *c = op->arguments;
@@ -150,13 +157,13 @@ static ncclResult_t split(const operation *op) {
       weft_comm_split(copy ?: op->comm->comm, op->child ? c->color : WEFT_NO_COLOR, c->key, NULL, &made);
   weft_comm_destroy(copy);
   TRY_WEFT(status);
-  return op->child ? weft_nccl_init_comm(op->child, made) : ncclSuccess;
+  return op->child ? init_child(op->child, made) : ncclSuccess;
 }
 
-static ncclResult_t check_split(choice c, const ncclComm_t *place) {
+static ncclResult_t check_split(ncclComm_t parent, choice c, const ncclComm_t *place, const ncclConfig_t *config) {
   REQUIRE(place, "a new comm needs a place to be stored");
   REQUIRE(c.color >= NCCL_SPLIT_NOCOLOR, "the color is %d; give one from 0 up, or NCCL_SPLIT_NOCOLOR", c.color);
-  return ncclSuccess;
+  return c.color == NCCL_SPLIT_NOCOLOR ? ncclSuccess : read_config(config, &parent->config, &(ncclConfig_t){0});
 }
 
 static ncclResult_t queue_split(ncclComm_t handle, choice c, ncclComm_t *place, const ncclConfig_t *config) {
@@ -164,7 +171,8 @@ static ncclResult_t queue_split(ncclComm_t handle, choice c, ncclComm_t *place, 
   HOLD(parent, handle);
   operation op = {SET_UP, parent, .run = split, &c, sizeof c, .votes = true};
   TRY(weft_nccl_admit(&op));
-  ncclResult_t result = check_split(c, place);
+  ncclResult_t result = check_split(parent, c, place, config);
+  if (result != ncclSuccess && parent->revoked) weft_library_refuse_shrink(parent->comm, WEFT_INVALID);
   if (result != ncclSuccess) return weft_nccl_refuse(&op, result);
   return c.color == NCCL_SPLIT_NOCOLOR ? weft_nccl_submit(&op) : submit_with_child(op, config, parent->device, place);
 }
@@ -176,21 +184,29 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t *ch
 static ncclResult_t shrink(const operation *op) {
   weft_comm *made;
   TRY_WEFT(weft_comm_shrink(op->comm->comm, op->arguments, (int)(op->argument_bytes / sizeof(int)), NULL, &made));
-  return weft_nccl_init_comm(op->child, made);
+  return init_child(op->child, made);
 }
 
-static ncclResult_t queue_shrink(ncclComm_t handle, const int *excluded, int count, ncclComm_t *place,
+static ncclResult_t check_shrink(ncclComm_t parent, const int *excluded, int count, const ncclComm_t *place,
                                  const ncclConfig_t *config, int flags) {
   REQUIRE(place, "a new comm needs a place to be stored");
-  *place = NULL;
   REQUIRE(count >= 0 && (excluded || !count), "ncclCommShrink needs a count, and that many ranks");
   REQUIRE(!(flags & ~NCCL_SHRINK_ABORT), "the flags are %d; give NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT", flags);
-  HOLD(parent, handle);
-  TRY(weft_nccl_comm_ready(parent));
-  for (int i = 0, ranks = weft_comm_ranks(parent->comm); i < count; i++) /* a refusal must leave the parent healthy */
+  for (int i = 0, ranks = weft_comm_ranks(parent->comm); i < count; i++)
     REQUIRE(excluded[i] >= 0 && excluded[i] < ranks && excluded[i] != weft_comm_rank(parent->comm),
             "rank %d of %d cannot exclude rank %d; list only other ranks", weft_comm_rank(parent->comm), ranks,
             excluded[i]);
+  return read_config(config, &parent->config, &(ncclConfig_t){0});
+}
+
+/* A refusal leaves the parent healthy. */
+static ncclResult_t queue_shrink(ncclComm_t handle, const int *excluded, int count, ncclComm_t *place,
+                                 const ncclConfig_t *config, int flags) {
+  if (place) *place = NULL;
+  HOLD(parent, handle);
+  TRY(weft_nccl_comm_ready(parent));
+  if (check_shrink(parent, excluded, count, place, config, flags) != ncclSuccess)
+    return weft_nccl_result(weft_library_refuse_shrink(parent->comm, WEFT_INVALID));
   if (flags) weft_nccl_comm_revoke(parent);
   return submit_with_child((operation){SET_UP, parent, .run = shrink, excluded, count * sizeof *excluded}, config,
                            parent->device, place);

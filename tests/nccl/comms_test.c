@@ -19,6 +19,9 @@ static void expect_place(ncclComm_t comm, int own, int ranks) {
 static void children(rank *r) {
   ncclComm_t comm = join(r, NULL), child, survivors;
   expect_place(comm, r->index, 4);
+  if (r->index == 3) setenv("WEFT_MAX_BLOCKS", "many", 1); /* the child's set-up fails, in which this is rank 0 */
+  REFUSED(ncclInvalidArgument, "rank 3: WEFT_MAX_BLOCKS", ncclCommSplit, comm, 0, -r->index, &child, NULL);
+  unsetenv("WEFT_MAX_BLOCKS");
   DONE(ncclCommSplit, comm, r->index == 3 ? NCCL_SPLIT_NOCOLOR : r->index % 2, -r->index, &child, NULL);
   EXPECT(!child == (r->index == 3));
   if (r->index != 1) DONE(ncclCommShrink, comm, (int[]){1}, 1, &survivors, NULL, 0);

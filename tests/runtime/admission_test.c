@@ -201,8 +201,10 @@ static void parts_of_a_description(rank *r) {
   OK(weft_job_read(NULL, &found));
   FAILS(weft_job_read(&(weft_options){sizeof(weft_options), .address = "127.0.0.1:1"}, &found), WEFT_INVALID,
         "an address says");
-  FAILS(weft_job_read(&(weft_options){sizeof(weft_options), .id = (weft_id *)&(weft_rendezvous_address){WEFT_RENDEZVOUS_MAGIC}}, &found), WEFT_INVALID,
-        "an id says");
+  FAILS(weft_job_read(
+            &(weft_options){sizeof(weft_options), .id = (weft_id *)&(weft_rendezvous_address){WEFT_RENDEZVOUS_MAGIC}},
+            &found),
+        WEFT_INVALID, "an id says");
   describe("WORLD_SIZE=4 SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=4 SLURM_STEP_NUM_NODES=1");
   OK(weft_job_read(NULL, &found));
   EXPECT(found.rank == 3 && found.ranks == 4);
