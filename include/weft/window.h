@@ -65,7 +65,8 @@ WEFT_API const weft_span *weft_comm_windows(const weft_comm *comm);
 
 /* Makes channels[i] lead to peers[i]. Only the ranks named take part, and each must name this rank as often:
  * the k-th mention on one side pairs with the k-th on the other. A rank may name itself, and then hears its own
- * signals. Port channels take several exchanges, so two ranks must group those between them into calls alike. */
+ * signals. Port channels take several exchanges, so two ranks must group those between them into calls alike.
+ * If one rank's call is refused, the ranks that it names get an error too. */
 WEFT_API weft_status weft_channels_create(weft_window *window, int count, const int *peers, weft_channel *channels);
 
 typedef struct weft_channel_options {

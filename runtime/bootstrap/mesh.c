@@ -315,6 +315,8 @@ void weft_mesh_end_set_up(weft_mesh *mesh) {
   pthread_mutex_unlock(&mesh->lock);
 }
 
+int weft_mesh_parent_rank(const weft_mesh *mesh, int rank) { return mesh->infos[rank].parent_rank; }
+
 void weft_mesh_renumber_error(const weft_mesh *mesh) {
   char message[WEFT_MESSAGE_BYTES];
   if (!mesh->is_child) return;

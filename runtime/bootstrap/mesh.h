@@ -74,6 +74,9 @@ weft_status weft_mesh_leave(weft_mesh *mesh, weft_status status);
  * gone, that one would blame it. It leaves the last error alone. */
 void weft_mesh_warn(weft_mesh *mesh, int peer);
 
+/* For a child. */
+int weft_mesh_parent_rank(const weft_mesh *mesh, int rank);
+
 /* Gives the ranks in a child's last error their numbers in its parent. Its log has those until the end of set-up. */
 void weft_mesh_renumber_error(const weft_mesh *mesh);
 void weft_mesh_end_set_up(weft_mesh *mesh);

@@ -4,10 +4,12 @@
 #include "runtime/comm/window.h"
 #include "runtime/proxy/registry.h"
 
+enum { NO_COUNTERS = -1, REFUSED = -2 };
+
 /* What each end of a channel tells the other. */
 typedef struct channel_end {
   uint64_t window, address, bytes;
-  int64_t counters; /* the index in its pool, or -1 if it could not have any */
+  int64_t counters; /* the index in its pool, or why it has none */
   weft_transport wanted;
   weft_transport_set networks;
 } channel_end;
@@ -24,7 +26,7 @@ static weft_status draft_end(const weft_window *window, int peer, weft_transport
   if (wanted == WEFT_TRANSPORT_AUTO && mapped) wanted = WEFT_TRANSPORT_MEMORY;
   if (wanted == WEFT_TRANSPORT_AUTO) WEFT_TRY(weft_network_read(&wanted));
   const weft_span *own = &window->spans[comm->rank];
-  *end = (channel_end){window->id, (uintptr_t)own->base, own->bytes, -1, wanted};
+  *end = (channel_end){window->id, (uintptr_t)own->base, own->bytes, NO_COUNTERS, wanted};
   return WEFT_OK;
 }
 
@@ -55,6 +57,7 @@ static weft_status take_counters(const weft_window *window, int count, channel_e
 
 static weft_status agree(const weft_comm *comm, int peer, channel_end mine, channel_end theirs,
                          weft_transport *agreed) {
+  WEFT_REQUIRE(theirs.counters != REFUSED, "rank %d had its end of a channel refused; its own error says why", peer);
   if (theirs.window != mine.window)
     return WEFT_ERROR(WEFT_MISMATCH,
                       "ranks %d and %d made their ends of a channel on different windows; make channels "
@@ -134,27 +137,42 @@ static weft_status meet_peers(weft_window *window, int count, const int *peers, 
   return status == WEFT_OK ? weft_ports_connect(window, ports, agreements) : status;
 }
 
+/* Those of the peers that exist must hear of a refusal, and their ends must not be left for the next call. */
+static weft_status refuse(const weft_comm *comm, int count, const int *peers, weft_status status) {
+  char cause[WEFT_MESSAGE_BYTES];
+  snprintf(cause, sizeof cause, "%s", weft_last_error());
+  channel_end end = {.counters = REFUSED};
+  for (int i = 0; i < count; i++) weft_message_send(comm->bootstrap, peers[i], WEFT_TAG_CHANNEL, &end, sizeof end);
+  for (int i = 0; i < count; i++) weft_message_receive(comm->bootstrap, peers[i], WEFT_TAG_CHANNEL, &end, sizeof end);
+  return WEFT_ERROR(status, "%s", cause);
+}
+
+static weft_status draft_ends(const weft_window *window, int count, const int *peers, const weft_channel_options *given,
+                              channel_end *ends, int64_t *atomics) {
+  weft_channel_options options;
+  WEFT_TRY(weft_options_read(given, &options, sizeof options));
+  WEFT_REQUIRE((unsigned)options.transport < WEFT_TRANSPORTS, "there is no transport %d", options.transport);
+  WEFT_TRY(weft_setting_number("WEFT_ATOMICS", 0, 1, atomics));
+  for (int i = 0; i < count; i++) WEFT_TRY(draft_end(window, peers[i], options.transport, &ends[i]));
+  return WEFT_OK;
+}
+
 weft_status weft_channels_create_with(weft_window *window, int count, const int *peers,
                                       const weft_channel_options *given, weft_channel *channels) {
   WEFT_REQUIRE(window && count >= 0 && (!count || (peers && channels)),
                "weft_channels_create needs a window, a count, and that many peers and channels");
   weft_comm *comm = window->comm;
   WEFT_RANGE(comm, "weft_channels_create");
-  weft_channel_options options;
-  int64_t atomics = 1;
-  WEFT_TRY(weft_options_read(given, &options, sizeof options));
-  WEFT_REQUIRE((unsigned)options.transport < WEFT_TRANSPORTS, "there is no transport %d", options.transport);
-  WEFT_TRY(weft_setting_number("WEFT_ATOMICS", 0, 1, &atomics));
   WEFT_TRY(weft_comm_status(comm));
   WEFT_SCOPED channel_end *ends = calloc(count + 1, sizeof *ends);
   WEFT_SCOPED weft_channel *made = calloc(count + 1, sizeof *made);
   if (!ends || !made) return out_of_memory(comm);
+  int64_t atomics = 1;
+  weft_status status = draft_ends(window, count, peers, given, ends, &atomics);
+  if (status != WEFT_OK) return refuse(comm, count, peers, status);
   bool any_port = false;
-  for (int i = 0; i < count; i++) {
-    WEFT_TRY(draft_end(window, peers[i], options.transport, &ends[i]));
-    any_port |= ends[i].wanted != WEFT_TRANSPORT_MEMORY;
-  }
-  weft_status status = meet_peers(window, count, peers, ends, atomics, made);
+  for (int i = 0; i < count; i++) any_port |= ends[i].wanted != WEFT_TRANSPORT_MEMORY;
+  status = meet_peers(window, count, peers, ends, atomics, made);
   if (status == WEFT_OK && count) memcpy(channels, made, count * sizeof *made);
   if (status == WEFT_OK || !any_port) return status;
   /* Ports take several exchanges, in which other peers would wait for this rank. */

@@ -146,7 +146,12 @@ weft_status weft_comm_unread_failure(weft_comm *comm) {
   bool own_abort = failure.status == WEFT_ABORTED && failure.blamed == comm->rank && load(&record_of(comm)->aborted);
   if (own_abort && !comm->stopped_before_abort) return WEFT_OK;
   weft_status status = weft_comm_status(comm);
-  return own_abort ? explain(comm, WEFT_FAULT_STOPPED) : status;
+  if (own_abort) return explain(comm, WEFT_FAULT_STOPPED);
+  /* This comes up apart from the calls that have failed, so it must say which comm's numbers it has. */
+  int blamed = weft_mesh_failure(mesh).blamed;
+  if (status == WEFT_OK || blamed < 0 || !comm->bootstrap->job.is_child) return status;
+  return WEFT_ERROR(status, "a child comm has failed because of its parent's rank %d, which is its own rank %d: %s",
+                    weft_mesh_parent_rank(mesh, blamed), blamed, weft_last_error());
 }
 
 /* A notice still gets its call, in the last tick. */

@@ -306,3 +306,11 @@ def test_ranks_that_differ_in_their_scales_are_named(buffer):
         doomed.low_latency_dispatch(x, routes, MOST, EXPERTS, round_scale=exponents, use_ue8m0=exponents)
         doomed.comm.synchronize()
     doomed.comm.close()
+
+
+def test_a_buffer_that_one_rank_is_refused_is_refused_on_all():
+    with weft.Comm(timeout_ms=20000) as comm:
+        for wrong, words in ({"num_nvl_bytes": -1}, "a buffer's size"), ({"max_tokens": 0.5}, "must be an integer"):
+            with pytest.raises(weft.InvalidError, match=words):
+                weft.ep.Buffer(comm, **(wrong if RANK == 1 else {}))
+        comm.bootstrap.barrier()

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 
 import numpy
 import pytest
@@ -163,6 +164,37 @@ def test_a_refusal_in_set_up_reaches_every_rank(call, right, wrong, words):
         comm.bootstrap.barrier()
 
     on_ranks(2, body, hosts="ab", timeout_ms=20000)
+
+
+@pytest.mark.parametrize(
+    ("others", "transport", "words"),
+    [([], "pigeon", "no transport"), (["one"], "auto", "must be an integer"), ([9], "auto", "no rank 9")],
+)
+def test_a_refused_channel_reaches_its_peer(others, transport, words):
+    def body(comm):
+        window = weft.Window(comm, 8)
+        with pytest.raises(weft.InvalidError, match=words if comm.rank else "rank 1 had its end of a channel refused"):
+            window.channels([0, *others], transport=transport) if comm.rank else window.channels([1])
+        window.channels([1 - comm.rank])
+        comm.bootstrap.barrier()
+
+    on_ranks(2, body, timeout_ms=20000)
+
+
+def test_closing_a_failed_child_gives_the_parents_number_too():
+    def body(comm):
+        child = comm.split(0, -comm.rank)
+        comm.bootstrap.barrier()
+        if comm.rank == 1:
+            return child.abort(), comm.bootstrap.barrier(), child.close()
+        library, pointer = child._held().library, child._held().pointer
+        while not library("weft_library_has_failed", pointer):
+            time.sleep(0.001)
+        comm.bootstrap.barrier()
+        with pytest.raises(weft.AbortedError, match="parent's rank 1, which is its own rank 0: rank 0 aborted"):
+            child.close()
+
+    on_ranks(2, body)
 
 
 def test_a_slow_wait_is_listed_and_an_abort_reaches_every_rank():

@@ -128,8 +128,9 @@ static void two_hosts(rank *r) {
   OK(weft_window_alloc(r->comm, 64, &window));
   check_window(r, window);
   weft_channel_options by_memory = {sizeof by_memory, WEFT_TRANSPORT_MEMORY};
-  FAILS(weft_channels_create_with(window, 1, &(int){r->index % 3 != 1}, &by_memory, &(weft_channel){0}),
-        WEFT_UNSUPPORTED, "within a domain");
+  if (r->index < 2)
+    FAILS(weft_channels_create_with(window, 1, &(int){!r->index}, &by_memory, &(weft_channel){0}), WEFT_UNSUPPORTED,
+          "within a domain");
 }
 
 Test(domains, follow_the_host_id) { RUN(two_hosts, 5, .processes = true, .bare = true); }

@@ -1,5 +1,6 @@
 """Windows, the arrays that lie in them, and the handles that are made on them."""
 
+import contextlib
 import ctypes
 import dataclasses
 import importlib
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy
 
-from weft._errors import DTypeError, InvalidError, SizeError, UnsupportedError
+from weft._errors import DTypeError, Error, InvalidError, SizeError, UnsupportedError
 from weft._native import abi
 from weft._native.arrays import DEVICE_KIND, Array, Buffer, Reader, element_bytes
 from weft._native.resources import Closable, CommResource, WindowResource
@@ -191,11 +192,22 @@ class Window(Closable[WindowResource]):
 
     def channels(self, peers: Sequence[int], *, transport: str = "auto") -> list[Channel]:
         """A channel to each peer, which must name this rank as often. "copy", "tcp" and "rdma" make port channels."""
-        held, numbers = self._held(), abi.array_of(ctypes.c_int, peers, "a peer")
-        options = abi.weft_channel_options(transport=abi.number_of(transport, abi.TRANSPORTS, "transport"))
-        made = (abi.weft_channel * len(peers))()
-        held.comm.block("weft_channels_create_with", held.pointer, len(peers), numbers, options, made)
-        return [Channel._wrap(channel, held) for channel in made]
+        held = self._held()
+
+        def create(named: Sequence[int], way: int) -> list[Channel]:
+            made, options = (abi.weft_channel * len(named))(), abi.weft_channel_options(transport=way)
+            held.comm.block("weft_channels_create_with", held.pointer, len(named), named, options, made)
+            return [Channel._wrap(channel, held) for channel in made]
+
+        try:
+            numbers = abi.array_of(ctypes.c_int, peers, "a peer")
+            way = abi.number_of(transport, abi.TRANSPORTS, "transport")
+        except InvalidError:
+            known = [int(peer) for peer in peers if peer in range(held.comm.ranks)]
+            with contextlib.suppress(Error):  # C refuses the unknown transport, and tells the peers
+                create(abi.array_of(ctypes.c_int, known, "a peer"), abi.WEFT_TRANSPORTS)
+            raise
+        return create(numbers, way)
 
     def switch(self) -> Switch:
         """A switch channel. Raises UnsupportedError, with the reason, if the window has no multicast address."""

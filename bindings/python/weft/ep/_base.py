@@ -1,6 +1,7 @@
 """What the two modes of a buffer share: its making, its streams and its end."""
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -64,11 +65,14 @@ class Base:
         communicator or a `weft.Comm`. A size of 0 means 64 MiB. The arguments about links have no effect, since weft
         finds those by itself. `max_tokens` is the most that a rank may send in one call, by default WEFT_MOE_MAX_TOKENS
         or 32,768. `num_low_latency_sms` is that mode's budget of blocks."""
-        refuse(enable_shrink=enable_shrink)
         self.group = comm if group is None else group
         if self.group is None:
             raise InvalidError("a buffer needs a group or a comm")
         self.comm = self.group if isinstance(self.group, Comm) else Comm(self.group)
+        with self.comm._held().voting():
+            refuse(enable_shrink=enable_shrink)
+            for size in num_nvl_bytes, num_rdma_bytes:
+                abi.checked(size, ctypes.c_size_t, "a buffer's size")
         self.rank, self.group_size = self.comm.rank, self.comm.ranks
         self.num_nvl_bytes, self.num_rdma_bytes, self.low_latency_mode = num_nvl_bytes, num_rdma_bytes, low_latency_mode
         self._device = device_of(self.comm)

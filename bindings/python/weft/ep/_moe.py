@@ -54,14 +54,15 @@ class Moe(Closable[Resource]):
         self._number = next(_numbers)
         self._turn_taken = False  # by the call under way
         self._unreceived: dict[tuple[str, int], Call] = {}  # C points to their tensors
-        options = abi.weft_moe_options(scratch_bytes=scratch_bytes, max_blocks=blocks, max_tokens=max_tokens)
-        options.in_turn_with = other._held().pointer if other else None
+        with held.voting():
+            options = abi.weft_moe_options(scratch_bytes=scratch_bytes, max_blocks=blocks, max_tokens=max_tokens)
+            options.in_turn_with = other._held().pointer if other else None
+            held.trim()
 
         def create() -> Resource:
             pointer = library.output(ctypes.c_void_p, "weft_moe_create", held.pointer, options)
             return Resource(pointer, lambda: library("weft_moe_destroy", pointer), held)
 
-        held.trim()
         self._resource = interruptibly(create, held.abort)
         held.dependants.add(self)
 
