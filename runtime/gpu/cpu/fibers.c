@@ -1,7 +1,9 @@
 /* A block on the CPU target: one thread, on which each lane is a fiber that runs until it reaches a barrier or
  * a wait. A switch does not synchronise for ThreadSanitizer, so races between lanes are found too. */
+#undef _FORTIFY_SOURCE /* its longjmp refuses to change stacks */
 #include <fenv.h>
 #include <sched.h>
+#include <setjmp.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <ucontext.h>
@@ -13,7 +15,8 @@
 enum { STACK_BYTES = 256 << 10, GUARD_BYTES = 64 << 10, NAP_US = 200, NUMBERED_BARRIERS = 16 };
 
 typedef struct fiber {
-  ucontext_t context;
+  jmp_buf resume;
+  ucontext_t *start; /* of a lane that has never run */
   sanitizer_fiber sanitizer;
 } fiber;
 
@@ -26,6 +29,7 @@ typedef struct barrier {
 
 typedef struct lane {
   fiber fiber;
+  ucontext_t start;
   char *mapping;
   const barrier *parked; /* until its round passes `round` */
   uint32_t round;
@@ -48,9 +52,15 @@ struct weft_fibers {
 __thread weft_lane_place weft_lane;
 static __thread weft_fibers *here;
 
+/* Not by swapcontext, which makes a system call for the signal mask each time. */
 UNCHECKED static void switch_fiber(fiber *from, fiber *to) {
-  sanitizer_before_switch(&from->sanitizer, &to->sanitizer);
-  swapcontext(&from->context, &to->context);
+  if (!_setjmp(from->resume)) {
+    ucontext_t *start = to->start;
+    to->start = NULL;
+    sanitizer_before_switch(&from->sanitizer, &to->sanitizer);
+    if (start) setcontext(start);
+    _longjmp(to->resume, 1);
+  }
   sanitizer_after_switch(&from->sanitizer, &here->scheduler.sanitizer);
 }
 
@@ -142,12 +152,11 @@ static weft_status add_lane(weft_fibers *pool) {
   WEFT_ENSURE(made, "make a lane");
   pool->lanes[pool->made++] = made;
   made->mapping = mapping;
-  ucontext_t *context = &made->fiber.context;
+  ucontext_t *context = made->fiber.start = &made->start;
   fesetenv(FE_DFL_ENV); /* the lane inherits this: the program may have asked for subnormals to be flushed */
   getcontext(context);
   context->uc_stack = (stack_t){.ss_sp = mapping + GUARD_BYTES, .ss_size = STACK_BYTES};
   makecontext(context, run_lane, 0);
-  context->uc_stack = (stack_t){0}; /* or AddressSanitizer would wipe what it knows of the stack at each switch */
   sanitizer_create(&made->fiber.sanitizer, mapping + GUARD_BYTES, STACK_BYTES);
   return WEFT_OK;
 }
