@@ -55,7 +55,7 @@ WEFT_INLINE size_t weft_bulk_move(weft_group group, char *to, const char *from, 
 /* weft_put through `stage`. Follow it with weft_bulk_signal or weft_bulk_flush. */
 WEFT_INLINE void weft_bulk_put(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes,
                                weft_stage stage) {
-  if (!weft_channel_covers(channel, from, bytes, to, bytes)) return;
+  if (!weft_channel_covers(channel, from, bytes, to, bytes) || !weft_channel_healthy(group, channel)) return;
   size_t done = weft_is_port(channel) ? 0
                                       : weft_bulk_move(group, channel->remote + to, channel->local + from, bytes, stage,
                                                        false, weft_sum_of(WEFT_U8));
@@ -77,7 +77,8 @@ WEFT_INLINE void weft_bulk_reduce(weft_group group, const weft_channel *channel,
                                   weft_reduction how, weft_stage stage) {
   if (!weft_channel_covers(channel, from, bytes, to, bytes) ||
       !weft_has_atomics(channel->watch, channel->peer, channel->remote && channel->atomics) ||
-      !weft_whole_elements(channel->watch, channel->remote, to, bytes, weft_type_bytes(how.type)))
+      !weft_whole_elements(channel->watch, channel->remote, to, bytes, weft_type_bytes(how.type)) ||
+      !weft_channel_healthy(group, channel))
     return;
   char *destination = channel->remote + to, *source = channel->local + from;
   size_t done = weft_hardware_reduces(how) ? weft_bulk_move(group, destination, source, bytes, stage, true, how) : 0;

@@ -7,7 +7,7 @@
  * Either way a channel's signals and adds arrive after its earlier transfers.
  *
  * Offsets count bytes from the start of each side's part of the window, and need no alignment. A range outside the
- * window moves nothing and fails the comm. After a failure no signal counts, and waits return false. */
+ * window moves nothing and fails the comm. After a failure no put writes, no signal counts, and waits return false. */
 #pragma once
 
 #include <weft/device/fifo.h>
@@ -18,6 +18,11 @@ WEFT_INLINE bool weft_channel_covers(const weft_channel *channel, size_t local, 
                                      size_t remote_bytes) {
   return weft_within(channel->watch, channel->peer, local, local_bytes, channel->local_bytes) &&
          weft_within(channel->watch, channel->peer, remote, remote_bytes, channel->remote_bytes);
+}
+
+/* One answer for the whole group. */
+WEFT_INLINE bool weft_channel_healthy(weft_group group, const weft_channel *channel) {
+  return weft_all(group, group.index != 0 || weft_healthy(channel->watch, weft_load_relaxed(&channel->watch->stop)));
 }
 
 /* Whether a proxy on the host carries the channel's data, rather than the kernel's own loads and stores. */
@@ -46,7 +51,9 @@ WEFT_INLINE bool weft_port_request(weft_group group, const weft_channel *channel
 WEFT_INLINE void weft_put(weft_group group, const weft_channel *channel, size_t to, size_t from, size_t bytes) {
   if (!weft_channel_covers(channel, from, bytes, to, bytes)) return;
   if (weft_is_port(channel)) weft_port_request(group, channel, WEFT_REQUEST_PUT, to, from, bytes, 0);
-  else weft_copy(group, weft_buffer(channel->remote + to), weft_buffer(channel->local + from), bytes, NULL);
+  else
+    weft_copy(group, weft_unless_failed(weft_buffer(channel->remote + to)), weft_buffer(channel->local + from), bytes,
+              channel->watch);
 }
 
 /* Reads from the peer. The data may be used after weft_flush. */
@@ -61,7 +68,7 @@ WEFT_INLINE void weft_get(weft_group group, const weft_channel *channel, size_t 
  * made its own. */
 WEFT_INLINE bool weft_flush(weft_group group, const weft_channel *channel) {
   if (weft_is_port(channel)) return weft_port_request(group, channel, WEFT_REQUEST_FLUSH, 0, 0, 0, 0);
-  return weft_all(group, group.index != 0 || weft_healthy(channel->watch, weft_load_relaxed(&channel->watch->stop)));
+  return weft_channel_healthy(group, channel);
 }
 
 /* The usual case comes first and takes no branch, since every instruction before the add delays the peer. */

@@ -12,12 +12,12 @@ typedef struct weft_operands {
   WEFT_FIELD(int) count;
   WEFT_FIELD(int) own;  /* the operand that is plain memory at `own_data`, or is left out */
   WEFT_FIELD(int) peer; /* who writes the first operand; the next rank writes the next */
-  WEFT_FIELD(bool) single, unrolled, listed, packets, multicast, has_own, skips_own, streamed, rolled;
+  WEFT_FIELD(bool) single, unrolled, listed, packets, multicast, has_own, skips_own, streamed, rolled, guarded;
 } weft_operands;
 
 /* `count` buffers, `stride` bytes apart. */
 WEFT_INLINE weft_operands weft_strided(const void *first, size_t stride, int count) {
-  weft_operands list = {first, stride, NULL,  0,     count, 0,     0,     false,
+  weft_operands list = {first, stride, NULL,  0,     count, 0,     0,     false, false,
                         false, false,  false, false, false, false, false, false};
   return list;
 }
@@ -87,6 +87,13 @@ WEFT_INLINE weft_operands weft_without_own(weft_operands list, int own) {
  * about to be read. If one of them is the rank's own, the hint is for that alone. */
 WEFT_INLINE weft_operands weft_streamed(weft_operands list) {
   list.streamed = true;
+  return list;
+}
+
+/* The same destinations, which are written only while the comm is healthy. The look comes after the sources' loads, so
+ * a thread that was held up never passes on what a peer has put into its buffer since it failed. */
+WEFT_INLINE weft_operands weft_unless_failed(weft_operands list) {
+  list.guarded = true;
   return list;
 }
 

@@ -3,8 +3,8 @@
  *
  * Data moves in units of 16 bytes, or of 8 where packets take part, and unit u always falls to thread u % size of
  * the group. So a thread may overwrite what it read in an earlier call, and no call here synchronises.
- * Each returns false, in the threads concerned, if the comm failed before a packet could be read or written.
- * `watch` may be NULL where there are no packets; a reduction that a switch lacks then traps. */
+ * Each returns false, in the threads concerned, if the comm failed before a packet could be read or written, or a
+ * destination of weft_unless_failed. Without those `watch` may be NULL; a reduction that a switch lacks then traps. */
 #pragma once
 
 #include <weft/device/path_fast.h>
@@ -23,12 +23,14 @@ WEFT_INLINE bool weft_finish(weft_group group, weft_transfer move, size_t at) {
   if (move.to.single && move.from.single && !move.from.multicast && !move.pairwise)
     return weft_copy_general(move.to.first, move.from.first, move.bytes, at, step,
                              move.to.packets * WEFT_TO_PACKETS | move.from.packets * WEFT_FROM_PACKETS |
-                                 move.to.multicast * WEFT_TO_MULTICAST,
+                                 move.to.multicast * WEFT_TO_MULTICAST | move.to.guarded * WEFT_TO_GUARDED,
                              move.to.flag, move.from.flag, move.from.peer, move.watch);
   weft_rest rest = {move, at, step, -1}; /* so that only this branch puts it in memory */
   WEFT_ROLLED
-  while (weft_unit(move) == 16 || weft_await_rest(&rest))
+  while (weft_unit(move) == 16 || weft_await_rest(&rest)) {
     if (move.common && !move.from.multicast ? weft_move_common(&rest) : weft_move_general(&rest)) return true;
+    if (weft_was_stopped(move)) break;
+  }
   return false;
 }
 

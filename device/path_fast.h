@@ -140,6 +140,7 @@ WEFT_INLINE size_t weft_move_fast(weft_group group, weft_transfer move, size_t e
       WEFT_UNROLL
       for (int d = 0; d < depth && !move.from.packets; d++)
         weft_load_sources(move, &units[d * width], first, width, at + d * step, at + d * step < end);
+      if (move.to.guarded) stop = (uint32_t)weft_load_relaxed(&move.watch->stop);
 
       if (move.pairwise) {
         WEFT_UNROLL

@@ -91,7 +91,8 @@ WEFT_INLINE void weft_write_operand(const weft_transfer *move, int i, size_t at,
 #define WEFT_BY_COMMON_TYPE(call, value, type) \
   ((type) == WEFT_F16 ? call(value, WEFT_F16) : (type) == WEFT_BF16 ? call(value, WEFT_BF16) : call(value, WEFT_F32))
 
-/* Moves the unit at `at`. Returns -1, or the first source that has not arrived; then it is to be tried again. */
+/* Moves the unit at `at`. Returns -1, or the source at which it stopped: the first that has not arrived, or one after
+ * which weft_unless_failed found a failure. */
 WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at, bool common) {
   weft_wide partial[2]; /* indexed at run time, so that the arithmetic is there once and takes few registers */
   int words =
@@ -106,6 +107,8 @@ WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at, bool common)
     if (at >= length || (move->pairwise && weft_operand_skipped(move->to, i))) continue;
     bytes = length - at < unit ? (uint32_t)(length - at) : unit;
     if (!weft_read_operand(move, i, at, bytes, common, &data)) return i;
+    bool writes_next = move->pairwise || i == move->from.count - 1;
+    if (move->to.guarded && writes_next && weft_load_relaxed(&move->watch->stop)) return i;
     if (move->pairwise) weft_write_operand(move, i, at, bytes, data);
     WEFT_ROLLED
     for (int w = 0; w < words; w++) {
@@ -151,6 +154,11 @@ WEFT_INLINE bool weft_move_on(weft_rest *rest, bool common) {
   return rest->late < 0;
 }
 
+/* Follows a move that has stopped short. Whoever leaves a write out must fail the comm before it can signal. */
+WEFT_INLINE bool weft_was_stopped(weft_transfer move) {
+  return move.to.guarded && !weft_healthy(move.watch, weft_load_relaxed(&move.watch->stop));
+}
+
 /* Returns false if the comm has failed, and so no packet is to be written or waited for. */
 WEFT_INLINE bool weft_may_move_on(const weft_rest *rest) {
   const weft_transfer *move = &rest->move;
@@ -168,7 +176,7 @@ WEFT_OUTLINE bool weft_move_common(weft_rest *rest) { return weft_move_on(rest, 
 WEFT_OUTLINE bool weft_await_rest(const weft_rest *rest) { return weft_may_move_on(rest); }
 
 /* Both for a copy from one buffer to one other, which fits in registers and brings no arithmetic along. */
-enum { WEFT_TO_PACKETS = 1, WEFT_FROM_PACKETS = 2, WEFT_TO_MULTICAST = 4 };
+enum { WEFT_TO_PACKETS = 1, WEFT_FROM_PACKETS = 2, WEFT_TO_MULTICAST = 4, WEFT_TO_GUARDED = 8 };
 
 WEFT_OUTLINE bool weft_copy_general(const void *to, const void *from, size_t bytes, size_t at, size_t step, int forms,
                                     uint32_t to_flag, uint32_t from_flag, int peer, weft_watch *watch) {
@@ -184,9 +192,12 @@ WEFT_OUTLINE bool weft_copy_general(const void *to, const void *from, size_t byt
   move.to.packets = forms & WEFT_TO_PACKETS;
   move.from.packets = forms & WEFT_FROM_PACKETS;
   move.to.multicast = forms & WEFT_TO_MULTICAST;
+  move.to.guarded = forms & WEFT_TO_GUARDED;
   weft_rest rest = {move, at, step, -1};
   WEFT_ROLLED
-  while (weft_may_move_on(&rest))
+  while (weft_may_move_on(&rest)) {
     if (weft_move_on(&rest, true)) return true;
+    if (weft_was_stopped(move)) break;
+  }
   return false;
 }

@@ -23,15 +23,17 @@ WEFT_INLINE bool weft_switch_serves(const weft_switch *all, size_t to, size_t fr
 /* Copies from this rank's part to every part. */
 WEFT_INLINE void weft_switch_put(weft_group group, const weft_switch *all, size_t to, size_t from, size_t bytes) {
   if (weft_switch_serves(all, to, from, bytes, WEFT_HAS_MULTICAST, weft_sum_of(WEFT_U8)))
-    weft_copy(group, weft_multicast(all->multicast + to), weft_buffer(all->local + from), bytes, NULL);
+    weft_copy(group, weft_unless_failed(weft_multicast(all->multicast + to)), weft_buffer(all->local + from), bytes,
+              all->watch);
 }
 
 WEFT_INLINE void weft_switch_combine(weft_group group, const weft_switch *all, size_t to, size_t from, size_t bytes,
                                      weft_reduction how, bool everywhere) {
   if (weft_switch_serves(all, to, from, bytes, weft_multicast_can_reduce(how), how) &&
       weft_whole_elements(all->watch, all->local, from, bytes, weft_type_bytes(how.type)))
-    weft_combine(group, everywhere ? weft_multicast(all->multicast + to) : weft_buffer(all->local + to),
-                 weft_multicast(all->multicast + from), bytes, how, NULL);
+    weft_combine(group,
+                 everywhere ? weft_unless_failed(weft_multicast(all->multicast + to)) : weft_buffer(all->local + to),
+                 weft_multicast(all->multicast + from), bytes, how, all->watch);
 }
 
 /* Reduces every part into this rank's. */
@@ -52,7 +54,8 @@ WEFT_INLINE void weft_switch_add(weft_group group, const weft_switch *all, size_
   weft_reduction how = {type, WEFT_SUM, WEFT_ACCUMULATE_NATIVE};
   uint32_t least = weft_type_bytes(type) == 8 ? 8 : 4;
   if (!weft_switch_serves(all, to, from, bytes, weft_multicast_can_add(type), how) ||
-      !weft_whole_elements(all->watch, all->local, to, bytes, least))
+      !weft_whole_elements(all->watch, all->local, to, bytes, least) ||
+      !weft_healthy(all->watch, weft_load_relaxed(&all->watch->stop)))
     return;
   WEFT_ROLLED
   for (size_t at = group.index * (size_t)16; at < bytes; at += group.size * (size_t)16) {

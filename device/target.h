@@ -29,6 +29,7 @@
  *   weft_fence                              the same, and its earlier relaxed loads acquire
  *   weft_fence_earlier_kernels              a release, but only of what earlier kernels of the stream wrote
  *   weft_follow_earlier_kernels             orders later writes after what those kernels saw in a word
+ *   weft_fence_for_sanitizer                a release for ThreadSanitizer alone, where a race is known to be harmless
  *
  *   weft_ticks                              a clock of weft_watch.ticks_per_ms
  *   weft_pause, weft_nap                    between the polls of a fast wait, and of a slow one

@@ -44,3 +44,5 @@ WEFT_INLINE uint64_t weft_fetch_add(uint64_t *word, uint64_t value) {
 WEFT_INLINE uint64_t weft_compare_exchange(uint64_t *word, uint64_t expected, uint64_t value) {
   return atomicCAS_system((unsigned long long *)word, expected, value);
 }
+
+WEFT_INLINE void weft_fence_for_sanitizer(void) {}

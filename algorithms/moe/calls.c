@@ -146,12 +146,20 @@ static weft_status expose_output(const weft_moe *moe, const weft_moe_dispatch_ar
                "a direct dispatch is by rank, does not quantise, and takes no ticket; leave out `direct`");
   WEFT_REQUIRE(!args->rows || locate(moe, args->output, args->rows * task->row_bytes, &task->exposed_at),
                "the output of a direct dispatch lies in no window of the moe's comm; put it in one");
+  WEFT_REQUIRE(!args->rows || !task->exposes_output || weft_window_revocable(moe->comm, task->exposed_at),
+               "peers may not write to the output of a direct dispatch, as a shrink could not stop them; take its "
+               "memory from weft_window_alloc or weft_alloc");
   if (task->exposes_output) task->zero_copy = MOE_ZERO_COPY_ALL;
   return WEFT_OK;
 }
 
-static void describe_dispatch(moe_task *task, const weft_moe_dispatch_args *args) {
-  bool e4m3 = args->format != WEFT_MOE_BF16, direct = args->direct && task->constants.domains == 1;
+/* Where not even the moe's own window can be revoked, as on AMD GPUs, no output's can. */
+static bool can_go_direct(const weft_moe *moe) {
+  return moe->constants.domains == 1 && weft_window_revocable(moe->comm, weft_window_span(moe->window, 0).window);
+}
+
+static void describe_dispatch(const weft_moe *moe, moe_task *task, const weft_moe_dispatch_args *args) {
+  bool e4m3 = args->format != WEFT_MOE_BF16, direct = args->direct && can_go_direct(moe);
   task->steps = MOE_SEND | MOE_RECEIVE;
   task->exposes_output = direct;
   moe_call_kind kind = (direct ? MOE_DIRECT_BF16_DISPATCH : MOE_BF16_DISPATCH) + e4m3;
@@ -208,7 +216,7 @@ static weft_status read_dispatch(const weft_moe *moe, const weft_moe_batch *batc
   WEFT_TRY(weft_options_read(given, &args, sizeof args));
   WEFT_TRY(check_hidden(args.hidden));
   WEFT_REQUIRE((unsigned)args.format <= WEFT_MOE_QUANTIZE_E8M0, "there is no format %d", args.format);
-  describe_dispatch(task, &args);
+  describe_dispatch(moe, task, &args);
   WEFT_TRY(check_dispatch(task, &args));
   if (args.direct) WEFT_TRY(expose_output(moe, &args, task));
   if (args.route) WEFT_TRY(add_routing(task, args.routes, args.counts, args.totals));

@@ -12,7 +12,7 @@
 enum { DOMAIN_WINDOW, PROXY_WINDOW, WINDOWS };
 
 typedef struct buffer_use {
-  bool by_peers, by_switch, by_proxy;
+  bool by_peers, by_switch, by_proxy, written_by_peers;
   size_t offset, chunk_bytes, flip; /* in its window, on every rank */
 } buffer_use;
 

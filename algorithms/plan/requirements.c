@@ -43,7 +43,9 @@ static weft_status inspect_step(loaded_plan *p, const step_walk *w) {
     use->by_proxy |= by_proxy;
     p->proxy_window_on_host |= by_proxy && is_packets(&p->file, o);
     use->by_switch |= is_switched(w, o);
-    use->by_peers |= !by_proxy && (o->rank != w->rank || is_switched(w, o));
+    bool by_peers = !by_proxy && (o->rank != w->rank || is_switched(w, o));
+    use->by_peers |= by_peers;
+    use->written_by_peers |= by_peers && o >= w->targets;
     p->arguments.switched |= is_switched(w, o);
     p->has_foreign_terms |=
         s->kind == STEP_MOVE && s->sources > 1 && o->origin != NOBODY && !share_domain(p, w->rank, o->origin);

@@ -4,7 +4,7 @@
  * One thread calls at a time. Buffers need only their element's alignment; large calls are fastest when they lie in
  * windows on every rank. A call is in place, as each says below, or its buffers are apart. A buffer that a rank has no
  * use for may be NULL. If a call fails on the device, `out` is filled with 0xff bytes (0x80 for the fnuz types, whose
- * NaN that is), and weft_comm_status says why.
+ * NaN that is), but for input that a call in place would leave as it is. weft_comm_status says why.
  *
  * A call that is refused moves nothing, but still takes its turn on its stream. If every rank has had the same
  * collective refused, the comm stays healthy. Otherwise it fails with WEFT_MISMATCH. */

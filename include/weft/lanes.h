@@ -27,8 +27,8 @@ typedef struct weft_observer {
   void *context;
 } weft_observer;
 
-/* Waits for the stream, which must not be NULL. From then on its kernels, those of graphs too, report to `observer`,
- * until another or NULL replaces it. WEFT_UNSUPPORTED on a GPU. */
+/* Waits for the stream, which must not be NULL. From then on its kernels, those of graphs too, report to a copy of
+ * `observer`, until another or NULL replaces it. WEFT_UNSUPPORTED on a GPU. */
 WEFT_API weft_status weft_stream_observe(weft_stream stream, const weft_observer *observer);
 
 typedef struct weft_lane_place {

@@ -116,7 +116,7 @@ typedef struct weft_moe_dispatch_args {
   float *out_weights;   /* the same, and 0 where the route is -1 */
   size_t rows;          /* by rank, how many the outputs have room for; it is an error if more come */
   int blocks;           /* a smaller budget than the moe's */
-  bool direct;          /* alike on all ranks: `output` lies in a window, and within one domain peers write it */
+  bool direct;          /* alike on all ranks: `output` lies in a revocable window, and in one domain peers write it */
   bool route;           /* does weft_moe_route first, in the same kernel, with the next two */
   const int64_t *routes;
   int32_t *counts;
@@ -154,6 +154,5 @@ WEFT_API weft_status weft_moe_combine(weft_moe *moe, const weft_moe_batch *batch
 WEFT_API weft_status weft_moe_receive(weft_moe *moe, weft_moe_ticket ticket, weft_stream stream);
 
 /* For a binding that refuses a call before weft sees it: takes that call's turn, so that the other ranks hear of it.
- * `call` is "dispatch" or "combine". Returns `refusal`, which must not be WEFT_OK, and keeps the last error.
- */
+ * `call` is "dispatch" or "combine". Returns `refusal`, which must not be WEFT_OK, and keeps the last error. */
 WEFT_API weft_status weft_moe_refuse(weft_moe *moe, const char *call, weft_status refusal, weft_stream stream);

@@ -73,6 +73,7 @@ typedef struct __attribute__((aligned(16))) weft_task {
   size_t done; /* the bytes of each part that earlier launches took; `in` and `out` point past them */
   weft_collective collective;
   bool premultiplied;
+  bool keeps_values;     /* each element of the output is a copy of one of the inputs' */
   const void *factor_at; /* on the device; or NULL, and the element is the next word */
   uint64_t factor;
   uint64_t divisor; /* as in weft_weights */

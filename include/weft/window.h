@@ -56,6 +56,10 @@ WEFT_API weft_view weft_window_view(const weft_window *window);
 /* Whether this rank's part of some window holds the whole range, and if so where. */
 WEFT_API bool weft_window_find(weft_comm *comm, const void *pointer, size_t bytes, uint64_t *id, size_t *offset);
 
+/* Whether a shrink can cut the ranks that it excludes off from this rank's part of the window with that `id`. Only its
+ * low WEFT_WINDOW_ID_BITS count. weft's own kernels let peers write to a buffer only in such a window. */
+WEFT_API bool weft_window_revocable(weft_comm *comm, uint64_t id);
+
 /* The range's multicast address in that same window; NULL if there is none, or if it does not reach that far. */
 WEFT_API void *weft_multicast_find(weft_comm *comm, const void *pointer, size_t bytes);
 

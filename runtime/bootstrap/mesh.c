@@ -338,6 +338,13 @@ weft_rendezvous_address weft_mesh_rendezvous(const weft_mesh *mesh, int peer) {
   return rendezvous;
 }
 
+bool weft_mesh_connected(weft_mesh *mesh, int peer) {
+  pthread_mutex_lock(&mesh->lock);
+  bool connected = mesh->peers[peer].sock;
+  pthread_mutex_unlock(&mesh->lock);
+  return connected;
+}
+
 bool weft_mesh_departed(const weft_mesh *mesh, int peer) { return mesh->peers[peer].departed; }
 int64_t weft_mesh_awaited_since(const weft_mesh *mesh, int peer) { return mesh->peers[peer].awaited_since; }
 

@@ -102,6 +102,9 @@ weft_status weft_mesh_end_shrink(weft_mesh *mesh, weft_status status, bool has_v
 /* Whether `peer` had a socket to this rank and has said goodbye. */
 bool weft_mesh_departed(const weft_mesh *mesh, int peer);
 
+/* Whether this rank has a socket to `peer`, which has thus neither died nor said goodbye. */
+bool weft_mesh_connected(weft_mesh *mesh, int peer);
+
 /* Since when, by weft_now_ms, a thread has been waiting for a message from `peer`; or 0. */
 int64_t weft_mesh_awaited_since(const weft_mesh *mesh, int peer);
 

@@ -2,6 +2,7 @@
  * child is made as any comm is, with sockets and a key of its own. */
 #include "runtime/base/process.h"
 #include "runtime/comm/create.h"
+#include "runtime/comm/revoke.h"
 
 enum { HEARTBEATS_TO_MEET = 10 };
 
@@ -87,8 +88,8 @@ static weft_status meet_again(const weft_comm *parent, const weft_job *child, we
                               weft_rank_table *table) {
   weft_mesh *mesh = parent->bootstrap->mesh;
   weft_job job = {parent->rank, parent->ranks, weft_mesh_rendezvous(mesh, shrink->leader), .stall_ms = child->stall_ms};
-  /* Nothing watches over the ranks of a parent that has failed, so one that has stopped must not mean a wait for ever.
-   */
+  /* Nothing watches over the ranks of a parent that has failed, so one that has stopped must not mean a wait for
+   * ever. */
   job.timeout_ms = child->timeout_ms ?: HEARTBEATS_TO_MEET * child->heartbeat_ms;
   if (parent->rank == shrink->leader) {
     job.rendezvous.address = weft_mesh_address(mesh);
@@ -108,6 +109,15 @@ static weft_status prepare_shrink(const weft_comm *parent, const int *listed, in
   return make_rank_info(parent, job, table);
 }
 
+/* The child is only handed over once no rank that it lacks can write to the memory of any that it has. */
+static weft_status cut_off(weft_comm *parent, const bool *excluded, weft_comm *made, weft_comm **child) {
+  weft_status status = weft_vote(made->bootstrap, weft_comm_revoke(parent, excluded));
+  if (status == WEFT_OK) return *child = made, WEFT_OK;
+  weft_mesh_renumber_error(made->bootstrap->mesh);
+  weft_comm_destroy(made);
+  return status;
+}
+
 weft_status weft_comm_shrink(weft_comm *parent, const int *listed, int count, const weft_options *options,
                              weft_comm **child) {
   WEFT_REQUIRE(parent, "weft_comm_shrink needs a parent");
@@ -118,13 +128,16 @@ weft_status weft_comm_shrink(weft_comm *parent, const int *listed, int count, co
   WEFT_SCOPED_RANK_TABLE(table);
   WEFT_SCOPED bool *excluded = calloc(parent->ranks, sizeof *excluded);
   weft_status status = prepare_shrink(parent, listed, count, options, child, excluded, &job, &table);
+  if (status == WEFT_OK) status = weft_comm_settle(parent);
   if (status != WEFT_OK) return weft_library_refuse_shrink(parent, status);
   weft_shrink shrink = weft_mesh_begin_shrink(mesh, excluded);
   status = meet_again(parent, &job, &shrink, &table);
   WEFT_TRY(weft_mesh_end_shrink(mesh, status, shrink.has_verdict));
   for (int r = 0; r < parent->ranks; r++)
     if (!excluded[r]) enrol(parent, r, table.infos[r], &job, &table);
-  return start_child(parent, &job, &table, child);
+  weft_comm *made;
+  WEFT_TRY(start_child(parent, &job, &table, &made));
+  return cut_off(parent, excluded, made, child);
 }
 
 weft_status weft_library_refuse_shrink(weft_comm *parent, weft_status status) {

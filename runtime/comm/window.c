@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "runtime/comm/multicast.h"
+#include "runtime/comm/revoke.h"
 #include "runtime/proxy/registry.h"
 
 /* What a rank brings to a new window. */
@@ -29,6 +30,7 @@ static weft_span *device_spans(const weft_comm *comm, int slot) {
 
 void weft_window_unmap(weft_window *window) {
   if (!window) return;
+  weft_revocable_remove(window);
   weft_multicast_unbind(window);
   for (int r = 0; window->mappings && r < window->comm->ranks; r++) weft_mapping_release(window->mappings[r]);
   free((void *)window->mappings);
@@ -68,9 +70,8 @@ weft_status weft_comm_trim(weft_comm *comm) {
     weft_window *window = comm->windows[slot];
     bool destroyed = window && window->destroyed;
     pthread_mutex_unlock(&comm->lock);
-    if (!destroyed) continue;
-    for (const weft_tracked *entry = comm->tracked; entry; entry = entry->next)
-      WEFT_TRY(weft_event_synchronize(entry->event));
+    if (!destroyed || weft_awaits_revocation(window)) continue;
+    WEFT_TRY(weft_comm_await_tracked(comm));
     weft_ports_close_window(comm->ports, slot);
     /* First, so that a kernel that is told of this window finds it gone instead of faulting. */
     WEFT_TRY(weft_comm_fill(comm, device_spans(comm, slot), 0, comm->ranks * sizeof(weft_span)));
@@ -171,6 +172,7 @@ static weft_status create(weft_comm *comm, source memory, void *pointer, size_t 
   weft_withdraw(d.offer);
   free(d.all);
   if (status != WEFT_OK) return weft_window_unmap(d.window), status;
+  weft_revocable_add(d.window);
   pthread_mutex_lock(&comm->lock);
   *made = comm->windows[slot_of(d.window)] = d.window;
   comm->window_slots = MAX(comm->window_slots, slot_of(d.window) + 1);
@@ -208,6 +210,14 @@ bool weft_window_find(weft_comm *comm, const void *pointer, size_t bytes, uint64
   if (window) *id = window->id;
   pthread_mutex_unlock(&comm->lock);
   return window;
+}
+
+bool weft_window_revocable(weft_comm *comm, uint64_t id) {
+  pthread_mutex_lock(&comm->lock);
+  const weft_window *window = comm->windows[id % WEFT_MAX_WINDOWS];
+  bool revocable = window && window->id == id % (1U << WEFT_WINDOW_ID_BITS) && window->revocable;
+  pthread_mutex_unlock(&comm->lock);
+  return revocable;
 }
 
 void *weft_multicast_find(weft_comm *comm, const void *pointer, size_t bytes) {

@@ -47,6 +47,12 @@ weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int
 weft_status weft_gpu_open(const weft_ipc_handle *ipc, weft_handle_kind kind, int fd, size_t bytes, weft_region *region);
 void weft_gpu_release(const weft_region *region);
 
+/* Moves the contents of a region from weft_gpu_alloc, which is not legacy, to new memory at the same address. */
+weft_status weft_gpu_renew(weft_region *region, weft_stream stream);
+
+/* Waits until no kernel could fault on memory that is unmapped for a moment. */
+weft_status weft_gpu_synchronize(void);
+
 /* Lets the current device use a region that another device of this process has. */
 weft_status weft_gpu_grant(const weft_region *region, int device);
 

@@ -1,6 +1,7 @@
 #include "runtime/gpu/host_memory.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -38,6 +39,28 @@ weft_status weft_host_alloc(size_t bytes, weft_region *region) {
   region->fd = fd;
   region->origin = WEFT_ALLOCATED;
   return WEFT_OK;
+}
+
+static weft_status exchange_backing(weft_region *region, weft_region *other) {
+  char *base;
+  memcpy(other->host, region->host, region->bytes);
+  weft_gpu_unpin(region->host);
+  WEFT_ENSURE(
+      mmap(region->host, region->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, other->fd, 0) != MAP_FAILED,
+      "map shared memory");
+  int old = region->fd;
+  region->fd = other->fd;
+  other->fd = old;
+  WEFT_TRY(weft_gpu_pin(region->host, region->bytes, &base));
+  return base == region->base ? WEFT_OK : WEFT_ERROR(WEFT_UNSUPPORTED, "pinned memory has moved to another address");
+}
+
+weft_status weft_host_renew(weft_region *region) {
+  weft_region other = {0};
+  WEFT_TRY(weft_host_alloc(region->bytes, &other));
+  weft_status status = exchange_backing(region, &other);
+  weft_host_release(&other);
+  return status;
 }
 
 void weft_host_release(const weft_region *region) {

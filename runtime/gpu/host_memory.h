@@ -10,4 +10,8 @@ weft_status weft_host_alloc(size_t bytes, weft_region *region);
 weft_status weft_host_fill(int fd, size_t bytes, weft_region *region);
 
 weft_status weft_host_open(int fd, size_t bytes, weft_region *region);
+
+/* Moves the contents of a region from weft_host_alloc to new memory at the same address. */
+weft_status weft_host_renew(weft_region *region);
+
 void weft_host_release(const weft_region *region);

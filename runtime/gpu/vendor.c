@@ -142,6 +142,8 @@ weft_status weft_capture_hold(weft_stream stream, void (*release)(void *context)
 }
 #endif
 
+weft_status weft_gpu_synchronize(void) { return weft_gpu_check(GPU(DeviceSynchronize)(), "wait for the device"); }
+
 weft_status weft_gpu_pin(void *host, size_t bytes, char **base) {
   GPU_TRY(GPU(HostRegister)(host, bytes, GPU(HostRegisterPortable) | GPU(HostRegisterMapped)), "pin host memory");
   weft_status status = weft_gpu_check(GPU(HostGetDevicePointer)((void **)base, host, 0), "map host memory");

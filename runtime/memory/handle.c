@@ -66,6 +66,7 @@ weft_status weft_export(void *pointer, size_t bytes, weft_offer **offer, weft_ha
   WEFT_TRY(weft_device_get(&device));
   WEFT_ON_DEVICE(device);
   WEFT_TRY(weft_mapping_of(pointer, bytes, &mapping));
+  mapping->exported = true;
   weft_status status = weft_offer_mapping(mapping, pointer, bytes, offer, handle);
   weft_mapping_release(mapping);
   return status;

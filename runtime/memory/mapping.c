@@ -95,6 +95,7 @@ static weft_status find_or_open(uint64_t exporter, uint64_t id, weft_open_fn *op
     bool usable = mapping->region.device == device || mapping->region.host;
     if (!usable && !own) continue;
     if (!usable) WEFT_TRY(weft_gpu_grant(&mapping->region, device));
+    mapping->granted |= (uint64_t)!usable << device % 64;
     mapping->holds++;
     *found = mapping;
     return WEFT_OK;
@@ -111,6 +112,25 @@ weft_status weft_mapping_open(uint64_t exporter, uint64_t id, weft_open_fn *open
                               weft_mapping **mapping) {
   lock_table();
   weft_status status = find_or_open(exporter, id, open, context, mapping);
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+bool weft_mapping_renewable(const weft_mapping *mapping) {
+  return mapping->region.origin == WEFT_ALLOCATED && !mapping->region.legacy && !mapping->exported;
+}
+
+static weft_status renew(weft_mapping *mapping, weft_stream stream) {
+  WEFT_TRY(mapping->region.host ? weft_host_renew(&mapping->region) : weft_gpu_renew(&mapping->region, stream));
+  mapping->id = ++last_id;
+  for (int device = 0; device < 64; device++)
+    if (mapping->granted >> device & 1) WEFT_TRY(weft_gpu_grant(&mapping->region, device));
+  return WEFT_OK;
+}
+
+weft_status weft_mapping_renew(weft_mapping *mapping, weft_stream stream) {
+  lock_table();
+  weft_status status = renew(mapping, stream);
   pthread_mutex_unlock(&lock);
   return status;
 }

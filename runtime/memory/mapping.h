@@ -10,7 +10,9 @@ typedef struct weft_mapping {
   weft_region region;
   uint64_t exporter, id;
   int holds;
-  int loans; /* the holds that weft_free may give up */
+  _Atomic int loans;     /* the holds that weft_free may give up */
+  _Atomic bool exported; /* by weft_export, so to whom is not known */
+  uint64_t granted;      /* a bit for each other device of this process that uses it */
   struct weft_mapping *next;
 } weft_mapping;
 
@@ -24,6 +26,12 @@ weft_status weft_mapping_of(void *pointer, size_t bytes, weft_mapping **mapping)
 typedef weft_status weft_open_fn(const void *context, weft_region *region);
 weft_status weft_mapping_open(uint64_t exporter, uint64_t id, weft_open_fn *open, const void *context,
                               weft_mapping **mapping);
+
+/* Whether it is weft's own, of a kind that can get new backing, and shared by windows alone. */
+bool weft_mapping_renewable(const weft_mapping *mapping);
+
+/* Gives it new backing with the same contents at the same address, and a new id. Other processes keep the old. */
+weft_status weft_mapping_renew(weft_mapping *mapping, weft_stream stream);
 
 void weft_mapping_hold(weft_mapping *mapping);
 

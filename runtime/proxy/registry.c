@@ -178,6 +178,19 @@ void weft_ports_release_window(weft_ports *ports, int slot) {
   if (is_registered(ports, slot)) release(ports, slot, true);
 }
 
+void weft_ports_sever(weft_ports *ports) {
+  if (!ports) return;
+  weft_ports_lock(ports);
+  ports->failed = true;
+  for (weft_conn *conn = ports->conns; conn; conn = conn->next) {
+    weft_connection *connection = &conn->connection;
+    if (!connection->state || connection->endpoint->calls == &weft_copy_transport) continue;
+    connection->endpoint->calls->disconnect(connection);
+    connection->state = NULL;
+  }
+  weft_ports_unlock(ports);
+}
+
 void weft_ports_leave(weft_ports *ports) {
   if (!ports) return;
   weft_ports_drain(ports, -1, WEFT_LINGER_MS);

@@ -29,6 +29,9 @@ void weft_ports_close_window(weft_ports *ports, int slot);
 /* For a window that all ranks have closed. */
 void weft_ports_release_window(weft_ports *ports, int slot);
 
+/* Ends the network connections of a comm that has failed. A NIC would otherwise still carry out a peer's writes. */
+void weft_ports_sever(weft_ports *ports);
+
 /* Delivers what is left, and takes the comm off the proxy. */
 void weft_ports_leave(weft_ports *ports);
 void weft_ports_destroy(weft_ports *ports);

@@ -10,6 +10,12 @@ weft_status weft_comm_fill(const weft_comm *comm, void *to, int byte, size_t byt
   return weft_stream_synchronize(comm->stream);
 }
 
+weft_status weft_comm_await_tracked(const weft_comm *comm) {
+  for (const weft_tracked *entry = comm->tracked; entry; entry = entry->next)
+    WEFT_TRY(weft_event_synchronize(entry->event));
+  return WEFT_OK;
+}
+
 int weft_comm_rank(const weft_comm *comm) { return comm->rank; }
 int weft_comm_ranks(const weft_comm *comm) { return comm->ranks; }
 int weft_comm_device(const weft_comm *comm) { return comm->device; }

@@ -40,6 +40,8 @@ struct weft_window {
   uint64_t id;
   bool destroyed; /* but still mapped */
   bool in_host_memory;
+  bool revocable, revoked;
+  weft_window *next_revocable; /* of the process */
   weft_mapping **mappings;
   char *multicast;
   size_t multicast_bytes;
@@ -97,3 +99,6 @@ static inline bool weft_is_neighbour(const weft_comm *comm, int peer) {
 /* Copies on the comm's stream, and waits for it. */
 weft_status weft_comm_copy(const weft_comm *comm, void *to, const void *from, size_t bytes);
 weft_status weft_comm_fill(const weft_comm *comm, void *to, int byte, size_t bytes);
+
+/* Waits for the events of weft_comm_track, and so for the eager calls. */
+weft_status weft_comm_await_tracked(const weft_comm *comm);

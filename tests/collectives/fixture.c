@@ -9,6 +9,20 @@ enum { GUARD = 0xa5 };
 /* For what computes the expected bytes, in memory of its own thread. That is much of a suite's work. */
 #define UNWATCHED __attribute__((no_sanitize("thread")))
 
+/* Ranks without peer access can register nothing, and get one more ordinary window. */
+static void make_read_only_window(fixture *f) {
+  weft_window **window = &f->windows[READ_ONLY_WINDOW];
+  if (weft_comm_topology(f->r->comm)->link == WEFT_LINK_HOST)
+    return OK(weft_window_alloc(f->r->comm, 2 * f->half, window));
+  void *data;
+  weft_offer *offer;
+  OK(weft_alloc(2 * f->half, &data));
+  OK(weft_export(data, 1, &offer, &(weft_handle){{0}}));
+  weft_withdraw(offer);
+  OK(weft_window_register(f->r->comm, data, 2 * f->half, window));
+  OK(weft_free(data));
+}
+
 fixture set_up(rank *r, size_t bytes, weft_coll_options options) {
   fixture f = {r, .half = roundup(bytes + (size_t)3 * GUARD_BYTES, 256)};
   options.size = sizeof options;
@@ -16,10 +30,9 @@ fixture set_up(rank *r, size_t bytes, weft_coll_options options) {
   OK(weft_coll_create(r->comm, &options, &f.coll));
   OK(weft_alloc(2 * f.half, (void **)&f.memories[PLAIN]));
   OK(weft_alloc(sizeof(uint64_t), &f.factor));
-  for (memory m = WINDOW; m < MEMORIES; m++) {
-    OK(weft_window_alloc(r->comm, 2 * f.half, &f.windows[m]));
-    f.memories[m] = weft_window_local(f.windows[m]);
-  }
+  for (memory m = WINDOW; m < READ_ONLY_WINDOW; m++) OK(weft_window_alloc(r->comm, 2 * f.half, &f.windows[m]));
+  make_read_only_window(&f);
+  for (memory m = WINDOW; m < MEMORIES; m++) f.memories[m] = weft_window_local(f.windows[m]);
   return f;
 }
 
@@ -107,6 +120,7 @@ UNWATCHED static void write_output(const fixture *f, const trial *t, const side 
   for (int r = 0; r < ranks; r++) domains[r] = weft_comm_domain(f->r->comm, r), factors[r] = factor_of(t, r);
   weft_reduction how = {t->type, t->op, t->accumulation};
   for (int p = 0; p < out->parts; p++) {
+    if (when == FAILED && t->in_place && !weft_reduces(c) && (out->has_parts ? p : t->root) == f->r->index) continue;
     for (size_t i = 0; i < out->counts[p]; i++) {
       for (int r = 0; r < ranks && weft_reduces(c) && when == AFTER; r++) operands[r] = value_of(t, r, part, i);
       uint64_t bits = when == FAILED    ? (weft_is_fnuz(t->type) ? 0x80 : UINT64_MAX)

@@ -8,7 +8,8 @@
 
 enum { GUARD_BYTES = 64 };
 
-typedef enum memory { PLAIN, WINDOW, OTHER_WINDOW, MEMORIES } memory;
+/* The last window is one that a shrink cannot revoke, so that peers only read it. */
+typedef enum memory { PLAIN, WINDOW, OTHER_WINDOW, READ_ONLY_WINDOW, MEMORIES } memory;
 
 typedef struct fixture {
   rank *r;
@@ -61,7 +62,7 @@ void verify(const fixture *f, const trial *t);
 
 void check_trial(const fixture *f, trial t);
 
-/* The whole output must be NaN, or all ones. */
+/* The output must be NaN, or all ones, but for the input that a call in place leaves as it is. */
 void verify_failed(const fixture *f, const trial *t);
 
 /* Runs a call that is to fail, and verifies that it has. */

@@ -45,8 +45,8 @@ static void draw_placement(trial *t, uint64_t *shared, uint64_t *own) {
   size_t element = weft_type_bytes(t->type);
   bool windows = draw(shared, 2), aligned = draw(shared, 3);
   uint64_t *seed = draw(shared, 3) ? own : shared;
-  t->in = windows ? WINDOW + draw(seed, 2) : draw(seed, MEMORIES);
-  t->out = windows ? WINDOW + draw(seed, 2) : draw(seed, MEMORIES);
+  t->in = windows ? WINDOW + draw(seed, MEMORIES - WINDOW) : draw(seed, MEMORIES);
+  t->out = windows ? WINDOW + draw(seed, MEMORIES - WINDOW) : draw(seed, MEMORIES);
   t->in_offset = aligned ? 16 * draw(seed, 4) : element * draw(seed, 8);
   t->out_offset = aligned ? 16 * draw(seed, 4) : element * draw(seed, 8);
   t->in_place = !draw(seed, 3);

@@ -44,7 +44,8 @@ static void mismatch(rank *r) {
 }
 
 Test(rmsnorm_errors, mismatched_calls_are_named) {
-  /* In bulk, ranks that disagree on the rows fill inboxes that overlap before they find out, but get no result. */
+  /* In bulk, ranks that disagree on the rows fill inboxes that overlap before they find out. held_rank_test.c
+   * shows that no result comes of it. */
   for (long way = 0; way < 8; way++)
     if (way / 2 != WEFT_ROWS_BULK || !FINDS_RACES) RUN(mismatch, 3, way);
   RUN(mismatch, 3, 1, .domains = "001");

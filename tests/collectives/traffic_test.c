@@ -1,6 +1,7 @@
 /* Each schedule moves between ranks exactly the bytes that it cannot do without. */
 #include <stdlib.h>
 #include <string.h>
+#include <weft/lanes.h>
 
 #include "algorithms/collectives/state/coll.h"
 #include "tests/collectives/fixture.h"
@@ -101,6 +102,42 @@ TestSuite(remote_bytes, .init = needs_the_cpu_target);
 Test(remote_bytes, within_a_domain) {
   for (int ranks = 2; ranks <= (SANITIZED ? 3 : 5); ranks++) RUN(within_a_domain, ranks);
 }
+
+typedef struct accesses {
+  const fixture *f;
+  atomic_size_t loaded, stored;
+} accesses;
+
+static void count_in_peers_buffers(void *context, weft_access access) {
+  accesses *seen = context;
+  for (int peer = 0; peer < seen->f->r->count; peer++) {
+    weft_span span = weft_window_span(seen->f->windows[READ_ONLY_WINDOW], peer);
+    if (peer != seen->f->r->index && (size_t)((const char *)access.address - span.base) < span.bytes)
+      *(access.kind == WEFT_ACCESS_LOAD ? &seen->loaded : &seen->stored) += access.bytes;
+  }
+}
+
+static void only_reading(rank *r) {
+  fixture f = set_up(r, 4096 * r->count, (weft_coll_options){.any_order = true});
+  FOR_EACH_COLLECTIVE() {
+    FOR_EACH_ALGORITHM_OF(f, collective) {
+      trial t = {768,          .algorithm = algorithm,  .in = READ_ONLY_WINDOW, .out = READ_ONLY_WINDOW,
+                 .value = one, .collective = collective};
+      accesses seen = {&f};
+      OK(weft_stream_observe(r->stream, &(weft_observer){count_in_peers_buffers, &seen}));
+      check_trial(&f, t);
+      OK(weft_stream_observe(r->stream, NULL));
+      bool pulls = !strcmp(algorithm, "bulk") && (!weft_has_root(collective) || collective == WEFT_REDUCE);
+      size_t part = t.count * sizeof(float) / (weft_has_parts(collective) ? 1 : r->count);
+      EXPECT_THAT(!seen.stored && (!pulls || seen.loaded == (r->count - 1) * part),
+                  "%s by %s stored %zu and loaded %zu", weft_collective_name(collective), algorithm, seen.stored,
+                  seen.loaded);
+    }
+  }
+  tear_down(&f);
+}
+
+Test(remote_bytes, peers_only_read_a_window_that_cannot_be_revoked) { RUN(only_reading, 3); }
 
 static void uneven_parts(rank *r) {
   fixture f = set_up(r, (size_t)BYTES * r->count, (weft_coll_options){0});

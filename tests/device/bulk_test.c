@@ -122,6 +122,9 @@ static void misused(rank *r) {
   args.move = misuses[r->argument].move, args.to = misuses[r->argument].to, args.bytes = misuses[r->argument].bytes;
   launch(r, &args);
   FAILS(await_failure(r->comm), misuses[r->argument].status, misuses[r->argument].words);
+  args.to = HALF, args.bytes = 4096; /* nor does a right one, once the comm has failed */
+  for (args.move = PUT; r->argument == 0 && args.move <= REDUCE; args.move += REDUCE - PUT) launch(r, &args);
+  meet(r);
   download(r, host, args.peer.local, WINDOW + HALF);
   for (size_t i = 0; i < WINDOW + HALF; i++) EXPECT(host[i] == (i < HALF));
   free(host);

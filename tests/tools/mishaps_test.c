@@ -98,8 +98,6 @@ static void go_wrong(rank *r) {
 static void try_mishap(long argument, const char *domains) {
   bool kills = (argument & MISHAP) == IS_KILLED;
   if (kills) needs_to_kill();
-  if (FINDS_RACES && argument & IN_FLIGHT)
-    cr_skip_test("a block that ends well is not fenced against a sibling's fill");
   RUN(go_wrong, RANKS, argument, .processes = true, .killed = kills << CULPRIT, .domains = domains);
 }
 

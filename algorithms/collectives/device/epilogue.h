@@ -54,11 +54,13 @@ WEFT_INLINE bool weft_rows_next(weft_rows *rows) {
 /* Gives the current row's sum over all ranks, which comes before any write of that row. */
 WEFT_INLINE void weft_rows_sum(weft_rows *rows, weft_pair *sum) {
   while (WEFT_RARELY(!weft_try_sum(rows, sum))) weft_rows_await(rows, sum);
+  weft_turn_release_successor(rows->turn);
 }
 
 /* The same, and weft_rows_load meanwhile. */
 WEFT_INLINE void weft_rows_sum_and_load(weft_rows *rows, weft_pair *sum, const void *matrix, weft_pair *loaded) {
   while (weft_rows_load(rows, matrix, loaded), WEFT_RARELY(!weft_try_sum(rows, sum))) weft_rows_await(rows, sum);
+  weft_turn_release_successor(rows->turn);
 }
 
 /* Of the blocks that leave a failed turn, one has waited for the others. It, or another that finds them gone, makes

@@ -46,6 +46,11 @@ WEFT_INLINE weft_operands weft_inbox_between(weft_turn t, int sender, int receiv
   return weft_as_packets(weft_buffer(t.scratch[receiver] + weft_inbox(t, 0, sender)), t.flag, sender);
 }
 
+/* Buffers of the ranks' own to write, each `offset` bytes past one of `pointers`. */
+WEFT_INLINE weft_operands weft_into_ranks(weft_turn t, char *const *pointers, size_t offset) {
+  return weft_unless_failed(weft_on_ranks(t, pointers, offset));
+}
+
 /* Reduces one source for each rank as the call asks, with its factors and its division. */
 WEFT_INLINE bool weft_turn_combine(weft_turn t, weft_group group, weft_operands to, weft_operands from, size_t bytes) {
   weft_weights weights = {t.factors, t.common ? 0 : t.task->divisor};
@@ -54,14 +59,14 @@ WEFT_INLINE bool weft_turn_combine(weft_turn t, weft_group group, weft_operands 
 
 /* Whether a turn may fill inboxes in the staging area before it has heard its peers. That is for schedules that start
  * by filling inboxes and end by fetching results, which lie apart however a call divides them. One of those may start
- * while peers are still ending another. */
+ * while peers are still ending another. The whole block asks. */
 WEFT_INLINE bool weft_turn_may_stage_at_once(weft_turn t) {
   const weft_task *a = t.task;
   bool taken = weft_load_cached(&a->head->staging_taken) >> WEFT_EPOCH_SHIFT == weft_epoch_read(&a->head->epoch);
   /* The last turn heard from every peer, so none still reads what a turn before that one staged. */
   for (int peer = 0; peer < t.ranks && !taken; peer++)
     weft_follow_earlier_kernels(a->head->mailboxes[(t.flag + 1) % 2][peer].descriptor);
-  return !taken;
+  return weft_block_all(!taken && t.flag); /* a turn that failed has heard nobody, so peers may be any way behind */
 }
 
 /* Every rank's buffers, where this rank can reach them. */
@@ -110,6 +115,17 @@ WEFT_INLINE weft_reach weft_turn_shake_hands(weft_turn t, weft_buffers *all, boo
     reachable &= theirs.in && theirs.out;
     alike &= theirs.in == a->call.in && theirs.out == a->call.out;
   }
-  if (weft_block_all(ok && reachable)) return compare && weft_block_all(alike) ? WEFT_REACH_ALIKE : WEFT_REACH_ALL;
-  return weft_block_all(ok) ? WEFT_REACH_NOT_ALL : WEFT_REACH_FAILED;
+  weft_reach reach = weft_block_all(ok && reachable) ? WEFT_REACH_ALL
+                     : weft_block_all(ok)            ? WEFT_REACH_NOT_ALL
+                                                     : WEFT_REACH_FAILED;
+  weft_turn_release_successor(t);
+  return compare && reach == WEFT_REACH_ALL && weft_block_all(alike) ? WEFT_REACH_ALIKE : reach;
+}
+
+/* After a handshake that has not failed: whether it found every rank's buffer of a list, `in` or `out`. */
+WEFT_INLINE bool weft_found_all(weft_turn t, char *const *list) {
+  bool found = true;
+  WEFT_ROLLED
+  for (int r = 0; r < t.ranks; r++) found &= list[r] != NULL;
+  return found;
 }

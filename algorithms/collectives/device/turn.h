@@ -87,6 +87,12 @@ WEFT_INLINE bool weft_turn_hear(weft_turn t, int peer, weft_descriptor *theirs) 
   }
 }
 
+/* Lets the next kernel start early. That waits until every peer has begun this call: a kernel that holds SMs behind one
+ * that waits could keep a peer from ever getting here. */
+WEFT_INLINE void weft_turn_release_successor(weft_turn t) {
+  if (t.task->early) weft_release_successor();
+}
+
 /* The steward checks every peer's call. If the movers wait for data that a mismatched peer will never send, this
  * is what stops them. */
 WEFT_INLINE bool weft_turn_agree(weft_turn t) {
@@ -96,6 +102,14 @@ WEFT_INLINE bool weft_turn_agree(weft_turn t) {
   WEFT_ROLLED
   for (int peer = (int)warp.index; peer < t.ranks && agreed; peer += (int)warp.size)
     if (peer != t.task->rank) agreed = weft_turn_hear(t, peer, &theirs);
+  return agreed;
+}
+
+/* The same, by the whole steward, which then releases the next kernel. */
+WEFT_INLINE bool weft_turn_agree_and_release(weft_turn t) {
+  bool agreed = weft_turn_agree(t);
+  weft_sync(weft_warp());
+  weft_turn_release_successor(t);
   return agreed;
 }
 
@@ -136,7 +150,6 @@ WEFT_INLINE char *const *weft_turn_await(const weft_task *a, int ranks) {
   weft_block_sync();
 
   weft_await_predecessor();
-  if (a->early) weft_release_successor(); /* only now, so that at most two kernels of a rank are resident */
   return scratch;
 }
 
@@ -181,7 +194,7 @@ WEFT_INLINE void weft_turn_mark_staging(weft_turn t) {
  * and peers' buffers. Returns false, in the whole block, if the comm has failed. */
 WEFT_INLINE bool weft_turn_take_staging(weft_turn t) {
   weft_turn_mark_staging(t);
-  bool ok = !weft_is_steward() || weft_turn_agree(t);
+  bool ok = !weft_is_steward() || weft_turn_agree_and_release(t);
   WEFT_ROLLED
   for (int peer = (int)weft_warp().index; peer < t.ranks && weft_is_steward(); peer += (int)weft_warp_size())
     weft_load_acquire(weft_turn_mailbox(t, t.task->head, peer)->descriptor); /* the peer's last turn came before it */
@@ -194,11 +207,11 @@ WEFT_INLINE void weft_turn_leave_agreed(weft_turn t, bool ok) {
   ok = weft_block_all(ok && t.flag);
   if (WEFT_RARELY(!ok || (t.flag + 2) % WEFT_SCRUB_PERIOD < 2))
     weft_leave_and_clean(a, t.parts, t.scratch, ok ? (char *)a->head + weft_turn_packets(t) : NULL);
-  else if (weft_thread_index() == 0) weft_epoch_advance(&a->head->epoch);
+  else if (weft_thread_index() == 0) weft_fence_for_sanitizer(), weft_epoch_advance(&a->head->epoch);
 }
 
 /* The whole grid calls this last. `ok` is false in a thread whose step has returned false. The steward must get here
  * without waiting for a peer's data, unless the block has taken the staging area: it is what finds a mismatch. */
 WEFT_INLINE void weft_turn_leave(weft_turn t, bool ok) {
-  weft_turn_leave_agreed(t, ok && (!weft_is_steward() || weft_turn_agree(t)));
+  weft_turn_leave_agreed(t, (!weft_is_steward() || weft_turn_agree_and_release(t)) && ok);
 }

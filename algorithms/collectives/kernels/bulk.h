@@ -69,7 +69,7 @@ WEFT_INLINE bool next_step(weft_turn t, pipeline *pipe) {
   if (ended < 0) return true;
   bool nothing_new = ended == steps - 1 || (ended == 2 && pieces == 1);
   if (weft_is_steward())
-    pipe->ok = ended == 0 ? weft_turn_agree(t) : nothing_new || rank_barrier(t, *pipe, weft_warp());
+    pipe->ok = ended == 0 ? weft_turn_agree_and_release(t) : nothing_new || rank_barrier(t, *pipe, weft_warp());
   pipe->ok = weft_block_all(pipe->ok);
   if (pipe->switched) weft_fence_alias();
   return pipe->ok && pipe->step < steps;

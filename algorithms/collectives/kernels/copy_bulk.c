@@ -1,14 +1,33 @@
 /* The collectives that only copy, on raw data. */
 #include "algorithms/collectives/kernels/bulk.h"
 
-/* A rank writes every output, or stages each piece once for all to fetch. */
+/* For a call that needs only one of the two: a rank `pushes` if it can write every output, and else goes direct if it
+ * can read every input. */
+WEFT_INLINE pipeline open_either_way(weft_turn t, weft_buffers *peers, bool *pushes) {
+  weft_reach reach = weft_turn_shake_hands(t, peers, false);
+  *pushes = reach == WEFT_REACH_ALL || (reach == WEFT_REACH_NOT_ALL && weft_found_all(t, peers->out));
+  if (*pushes || (reach == WEFT_REACH_NOT_ALL && weft_found_all(t, peers->in))) reach = WEFT_REACH_ALL;
+  else weft_turn_mark_staging(t);
+  return pipeline_for(reach, WEFT_REACH_ALL, 2, 1);
+}
+
+/* Fetches each part of the output from `offset` in its rank's input. */
+WEFT_INLINE void pull_parts(weft_turn t, const weft_buffers *peers, size_t offset) {
+  const weft_task *a = t.task;
+  weft_copy_each(weft_grid(), weft_by_rank(t, a->out, a->stride), weft_on_ranks(t, peers->in, offset), a->bytes,
+                 t.ranks * a->bytes, NULL);
+}
+
+/* A rank writes every output, reads every input, or stages each piece once for all to fetch. */
 WEFT_INLINE void allgather(weft_turn t) {
   WEFT_SHARED weft_buffers peers;
   const weft_task *a = t.task;
   size_t mine = a->rank * a->stride;
   warm_input(t, 1, a->bytes, a->bytes);
-  pipeline pipe = open_pipeline(t, &peers, 2, 1);
-  if (pipe.direct) weft_copy(weft_grid(), weft_on_ranks(t, peers.out, mine), weft_buffer(a->in), a->bytes, NULL);
+  bool pushes;
+  pipeline pipe = open_either_way(t, &peers, &pushes);
+  if (pushes) weft_copy(weft_grid(), weft_into_ranks(t, peers.out, mine), weft_buffer(a->in), a->bytes, a->watch);
+  else if (pipe.direct) pull_parts(t, &peers, 0);
   for (piece p; next_step(t, &pipe);) {
     if (has_work(t, pipe, 0, &p))
       copy_piece(p,
@@ -25,10 +44,12 @@ WEFT_INLINE void alltoall(weft_turn t) {
   const weft_task *a = t.task;
   size_t mine = a->rank * a->stride;
   warm_input(t, t.ranks, a->stride, t.ranks * a->bytes);
-  pipeline pipe = open_pipeline(t, &peers, 2, 1);
-  if (pipe.direct)
-    weft_copy_each(weft_grid(), weft_on_ranks(t, peers.out, mine), weft_by_rank(t, a->in, a->stride), a->bytes,
-                   t.ranks * a->bytes, NULL);
+  bool pushes;
+  pipeline pipe = open_either_way(t, &peers, &pushes);
+  if (pushes)
+    weft_copy_each(weft_grid(), weft_into_ranks(t, peers.out, mine), weft_by_rank(t, a->in, a->stride), a->bytes,
+                   t.ranks * a->bytes, a->watch);
+  else if (pipe.direct) pull_parts(t, &peers, mine);
   for (piece p; next_step(t, &pipe);) {
     if (has_work(t, pipe, 0, &p))
       copy_pieces(t, p, weft_streamed(weft_with_own(staged_on_peers(t, p), a->rank, a->out + mine + p.start)),
@@ -52,8 +73,8 @@ WEFT_INLINE void broadcast(weft_turn t) {
     weft_copy(weft_grid(), weft_buffer(a->out), weft_buffer(a->in), a->in == a->out ? 0 : a->bytes, NULL);
   } else if (pipe.direct) {
     size_t mine = relay * a->direct_slice;
-    weft_copy(weft_grid(), weft_without_own(weft_on_ranks(t, peers.out, mine), a->root),
-              weft_buffer(peers.in[a->root] + mine), weft_slice_bytes(a->direct_slice, a->bytes, relay), NULL);
+    weft_copy(weft_grid(), weft_without_own(weft_into_ranks(t, peers.out, mine), a->root),
+              weft_buffer(peers.in[a->root] + mine), weft_slice_bytes(a->direct_slice, a->bytes, relay), a->watch);
   }
   for (piece p; next_step(t, &pipe);) {
     if (!has_work(t, pipe, is_root ? 0 : 1, &p)) continue;
@@ -72,7 +93,8 @@ WEFT_INLINE void gather(weft_turn t) {
   const weft_task *a = t.task;
   pipeline pipe = open_pipeline(t, &peers, 2, 1);
   if (pipe.direct)
-    weft_copy(weft_grid(), weft_buffer(peers.out[a->root] + a->rank * a->stride), weft_buffer(a->in), a->bytes, NULL);
+    weft_copy(weft_grid(), weft_unless_failed(weft_buffer(peers.out[a->root] + a->rank * a->stride)),
+              weft_buffer(a->in), a->bytes, a->watch);
   for (piece p; next_step(t, &pipe);) {
     if (a->rank != a->root && has_work(t, pipe, 0, &p))
       copy_piece(p, weft_buffer(t.scratch[a->root] + inbox_of(t, p, a->rank)), a->in + p.start);

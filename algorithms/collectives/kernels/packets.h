@@ -7,9 +7,9 @@
 #include "algorithms/collectives/kernels/kernels.h"
 
 /* Makes a kernel's body of a schedule. */
-#define WITH_STEWARD(body, schedule)                                                 \
-  WEFT_INLINE void body(weft_turn t) {                                               \
-    weft_turn_leave_agreed(t, weft_is_steward() ? weft_turn_agree(t) : schedule(t)); \
+#define WITH_STEWARD(body, schedule)                                                             \
+  WEFT_INLINE void body(weft_turn t) {                                                           \
+    weft_turn_leave_agreed(t, weft_is_steward() ? weft_turn_agree_and_release(t) : schedule(t)); \
   }
 
 WEFT_INLINE bool send_to_all(weft_turn t, weft_operands to) {

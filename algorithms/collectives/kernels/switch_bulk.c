@@ -18,6 +18,10 @@ WEFT_INLINE void close_switch(weft_turn t, pipeline pipe) {
   close_pipeline(t, pipe);
 }
 
+WEFT_INLINE weft_operands into_outputs(weft_turn t, size_t offset) {
+  return weft_unless_failed(weft_multicast(t.task->multicast_out + offset));
+}
+
 WEFT_INLINE void reduce_in_switch(weft_turn t, weft_group group, weft_operands to, const char *from, size_t bytes) {
   weft_weights none = {NULL, 0};
   weft_combine_as(group, to, weft_multicast(from), bytes, t.task->how, none, false, t.task->watch);
@@ -29,7 +33,7 @@ WEFT_INLINE void allreduce(weft_turn t) {
   pipeline pipe = open_switch(t, 3, t.ranks);
   if (pipe.direct) {
     size_t mine = a->rank * a->direct_slice;
-    reduce_in_switch(t, weft_grid(), weft_multicast(a->multicast_out + mine), a->multicast_in + mine,
+    reduce_in_switch(t, weft_grid(), into_outputs(t, mine), a->multicast_in + mine,
                      weft_slice_bytes(a->direct_slice, a->bytes, a->rank));
   }
   for (piece p; next_step(t, &pipe);) {
@@ -61,8 +65,7 @@ WEFT_INLINE void reduce_scatter(weft_turn t) {
 WEFT_INLINE void allgather(weft_turn t) {
   const weft_task *a = t.task;
   pipeline pipe = open_switch(t, 2, 1);
-  if (pipe.direct)
-    weft_copy(weft_grid(), weft_multicast(a->multicast_out + a->rank * a->stride), weft_buffer(a->in), a->bytes, NULL);
+  if (pipe.direct) weft_copy(weft_grid(), into_outputs(t, a->rank * a->stride), weft_buffer(a->in), a->bytes, a->watch);
   for (piece p; next_step(t, &pipe);) {
     if (has_work(t, pipe, 0, &p))
       copy_piece(p, weft_multicast(a->multicast + inbox_of(t, p, a->rank)), a->in + p.start);
@@ -75,8 +78,7 @@ WEFT_INLINE void broadcast(weft_turn t) {
   const weft_task *a = t.task;
   bool is_root = a->rank == a->root;
   pipeline pipe = open_switch(t, 2, 1);
-  if (pipe.direct && is_root)
-    weft_copy(weft_grid(), weft_multicast(a->multicast_out), weft_buffer(a->in), a->bytes, NULL);
+  if (pipe.direct && is_root) weft_copy(weft_grid(), into_outputs(t, 0), weft_buffer(a->in), a->bytes, a->watch);
   for (piece p; next_step(t, &pipe);) {
     if (is_root && has_work(t, pipe, 0, &p))
       copy_piece(p, weft_multicast(a->multicast + a->staging + p.stage), a->in + p.start);

@@ -16,15 +16,26 @@ WEFT_INLINE bool allreduce_by_multicast(weft_turn t) {
          weft_turn_combine(t, weft_grid_movers(), weft_buffer(t.task->out), weft_inboxes_here(t, 0), t.task->bytes);
 }
 
-WEFT_INLINE bool allgather_by_multicast(weft_turn t) {
-  return multicast_input(t) && copy_parts(t, weft_by_rank(t, t.task->out, t.task->stride), weft_inboxes_here(t, 0));
+WITH_STEWARD(allreduce, allreduce_by_multicast)
+
+/* A call in place copies this rank's own packets over its input. A peer that is in another call could have written to
+ * their inbox, so the movers then wait for the steward. */
+WEFT_INLINE bool multicast_and_agree(weft_turn t, const char *own_output) {
+  bool ok = weft_is_steward() ? weft_turn_agree_and_release(t) : multicast_input(t);
+  return t.task->in == own_output ? weft_block_all(ok) : ok;
 }
 
-WEFT_INLINE bool broadcast_by_multicast(weft_turn t) { return multicast_input(t) && receive_from(t, t.task->root); }
+WEFT_INLINE void allgather(weft_turn t) {
+  const weft_task *a = t.task;
+  bool ok = multicast_and_agree(t, a->out + a->rank * a->stride);
+  if (ok && !weft_is_steward()) ok = copy_parts(t, weft_by_rank(t, a->out, a->stride), weft_inboxes_here(t, 0));
+  weft_turn_leave_agreed(t, ok);
+}
 
-WITH_STEWARD(allreduce, allreduce_by_multicast)
-WITH_STEWARD(allgather, allgather_by_multicast)
-WITH_STEWARD(broadcast, broadcast_by_multicast)
+WEFT_INLINE void broadcast(weft_turn t) {
+  bool ok = multicast_and_agree(t, t.task->out);
+  weft_turn_leave_agreed(t, ok && (weft_is_steward() || receive_from(t, t.task->root)));
+}
 
 REDUCING(ANY_RANKS, weft_allreduce_switch_packets, PACKET_THREADS, allreduce)
 COPYING(ANY_RANKS, weft_allgather_switch_packets, PACKET_THREADS, allgather)

@@ -45,6 +45,9 @@ static void publish_buffers(job *j) {
     return;
   task->call.in = publish(j, task->in, parts_in, algorithm->reads_inputs, &task->multicast_in);
   task->call.out = publish(j, task->out, parts_out, algorithm->writes_outputs, &task->multicast_out);
+  /* A peer that was held up would write late, so it may write only where a shrink can stop that. */
+  if (task->call.out > WEFT_NOT_NEEDED && !weft_window_revocable(j->coll->comm, task->call.out))
+    task->call.out = WEFT_OUT_OF_REACH;
 }
 
 static weft_status launch_in_stretches(void *context, weft_stream stream) {
@@ -96,6 +99,7 @@ static void write_task(const job *j, weft_task *task) {
   if (query->how.op > WEFT_MAX) task->how.op = WEFT_SUM;
   if (query->how.op == WEFT_AVERAGE && ranks > 1) task->divisor = divisor_of(ranks, query->how.type);
   task->premultiplied = query->how.op == WEFT_PREMULTIPLIED_SUM;
+  task->keeps_values = !weft_reduces(query->collective) || (ranks == 1 && !task->premultiplied);
   if (task->premultiplied && asked->options.factor_on_device) task->factor_at = asked->options.factor;
   else if (task->premultiplied) memcpy(&task->factor, asked->options.factor, weft_type_bytes(query->how.type));
 }

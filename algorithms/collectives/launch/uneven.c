@@ -48,10 +48,13 @@ static weft_status poison_if_failed(const weft_coll *coll, const request *whole,
   weft_uneven_task args = {coll->constants};
   args.task.collective = whole->call.collective;
   args.task.how = whole->query.how;
+  args.task.in = whole->call.in;
+  args.task.keeps_values = gathers;
   args.task.whole_out = whole->call.out;
   args.task.whole_bytes = gathers ? 0 : whole->parts[weft_comm_rank(coll->comm)].bytes;
   for (int first = 0; first < (gathers ? coll->site.ranks : 1); first += WEFT_MAX_DOMAIN) {
     args.task.ranks = MIN(coll->site.ranks - first, WEFT_MAX_DOMAIN);
+    args.task.rank = weft_comm_rank(coll->comm) - first;
     memcpy(args.parts, whole->parts + first, args.task.ranks * sizeof *args.parts);
     WEFT_TRY(weft_launch(&weft_poison_if_failed, (weft_shape){1, coll->site.block_threads}, &args, stream));
   }

@@ -48,7 +48,8 @@ static const built_in built_ins[] = {
     {WEFT_ALLREDUCE, TWO_HOPS},
 
     {WEFT_ALLGATHER, ONE_SHOT, ALL(weft_allgather_one_shot), .uneven_kernel = &weft_allgatherv_one_shot},
-    {WEFT_ALLGATHER, BULK(WRITES_OUTPUTS), ALL(weft_allgather_bulk), .uneven_kernel = &weft_allgatherv_staged},
+    {WEFT_ALLGATHER, BULK(READS_INPUTS | WRITES_OUTPUTS), ALL(weft_allgather_bulk),
+     .uneven_kernel = &weft_allgatherv_staged},
     {WEFT_ALLGATHER, STAGED, ALL(weft_allgather_bulk), .uneven_kernel = &weft_allgatherv_staged},
     {WEFT_ALLGATHER, SWITCH_PACKETS, ANY(weft_allgather_switch_packets)},
     {WEFT_ALLGATHER, SWITCH(WRITES_OUTPUTS), ANY(weft_allgather_switch)},
@@ -91,7 +92,7 @@ static const built_in built_ins[] = {
     {WEFT_SCATTER, RAILS},
 
     {WEFT_ALLTOALL, ONE_SHOT, ALL(weft_alltoall_one_shot)},
-    {WEFT_ALLTOALL, BULK(WRITES_OUTPUTS), ALL(weft_alltoall_bulk)},
+    {WEFT_ALLTOALL, BULK(READS_INPUTS | WRITES_OUTPUTS), ALL(weft_alltoall_bulk)},
     {WEFT_ALLTOALL, STAGED, ALL(weft_alltoall_bulk)},
     {WEFT_ALLTOALL, RAILS_PACKETS},
     {WEFT_ALLTOALL, RAILS},

@@ -8,7 +8,7 @@
 
 /* For the control warp. What peers did in their last call then comes before this rank's next. */
 WEFT_INLINE bool check_domain(weft_turn turn) {
-  bool agreed = weft_turn_agree(turn);
+  bool agreed = weft_turn_agree_and_release(turn);
   WEFT_ROLLED
   for (int peer = (int)weft_warp().index; peer < turn.ranks; peer += (int)weft_warp_size())
     weft_follow_earlier_kernels(weft_turn_mailbox(turn, turn.task->head, peer)->descriptor);

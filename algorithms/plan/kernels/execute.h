@@ -22,7 +22,7 @@ WEFT_OUTLINE void stage(const plan_task *a, int buffer, size_t done) {
     size_t length =
         weft_slice_bytes(plan->round.share, weft_slice_bytes(plan->round.chunk, bytes, (int)column), (int)instance);
     char *to = buffer == AT_INPUT ? shadow : real;
-    copy_plainly(&to, 1, false, buffer == AT_INPUT ? real : shadow, length, weft_block_threads());
+    copy_plainly(&to, 1, false, buffer == AT_INPUT ? real : shadow, length, weft_block_threads(), NULL);
   }
 }
 
@@ -142,5 +142,7 @@ WEFT_INLINE void execute(const plan_task *a, uint64_t *factors) {
 
   thread_state t = {turn, plan, workers, &shared, factors, weft_packet_flag((uint32_t)epoch), plan->staged, 0};
   bool ok = (!awaits_peers || await_domain(&t)) && run_plan(&t, a);
+  /* A peer that has failed no longer keeps its buffers as they were, and no wait need have followed their last read. */
+  if (ok && plan->shakes_hands) ok = weft_healthy(a->task.watch, weft_load_relaxed(&a->task.watch->stop));
   leave_plan(&t, epoch, ok);
 }

@@ -14,7 +14,8 @@ WEFT_INLINE bool move_action(const thread_state *t, action a) {
     return weft_combine_as(t->group, plain, from, a.bytes, task->how, weights, false, task->watch);
   }
   if (a.sources == 1 && !packets)
-    return copy_plainly(pointers + a.to, a.targets, a.flags & TO_SWITCH, pointers[a.from], a.bytes, t->group.size);
+    return copy_plainly(pointers + a.to, a.targets, a.flags & TO_SWITCH, pointers[a.from], a.bytes, t->group.size,
+                        t->plan->shakes_hands ? task->watch : NULL);
   if (a.sources > 1 && t->turn.factors) weights.factors = t->factors + a.from;
   if (a.sources > 1 && a.flags & COMPLETES) weights.divisor = task->divisor;
   weft_operands to = weft_rolled(targets_of(t, a, packets), true);

@@ -18,8 +18,11 @@ WEFT_INLINE weft_operands list_of(const thread_state *t, char *const *pointers, 
 /* These three take the `flags` apart from the action, so that a caller can give a constant. */
 WEFT_INLINE weft_operands targets_of(const thread_state *t, action a, uint32_t flags) {
   char *const *to = t->shared->pointers + a.to;
-  if (!(flags & PAIRED)) return list_of(t, to, a.targets, flags & TO_PACKETS, a.own_target, 0);
-  return weft_without_own(list_of(t, to, a.sources, flags & TO_PACKETS, NO_OPERAND, 0), a.own_target);
+  weft_operands list =
+      flags & PAIRED ? weft_without_own(list_of(t, to, a.sources, flags & TO_PACKETS, NO_OPERAND, 0), a.own_target)
+                     : list_of(t, to, a.targets, flags & TO_PACKETS, a.own_target, 0);
+  list.guarded = t->plan->shakes_hands;
+  return list;
 }
 
 WEFT_INLINE weft_operands sources_of(const thread_state *t, action a, uint32_t flags) {
@@ -56,13 +59,15 @@ WEFT_INLINE bool move_rest(const thread_state *t, action a, uint32_t flags, size
   return !WEFT_RARELY(at < a.bytes) || weft_finish(t->group, transfer_of(t, a, flags), at);
 }
 
-/* By the block's first `threads`. Copies have no type, so steps and staging share this one. */
+/* By the block's first `threads`, and with a `watch` only while the comm is healthy. Copies have no type, so steps and
+ * staging share this one. */
 WEFT_OUTLINE bool copy_plainly(char *const *targets, int count, bool multicast, const char *from, size_t bytes,
-                               uint32_t threads) {
+                               uint32_t threads, weft_watch *watch) {
   weft_group group = {weft_thread_index(), threads, WEFT_BLOCK, 0};
   weft_operands to = weft_rolled(weft_listed(targets, 0, count), true);
   to.multicast = multicast;
-  return weft_copy(group, to, weft_buffer(from), bytes, NULL);
+  to.guarded = watch;
+  return weft_copy(group, to, weft_buffer(from), bytes, watch);
 }
 
 /* The data path blames late packets on ranks that follow each other, so any others are waited for beforehand. */

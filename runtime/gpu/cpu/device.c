@@ -89,7 +89,7 @@ weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *region) {
   return WEFT_OK;
 }
 
-/* Only adopted memory comes to the next four. It is private to this process, all of whose devices can use it. */
+/* Only adopted memory comes to the next five. It is private to this process, all of whose devices can use it. */
 weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd) {
   (void)region;
   ipc->kinds = 0;
@@ -103,8 +103,16 @@ weft_status weft_gpu_open(const weft_ipc_handle *ipc, weft_handle_kind kind, int
   return WEFT_ERROR(WEFT_UNSUPPORTED, "it is a GPU's memory, and this rank runs the CPU target");
 }
 
+weft_status weft_gpu_renew(weft_region *region, weft_stream stream) {
+  (void)region, (void)stream;
+  return WEFT_ERROR(WEFT_UNSUPPORTED, "the program's own memory cannot get new backing");
+}
+
 weft_status weft_gpu_grant(const weft_region *region, int device) { return (void)region, (void)device, WEFT_OK; }
 void weft_gpu_release(const weft_region *region) { (void)region; }
+
+/* Host memory changes its backing in one step. */
+weft_status weft_gpu_synchronize(void) { return WEFT_OK; }
 
 weft_status weft_gpu_pin(void *host, size_t bytes, char **base) { return (void)bytes, *base = host, WEFT_OK; }
 void weft_gpu_unpin(void *host) { (void)host; }

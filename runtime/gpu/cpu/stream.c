@@ -49,7 +49,7 @@ typedef struct queue {
   char message[WEFT_MESSAGE_BYTES];
   weft_graph *capture;
   uint64_t capture_id;
-  const weft_observer *observer;
+  weft_observer observer;
 } queue;
 
 static void release_marker(marker *m) {
@@ -84,7 +84,7 @@ static void *serve(void *argument) {
       pthread_cond_wait(&q->changed, &q->lock);
       continue;
     }
-    t->settings.observer = q->observer;
+    t->settings.observer = q->observer.notice ? &q->observer : NULL;
     pthread_mutex_unlock(&q->lock);
     weft_status status = run_task(t, t->args, &pool);
     pthread_mutex_lock(&q->lock);
@@ -170,7 +170,7 @@ weft_status weft_stream_observe(weft_stream stream, const weft_observer *observe
                "weft_stream_observe needs a stream that is not NULL, and a function to call");
   WEFT_TRY(weft_stream_synchronize(stream));
   pthread_mutex_lock(&q->lock);
-  q->observer = observer;
+  q->observer = observer ? *observer : (weft_observer){0};
   pthread_mutex_unlock(&q->lock);
   return WEFT_OK;
 }

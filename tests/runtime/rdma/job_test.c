@@ -75,6 +75,23 @@ static void link_local_only(rank *r) {
   EXPECT(strstr(weft_last_error(), "WEFT_RDMA_GID_INDEX"));
 }
 
+/* A NIC would carry out the writes of a rank that resumes, whatever the hosts know. */
+static void shrunk(rank *r) {
+  join_apart(r);
+  rig g = rig_up(r, 1 << 16);
+  EXPECT(!trade(&g, 2, JOINED));
+  meet(r);
+  weft_comm *child;
+  weft_comm_abort(r->comm);
+  OK(weft_comm_shrink(r->comm, (int[]){1 - r->index}, 1, NULL, &child));
+  const weft_ports *ports = r->comm->ports;
+  EXPECT(ports->conns);
+  for (const weft_conn *conn = ports->conns; conn; conn = conn->next) EXPECT(!conn->connection.state);
+  weft_comm_destroy(child);
+}
+
+Test(network, a_shrink_ends_the_failed_parents_queue_pairs) { RUN_APART(shrunk, 2); }
+
 TestSuite(wrong_local_address, .init = expect_guest);
 
 Test(wrong_local_address, is_named_on_every_rank) { RUN_APART(link_local_only, 2, .settings = {"WEFT_NETWORK=rdma"}); }
