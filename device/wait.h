@@ -96,11 +96,12 @@ WEFT_INLINE bool weft_reached(weft_wait_kind kind, uint64_t seen, uint64_t wante
 typedef struct weft_vigil {
   weft_fault fault;
   uint32_t waited_ms, departed_ms, mark;
+  uint32_t host_began_ms;
 } weft_vigil;
 
 /* Starts the clock of a slow wait. */
 WEFT_INLINE weft_vigil weft_vigil_begin(void) {
-  weft_vigil vigil = {WEFT_FAULT_NONE, 0, 0, (uint32_t)weft_ticks()};
+  weft_vigil vigil = {WEFT_FAULT_NONE, 0, 0, (uint32_t)weft_ticks(), 0};
   return vigil;
 }
 
@@ -119,6 +120,8 @@ WEFT_INLINE bool weft_vigil_keep(weft_vigil *vigil, weft_watch *watch, weft_wait
   /* The record is across the bus, so it is consulted only once a millisecond. */
   uint32_t elapsed_ms = ((uint32_t)weft_ticks() - vigil->mark) / watch->ticks_per_ms;
   if (!elapsed_ms) return true;
+  uint32_t host_ms = (uint32_t)weft_load_relaxed(&watch->record->host_ms);
+  if (!vigil->waited_ms) vigil->host_began_ms = host_ms;
   vigil->mark += elapsed_ms * watch->ticks_per_ms;
   vigil->waited_ms += elapsed_ms;
 
@@ -130,7 +133,9 @@ WEFT_INLINE bool weft_vigil_keep(weft_vigil *vigil, weft_watch *watch, weft_wait
   if (weft_load_relaxed(&about->departed)) vigil->departed_ms += elapsed_ms;
   /* The peer may itself be waiting, at an earlier stage of a collective, and is given time to say so first. */
   uint32_t sixteenths = kind == WEFT_WAIT_SIGNAL ? 1 : kind == WEFT_WAIT_BARRIER || kind == WEFT_WAIT_RELAYED ? 2 : 0;
-  if (watch->timeout_ms && vigil->waited_ms >= watch->timeout_ms + watch->timeout_ms / 16 * sixteenths)
+  uint32_t limit_ms = watch->timeout_ms + watch->timeout_ms / 16 * sixteenths;
+  /* Kernels run on while a job is suspended, but no host launches what they wait for. That time does not count. */
+  if (limit_ms && vigil->waited_ms >= limit_ms && host_ms - vigil->host_began_ms + WEFT_HOST_LAG_MS >= limit_ms)
     vigil->fault = WEFT_FAULT_DEADLINE;
   if (vigil->departed_ms >= WEFT_GRACE_MS) vigil->fault = WEFT_FAULT_DEPARTED;
   if (weft_load_relaxed(&watch->record->halted)) vigil->fault = WEFT_FAULT_STOPPED;

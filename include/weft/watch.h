@@ -11,6 +11,7 @@ enum {
   WEFT_GPU_SPINS = 4096,        /* polls, before a wait counts as slow */
   WEFT_HOST_POLL_PERIOD = 1024, /* one wait in so many asks the host for news, even if it is quick */
   WEFT_GRACE_MS = 1000,         /* that a departed peer's last writes get to arrive */
+  WEFT_HOST_LAG_MS = 100,       /* that the record's `host_ms` may be behind by */
   WEFT_VOID_SHIFT = 40,         /* a failure sets the counts of signals back by two to this power */
 };
 
@@ -60,6 +61,7 @@ typedef struct weft_peer_record {
 typedef struct weft_record {
   uint64_t halted;  /* by the host: the comm has failed */
   uint64_t aborted; /* by the host: kernels that hold may end */
+  uint64_t host_ms; /* by the host: a clock that stands while its process is stopped */
   uint64_t fault;   /* by the device, after the two fields below */
   uint64_t peer;
   uint64_t detail[4];

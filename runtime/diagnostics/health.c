@@ -220,6 +220,8 @@ static void exchange_failures(weft_comm *comm) {
 
 static void tick(void *context, bool last) {
   weft_comm *comm = context;
+  /* After the last tick the clock would stand for good, so it then runs out every deadline instead. */
+  __atomic_store_n(&record_of(comm)->host_ms, weft_now_ms() + (last ? INT32_MAX : 0), __ATOMIC_RELAXED);
   exchange_failures(comm);
   weft_status_server_tick(comm, last);
   weft_mismatch_tick(comm);
@@ -242,6 +244,7 @@ weft_status weft_health_start(weft_comm *comm) {
     if (r != comm->rank && weft_is_neighbour(comm, r))
       watch.neighbour_stops[watch.neighbours++] = &comm->members[r].control->watch.stop;
   WEFT_TRY(weft_comm_copy(comm, weft_comm_watch(comm), &watch, sizeof watch));
+  record_of(comm)->host_ms = weft_now_ms();
   weft_mesh_observe(comm->bootstrap->mesh, (weft_mesh_observer){tick, weft_status_server_answer, weft_mismatch_hear,
                                                                 comm, log_unread_failure});
   __atomic_store_n(&comm->page->magic, WEFT_STATUS_PAGE_MAGIC, __ATOMIC_RELEASE);

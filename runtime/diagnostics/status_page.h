@@ -8,7 +8,7 @@
 #include "runtime/state/comm.h"
 
 #define WEFT_STATUS_PAGE_NAME "weft-status"
-#define WEFT_STATUS_PAGE_MAGIC UINT64_C(0x3165676170746677) /* it changes with the layout of pages and reports */
+#define WEFT_STATUS_PAGE_MAGIC UINT64_C(0x3265676170746677) /* it changes with the layout of pages and reports */
 
 enum { WEFT_JOURNAL_NAME_BYTES = 32, WEFT_CALL_TEXT_BYTES = 136, WEFT_PASS_BYTES = 16 };
 

@@ -1,4 +1,5 @@
 /* Channels, from users' kernels, over every transport. */
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -157,6 +158,9 @@ static void signal_after_a_bad_put(rank *r) {
   if (r->index == 0) {
     await_flag(r, 1);
     PERFORM(&g, BLOCK, PUT, 4096, 0, 8);
+    upload(r, g.memory, "late data", 10);
+    PERFORM(&later, BLOCK, PUT, 0, 0, 64);
+    PERFORM(&later, BLOCK, PUT, 1, 0, 3);
     PERFORM(&later, THREAD, SIGNAL);
   } else {
     launch(&later, &act, 1, &(act_args){later.channel, g.found, THREAD, WAIT});
@@ -167,9 +171,10 @@ static void signal_after_a_bad_put(rank *r) {
   int64_t arrived;
   download(r, &arrived, later.channel.arrived, sizeof arrived);
   EXPECT(arrived <= 0); /* so a wait that was polling just then cannot have taken it either */
+  EXPECT(r->index == 0 || !word_at(r, g.memory));
 }
 
-Test(channel, a_signal_after_a_failure_counts_on_none_of_the_ranks_channels) { RUN_EACH(signal_after_a_bad_put, 2); }
+Test(channel, after_a_failure_no_put_writes_and_no_signal_counts) { RUN_EACH(signal_after_a_bad_put, 2); }
 
 static weft_status in_own_words(int own, int peer, const uint64_t detail[4]) {
   return WEFT_ERROR(WEFT_INVALID, "own fault %lu between %d and %d", detail[0], own, peer);
@@ -243,3 +248,32 @@ static void out_of_bounds(rank *r) {
 }
 
 Test(channel, a_bad_range_moves_nothing_and_is_named) { RUN_EACH(out_of_bounds, 2); }
+
+/* Rank 2 is in a comm of its own. It stops the other two for longer than their deadline, while one of them waits. */
+static void suspended_while_waiting(rank *r) {
+  weft_comm *all = r->comm;
+  OK(weft_comm_split(all, r->index == 2, 0, NULL, &r->comm));
+  weft_comm_destroy(all);
+  if (r->index == 2) {
+    await_flag(r, 1);
+    for (int i = 0; i < 2; i++) kill(r->board->pids[i], SIGSTOP);
+    sleep_ms(3000);
+    for (int i = 0; i < 2; i++) kill(r->board->pids[i], SIGCONT);
+    sleep_ms(100);
+    r->board->flag = 2;
+    return;
+  }
+  r->count = 2;
+  rig g = rig_up(r, 4096);
+  shorten_deadline(r, 2500);
+  if (r->index == 1) await_flag(r, 2);
+  launch(&g, &act, 1, &(act_args){g.channel, g.found, THREAD, r->index ? SIGNAL : WAIT});
+  while (r->index == 0 && !weft_comm_slow_waits(r->comm, NULL, 0)) sleep_ms(1);
+  if (r->index == 0) r->board->flag = 1;
+  EXPECT(!finish(&g));
+  OK(weft_bootstrap_barrier(weft_comm_bootstrap(r->comm)));
+}
+
+Test(wait, does_not_count_the_time_for_which_its_job_was_stopped) {
+  RUN(suspended_while_waiting, 3, .processes = true);
+}

@@ -38,6 +38,7 @@ _ADDED_TO = word_of(abi.weft_counters, "added_to")
 
 _HALTED = word_of(abi.weft_record, "halted")
 _ABORTED = word_of(abi.weft_record, "aborted")
+_HOST_MS = word_of(abi.weft_record, "host_ms")
 _FAULT = word_of(abi.weft_record, "fault")
 _PEER = word_of(abi.weft_record, "peer")
 _DETAIL = word_of(abi.weft_record, "detail")
@@ -59,6 +60,7 @@ _FAULT_DEADLINE = tl.constexpr(abi.WEFT_FAULT_DEADLINE)
 _FAULT_DEPARTED = tl.constexpr(abi.WEFT_FAULT_DEPARTED)
 _FAULT_STOPPED = tl.constexpr(abi.WEFT_FAULT_STOPPED)
 _GRACE_MS = tl.constexpr(abi.WEFT_GRACE_MS)
+_HOST_LAG_MS = tl.constexpr(abi.WEFT_HOST_LAG_MS)
 _SHOW_MS = tl.constexpr(abi.WEFT_SHOW_MS)
 _HOST_POLL_PERIOD = tl.constexpr(abi.WEFT_HOST_POLL_PERIOD)
 _VOID = tl.constexpr(-(1 << abi.WEFT_VOID_SHIFT))
@@ -201,7 +203,7 @@ def _wait_slowly(watch: tl.tensor, word: tl.tensor, wanted: tl.tensor, kind: tl.
     record, timeout_ms, ticks_per_ms = at(watch, _RECORD), half(watch, _TIMEOUT_MS), half(watch, _TICKS_PER_MS)
     about = record + _RECORD_WORDS + peer * _PEER_WORDS
     entry = about + _WAITS + kind * _WAIT_WORDS
-    began = _ticks()
+    began, host_began_ms = _ticks(), load_acquire(record + _HOST_MS)
     waited_ms, departed_ms, fault, seen = began * 0, began * 0, began * 0, load_acquire(word)
     # A fault counts only after one more look: this program may have been suspended for long.
     while (seen - wanted < 0) & (fault == 0):
@@ -216,7 +218,10 @@ def _wait_slowly(watch: tl.tensor, word: tl.tensor, wanted: tl.tensor, kind: tl.
                 if tl.atomic_xchg(watch + _SHOWN_IN, period, sem="relaxed") != period:
                     _show_journals(watch)
             departed_ms += tl.where(load_acquire(about + _DEPARTED) != 0, elapsed_ms, 0)
-            fault = tl.where((timeout_ms != 0) & (waited_ms >= timeout_ms), _FAULT_DEADLINE, fault)
+            host_waited_ms = load_acquire(record + _HOST_MS) - host_began_ms + _HOST_LAG_MS  # less any suspension
+            fault = tl.where(
+                (timeout_ms != 0) & (tl.minimum(waited_ms, host_waited_ms) >= timeout_ms), _FAULT_DEADLINE, fault
+            )
             fault = tl.where(departed_ms >= _GRACE_MS, _FAULT_DEPARTED, fault)
             fault = tl.where(load_acquire(record + _HALTED) != 0, _FAULT_STOPPED, fault)
         fault = tl.where(load_acquire(watch + _STOP) != 0, _FAULT_STOPPED, fault)
