@@ -18,6 +18,7 @@
 #include "algorithms/collectives/select/table.h"
 #include "algorithms/common/create.h"
 #include "algorithms/common/domains.h"
+#include "algorithms/common/resident.h"
 
 enum { DEFAULT_SCRATCH = 48 << 20, LEAST_SCRATCH = 1 << 20, MOST_SCRATCH = 1 << 30 };
 
@@ -69,7 +70,8 @@ static weft_status prepare_locally(weft_comm *comm, const weft_coll_options *opt
                            .block_threads = device.block_threads,
                            .places = places / topology->ranks_per_device,
                            .any_order = mine->asked.any_order,
-                           .plans_named = weft_setting("WEFT_PLANS") != NULL};
+                           .plans_named = weft_setting("WEFT_PLANS") != NULL,
+                           .resident_blocks = weft_resident_blocks(comm, device.processors)};
   memcpy(mine->site.architecture, device.architecture, sizeof device.architecture);
   return weft_stream_order_start(&coll->order, coll->comm);
 }
@@ -100,6 +102,7 @@ static void agree_on_site(weft_site *site, const rank_config *all, int ranks) {
     site->warp_size = MAX(site->warp_size, other->warp_size);
     site->block_threads = MAX(site->block_threads, other->block_threads);
     site->places = MIN(site->places, other->places);
+    site->resident_blocks = MIN(site->resident_blocks, other->resident_blocks);
     site->plans_named |= other->plans_named;
   }
   /* Each stage of each block needs a line for each rank and one more, and those may take a quarter of the scratch. */

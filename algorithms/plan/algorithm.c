@@ -59,6 +59,7 @@ static void shape(const weft_algorithm *self, const weft_query *query, weft_shap
   if (!made->threads) made->threads = (int)h->threads ?: is_large ? site->block_threads : small_block(site);
   most = MIN(most, (size_t)weft_algorithm_block_limit(self, site, made->threads) / h->blocks);
   size_t instances = made->blocks ? made->blocks / h->blocks : h->instances ?: howmany(units, (size_t)made->threads - site->warp_size);
+  if (!made->blocks && !h->instances) most = MIN(most, site->resident_blocks / h->blocks);
   made->blocks = (int)(MAX(1, MIN(instances, most)) * h->blocks);
 }
 
@@ -93,6 +94,8 @@ static void divide(const weft_algorithm *self, const weft_query *query, weft_sha
   /* Only this rank knows how its call is placed. If peers must stage too, the handshake tells them. */
   bool suits = p->file.header->placements & (is_in_place(task, p->rank) ? IN_PLACE : OUT_OF_PLACE);
   if (!suits && a->shakes_hands) task->call.in = task->call.out = WEFT_OUT_OF_REACH;
+  bool input_is_written = p->buffers[BUFFER_INPUT].written_by_peers && task->call.in > WEFT_NOT_NEEDED;
+  if (input_is_written && !weft_window_revocable(p->comm, task->call.in)) task->call.in = WEFT_OUT_OF_REACH;
   a->staged = p->arguments.staged || !suits;
   note_alignment(task, p->file.header->by_packets, a);
 }

@@ -19,7 +19,8 @@ typedef struct weft_site {
   size_t packet_area_bytes, staging_bytes;
   size_t network_bytes; /* for the slots between domains */
   bool any_order;
-  bool plans_named; /* some rank has WEFT_PLANS, so that weft_plan_load_setting need not ask */
+  bool plans_named;    /* some rank has WEFT_PLANS, so that weft_plan_load_setting need not ask */
+  int resident_blocks; /* the most of a default grid, which leave room for other kernels while they wait */
 } weft_site;
 
 /* What they know alike about a call. */

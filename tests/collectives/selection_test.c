@@ -1,6 +1,7 @@
 /* Who chooses the algorithm, and algorithms of the user's own. */
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <weft/algorithm.h>
 
 #include "tests/collectives/fixture.h"
@@ -89,7 +90,8 @@ Test(listing, the_option_for_the_order_comes_before_the_setting) {
 static void by_setting(rank *r) {
   fixture f = set_up(r, 1 << 16, usual);
   weft_call_options choice;
-  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 1 << 28}, "two_shot", 3, 0);
+  expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 1 << 28}, "two_shot",
+                MIN(3, weft_coll_site(f.coll)->resident_blocks), 0);
   expect_choice(&f, (weft_call){WEFT_ALLGATHER, .count = 1}, "staged", 3, on_cpu() ? 16 : 128);
   expect_choice(&f, (weft_call){WEFT_ALLTOALL, .count = 1 << 24}, "bulk", 0, 0);
   OK(choose(&f, (weft_call){WEFT_ALLGATHER}, "one_shot", &choice));
@@ -109,9 +111,32 @@ Test(settings, pick_the_algorithm_and_its_grid_and_cap_the_blocks) {
   RUN(by_setting, 2, .settings = {setting, "WEFT_MAX_BLOCKS=3"});
 }
 
+/* Three kernels of each rank, or one of every other rank on the device, must leave SMs free while they wait. */
+static void largest_default_grids(rank *r) {
+  fixture f = set_up(r, 1, (weft_coll_options){.any_order = true});
+  weft_device_info device;
+  OK(weft_device_describe(weft_comm_device(r->comm), &device));
+  int waiting = MAX(3, weft_comm_topology(r->comm)->ranks_per_device - 1);
+  FOR_EACH_COLLECTIVE() {
+    FOR_EACH_ALGORITHM_OF(f, collective) {
+      for (size_t count = 1; count < 1 << 28; count *= 3) {
+        weft_call_options c;
+        OK(choose(&f, (weft_call){collective, .count = count}, algorithm, &c));
+        EXPECT_THAT(c.blocks * waiting < device.processors, "%s has %d blocks", algorithm, c.blocks);
+      }
+    }
+  }
+  tear_down(&f);
+}
+
+Test(grids, leave_room_for_other_kernels_by_default) {
+  for (int ranks = 2; ranks <= 8; ranks *= 2) RUN(largest_default_grids, ranks);
+  RUN(largest_default_grids, 4, .domains = "0011");
+}
+
 static void bad_settings(rank *r) {
-  static const char *const wrong[] = {"bulk,",       "a=bulk",  "bulk:x", "bulk:1:2:3",
-                                      "bulk,staged", "gather=", ":2",     "bulk:"};
+  static const char *const wrong[] = {
+      "bulk,", "a=bulk", "bulk:x", "bulk:1:2:3", "bulk,staged", "gather=", ":2", "bulk:", "bulk:99999999999999999999"};
   weft_coll *coll = NULL;
   for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++) {
     setenv("WEFT_ALGORITHM", wrong[i], 1);

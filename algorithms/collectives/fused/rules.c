@@ -70,7 +70,7 @@ static weft_status choose_threads(const weft_site *site, const weft_algorithm *a
 static size_t most_blocks(const weft_site *site, const weft_algorithm *algorithm, size_t rows, row_launches launches) {
   size_t limit = weft_algorithm_block_limit(algorithm, site, launches.threads);
   bool brief = rows <= limit && 2 * launches.threads <= site->block_threads && launches.schedule != WEFT_ROWS_ONE_SHOT;
-  return site->topology.ranks_per_device == 1 || brief ? limit / 2 : limit;
+  return MIN(site->topology.ranks_per_device == 1 || brief ? limit / 2 : limit, (size_t)site->resident_blocks);
 }
 
 static weft_status choose_schedule(const weft_site *site, const weft_algorithm *algorithm, size_t rows,

@@ -193,13 +193,14 @@ static weft_status choose_shape(messenger *m, weft_call_options options) {
   WEFT_REQUIRE(options.blocks >= 0 && options.blocks <= limit,
                "blocks is %d; this coll may keep from 1 to %d blocks of %d threads on the device", options.blocks,
                limit, m->shape.threads);
-  share_out(m, options.blocks ?: MIN(limit, usual_blocks(m)));
+  share_out(m, options.blocks ?: MIN(MIN(limit, site->resident_blocks), usual_blocks(m)));
   if (m->group.cursors > m->shape.blocks * MOST_CURSORS)
     return WEFT_ERROR(WEFT_EXHAUSTED, "%d blocks can serve %d peers and directions, not %d; allow more blocks",
                       m->shape.blocks, m->shape.blocks * MOST_CURSORS, m->group.cursors);
   bool alone = weft_comm_topology(m->comm)->ranks_per_device == 1;
   m->group.early = m->shape.early =
-      m->can_start_early && (alone || places_each == 1) && 2 * m->shape.blocks * places_each <= site->places;
+      m->can_start_early && (alone || places_each == 1) && 2 * m->shape.blocks * places_each <= site->places &&
+      2 * m->shape.blocks <= site->resident_blocks; /* the next kernel starts while this one may yet have to wait */
   return WEFT_OK;
 }
 

@@ -33,7 +33,8 @@ static bool read_override(weft_coll *coll, char *text) {
   int *numbers[] = {&w->blocks, &w->threads};
   for (int i = 0; i < 2 && *end == ':' && isdigit(end[1]); i++) {
     unsigned long number = strtoul(end + 1, &end, 10);
-    *numbers[i] = (int)MIN(number, INT_MAX);
+    if (number > MOST_BLOCKS) return false; /* a block has no more threads than that either */
+    *numbers[i] = (int)number;
   }
   return !*end;
 }
@@ -45,7 +46,7 @@ weft_status weft_overrides_read(weft_coll *coll) {
   while (valid && rest) valid = read_override(coll, strsep(&rest, ","));
   WEFT_REQUIRE(valid,
                "WEFT_ALGORITHM is \"%s\"; set it to [COLLECTIVE=]ALGORITHM[:BLOCKS[:THREADS]], with commas between "
-               "those for different collectives",
+               "those for different collectives, and numbers up to 1024",
                setting);
   return WEFT_OK;
 }

@@ -32,7 +32,8 @@ int weft_algorithm_block_limit(const weft_algorithm *algorithm, const weft_site 
 }
 
 size_t weft_usual_blocks(const weft_site *site) {
-  return MAX(1, MIN(MIN(site->max_blocks, site->places / 2), weft_link_model(site)->blocks));
+  return MAX(1,
+             MIN(MIN(site->max_blocks, site->places / 2), MIN(site->resident_blocks, weft_link_model(site)->blocks)));
 }
 
 size_t weft_slice_of(size_t bytes, size_t cuts) { return roundup(howmany(bytes, cuts), (size_t)WEFT_LINE); }

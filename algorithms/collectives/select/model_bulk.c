@@ -5,10 +5,7 @@
 #include "algorithms/collectives/select/model.h"
 #include "algorithms/collectives/state/coll.h"
 
-enum {
-  UNITS_IN_FLIGHT = 8,       /* 16-byte loads that a bulk thread has under way */
-  PLENTY_OF_THREADS = 16384, /* a bulk grid that has this many grows by blocks; a smaller one by block size */
-};
+enum { UNITS_IN_FLIGHT = 8 }; /* 16-byte loads that a bulk thread has under way */
 
 /* The slices that a buffer without parts is cut into: one for each rank that reduces or relays. */
 static size_t cuts_of(const weft_algorithm *self, const weft_site *site) {
@@ -53,9 +50,7 @@ static void bulk_shape(const weft_algorithm *self, const weft_query *query, weft
   size_t long_passes = weft_has_root(self->collective) && weft_has_parts(self->collective) ? 2 : 4;
   bool doubled = units * site->ranks >= long_passes * UNITS_IN_FLIGHT * blocks * small &&
                  (int)blocks <= weft_algorithm_block_limit(self, site, 2 * (int)small);
-  if (doubled && blocks * small >= PLENTY_OF_THREADS && !shape->blocks) blocks *= 2;
-  else if (doubled) small *= 2;
-  if (!shape->threads) shape->threads = (int)small;
+  if (!shape->threads) shape->threads = (int)(doubled ? 2 * small : small);
   blocks = MIN(blocks, (size_t)weft_algorithm_block_limit(self, site, shape->threads));
   if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(howmany(units, (size_t)shape->threads), blocks));
 }

@@ -4,9 +4,6 @@
 #include "algorithms/collectives/kernels/kernels.h"
 #include "algorithms/collectives/select/model.h"
 
-/* A root whose blocks each move more packets than this gains more from twice the blocks than from an early start. */
-enum { BUSY_BLOCK_BYTES = 256 << 10 };
-
 /* A mover has one packet from each peer under way, so a grid that needs many passes takes `hops` for each of them,
  * however fast the link. */
 static double packet_time(const weft_query *query, int hops, size_t bytes_a_hop, double bytes_sent) {
@@ -41,9 +38,7 @@ static void one_shot_shape(const weft_algorithm *self, const weft_query *query, 
   const weft_site *site = query->site;
   size_t units = MAX(1, howmany(query->bytes, 8)), warp = site->warp_size;
   size_t most = MAX(weft_place_threads(self->max_threads, site->block_threads) / warp, 2) * warp - warp;
-  size_t blocks = weft_usual_blocks(site);
-  if (weft_has_root(query->collective) && 2 * query->bytes * (site->ranks - 1) > blocks * BUSY_BLOCK_BYTES) blocks *= 2;
-  blocks = shape->blocks ? (size_t)shape->blocks : MIN(blocks, (size_t)site->max_blocks);
+  size_t blocks = shape->blocks ? (size_t)shape->blocks : weft_usual_blocks(site);
   size_t movers = roundup(howmany(units, blocks * howmany(units, blocks * most)), warp);
   if (!shape->threads) shape->threads = (int)(warp + MIN(most, MAX(movers, 4 * warp)));
   blocks = MIN(blocks, (size_t)weft_algorithm_block_limit(self, site, shape->threads));

@@ -73,7 +73,7 @@ static double rails_cost(const weft_algorithm *self, const weft_query *query) {
 static void complete_shape(const weft_algorithm *self, const weft_site *site, size_t blocks, weft_shape *shape) {
   if (!shape->threads) shape->threads = weft_place_threads(self->max_threads, site->block_threads);
   int limit = weft_algorithm_block_limit(self, site, shape->threads);
-  if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(blocks, (size_t)limit));
+  if (!shape->blocks) shape->blocks = (int)MAX(1, MIN(blocks, (size_t)MIN(limit, site->resident_blocks)));
 }
 
 static void rails_shape(const weft_algorithm *self, const weft_query *query, weft_shape *shape) {

@@ -102,12 +102,15 @@ static bool is_hopeless(const search *s, const candidate *c) {
   return !c || (!s->bench->options->exhaustive && time_of(c) > hopeless * time_of(fastest_left(s)));
 }
 
-/* Numbers of blocks, descending: the most that may run, and three quarters and a half of it, over and over. Those are
- * where a device's SMs get equal shares, and where the next kernel has room to start early. */
+/* Numbers of blocks, descending: the most that may run and leave room for other kernels, and three quarters and a half
+ * of it, over and over. Those are where a device's SMs get equal shares, and where the next kernel has room to start
+ * early. */
 static int list_grid_sizes(const search *s, weft_trial of, int sizes[MOST_GRID_SIZES]) {
   int most = of.blocks, count = 0;
   for (int step = 1 << 15; step; step /= 2)
-    if (resolve(s, ask(s, of.algorithm, most + step, of.threads), &(weft_trial){0})) most += step;
+    if (most + step <= weft_coll_site(s->bench->coll)->resident_blocks &&
+        resolve(s, ask(s, of.algorithm, most + step, of.threads), &(weft_trial){0}))
+      most += step;
   for (int blocks = most; blocks; blocks /= 2) {
     sizes[count++] = blocks;
     if (blocks * 3 / 4 > blocks / 2) sizes[count++] = blocks * 3 / 4;

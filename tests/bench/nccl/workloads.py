@@ -22,6 +22,12 @@ def transformer(device: torch.device) -> nn.Sequential:
     return nn.Sequential(nn.Embedding(WORDS, WIDTH), *layers, nn.Linear(WIDTH, WORDS)).to(device)
 
 
+def replicated(model: nn.Sequential) -> nn.Module:
+    """Small buckets and a search for unused parameters keep many allreduces waiting beside the backward pass."""
+    model.register_parameter("unused", nn.Parameter(torch.zeros(WIDTH, device=model[0].weight.device)))
+    return DistributedDataParallel(model, bucket_cap_mb=1, find_unused_parameters=True)
+
+
 def sharded(model: nn.Sequential) -> nn.Module:
     policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
     for layer in model[1:-1]:
@@ -93,17 +99,39 @@ def check_graph(rank: int, ranks: int, device: torch.device) -> None:
         assert value.eq(ranks * replay + ranks * (ranks - 1) // 2).all()
 
 
+def check_three_comms(rank: int, ranks: int, device: torch.device) -> None:
+    """Each rank delays each comm's stream by another number of matrix products, which need whole SMs."""
+    groups, streams = [dist.new_group() for _ in range(3)], [torch.cuda.Stream() for _ in range(3)]
+    matrix = torch.ones(4096, 4096, dtype=torch.bfloat16, device=device)
+    for count in (256, 1 << 17, 1 << 24):
+        values = [torch.empty(count, device=device) for _ in groups]
+        for turn in range(10):
+            for i, (group, stream, value) in enumerate(zip(groups, streams, values, strict=True)):
+                with torch.cuda.stream(stream):
+                    for _ in range(1 + 8 * ((i + turn + rank) % 3)):
+                        matrix @ matrix
+                    value.fill_(1.0)
+                    for _ in range(2):
+                        dist.all_reduce(value, group=group)
+                if turn == 0:  # kernels are loaded at their first launch, which can wait for those that are running
+                    torch.cuda.synchronize()
+            torch.cuda.synchronize()
+            assert all(value.eq(ranks**2).all() for value in values)
+
+
 def main() -> None:
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.cuda.set_device(device)
     dist.init_process_group("nccl")
     rank, ranks = dist.get_rank(), dist.get_world_size()
     results = {
-        "DDP": train(DistributedDataParallel(transformer(device)), device),
+        "DDP": train(replicated(transformer(device)), device),
         "FSDP2": train(sharded(transformer(device)), device),
     }
     for check in (check_subgroups, check_messages, check_uneven_all_to_all, check_graph):
         check(rank, ranks, device)
+    if ranks == 2 or torch.cuda.device_count() >= ranks:
+        check_three_comms(rank, ranks, device)
     dist.destroy_process_group()
     if rank == 0:
         with open(sys.argv[1], "w") as file:

@@ -25,6 +25,7 @@ class Site(NamedTuple):
     staging_bytes: int
     network_bytes: int
     any_order: bool
+    resident_blocks: int
 
 
 class Query(NamedTuple):
