@@ -84,11 +84,12 @@ weft_status weft_comm_revoke(weft_comm *comm, const bool *excluded) {
   int straggler = -1;
   for (int r = 0; r < comm->ranks; r++) {
     if (!excluded[r] || !weft_is_neighbour(comm, r) || !weft_mesh_connected(comm->bootstrap->mesh, r)) continue;
+    /* A rank of this process has the same addresses, and is never stopped alone. */
+    if (comm->members[r].mapping->exporter == weft_process_id()) continue;
     /* Its host may launch kernels before it hears of the failure. */
     WEFT_TRY(
         weft_comm_copy(comm, &comm->members[r].control->watch.stop, &(uint64_t){comm->rank + 1}, sizeof(uint64_t)));
-    /* A rank of this process has the same addresses, and is never stopped alone. */
-    if (comm->members[r].mapping->exporter != weft_process_id()) straggler = r;
+    straggler = r;
   }
   return straggler < 0 ? WEFT_OK : revoke_windows(comm, straggler);
 }
