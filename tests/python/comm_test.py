@@ -69,6 +69,22 @@ def test_an_mpi4py_communicator_gives_its_own_ranks():
     assert lines(mpirun(3, f"from mpi4py import MPI\n{script}")) == ["0 of 1: 1", "0 of 2: 3", "1 of 2: 3"]
 
 
+LATE_FOR_THE_GROUP = """
+import os, time, weft
+from mpi4py import MPI
+os.environ["WEFT_STALL_MS"] = "5"
+weft.device_count()
+MPI.COMM_WORLD.Barrier()
+time.sleep(MPI.COMM_WORLD.rank)
+weft.Comm(MPI.COMM_WORLD)
+"""
+
+
+def test_a_rank_that_waits_for_its_group_says_so_once_at_the_default_level():
+    pytest.importorskip("mpi4py")
+    assert mpirun(2, LATE_FOR_THE_GROUP).count("rank 0 has waited 0.005 s for the rest of its group") == 1
+
+
 def test_an_address_with_an_interface():
     address = f"lo:127.0.0.1:{free_port()}"
 
