@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/bootstrap/rendezvous.h"
 #include "runtime/bootstrap/socket.h"
+#include "runtime/bootstrap/visit.h"
 #include "tests/harness/ranks.h"
 
 /* The link's --wrap lets weft take itself for another user than the kernel says, with no need of root. */
@@ -159,6 +159,24 @@ static void false_host(rank *r) {
 }
 
 Test(admission, a_false_host_neither_learns_the_secret_nor_is_believed) { RUN(false_host, 2, .bare = true); }
+
+/* A rank has read the last rendezvous's notice in the store, and by now the next is open at the same address. */
+static void old_notice(rank *r) {
+  weft_job found;
+  uint64_t challenge;
+  WEFT_SCOPED_RANK_TABLE(table);
+  EXPECT(table.infos = calloc(1, sizeof *table.infos));
+  OK(weft_job_read(&r->options, &found));
+  OK(weft_rendezvous_host(&found.rendezvous, 0, NULL, &challenge));
+  weft_visit visit = weft_visit_begin(&found, NULL, &table);
+  visit.challenge = challenge + 1;
+  FAILS(weft_visit_call(&visit, found.rendezvous.address, false), WEFT_PEER_LOST, "something else answered");
+  EXPECT(visit.reply != WEFT_VERDICT);
+  visit.challenge = challenge;
+  OK(weft_visit_call(&visit, found.rendezvous.address, false));
+}
+
+Test(admission, an_old_notice_is_no_error) { RUN(old_notice, 1, .bare = true); }
 
 /* The values are OpenSSL's, for a key and messages of the bytes 0, 1, 2 and so on. */
 Test(admission, proofs_are_siphash) {
