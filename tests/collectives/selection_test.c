@@ -4,6 +4,7 @@
 #include <sys/param.h>
 #include <weft/algorithm.h>
 
+#include "algorithms/common/resident.h"
 #include "tests/collectives/fixture.h"
 #include "tests/collectives/own_kernels.h"
 
@@ -132,6 +133,16 @@ static void largest_default_grids(rank *r) {
 Test(grids, leave_room_for_other_kernels_by_default) {
   for (int ranks = 2; ranks <= 8; ranks *= 2) RUN(largest_default_grids, ranks);
   RUN(largest_default_grids, 4, .domains = "0011");
+}
+
+Test(grids, of_many_colls_fit_a_shared_device_together) {
+  for (int ranks = 3; ranks <= 8; ranks++) {
+    int blocks[4], sum = 0;
+    for (int i = 0; i < 4; i++) weft_resident_take(blocks[i] = weft_resident_blocks(132, ranks)), sum += blocks[i];
+    cr_expect_leq(sum * (ranks - 1), 126, "%d ranks keep %d blocks each", ranks, sum);
+    weft_resident_take(-sum);
+    cr_expect_eq(weft_resident_blocks(132, 2), blocks[0], "a pair's comm does not see the other ranks");
+  }
 }
 
 static void bad_settings(rank *r) {

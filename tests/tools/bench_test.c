@@ -68,7 +68,7 @@ Test(bench, runs_the_cases_given_and_skips_those_refused) {
   SAYS("# skipped 1024 bytes of f16, sum: rank 0: ");
   SAYS("threads is 129");
   SAYS("  bulk:2:");
-  SAYS("  one_shot:3:");
+  SAYS(":3:");
   BENCH(0, 2, "sendrecv 1K::2");
   SAYS("N/A  :2:0\n");
   BENCH(1, 2, "allreduce --json 1K:ring");

@@ -66,11 +66,13 @@ static weft_status choose_threads(const weft_site *site, const weft_algorithm *a
 }
 
 /* A block for each row, since the epilogue is bound by arithmetic. But half the places leave room for the next kernel
- * to start early. That is worth more on a GPU of its own, and to a schedule of several hops with few, short rows. */
+ * to start early. That is worth more on a GPU of its own, and to a schedule of several hops with few, short rows.
+ * The arithmetic earns it half of the SMs, where other kernels get a third. */
 static size_t most_blocks(const weft_site *site, const weft_algorithm *algorithm, size_t rows, row_launches launches) {
   size_t limit = weft_algorithm_block_limit(algorithm, site, launches.threads);
   bool brief = rows <= limit && 2 * launches.threads <= site->block_threads && launches.schedule != WEFT_ROWS_ONE_SHOT;
-  return MIN(site->topology.ranks_per_device == 1 || brief ? limit / 2 : limit, (size_t)site->resident_blocks);
+  size_t room = site->topology.ranks_per_device <= 2 ? site->resident_blocks * 8 / 5 : site->resident_blocks;
+  return MIN(site->topology.ranks_per_device == 1 || brief ? limit / 2 : limit, room);
 }
 
 static weft_status choose_schedule(const weft_site *site, const weft_algorithm *algorithm, size_t rows,

@@ -128,10 +128,8 @@ def main() -> None:
         "DDP": train(replicated(transformer(device)), device),
         "FSDP2": train(sharded(transformer(device)), device),
     }
-    for check in (check_subgroups, check_messages, check_uneven_all_to_all, check_graph):
+    for check in (check_subgroups, check_messages, check_uneven_all_to_all, check_graph, check_three_comms):
         check(rank, ranks, device)
-    if ranks == 2 or torch.cuda.device_count() >= ranks:
-        check_three_comms(rank, ranks, device)
     dist.destroy_process_group()
     if rank == 0:
         with open(sys.argv[1], "w") as file:
