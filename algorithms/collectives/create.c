@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/param.h>
+#include <unistd.h>
 #include <weft/journal.h>
 #include <weft/support.h>
 #include <weft/trace.h>
@@ -27,6 +28,7 @@ typedef struct rank_config {
     int64_t scratch_bytes, max_blocks, own_scratch, any_order;
   } asked;
   weft_site site;
+  uint64_t process;
 } rank_config;
 
 static weft_status read_options(const weft_coll_options *options, rank_config *mine) {
@@ -71,7 +73,9 @@ static weft_status prepare_locally(weft_comm *comm, const weft_coll_options *opt
                            .places = places / topology->ranks_per_device,
                            .any_order = mine->asked.any_order,
                            .plans_named = weft_setting("WEFT_PLANS") != NULL,
-                           .resident_blocks = weft_resident_blocks(comm, device.processors)};
+                           .resident_blocks = weft_resident_blocks(device.processors, topology->ranks_per_device)};
+  mine->process =
+      weft_hash((uintptr_t)weft_coll_create, &(pid_t){getpid()}, sizeof(pid_t)); /* PIDs recur in containers */
   memcpy(mine->site.architecture, device.architecture, sizeof device.architecture);
   return weft_stream_order_start(&coll->order, coll->comm);
 }
@@ -108,6 +112,13 @@ static void agree_on_site(weft_site *site, const rank_config *all, int ranks) {
   /* Each stage of each block needs a line for each rank and one more, and those may take a quarter of the scratch. */
   int64_t stageable = all->asked.scratch_bytes / 4 / STAGES / WEFT_LINE / (site->topology.domain_ranks + 1);
   site->max_blocks = (int)MIN(MIN(all->asked.max_blocks ?: MOST_BLOCKS, stageable), site->places);
+}
+
+static void take_blocks(weft_coll *coll, const rank_config *all, const rank_config *mine) {
+  int threads = 0;
+  for (int r = 0; r < coll->site.ranks; r++) threads += all[r].process == mine->process;
+  coll->blocks_taken = (double)MIN(coll->site.resident_blocks, coll->site.max_blocks) / threads;
+  weft_resident_take(coll->blocks_taken);
 }
 
 /* Packets take a quarter of the scratch, messages another, and the staging area most of the rest. */
@@ -159,10 +170,12 @@ static weft_status make_scratch(weft_coll *coll, void *given, size_t bytes, weft
   lay_out_scratch(coll, bytes);
   WEFT_TRY(given ? weft_window_register(comm, given, bytes, &coll->scratch)
                  : weft_window_alloc(comm, bytes, &coll->scratch));
+  if (!given) weft_library_keep_window(coll->scratch);
   weft_status status = start_scratch(coll, given ? bytes : 0, stream);
   WEFT_TRY(weft_bootstrap_agree(bootstrap, status == WEFT_OK ? weft_table_fill(coll) : status));
   if (coll->site.network_bytes) {
     WEFT_TRY(weft_window_alloc_network(comm, bytes, &coll->network));
+    weft_library_keep_window(coll->network);
     WEFT_TRY(weft_bootstrap_agree(bootstrap, weft_rails_create(coll, stream)));
   }
   WEFT_TRY(weft_rmsnorm_register(coll));
@@ -181,6 +194,7 @@ static weft_status set_up(weft_comm *comm, const weft_coll_options *given, weft_
   WEFT_TRY(weft_creation_gather(&creation, prepared ?: weft_stream_create(&creation.stream), &mine));
   WEFT_TRY(compare_options(&creation));
   agree_on_site(&(*coll)->site, creation.configs, weft_comm_ranks(comm));
+  take_blocks(*coll, creation.configs, &mine);
   weft_library_describe_calls(comm, weft_describe_call);
   WEFT_TRY(make_scratch(*coll, options.scratch, (size_t)mine.asked.scratch_bytes, creation.stream));
   return weft_tuning_load(*coll, weft_setting("WEFT_TUNING"));
@@ -207,6 +221,7 @@ void weft_coll_destroy(weft_coll *coll) {
   weft_rails_destroy(coll);
   weft_table_destroy(coll);
   weft_epilogues_destroy(coll);
+  weft_resident_take(-coll->blocks_taken);
   free(coll->tuning.choices);
   weft_window_destroy(coll->network);
   weft_window_destroy(coll->scratch);

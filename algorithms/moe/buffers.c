@@ -130,9 +130,11 @@ weft_status weft_moe_buffers_create(weft_moe *moe, size_t scratch_bytes, weft_st
   moe_constants *constants = &moe->constants;
   lay_out_windows(moe, scratch_bytes);
   WEFT_TRY(weft_window_alloc(moe->comm, weft_moe_window_bytes(constants), &moe->window));
+  weft_library_keep_window(moe->window);
   constants->window = weft_window_local(moe->window);
   if (constants->domains > 1) {
     WEFT_TRY(weft_window_alloc_network(moe->comm, weft_moe_window_bytes(constants), &moe->network));
+    weft_library_keep_window(moe->network);
     constants->network = weft_window_local(moe->network);
   }
   /* The first vote keeps peers from waiting for the channels of a rank that has given up. */

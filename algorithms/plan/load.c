@@ -106,6 +106,8 @@ static weft_status set_up(loading *l, weft_status prepared) {
   if (p->has_network) WEFT_TRY(weft_vote(bootstrap, check_reach(p)));
   if (p->has_network && p->arguments.spans_domains)
     WEFT_TRY(weft_window_alloc_host(p->comm, p->file.header->ranks * sizeof(call_descriptors), &p->descriptor_window));
+  for (int w = 0; w < WINDOWS; w++) weft_library_keep_window(p->windows[w]);
+  weft_library_keep_window(p->descriptor_window);
   WEFT_TRY(weft_plan_connect(p, l->creation->stream));
   WEFT_TRY(weft_vote(bootstrap, weft_plan_lower(p, l->creation->stream)));
   weft_algorithm algorithm = weft_plan_algorithm(p, l->mine.only_when_named);

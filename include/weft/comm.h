@@ -21,8 +21,8 @@ WEFT_API weft_status weft_comm_split(weft_comm *parent, int color, int key, cons
                                      weft_comm **child);
 
 /* Collective over the ranks that stay, which keep their order and all list the same `count` ranks to leave out.
- * Nothing is needed of those, and the parent may have failed. After an error it may be called again. It waits for this
- * rank's calls on the parent. If that has failed, it cuts the excluded ranks off from this rank's windows. */
+ * Nothing is needed of those, and the parent may have failed. After an error it may be called again. If the program has
+ * windows on the parent, that is aborted, and the excluded ranks are cut off from them. */
 WEFT_API weft_status weft_comm_shrink(weft_comm *parent, const int *excluded, int count, const weft_options *options,
                                       weft_comm **child);
 

@@ -60,6 +60,9 @@ WEFT_API bool weft_window_find(weft_comm *comm, const void *pointer, size_t byte
  * low WEFT_WINDOW_ID_BITS count. weft's own kernels let peers write to a buffer only in such a window. */
 WEFT_API bool weft_window_revocable(weft_comm *comm, uint64_t id);
 
+/* For the libraries that come with weft: the window holds nothing that the program sees, so a shrink leaves it be. */
+WEFT_API void weft_library_keep_window(weft_window *window);
+
 /* The range's multicast address in that same window; NULL if there is none, or if it does not reach that far. */
 WEFT_API void *weft_multicast_find(weft_comm *comm, const void *pointer, size_t bytes);
 

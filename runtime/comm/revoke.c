@@ -1,6 +1,9 @@
 #include "runtime/comm/revoke.h"
 
+#include <string.h>
+
 #include "runtime/base/process.h"
+#include "runtime/diagnostics/health.h"
 #include "runtime/diagnostics/status_page.h"
 #include "runtime/proxy/registry.h"
 
@@ -34,18 +37,38 @@ void weft_revocable_remove(weft_window *window) {
   pthread_mutex_unlock(&lock);
 }
 
-bool weft_awaits_revocation(const weft_window *window) {
-  return window->revocable && !window->revoked && own_mapping(window)->loans && weft_health_failed(window->comm);
+/* A window that has been destroyed counts while the program still has its allocation. */
+static bool holds_programs_memory(const weft_window *window) {
+  return window && !window->internal && (!window->destroyed || own_mapping(window)->loans);
 }
 
-weft_status weft_comm_settle(weft_comm *comm) {
+static bool is_to_be_revoked(const weft_window *window) {
+  return holds_programs_memory(window) && window->revocable && !window->revoked;
+}
+
+bool weft_awaits_revocation(const weft_window *window) {
+  return is_to_be_revoked(window) && weft_health_failed(window->comm);
+}
+
+static bool any_window(weft_comm *comm, bool (*is_so)(const weft_window *window)) {
+  bool any = false;
+  pthread_mutex_lock(&comm->lock);
+  for (int slot = 0; slot < comm->window_slots; slot++) any |= is_so(comm->windows[slot]);
+  pthread_mutex_unlock(&comm->lock);
+  return any;
+}
+
+weft_status weft_comm_settle(weft_comm *comm, const bool *excluded) {
+  if (!memchr(excluded, true, comm->ranks) || !any_window(comm, holds_programs_memory)) return WEFT_OK;
   WEFT_ON_DEVICE(comm->device);
-  if (weft_comm_status(comm) != WEFT_OK) weft_comm_abort(comm); /* for kernels that hold */
+  weft_library_fail(
+      comm,
+      WEFT_ERROR(WEFT_ABORTED, "rank %d has shrunk the comm, which has windows; go on with the child", comm->rank));
+  weft_comm_abort(comm); /* for kernels that hold */
   return weft_comm_await_tracked(comm);
 }
 
-/* Whether the peers of a healthy comm, or the holders of a handle, would be left with the old backing. Needs the
- * lock. */
+/* Whether the peers of a healthy comm, or a handle's holders, would be left with the old backing. Needs the lock. */
 static bool is_needed_elsewhere(const weft_mapping *mapping) {
   for (const weft_window *w = windows; w; w = w->next_revocable)
     if (own_mapping(w) == mapping && !w->destroyed && !weft_health_failed(w->comm)) return true;
@@ -53,43 +76,58 @@ static bool is_needed_elsewhere(const weft_mapping *mapping) {
 }
 
 static weft_status renew(const weft_comm *comm, weft_mapping *mapping) {
-  WEFT_REQUIRE(!is_needed_elsewhere(mapping),
-               "its allocation has also been exported, or is in a healthy comm's window");
+  WEFT_REQUIRE(!is_needed_elsewhere(mapping), "its allocation has been exported, or is in a healthy comm's window too");
   WEFT_TRY(weft_mapping_renew(mapping, comm->stream));
   for (weft_window *w = windows; w; w = w->next_revocable) w->revoked |= own_mapping(w) == mapping;
   return WEFT_OK;
 }
 
-static weft_status revoke_windows(const weft_comm *comm, int straggler) {
-  WEFT_TRY(weft_gpu_synchronize());
+/* Kernels of other comms may wait for the same rank, and would then hold until an abort that comes after this. */
+static weft_status await_device(void) {
+  weft_health_release_holds(true);
+  weft_status status = weft_gpu_synchronize();
+  weft_health_release_holds(false);
+  return status;
+}
+
+/* Only a rank that is known to be `running`, or -1, is reason to give up: one that has said goodbye may have ended. */
+static weft_status revoke_windows(const weft_comm *comm, int running) {
+  WEFT_TRY(await_device());
   weft_status status = WEFT_OK;
   pthread_mutex_lock(&lock);
   for (const weft_window *w = windows; w && status == WEFT_OK; w = w->next_revocable) {
-    bool in_use = !w->destroyed || own_mapping(w)->loans;
-    if (w->comm != comm || w->revoked || !in_use || (status = renew(comm, own_mapping(w))) == WEFT_OK) continue;
-    weft_set_last_error(
-        "an excluded rank, number %d, is still running and cannot be cut off from the window at %p: %s; end its "
-        "process, and shrink again",
-        straggler, w->spans[comm->rank].base, weft_last_error());
+    if (w->comm != comm || !is_to_be_revoked(w)) continue;
+    weft_status renewed = renew(comm, own_mapping(w));
+    if (renewed != WEFT_OK && running >= 0)
+      status = WEFT_ERROR(renewed,
+                          "an excluded rank, number %d, is still running and cannot be cut off from the window at %p: "
+                          "%s; end its process, and shrink again",
+                          running, w->spans[comm->rank].base, weft_last_error());
   }
   pthread_mutex_unlock(&lock);
   return status;
 }
 
+/* Its host may launch kernels before it hears of the failure. */
+static weft_status stop_kernels_of(const weft_comm *comm, int rank) {
+  return weft_comm_copy(comm, &comm->members[rank].control->watch.stop, &(uint64_t){comm->rank + 1}, sizeof(uint64_t));
+}
+
 weft_status weft_comm_revoke(weft_comm *comm, const bool *excluded) {
-  if (weft_comm_status(comm) == WEFT_OK) return WEFT_OK;
-  WEFT_TRY(weft_comm_settle(comm)); /* it may have failed only since */
+  if (!weft_health_failed(comm)) return WEFT_OK;
   WEFT_ON_DEVICE(comm->device);
   weft_ports_sever(comm->ports);
-  int straggler = -1;
+  weft_mesh *mesh = comm->bootstrap->mesh;
+  bool any_alive = false;
+  int running = -1;
   for (int r = 0; r < comm->ranks; r++) {
-    if (!excluded[r] || !weft_is_neighbour(comm, r) || !weft_mesh_connected(comm->bootstrap->mesh, r)) continue;
+    const weft_mapping *control = comm->members[r].mapping;
     /* A rank of this process has the same addresses, and is never stopped alone. */
-    if (comm->members[r].mapping->exporter == weft_process_id()) continue;
-    /* Its host may launch kernels before it hears of the failure. */
-    WEFT_TRY(
-        weft_comm_copy(comm, &comm->members[r].control->watch.stop, &(uint64_t){comm->rank + 1}, sizeof(uint64_t)));
-    straggler = r;
+    if (!excluded[r] || !weft_is_neighbour(comm, r) || control->exporter == weft_process_id()) continue;
+    bool connected = weft_mesh_connected(mesh, r), may_live = connected || weft_mesh_departed(mesh, r);
+    if (connected || (may_live && !control->region.legacy)) WEFT_TRY(stop_kernels_of(comm, r)); /* legacy memory dies */
+    if (connected) running = r;
+    any_alive |= may_live;
   }
-  return straggler < 0 ? WEFT_OK : revoke_windows(comm, straggler);
+  return any_alive && any_window(comm, is_to_be_revoked) ? revoke_windows(comm, running) : WEFT_OK;
 }

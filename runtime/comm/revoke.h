@@ -11,8 +11,7 @@ void weft_revocable_remove(weft_window *window);
 /* Whether a window that has been destroyed must stay: its comm has failed, and the program still has its memory. */
 bool weft_awaits_revocation(const weft_window *window);
 
-/* Waits until this rank's calls on the comm have ended, well or not. */
-weft_status weft_comm_settle(weft_comm *comm);
-
-/* Follows that on every rank that stays. A comm that is still healthy keeps all its ranks. */
+/* The two steps, each of which all ranks that stay must end before any goes on. The first fails the comm if the
+ * program has memory in its windows, and waits for this rank's calls. The second revokes that memory. */
+weft_status weft_comm_settle(weft_comm *comm, const bool *excluded);
 weft_status weft_comm_revoke(weft_comm *comm, const bool *excluded);

@@ -111,7 +111,8 @@ static weft_status prepare_shrink(const weft_comm *parent, const int *listed, in
 
 /* The child is only handed over once no rank that it lacks can write to the memory of any that it has. */
 static weft_status cut_off(weft_comm *parent, const bool *excluded, weft_comm *made, weft_comm **child) {
-  weft_status status = weft_vote(made->bootstrap, weft_comm_revoke(parent, excluded));
+  weft_status status = weft_vote(made->bootstrap, weft_comm_settle(parent, excluded));
+  if (status == WEFT_OK) status = weft_vote(made->bootstrap, weft_comm_revoke(parent, excluded));
   if (status == WEFT_OK) return *child = made, WEFT_OK;
   weft_mesh_renumber_error(made->bootstrap->mesh);
   weft_comm_destroy(made);
@@ -128,7 +129,6 @@ weft_status weft_comm_shrink(weft_comm *parent, const int *listed, int count, co
   WEFT_SCOPED_RANK_TABLE(table);
   WEFT_SCOPED bool *excluded = calloc(parent->ranks, sizeof *excluded);
   weft_status status = prepare_shrink(parent, listed, count, options, child, excluded, &job, &table);
-  if (status == WEFT_OK) status = weft_comm_settle(parent);
   if (status != WEFT_OK) return weft_library_refuse_shrink(parent, status);
   weft_shrink shrink = weft_mesh_begin_shrink(mesh, excluded);
   status = meet_again(parent, &job, &shrink, &table);

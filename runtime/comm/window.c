@@ -235,6 +235,10 @@ const weft_span *weft_comm_windows(const weft_comm *comm) { return device_spans(
 
 void *weft_window_local(const weft_window *window) { return window->spans[window->comm->rank].base; }
 
+void weft_library_keep_window(weft_window *window) {
+  if (window) window->internal = true;
+}
+
 bool weft_window_in_host_memory(const weft_window *window) { return window->in_host_memory; }
 
 void *weft_window_multicast(const weft_window *window) { return window->multicast; }

@@ -205,6 +205,10 @@ void weft_library_explain_faults(weft_comm *comm, weft_explain_fn *given) { comm
 void weft_library_describe_calls(weft_comm *comm, weft_describe_fn *describe) { comm->describe = describe; }
 void weft_comm_explain_faults(weft_comm *comm, weft_explain_fn *given) { comm->explain_own = given; }
 
+static atomic_int releasers;
+
+void weft_health_release_holds(bool release) { releasers += release ? 1 : -1; }
+
 static void exchange_failures(weft_comm *comm) {
   weft_mesh *mesh = comm->bootstrap->mesh;
   spread_own_fault(comm);
@@ -214,6 +218,7 @@ static void exchange_failures(weft_comm *comm) {
   weft_status status = weft_mesh_status(mesh);
   if (status == WEFT_OK) return;
   set(&record_of(comm)->halted);
+  if (releasers) set(&record_of(comm)->aborted);
   weft_failure_fn *notice = atomic_exchange(&comm->notice, NULL);
   if (notice) notice(comm->notice_context, status);
 }

@@ -41,6 +41,7 @@ struct weft_window {
   bool destroyed; /* but still mapped */
   bool in_host_memory;
   bool revocable, revoked;
+  bool internal;               /* a library's, with nothing of the program's in it */
   weft_window *next_revocable; /* of the process */
   weft_mapping **mappings;
   char *multicast;

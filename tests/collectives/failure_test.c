@@ -169,6 +169,38 @@ static void held_until_abort(rank *r) {
 
 Test(hold, kernels_stay_until_abort) { RUN(held_until_abort, 2); }
 
+/* A coll's scratch is no memory of the program's, so the parent stays as it is. With the fixture's windows it is
+ * aborted, which also ends a call that waits for the excluded rank, and would hold. */
+static void shrunk_while_waiting(rank *r) {
+  weft_comm *children[3] = {NULL};
+  weft_coll *coll;
+  OK(weft_comm_split(r->comm, 0, 0, &(weft_options){sizeof(weft_options), .hold = true}, &children[0]));
+  rank held = *r;
+  held.comm = children[0];
+  OK(weft_coll_create(held.comm, &(weft_coll_options){sizeof(weft_coll_options), .scratch_bytes = 1 << 20}, &coll));
+  if (r->index == 0) OK(weft_comm_shrink(held.comm, (int[]){1}, 1, NULL, &children[1]));
+  OK(weft_coll_barrier(coll, r->stream, NULL));
+  OK(weft_coll_synchronize(coll));
+  fixture f = set_up(&held, 4096, usual);
+  trial t = {100, WEFT_F32};
+  if (r->index == 0) {
+    prepare(&f, &t);
+    OK(start(&f, &t, r->stream));
+    OK(weft_comm_shrink(held.comm, (int[]){1}, 1, NULL, &children[2]));
+    verify_failed(&f, &t);
+  }
+  FAILS(await_failure(held.comm), WEFT_ABORTED, "rank 0 has shrunk the comm");
+  meet(r);
+  weft_coll_destroy(coll);
+  tear_down(&f);
+  for (int i = 0; i < 3; i++) weft_comm_destroy(children[i]);
+}
+
+Test(shrink, aborts_the_parent_only_if_the_program_has_windows_on_it) {
+  if (!on_cpu()) cr_skip_test("a GPU's set-up can wait for the call");
+  RUN(shrunk_while_waiting, 2, .processes = true);
+}
+
 static void abort_while_waiting(rank *r) {
   fixture f = set_up(r, 4096, usual);
   trial t = {1000, WEFT_F32};

@@ -23,9 +23,10 @@ typedef struct holder {
 static void notice(void *context, weft_access access) {
   holder *h = context;
   uintptr_t step = (uintptr_t)access.address / PAGE * PAGE + access.kind;
-  if (weft_lane.block || h->steps == MOST_STEPS) return;
+  if (weft_lane.block) return;
   for (int i = 0; i < h->steps; i++)
     if (h->seen[i] == step) return;
+  EXPECT(h->steps < MOST_STEPS);
   h->seen[h->steps] = step;
   if (h->steps++ != h->hold_at) return;
   h->holding = true;

@@ -37,8 +37,7 @@ Test(a_held_rank, in_each_algorithm_of_a_domain) {
 }
 
 Test(a_held_rank, in_each_algorithm_across_domains) {
-  RUN(hold_collective, 3, WEFT_ALLREDUCE, .domains = "001");
-  RUN(hold_collective, 3, WEFT_ALLGATHER, .domains = "011");
+  FOR_EACH_COLLECTIVE() RUN(hold_collective, 3, collective, .domains = collective % 2 ? "011" : "001");
 }
 
 static void prepare_fused(const fixture *f, const void *t) { prepare_norm(f, t); }

@@ -254,6 +254,8 @@ static void refusals(rank *r) {
   REFUSED(start_combine, x.combine.weights = x.dispatch.weights, WEFT_INVALID, "by expert");
   REFUSED(start_combine, x.combine.output = (char *)x.combine.input + 16, WEFT_INVALID, "overlaps");
   FAILS(weft_moe_receive(f.moe, 2, r->stream), WEFT_INVALID, "no ticket 2");
+  OK(weft_stream_synchronize(
+      r->stream)); /* freeing waits for the device, on which the refused calls await the peer's */
   discard(valid);
   weft_moe *other;
   weft_moe_options options = {sizeof options, .max_tokens = 8 + r->index};

@@ -1,8 +1,11 @@
 /* Once a shrink has returned, a rank that it has excluded cannot change the memory of those that stay. */
 
-#include "tests/harness/ranks.h"
+#include "runtime/state/comm.h"
+#include "tests/runtime/rig.h"
 
 enum { EXCLUDED = 2, BYTES = 3 << 20, LAST = BYTES - 8 };
+
+typedef enum prelude { ABORTED, HEALTHY, LEFT, PRELUDES } prelude;
 
 typedef enum origin { ALLOCATED, ON_HOST, REGISTERED, REGISTERED_AND_DESTROYED, ORIGINS } origin;
 
@@ -39,10 +42,13 @@ static void late_stores(rank *r) {
     memories[o] = weft_window_local(windows[o] = window_of(r, r->comm, o, allocations[o]));
   }
   meet(r);
+  if (r->index == EXCLUDED && r->argument == LEFT) weft_comm_leave(r->comm);
+  while (r->index != EXCLUDED && r->argument == LEFT && !weft_mesh_departed(r->comm->bootstrap->mesh, EXCLUDED))
+    sleep_ms(1);
   if (r->index != EXCLUDED) {
-    weft_comm_abort(r->comm);
+    if (r->argument == ABORTED) weft_comm_abort(r->comm);
     weft_window_destroy(windows[REGISTERED_AND_DESTROYED]);
-    OK(weft_comm_trim(r->comm));
+    if (r->argument == ABORTED) OK(weft_comm_trim(r->comm));
     OK(weft_comm_shrink(r->comm, (int[]){EXCLUDED}, 1, NULL, &child));
     share_again(r, child, memories[REGISTERED]);
     OK(weft_comm_shrink(r->comm, (int[]){EXCLUDED}, 1, NULL, &second)); /* it leaves the first child's window alone */
@@ -58,7 +64,33 @@ static void late_stores(rank *r) {
   for (origin o = 0; o < ORIGINS; o++) OK(weft_free(allocations[o]));
 }
 
-Test(revoking, keeps_the_contents_and_the_addresses_of_every_kind_of_window) { RUN(late_stores, 3, .processes = true); }
+Test(revoking, keeps_the_contents_and_the_addresses_of_every_kind_of_window) {
+  for (prelude p = 0; p < PRELUDES; p++) RUN(late_stores, 3, p, .processes = true);
+}
+
+/* Ranks 1 and 2 have a second comm, which has failed, and on which rank 1's kernel holds. */
+static void beside_a_kernel_that_holds(rank *r) {
+  weft_comm *child = NULL;
+  rank pair = *r;
+  window_of(r, r->comm, ALLOCATED, NULL);
+  OK(weft_comm_split(r->comm, r->index == 0, 0, &(weft_options){sizeof(weft_options), .hold = true}, &pair.comm));
+  pair.index = weft_comm_rank(pair.comm), pair.count = weft_comm_ranks(pair.comm);
+  rig g = rig_up(&pair, 4096);
+  meet(r);
+  if (r->index == 1) launch(&g, &act, 1, &(act_args){g.channel, g.found, THREAD, WAIT});
+  meet(r);
+  if (r->index == EXCLUDED) weft_comm_abort(pair.comm);
+  else OK(weft_comm_shrink(r->comm, (int[]){EXCLUDED}, 1, NULL, &child));
+  if (r->index == 1) EXPECT(finish(&g));
+  meet(r);
+  weft_comm_destroy(child);
+  weft_comm_destroy(pair.comm);
+}
+
+Test(revoking, ends_the_kernels_of_other_comms_that_hold) {
+  if (on_cpu()) cr_skip_test("only a GPU is waited for as a whole");
+  RUN(beside_a_kernel_that_holds, 3, .processes = true);
+}
 
 /* New backing would cut off the healthy comm's peers too, or a handle's holder. */
 static void shared_elsewhere(rank *r) {
