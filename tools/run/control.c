@@ -67,14 +67,14 @@ static void answer_stop(int terminal, pid_t group, int number) {
 int control_job(const run_options *options) {
   signal(SIGCHLD, SIG_DFL); /* if it were inherited as ignored, no child's end could be waited for */
   sigset_t before, awaited = block_signals(&before);
+  mask_one(SIG_BLOCK, SIGTSTP, NULL); /* before there are ranks, which would otherwise run on */
   pid_t self = getpid(), group = prctl(PR_SET_CHILD_SUBREAPER, 1) ? -1 : fork();
   if (group < 0) err(1, "cannot start a job");
-  if (!group) _exit(supervise(options, self, &before));
+  if (!group) mask_one(SIG_UNBLOCK, SIGTSTP, NULL), _exit(supervise(options, self, &before));
   setpgid(group, group); /* in both processes, since either may be the first to need it */
 
   sigset_t watched = awaited;
   sigaddset(&watched, SIGTSTP);
-  mask_one(SIG_BLOCK, SIGTSTP, NULL);
   struct pollfd signals = {signalfd(-1, &watched, SFD_CLOEXEC), POLLIN};
   if (signals.fd < 0) err(1, "cannot wait for signals");
   int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC), how = 0;
