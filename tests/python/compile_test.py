@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import tempfile
 from pathlib import Path
 
 import numpy
@@ -144,6 +145,14 @@ def test_a_header_counts_however_the_compiler_finds_it(tmp_path, monkeypatch):
         assert compiled_value(tmp_path, text) == value
     monkeypatch.setenv("CPATH", f"{tmp_path}/second")
     assert compiled_value(tmp_path, text) == 1
+
+
+def test_a_header_of_the_folder_above_is_not_taken_from_the_folder_for_temporary_files(tmp_path, monkeypatch):
+    for value, folder in enumerate(["project", "shared"]):
+        (tmp_path / folder / "kernels").mkdir(parents=True)
+        (tmp_path / folder / "common.h").write_text(f"#define N {value}")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "shared"))
+    assert compiled_value(tmp_path / "project/kernels", b'#include "../common.h"') == 0
 
 
 def test_another_compiler_of_the_same_name_and_version_counts(tmp_path, monkeypatch):

@@ -14,16 +14,21 @@ def _digest(inputs: Iterable[bytes]) -> str:
     return hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in inputs)).hexdigest()
 
 
+def private_folder() -> Path:
+    folder = cache_root().absolute() / "kernels"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
 def fetch(inputs: Callable[[], Iterable[bytes]], suffix: str, build: Callable[[Path], None]) -> Path:
     """Returns the file for these inputs. If there is none, one caller builds it while the others wait.
 
     A file gets its name only once it is whole, so neither a crash nor a file system without locks can show half of one.
     """
-    folder, digest = cache_root().absolute() / "kernels", _digest(inputs())
+    folder, digest = private_folder(), _digest(inputs())
     result = folder / (digest + suffix)
     if result.exists():
         return result
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with result.with_suffix(".lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -143,7 +143,8 @@ def _compile_library(source: Source, target: str, architecture: str, options: Se
     command = [*compiler, *flags, "-fPIC", *options]
     version = _run([*compiler, "--version"], source)
     steering = [platform.machine(), *command, *(os.environ.get(name, "") for name in _VARIABLES)]
-    with tempfile.TemporaryDirectory() as scratch:
+    # The compiler looks for "../header.h" from the copy first, so that must not lie where others keep files.
+    with tempfile.TemporaryDirectory(dir=cache.private_folder()) as scratch:
         # What is compiled is the very text that was read, even if the file is saved again meanwhile.
         copy = Path(scratch, source.path.name)
         quoted = bytes(source.path).replace(b"\\", b"\\\\").replace(b'"', b'\\"')
