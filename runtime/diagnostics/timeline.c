@@ -27,6 +27,7 @@ struct weft_timeline {
   int64_t lag_ns, lag_at_ns; /* from the device's clock to the host's, as last learned */
   pthread_t thread;
   atomic_bool running;
+  bool warned;
 
   pthread_mutex_t lock;      /* for the rest */
   weft_slice *slices, *full; /* they change places at each write */
@@ -74,6 +75,12 @@ static void add_wait(weft_timeline *t, const uint32_t halves[6]) {
                       .peer = (int32_t)(halves[4] >> 16), .kind = (int32_t)(halves[4] & 63), .source = halves[5]});
 }
 
+static void count_lost(weft_timeline *t, uint64_t slices) {
+  pthread_mutex_lock(&t->lock);
+  t->lost += slices;
+  pthread_mutex_unlock(&t->lock);
+}
+
 /* Takes the ring's next wait, or counts it as lost if a later lap has overwritten it. Returns false if it is not
  * there. */
 static bool take_wait(weft_timeline *t) {
@@ -88,11 +95,7 @@ static bool take_wait(weft_timeline *t) {
     overwritten |= ahead > 0;
   }
   if (whole) add_wait(t, halves);
-  if (overwritten) {
-    pthread_mutex_lock(&t->lock);
-    t->lost++;
-    pthread_mutex_unlock(&t->lock);
-  }
+  if (overwritten) count_lost(t, 1);
   t->taken += whole || overwritten;
   return whole || overwritten;
 }
@@ -103,16 +106,8 @@ static void take_waits(weft_timeline *t) {
 }
 
 /* With a `page`, it first names the rank. */
-static weft_status write_slices(weft_timeline *t, const weft_status_page *page) {
-  pthread_mutex_lock(&t->lock);
-  weft_slice *slices = t->slices;
-  uint32_t count = t->count;
-  uint64_t lost = t->lost;
-  t->slices = t->full, t->full = slices;
-  t->count = t->lost = 0;
-  pthread_mutex_unlock(&t->lock);
-  if (!page && !count && !lost) return WEFT_OK;
-
+static weft_status write_slices(weft_timeline *t, const weft_status_page *page, const weft_slice *slices,
+                                uint32_t count, uint64_t lost) {
   WEFT_SCOPED char *text = NULL;
   size_t bytes;
   WEFT_ENSURE(t->writer.out = open_memstream(&text, &bytes), "write a timeline");
@@ -124,17 +119,26 @@ static weft_status write_slices(weft_timeline *t, const weft_status_page *page) 
   return weft_timeline_file_add(t->fd, text, bytes);
 }
 
-/* A timeline that cannot be written is no reason to fail the job. */
-static void write_or_warn(weft_timeline *t) {
-  if (write_slices(t, NULL) != WEFT_OK)
-    weft_log(WEFT_LOG_WARN, "rank %d loses a part of its timeline: %s", t->rank, weft_last_error());
+/* A timeline that cannot be written is no reason to fail the job. A later write may still say how much is missing. */
+static void write_or_warn(weft_timeline *t, bool last) {
+  pthread_mutex_lock(&t->lock);
+  weft_slice *slices = t->slices;
+  uint32_t count = t->count;
+  uint64_t lost = t->lost;
+  t->slices = t->full, t->full = slices;
+  t->count = t->lost = 0;
+  pthread_mutex_unlock(&t->lock);
+  if ((!count && !lost) || write_slices(t, NULL, slices, count, lost) == WEFT_OK) return;
+  if (!last) count_lost(t, count + lost);
+  if (!t->warned) weft_log(WEFT_LOG_ALWAYS, "rank %d loses a part of its timeline: %s", t->rank, weft_last_error());
+  t->warned = true;
 }
 
 static void *collect(void *argument) {
   weft_timeline *t = argument;
   while (t->running) {
     for (int64_t end = weft_deadline(WRITE_MS); t->running && weft_now_ms() < end; usleep(NAP_US)) take_waits(t);
-    write_or_warn(t);
+    write_or_warn(t, false);
   }
   return NULL;
 }
@@ -161,7 +165,7 @@ weft_status weft_timeline_start(weft_comm *comm, weft_tracer **tracer) {
   int64_t origin_ns;
   WEFT_TRY(weft_timeline_file_open(path, &t->fd, &origin_ns));
   t->shift_ns = weft_time_of_day_ns() - origin_ns - weft_now_ns();
-  WEFT_TRY(write_slices(t, comm->page));
+  WEFT_TRY(write_slices(t, comm->page, t->slices, 0, 0));
   WEFT_TRY(make_tracer(comm, t));
   *tracer = (weft_tracer *)t->tracer->region.base;
   t->running = true;
@@ -174,7 +178,7 @@ void weft_timeline_finish(weft_timeline *t) {
   if (!t || !t->ring) return;
   if (atomic_exchange(&t->running, false)) pthread_join(t->thread, NULL);
   take_waits(t);
-  write_or_warn(t);
+  write_or_warn(t, true);
 }
 
 void weft_timeline_destroy(weft_timeline *t) {

@@ -1,7 +1,10 @@
 /* The timeline of WEFT_TRACE, and the ranges that a profiler gets. */
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <weft/coll.h>
@@ -103,6 +106,32 @@ Test(timeline, has_collectives_and_keeps_an_earlier_job) {
   SAYS("rank 1: barrier: 2 ");
   SAYS("rank 0: weft_coll_create: 2 ");
   SAYS("rank 0: wait for rank 1 to start the same collective: ");
+}
+
+/* A limit on the size of files stands for a full disk. Standard error is a pipe, which has no such limit. */
+static void full_for_a_while(rank *r) {
+  int ends[2], before = dup(STDERR_FILENO);
+  char said[1024] = "";
+  struct rlimit room;
+  EXPECT(!pipe(ends) && dup2(ends[1], STDERR_FILENO) >= 0 && !getrlimit(RLIMIT_FSIZE, &room));
+  signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, room.rlim_max});
+  for (int i = 0; i < 1000; i++) {
+    WEFT_RANGE(r->comm, "dropped");
+  }
+  poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, 20000);
+  sleep_ms(300); /* for more writes to fail */
+  setrlimit(RLIMIT_FSIZE, &room);
+  weft_comm_destroy(r->comm);
+  r->comm = NULL;
+  EXPECT(dup2(before, STDERR_FILENO) >= 0 && !close(ends[1]) && read(ends[0], said, sizeof said - 1) >= 0);
+  EXPECT_THAT(strstr(said, "loses a part of its timeline") && strchr(said, '\n') == strrchr(said, '\n'), "%s", said);
+}
+
+Test(timeline, says_once_that_a_write_is_lost_and_counts_its_slices) {
+  RUN(full_for_a_while, 1, .processes = true, .settings = {setting});
+  SHELL(0, "grep 'events lost' %s", path);
+  SAYS("\"count\":100"); /* and perhaps a few of set-up */
 }
 
 static void add_events(const char *events) {
