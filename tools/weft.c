@@ -29,6 +29,7 @@ static void occupy_closed_streams(void) {
 
 int main(int argc, char **argv) {
   occupy_closed_streams();
+  setvbuf(stderr, NULL, _IOLBF, 0); /* or the lines of several ranks would mix, since errx writes in pieces */
   const size_t count = sizeof commands / sizeof *commands;
   for (size_t i = 0; argc > 1 && i < count; i++)
     if (!strcmp(argv[1], commands[i].name)) return status_after_output(commands[i].run(argc - 1, argv + 1));

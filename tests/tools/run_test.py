@@ -5,6 +5,7 @@ import os
 import pty
 import select
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -66,6 +67,28 @@ def test_a_signal_arrives_once(start, number, send):
     job, _ = start(f"ulimit -c 0; trap 'trap - {number}; sleep 0.2 && echo saved; exit' {number}; echo; {IDLE}")
     send(job.pid, number)
     assert job.stdout.read() == "saved\n" * 2
+
+
+@pytest.mark.parametrize(("handler", "status"), [("exit 0", 128 + signal.SIGTERM), ("exit 5", 5)])
+def test_a_job_that_a_signal_has_ended_has_failed(start, handler, status):
+    job, _ = start(f"trap '{handler}' TERM; echo; {IDLE}")
+    job.terminate()
+    assert job.wait() == status
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGUSR2])
+def test_a_users_signal_spares_the_children_of_the_ranks(start, number):
+    job, _ = start(f"trap 'kill $!; wait $!; echo $?; exit 0' {number}; sh -c 'echo; exec sleep 1000' & wait")
+    job.send_signal(number)
+    assert job.stdout.read() == f"{128 + signal.SIGTERM}\n" * 2
+    assert job.wait() == 0
+
+
+def test_an_error_line_is_one_write():
+    reader, writer = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with reader, writer:
+        subprocess.run([WEFT, "run", "true"], stderr=writer, check=False)
+        assert reader.recv(4096).endswith(b"weft run -n RANKS COMMAND\n")
 
 
 def test_nohup_protects_the_job(start):

@@ -1,5 +1,4 @@
 /* `weft run`: starts the ranks of a job on this machine, and ends the rest when one fails. */
-#include <arpa/inet.h>
 #include <err.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -21,21 +20,18 @@ static const char usage[] =
     "  -n, --ranks RANKS\n"
     "      --grace SECONDS  how long a process has to obey a signal, before it is killed; 30\n";
 
-/* The socket stays bound but never listens, which keeps the port for rank 0 and from everyone else. */
+/* An address on loopback only names a Unix socket, so a random one keeps jobs apart and takes no port. */
 static void arrange_rendezvous(int ranks) {
-  struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-  socklen_t length = sizeof address;
-  uint64_t secret[2];
-  int holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
-  if (holder < 0 || bind(holder, (struct sockaddr *)&address, length) ||
-      setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) ||
-      getsockname(holder, (struct sockaddr *)&address, &length))
-    err(1, "cannot reserve a port on loopback");
-  if (getentropy(secret, sizeof secret)) err(1, "cannot draw a secret");
+  struct {
+    uint64_t secret[2];
+    uint8_t host[3];
+    uint16_t port;
+  } drawn;
+  if (getentropy(&drawn, sizeof drawn)) err(1, "cannot draw a secret");
   char text[40];
-  snprintf(text, sizeof text, "127.0.0.1:%d", ntohs(address.sin_port));
+  snprintf(text, sizeof text, "127.%d.%d.%d:%d", drawn.host[0], drawn.host[1], drawn.host[2], drawn.port ?: 1);
   setenv("WEFT_ADDRESS", text, 1);
-  snprintf(text, sizeof text, "%016" PRIx64 "%016" PRIx64, secret[0], secret[1]);
+  snprintf(text, sizeof text, "%016" PRIx64 "%016" PRIx64, drawn.secret[0], drawn.secret[1]);
   setenv("WEFT_SECRET", text, 1);
   set_number("WEFT_RANKS", ranks);
 }

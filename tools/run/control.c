@@ -17,7 +17,7 @@ enum { REPEAT_MS = 100 };
 static void pass_on(pid_t group, int number) {
   static int64_t repeat_until[NSIG];
   if (number == SIGCHLD || weft_now_ms() < repeat_until[number]) return;
-  kill(-group, number);
+  kill(is_for_ranks_alone(number) ? group : -group, number); /* the supervisor leads the group, and knows the ranks */
   if (!ends_job(number)) return;
   kill(-group, SIGCONT); /* or a rank that is stopped could not obey */
   repeat_until[number] = weft_deadline(REPEAT_MS);

@@ -17,6 +17,9 @@ static inline bool ends_job(int number) {
   return number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
 }
 
+/* These would kill a rank's children, which have no handler for them. */
+static inline bool is_for_ranks_alone(int number) { return number == SIGUSR1 || number == SIGUSR2; }
+
 /* control.c: the first process. Returns the exit status. */
 int control_job(const run_options *options);
 

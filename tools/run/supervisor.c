@@ -20,6 +20,7 @@ typedef struct job {
   const run_options *options;
   pid_t controller;
   int running, status;
+  int ending_signal;                        /* the first that has come, or 0 */
   pid_t pids[MOST_RANKS];                   /* 0 once ended */
   int64_t terminate_at, kill_at;            /* WEFT_NEVER until they are due */
   bool group_terminated, others_terminated; /* a second SIGTERM would interrupt the handlers of the first */
@@ -86,14 +87,19 @@ static bool reap(job *j) {
   return pid == 0;
 }
 
-/* What comes from the controller or the terminal has gone to the whole group. Anything else goes by the controller. */
+/* What comes from the controller or the terminal has gone to the whole group, unless it is for the ranks alone.
+ * Anything else goes by the controller. */
 static void answer_signal(job *j, const siginfo_t *info) {
   int number = info->si_signo;
   if (number == SIGCHLD || number == SIGCONT || number == SIGWINCH || info->si_pid == getpid()) return;
   if (info->si_code != SI_KERNEL && info->si_pid != j->controller) return (void)kill(j->controller, number);
-  for (int r = 0; r < j->options->ranks; r++)
-    if (j->pids[r] && getpgid(j->pids[r]) == j->pids[r]) kill(-j->pids[r], number); /* it has left the group */
+  for (int r = 0; r < j->options->ranks; r++) {
+    if (!j->pids[r]) continue;
+    if (is_for_ranks_alone(number)) kill(j->pids[r], number);
+    else if (getpgid(j->pids[r]) == j->pids[r]) kill(-j->pids[r], number); /* it has left the group */
+  }
   if (!ends_job(number)) return;
+  j->ending_signal = j->ending_signal ?: number;
   j->group_terminated |= number == SIGTERM || number == SIGHUP;
   if (j->running) j->terminate_at = WEFT_NEVER;
   start_grace(j);
@@ -123,6 +129,9 @@ static void watch(job *j, const sigset_t *awaited) {
     siginfo_t info;
     if (sigtimedwait(awaited, &info, &(struct timespec){ms / 1000, ms % 1000 * 1000000L}) > 0) answer_signal(j, &info);
   }
+  /* The ranks may have obeyed a signal before this process has taken it. */
+  for (siginfo_t info; getppid() == j->controller && sigtimedwait(awaited, &info, &(struct timespec){0}) > 0;)
+    answer_signal(j, &info);
 }
 
 int supervise(const run_options *options, pid_t controller, const sigset_t *mask) {
@@ -137,5 +146,5 @@ int supervise(const run_options *options, pid_t controller, const sigset_t *mask
   if (j.running == options->ranks) watch(&j, &awaited);
   else warn("cannot start rank %d", j.running), j.status = 1;
   kill_descendants();
-  return j.status;
+  return j.status || !j.ending_signal ? j.status : 128 + j.ending_signal;
 }
