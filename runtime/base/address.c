@@ -31,6 +31,11 @@ bool weft_address_is_loopback(const weft_address *address) {
                                            : IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
 }
 
+bool weft_address_is_wildcard(const weft_address *address) {
+  if (address->any.sa_family == AF_INET) return address->v4.sin_addr.s_addr == htonl(INADDR_ANY);
+  return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
+}
+
 static bool is_link_local(const weft_address *address) {
   return address->any.sa_family == AF_INET ? ntohl(address->v4.sin_addr.s_addr) >> 16 == 0xa9fe
                                            : IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);

@@ -23,6 +23,7 @@ typedef struct weft_address_text {
 weft_address_text weft_address_format(const weft_address *address);
 
 bool weft_address_is_loopback(const weft_address *address);
+bool weft_address_is_wildcard(const weft_address *address);
 
 /* The Unix socket that `mark` stands for among this user's processes on this machine. */
 weft_address weft_address_local(uint64_t mark);

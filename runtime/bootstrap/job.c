@@ -30,9 +30,14 @@ static weft_status read_rendezvous(const weft_options *options, weft_job *job) {
   weft_launcher said = {0}; /* ranks that give both their places and an address may be of several launchers' jobs */
   if (!options->address || !options->ranks) WEFT_TRY(weft_launcher_read(job->ranks, &said));
   const char *given = options->address ?: weft_setting("WEFT_ADDRESS");
+  if (given && job->ranks > said.ranks) said = (weft_launcher){0}; /* and these must be, or else are threads */
   const char *secret = options->secret && *options->secret ? options->secret : weft_setting("WEFT_SECRET");
   weft_address *address = &job->rendezvous.address;
   WEFT_TRY(read_address(given, &said, job));
+  WEFT_REQUIRE(
+      job->ranks == 1 || !weft_address_is_wildcard(address),
+      "%s names no machine; give every rank the same address: one of rank 0's machine, or 127.0.0.1 if all are on it",
+      weft_address_format(address).text);
 
   if (job->ranks == 1 || (said.one_machine && !(given && secret)) || weft_address_is_loopback(address)) {
     weft_address_text name = given ? weft_address_format(address) : (weft_address_text){""};

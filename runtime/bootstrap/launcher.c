@@ -47,12 +47,12 @@ static bool is_other_than(const char *name, const char *value) {
   return name && strcmp(weft_setting(name) ?: value, value) != 0;
 }
 
-/* A variable by which a launcher's description is there in part, or NULL. */
-static const char *find_part(const launcher *l) {
+/* A variable by which a launcher's description is there in part, or NULL. `ranks` is what the job would have. */
+static const char *find_part(const launcher *l, int64_t ranks) {
   /* Slurm calls a batch script rank 0, though it is alone. */
   bool in_batch = l == &launchers[SRUN] && weft_setting("SLURM_JOB_ID") && !is_other_than(l->rank, "0");
   if (weft_setting(l->rank) && !in_batch) return l->rank;
-  if (weft_setting(l->ranks)) return l->ranks;
+  if (ranks == 1 ? is_other_than(l->ranks, "1") : !!weft_setting(l->ranks)) return l->ranks;
   if (is_other_than(l->local_rank, "0")) return l->local_rank;
   return is_other_than(l->local_ranks, "1") ? l->local_ranks : NULL;
 }
@@ -61,7 +61,7 @@ static const char *find_part(const launcher *l) {
  * srun, so a part is let pass where an outer launcher describes a job of several ranks. */
 static weft_status refuse_parts(const launcher *found, int64_t ranks) {
   for (const launcher *l = launchers; l < (found ?: launchers + LAUNCHERS); l++) {
-    const char *part = ranks == 1 || l == &launchers[WEFT_RUN] ? find_part(l) : NULL;
+    const char *part = ranks == 1 || l == &launchers[WEFT_RUN] ? find_part(l, ranks) : NULL;
     if (!part || (ranks > 1 && part == l->local_rank)) continue;
     return WEFT_ERROR(WEFT_INVALID, "%s is set, but %s is not; set both %s and %s, or unset %s to run alone", part,
                       weft_setting(l->rank) ? l->ranks : l->rank, l->rank, l->ranks, part);
@@ -128,6 +128,7 @@ weft_status weft_launcher_read(int ranks, weft_launcher *said) {
   WEFT_TRY(weft_setting_number(found->ranks, 1, WEFT_MAX_RANKS, &all));
   if (found->local_ranks) WEFT_TRY(weft_setting_number(found->local_ranks, 1, WEFT_MAX_RANKS, &local));
   if (found->machines) WEFT_TRY(weft_setting_number(found->machines, 1, WEFT_MAX_RANKS, &machines));
+  said->ranks = (int)all;
   said->one_machine = local == all || local == ranks || machines == 1;
   said->mark = job_mark(found);
   if (found == &launchers[PMI] && said->one_machine) WEFT_TRY(mark_by_starter(&said->mark));

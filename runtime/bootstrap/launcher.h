@@ -8,6 +8,7 @@
 enum { WEFT_MAX_RANKS = 1 << 20 };
 
 typedef struct weft_launcher {
+  int ranks; /* that it has started */
   bool one_machine;
   uint64_t mark;         /* tells this job from others, but is no secret */
   char host[NI_MAXHOST]; /* rank 0's machine, or empty */

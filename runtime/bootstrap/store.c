@@ -1,4 +1,5 @@
-/* The protocol is that of PyTorch 2.2 and later. A query is one byte and then its strings, each after its length. */
+/* The protocol is that of PyTorch's TCPStore, as of 2.10. A query is one byte and then its strings, each after its
+ * length. */
 #include "runtime/bootstrap/store.h"
 
 #include <poll.h>

@@ -83,9 +83,24 @@ static void across_machines(rank *r) {
   describe("RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2");
   weft_options placed = {sizeof placed, 1, 2, .address = "192.0.2.1:29400", .secret = ""};
   FAILS(weft_job_read(&placed, &found), WEFT_INVALID, "set WEFT_SECRET");
+  describe(
+      "RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500 "
+      "TORCHELASTIC_USE_AGENT_STORE=True WEFT_ADDRESS=192.0.2.1:29400");
+  FAILS(weft_job_read(&(weft_options){sizeof placed, 3, 4}, &found), WEFT_INVALID, "set WEFT_SECRET");
+  OK(weft_job_read(&(weft_options){sizeof placed, 1, 2}, &found));
 }
 
 Test(admission, across_machines_takes_a_secret) { RUN(across_machines, 1, .bare = true); }
+
+static void wildcard(rank *r) {
+  r->options.ranks = 2;
+  r->options.address = r->argument ? "[::]:29400" : "0.0.0.0:29400";
+  FAILS(weft_job_read(&r->options, &(weft_job){0}), WEFT_INVALID, "give every rank the same address");
+}
+
+Test(joining, at_a_wildcard_address_is_refused) {
+  for (long v6 = 0; v6 < 2; v6++) RUN(wildcard, 1, v6, .bare = true);
+}
 
 static void ports_taken(rank *r) {
   char variables[256];
@@ -201,6 +216,8 @@ static void parts_of_a_description(rank *r) {
   static const char *const refused[][2] = {{"RANK=1", "RANK is set, but WORLD_SIZE is not"},
                                            {"RANK=0", "RANK is set, but WORLD_SIZE is not"},
                                            {"WORLD_SIZE=4 LOCAL_RANK=1", "WORLD_SIZE is set, but RANK is not"},
+                                           {"WORLD_SIZE=1 LOCAL_RANK=1", "LOCAL_RANK is set"},
+                                           {"WEFT_RANKS=1 RANK=0 WORLD_SIZE=2", "WEFT_RANK is not"},
                                            {"LOCAL_RANK=1", "LOCAL_RANK is set"},
                                            {"LOCAL_WORLD_SIZE=2", "LOCAL_WORLD_SIZE is set"},
                                            {"PMI_RANK=1", "PMI_SIZE is not"},
@@ -223,6 +240,9 @@ static void parts_of_a_description(rank *r) {
             &(weft_options){sizeof(weft_options), .id = (weft_id *)&(weft_rendezvous_address){WEFT_RENDEZVOUS_MAGIC}},
             &found),
         WEFT_INVALID, "an id says");
+  describe("WORLD_SIZE=1 PMI_SIZE=1 WEFT_RANKS=1");
+  OK(weft_job_read(NULL, &found));
+  EXPECT(found.ranks == 1);
   describe("WORLD_SIZE=4 SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=4 SLURM_STEP_NUM_NODES=1");
   OK(weft_job_read(NULL, &found));
   EXPECT(found.rank == 3 && found.ranks == 4);
