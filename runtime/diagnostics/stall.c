@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "runtime/base/process.h"
 #include "runtime/diagnostics/journal.h"
@@ -13,6 +14,18 @@ static const weft_report_wait *find_stall(const weft_report *report, uint64_t st
     if (wait->kind != WEFT_WAIT_HOST && wait->waited_ms >= stall_ms && (!found || wait->kind < found->kind))
       found = wait;
   return found;
+}
+
+/* Kernels count the time for which a job was suspended. The host's clock does not, so by it no wait has begun sooner
+ * than an earlier look has found. */
+static void bound_waits(weft_comm *comm, weft_report *report, int64_t now) {
+  weft_report_wait *waits = weft_report_waits(report);
+  int64_t longest_ms = 0;
+  for (uint32_t i = 0; i < report->wait_count; i++)
+    if (waits[i].kind != WEFT_WAIT_HOST) longest_ms = MAX(longest_ms, (int64_t)waits[i].waited_ms);
+  comm->waiting_since_ms = MAX(comm->waiting_since_ms ?: now, now - longest_ms);
+  for (uint32_t i = 0; i < report->wait_count; i++)
+    waits[i].waited_ms = MIN(waits[i].waited_ms, (uint64_t)(now - comm->waiting_since_ms));
 }
 
 /* Lists the calls that have begun and not ended, and returns a number that differs for later ones. */
@@ -49,7 +62,9 @@ void weft_stall_tick(weft_comm *comm) {
   if (!job->stall_ms || (job->timeout_ms && job->timeout_ms <= job->stall_ms) || now < comm->next_stall_look_ms) return;
   comm->next_stall_look_ms = now + job->stall_ms / 32; /* a report takes a look at every rank */
   WEFT_SCOPED weft_report *report = weft_journals_report(comm);
-  const weft_report_wait *stall = report ? find_stall(report, job->stall_ms) : NULL;
+  if (!report) return;
+  bound_waits(comm, report, now);
+  const weft_report_wait *stall = find_stall(report, job->stall_ms);
   if (!stall || report->faulted || report->status != WEFT_OK) return;
   char calls[512] = "";
   uint64_t mark = list_calls(report, calls, sizeof calls);

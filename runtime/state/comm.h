@@ -75,7 +75,7 @@ struct weft_comm {
   int64_t failed_ms; /* when the comm's thread learned of a failure */
   _Atomic bool calls_logged, has_notice;
   _Atomic bool stopped_before_abort; /* by a peer's kernel, whose reason had not come yet */
-  int64_t next_comparison_ms, next_stall_look_ms;
+  int64_t next_comparison_ms, next_stall_look_ms, waiting_since_ms;
   uint64_t stall_logged; /* marks the calls in which a stall was last logged */
 
   pthread_mutex_t journals_lock; /* for the page's journals, but for their launches */

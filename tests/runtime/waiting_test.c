@@ -7,6 +7,7 @@
 
 #include "runtime/bootstrap/renumber.h"
 #include "runtime/comm/create.h"
+#include "runtime/diagnostics/status_page.h"
 #include "tests/harness/ranks.h"
 
 /* The link's --wrap runs these in a child's set-up: before it has sockets, and after. */
@@ -146,6 +147,17 @@ static void late_ranks(rank *r) {
 Test(stalls, each_join_says_once_whom_it_waits_for) {
   RUN(late_ranks, 3, .bare = true, .settings = {"WEFT_STALL_MS=100"});
 }
+
+/* The record is written as by a kernel that has gone on waiting through an hour's suspension. */
+static void resumed(rank *r) {
+  uint64_t *waited_ms = &weft_status_page_peers(r->comm->page)->waits[WEFT_WAIT_SIGNAL].waited_ms;
+  int64_t began = weft_now_ms();
+  __atomic_store_n(waited_ms, 3600000, __ATOMIC_RELEASE);
+  while (!lines_with("for rank 0 to signal")) sleep_ms(5);
+  EXPECT(weft_now_ms() - began >= 200 && !lines_with("waited 3600 s"));
+}
+
+Test(stalls, of_kernels_count_no_suspension) { RUN(resumed, 1, .settings = {"WEFT_STALL_MS=600"}); }
 
 /* Ranks 0 and 1 are a job in which one waits at a barrier, and 2 and 3 one in which one waits at the rendezvous.
  * Rank 4 stops them all for longer than the deadline and the heartbeat, and resumes first those that wait. */
