@@ -68,15 +68,16 @@ static int edit_distance(const char *a, const char *b) {
   return edits[m][n];
 }
 
-/* Finds the nearest name that `given` is a slip away from, is a part of, or starts with. */
+/* Finds the nearest name that `given` is a slip away from, is a large part of, or adds _LEVEL to. */
 static bool find_nearest(const char *given, char nearest[NAME_BYTES]) {
   int best = INT_MAX;
   for (const char *next = names; *next; next = strchr(next, ' ') + 1) {
     char name[NAME_BYTES];
     int length = snprintf(name, sizeof name, "%.*s", (int)strcspn(next, " "), next);
     int distance = edit_distance(given, name);
-    bool near =
-        distance <= 1 + length / 4 || (strlen(given) > 3 && strstr(name, given)) || !strncmp(given, name, length);
+    bool near = distance <= 1 + length / 4 ||
+                (2 * (int)strlen(given) >= length - 1 && strlen(given) > 3 && strstr(name, given)) ||
+                (!strncmp(given, name, length) && !strcmp(given + length, "_LEVEL"));
     if (!near || distance >= best) continue;
     best = distance;
     memcpy(nearest, name, length + 1);

@@ -49,7 +49,7 @@ Test(settings, that_are_misspelt_get_the_nearest_name) {
 }
 
 Test(settings, that_are_misspelt_are_logged_by_default) {
-  SHELL(0, "WEFT_TIMEOUT=5 WEFT_HOME=/ examples/swap 2>&1 | grep WEFT_ | cut -d' ' -f4-");
+  SHELL(0, "WEFT_TIMEOUT=5 WEFT_HOME=/ WEFT_LOG_DIR=/ WEFT_DATA=/ examples/swap 2>&1 | grep WEFT_ | cut -d' ' -f4-");
   cr_expect_str_eq(output, "WEFT_TIMEOUT is no setting of weft's, and has no effect; did you mean WEFT_TIMEOUT_MS?\n");
 }
 
