@@ -138,13 +138,22 @@ weft_status weft_comm_status(weft_comm *comm) {
   return fail_for(comm, fault);
 }
 
+/* A death or an abort that has stopped no kernel of this rank leaves its results right. Whether the news comes before
+ * the comm is closed is a race, which must not decide how the program ends. */
+static bool is_spared(const weft_comm *comm, weft_failure failure) {
+  return (failure.status == WEFT_PEER_LOST || failure.status == WEFT_ABORTED) && failure.blamed >= 0 &&
+         failure.blamed != comm->rank && load(&record_of(comm)->fault) == WEFT_FAULT_NONE;
+}
+
 weft_status weft_comm_unread_failure(weft_comm *comm) {
   WEFT_REQUIRE(comm, "weft_comm_unread_failure needs a comm");
   weft_mesh *mesh = comm->bootstrap->mesh;
   if (weft_mesh_inherited(mesh) || weft_mesh_failure_is_read(mesh)) return WEFT_OK;
   weft_failure failure = weft_mesh_failure(mesh);
   bool own_abort = failure.status == WEFT_ABORTED && failure.blamed == comm->rank && load(&record_of(comm)->aborted);
-  if (own_abort && !comm->stopped_before_abort) return WEFT_OK;
+  if ((own_abort && !comm->stopped_before_abort) || is_spared(comm, failure)) return WEFT_OK;
+  if (failure.status == WEFT_OK && load(&record_of(comm)->fault) == WEFT_FAULT_NONE)
+    return WEFT_OK; /* news may come now */
   weft_status status = weft_comm_status(comm);
   if (own_abort) return explain(comm, WEFT_FAULT_STOPPED);
   /* This comes up apart from the calls that have failed, so it must say which comm's numbers it has. */
@@ -158,9 +167,15 @@ weft_status weft_comm_unread_failure(weft_comm *comm) {
 static void log_unread_failure(void *context) {
   weft_comm *comm = context;
   weft_status status = weft_comm_unread_failure(comm);
-  if (status == WEFT_OK || comm->has_notice) return;
-  weft_log(WEFT_LOG_ALWAYS, "rank %d has not read its comm's failure, and its last results may be wrong. %s: %s",
-           comm->rank, weft_status_name(status), weft_last_error());
+  weft_mesh *mesh = comm->bootstrap->mesh;
+  weft_failure failure = weft_mesh_failure(mesh);
+  if (comm->has_notice) return;
+  if (status != WEFT_OK)
+    weft_log(WEFT_LOG_ALWAYS, "rank %d has not read its comm's failure, and its last results may be wrong. %s: %s",
+             comm->rank, weft_status_name(status), weft_last_error());
+  else if (failure.status == WEFT_PEER_LOST && !weft_mesh_failure_is_read(mesh) && weft_mesh_status(mesh) != WEFT_OK)
+    weft_log(WEFT_LOG_ALWAYS, "rank %d has lost rank %d, which has stopped none of its calls: %s", comm->rank,
+             failure.blamed, weft_last_error());
 }
 
 /* Tells all ranks of a fault that began in this rank's kernels. It never waits for another rank's reason. */

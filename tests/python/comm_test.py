@@ -1,8 +1,8 @@
 """Joining a job, and what a comm tells."""
 
+import ctypes
 import sys
 import threading
-import time
 
 import numpy
 import pytest
@@ -200,12 +200,14 @@ def test_a_refused_channel_reaches_its_peer(others, transport, words):
 def test_closing_a_failed_child_gives_the_parents_number_too():
     def body(comm):
         child = comm.split(0, -comm.rank)
-        comm.bootstrap.barrier()
+        coll, library = small_coll(child), child._held().library
         if comm.rank == 1:
-            return child.abort(), comm.bootstrap.barrier(), child.close()
-        library, pointer = child._held().library, child._held().pointer
-        while not library("weft_library_has_failed", pointer):
-            time.sleep(0.001)
+            return comm.bootstrap.barrier(), child.abort(), comm.bootstrap.barrier(), child.close()
+        stream = library.output(ctypes.c_void_p, "weft_stream_create")
+        coll.barrier(stream=stream)
+        comm.bootstrap.barrier()
+        library("weft_stream_synchronize", stream)
+        library("weft_stream_destroy", stream)
         comm.bootstrap.barrier()
         with pytest.raises(weft.AbortedError, match="parent's rank 1, which is its own rank 0: rank 0 aborted"):
             child.close()

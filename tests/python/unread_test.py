@@ -3,6 +3,7 @@
 import ctypes
 import re
 import sys
+import threading
 import time
 import weakref
 
@@ -112,6 +113,65 @@ def test_an_abort_of_its_own_is_no_news(capfd):
     with weft.Comm(target="cpu") as comm:
         comm.abort()
     assert capfd.readouterr().err == ""
+
+
+def await_failure(comm):
+    """Without reading it."""
+    while not comm._held().library("weft_library_has_failed", comm._held().pointer):
+        time.sleep(0.001)
+
+
+@pytest.mark.parametrize("aborts_too", [False, True])
+def test_a_peers_abort_after_the_last_call_is_no_news(aborts_too, capfd):
+    def body(comm):
+        coll = small_coll(comm)
+        coll.allreduce(numpy.ones(4, "i4"))
+        if comm.rank == 1:
+            finished.wait()
+            comm.abort()
+        finished.set()
+        await_failure(comm)
+        if aborts_too:
+            comm.abort()
+        comm.close()
+
+    finished = threading.Event()
+    on_ranks(2, body)
+    assert capfd.readouterr().err == ""
+
+
+def test_a_peers_death_after_the_last_call_is_printed_and_not_raised():
+    script = """
+import os, weft
+from tests.python.unread_test import await_failure
+with weft.Comm() as comm:
+    if comm.rank == 1:
+        os._exit(0)
+    await_failure(comm)
+"""
+    (line,) = weft_run(2, "-c", script).splitlines()
+    assert "rank 0 has lost rank 1" in line
+
+
+def test_a_forked_child_of_multiprocessing_prints_it():
+    script = """
+import multiprocessing, weft
+from tests.python.unread_test import queue_mismatch
+def main(rank):
+    global comm
+    comm = weft.Comm(rendezvous, rank=rank, ranks=2)
+    queue_mismatch(comm)
+    finished.wait()
+forking = multiprocessing.get_context("fork")
+rendezvous, finished = weft.create_id(), forking.Barrier(2)
+children = [forking.Process(target=main, args=(rank,)) for rank in (0, 1)]
+for child in children:
+    child.start()
+for child in children:
+    child.join()
+"""
+    (line,) = weft_run(1, "-c", script).splitlines()
+    assert f"rank 0 {UNREAD}" in line
 
 
 def test_a_process_that_exits_prints_it():

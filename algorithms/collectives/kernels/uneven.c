@@ -99,5 +99,7 @@ UNEVEN(weft_reduce_scatterv_staged, BULK_THREADS, reduce_scatterv_staged, false)
 
 /* Follows the launches that an uneven call across domains is made of, each of which knows only its own part. */
 WEFT_KERNEL(weft_poison_if_failed, weft_uneven_task, a) {
-  if (!weft_block_all(!weft_load_relaxed(&a.task.watch->stop))) weft_poison_output(&a.task, a.parts, a.task.rank);
+  weft_watch *watch = a.task.watch;
+  if (!weft_block_all(weft_thread_index() != 0 || weft_healthy(watch, weft_load_relaxed(&watch->stop))))
+    weft_poison_output(&a.task, a.parts, a.task.rank);
 }

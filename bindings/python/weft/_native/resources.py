@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from weft._errors import Error, InvalidError
-from weft._native import vendor
+from weft._native import abi, vendor
 from weft._native.blocking import interruptibly
 from weft._native.library import Library
 
@@ -47,6 +48,13 @@ def _destroy_comm(library: Library, pointer: int, device: int) -> None:
     library("weft_comm_destroy", pointer)
 
 
+def _log_unread_failure(reference: "weakref.ref[CommResource]") -> None:
+    comm = reference()
+    if comm and (status := comm.library.attempt("weft_comm_unread_failure", comm.pointer).value):
+        line = f"rank {comm.rank} has not read its comm's failure, and its last results may be wrong"
+        comm.library("weft_log", abi.WEFT_LOG_ALWAYS, f"{line}: {comm.library.error(status)}".replace("%", "%%"))
+
+
 class CommResource(Resource):
     def __init__(self, library: Library, pointer: int) -> None:
         self.library = library
@@ -60,6 +68,9 @@ class CommResource(Resource):
         self.trimming = threading.RLock()
         device = self.device
         super().__init__(pointer, lambda: _destroy_comm(library, pointer, device), self.dropped_windows)
+        if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
+            # A forked child ends by os._exit, which leaves out the runtime's own report.
+            processes.util.Finalize(self, _log_unread_failure, (weakref.ref(self),), exitpriority=0)
 
     def abort(self) -> None:
         self.library("weft_comm_abort", self.pointer)
