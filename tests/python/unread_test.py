@@ -28,7 +28,7 @@ def queue_mismatch(comm):
     comm.bootstrap.barrier()
     if comm.rank == 1:
         gate.barrier()
-        with pytest.raises(weft.MismatchError):
+        with pytest.raises((weft.MismatchError, weft.AbortedError)):  # rank 0 may abort before the reason is out
             coll.allreduce(data)
     library("weft_stream_synchronize", stream)
     library("weft_stream_destroy", stream)
