@@ -37,18 +37,21 @@ static int by_launch_order(const void *left, const void *right) {
   return a->comm_id - b->comm_id ?: (int)a->phase - (int)b->phase ?: turn ?: a->comm_index - b->comm_index ?: a->index - b->index;
 }
 
-/* Its error is the caller's already, and the operations behind it are to have their turns too. */
-static ncclResult_t vote_against(const operation *op) {
-  if (!op->votes) return ncclSuccess;
-  weft_nccl_recall(op->refusal);
-  weft_bootstrap_agree(weft_comm_bootstrap(op->comm->comm), WEFT_INVALID);
-  return ncclSuccess;
+static void vote_against(const operation *op, const outcome *refusal) {
+  weft_nccl_recall(refusal);
+  if (op->shrinks) weft_library_refuse_shrink(op->comm->comm, WEFT_INVALID);
+  else if (op->votes) weft_bootstrap_agree(weft_comm_bootstrap(op->comm->comm), WEFT_INVALID);
 }
 
+/* A refusal's error is the caller's already. Operations behind one that has failed still have their turns. */
 static ncclResult_t run_phase(batch b, int comm_index, phase which) {
-  for (const operation *op = b.begin; op < b.end; op++)
-    if (op->comm_index == comm_index && op->phase == which) TRY(op->refusal ? vote_against(op) : op->run(op));
-  return ncclSuccess;
+  outcome ended = {ncclSuccess};
+  for (const operation *op = b.begin; op < b.end; op++) {
+    if (op->comm_index != comm_index || op->phase != which) continue;
+    if (op->refusal || ended.result != ncclSuccess) vote_against(op, op->refusal ?: &ended);
+    else weft_nccl_keep(&ended, op->run(op));
+  }
+  return weft_nccl_recall(&ended);
 }
 
 static ncclResult_t connect_peers(batch b, int comm_index, ncclComm_t comm) {

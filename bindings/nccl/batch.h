@@ -18,6 +18,7 @@ typedef struct operation {
   const void *arguments; /* a batch keeps a copy */
   size_t argument_bytes;
   bool votes;                      /* it begins with a vote of the comm's ranks */
+  bool shrinks;                    /* it begins with a shrink instead */
   bool blocks;                     /* even on a non-blocking comm */
   ncclComm_t child, *child_handle; /* the comm that it makes, and where the program has it */
 
@@ -49,6 +50,9 @@ ncclResult_t weft_nccl_refuse(operation *op, ncclResult_t result);
 /* Refuses an operation whose comm is not ready, and keeps it. Otherwise the operations that were kept take their turns,
  * ahead of this one. */
 ncclResult_t weft_nccl_admit(const operation *op);
+
+/* For a shrink whose comm is not ready, which `result` says and returns. Peers hear as soon as the comm is ready. */
+ncclResult_t weft_nccl_refuse_early_shrink(ncclComm_t comm, ncclResult_t result);
 
 /* weft_nccl_report, for calls that may be grouped: if one of a group is refused, all are. */
 ncclResult_t weft_nccl_answer(ncclResult_t result);

@@ -83,7 +83,7 @@ ncclComm_t weft_nccl_comm_hold(ncclComm_t comm) {
 
 static void abort_fallback(ncclComm_t comm) {
   pthread_mutex_lock(&comm->lock);
-  ncclComm_t fallback_comm = atomic_exchange(&comm->fallback_comm, NULL);
+  ncclComm_t fallback_comm = atomic_exchange(&comm->fallback_comm, NULL) ?: atomic_exchange(&comm->given_up, NULL);
   pthread_mutex_unlock(&comm->lock);
   if (fallback_comm) weft_nccl_report(FALLBACK(ncclCommAbort, fallback_comm));
 }
@@ -150,10 +150,17 @@ static void abort_fallback_and_release(void *comm) {
 
 /* NCCL's abort waits for its kernels, which may be behind another comm's, and until its graphs are gone. */
 void weft_nccl_fallback_abort(ncclComm_t comm) {
-  if (!comm->fallback_comm) return;
+  if (!comm->fallback_comm && !comm->given_up) return;
   weft_nccl_comm_hold(comm);
   if (weft_nccl_is_exiting() || weft_nccl_in_background(abort_fallback_and_release, comm) != ncclSuccess)
     abort_fallback_and_release(comm);
+}
+
+void weft_nccl_fallback_give_up(ncclComm_t comm) {
+  pthread_mutex_lock(&comm->lock);
+  if (comm->fallback_comm) comm->given_up = atomic_exchange(&comm->fallback_comm, NULL);
+  pthread_mutex_unlock(&comm->lock);
+  weft_nccl_fallback_abort(comm);
 }
 
 /* Programs abort comms that are merely done with, so peers hear a goodbye and not a failure. */

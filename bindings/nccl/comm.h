@@ -32,6 +32,7 @@ struct ncclComm {
   bool fnuz;
   uint64_t comm_id;                  /* the same on all ranks, and on no other comm */
   _Atomic(ncclComm_t) fallback_comm; /* the fall-back's comm of the same ranks, or NULL */
+  _Atomic(ncclComm_t) given_up;      /* that one, once it only awaits its abort */
   unsigned forwarded;                /* a bit for each weft_collective, and one for MESSAGES */
   bool made;
 
@@ -47,9 +48,10 @@ struct ncclComm {
 
   pthread_mutex_t at_work; /* so that ncclMemFree does not unmap windows meanwhile */
 
-  pthread_mutex_t lock; /* for these two, and to ask the fall-back comm for its state; never held for long */
+  pthread_mutex_t lock; /* for these three, and to ask the fall-back comm for its state; never held for long */
   resource *resources;
-  outcome deferred; /* of a call that returned ncclInProgress */
+  outcome deferred;  /* of a call that returned ncclInProgress */
+  int early_shrinks; /* that were refused while the comm was in progress, and that peers have yet to hear of */
 
   /* Guarded by the list's lock. */
   int holds;
@@ -91,6 +93,9 @@ void weft_nccl_comm_abort(ncclComm_t comm);
 
 /* Aborts the fall-back comm, if there is one, without waiting for that. */
 void weft_nccl_fallback_abort(ncclComm_t comm);
+
+/* The same when the program has not asked for it, and so may go on to use the comm. */
+void weft_nccl_fallback_give_up(ncclComm_t comm);
 
 /* Refuses a comm that is not yet made, or is still in a call. */
 ncclResult_t weft_nccl_comm_ready(ncclComm_t comm);

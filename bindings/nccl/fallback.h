@@ -70,3 +70,7 @@ ncclResult_t weft_nccl_fallback_await(ncclComm_t comm, ncclResult_t result);
 
 /* Gives the operations to the fall-back comms, in one group. With `estimate` it is only simulated. */
 ncclResult_t weft_nccl_forward(batch b, ncclSimInfo_t *estimate);
+
+/* For refused operations, whose peers may be waiting in the fall-back, where a refusal has no turn to take. It fails
+ * their comms, and aborts the fall-back comms. */
+ncclResult_t weft_nccl_refuse_forwarded(batch b);

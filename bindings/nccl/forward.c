@@ -42,8 +42,24 @@ static weft_status hold_for_graph(const operation *op) {
   return weft_nccl_comm_hold_for_graph(op->comm, op->stream);
 }
 
+ncclResult_t weft_nccl_refuse_forwarded(batch b) {
+  for (const operation *op = b.begin; op < b.end; op++) {
+    const char *message = op->receives ? "receive" : "send";
+    weft_set_last_error("rank %d called %s, which was refused, and the fall-back cannot pass over a call: %s",
+                        weft_comm_rank(op->comm->comm),
+                        op->phase == MESSAGE ? message : weft_collective_name(op->call.collective),
+                        op->refusal->reason);
+    weft_library_fail(op->comm->comm, WEFT_MISMATCH);
+    weft_nccl_fallback_give_up(op->comm);
+  }
+  return weft_nccl_recall(b.begin->refusal);
+}
+
 ncclResult_t weft_nccl_forward(batch b, ncclSimInfo_t *estimate) {
-  for (const operation *op = b.begin; op < b.end && !estimate; op++) TRY_WEFT(hold_for_graph(op));
+  for (const operation *op = b.begin; op < b.end; op++) {
+    TRY_WEFT(weft_comm_status(op->comm->comm));
+    if (!estimate) TRY_WEFT(hold_for_graph(op));
+  }
   outcome first = {ncclSuccess};
   TRY(FALLBACK(ncclGroupStart));
   for (const operation *op = b.begin; op < b.end && first.result == ncclSuccess; op++)

@@ -15,13 +15,37 @@ typedef struct group {
 
 static __thread group own;
 
+static const outcome too_early = {ncclInvalidArgument, "the comm was still in an earlier call"};
+
+/* Under the comm's lock. It must wait for the comm's operations, one of which may be a shrink itself. */
+static void tell_of_early_shrinks(ncclComm_t comm) {
+  if (!comm->early_shrinks || !comm->comm) return;
+  weft_nccl_recall(&too_early);
+  for (; comm->early_shrinks; comm->early_shrinks--) weft_library_refuse_shrink(comm->comm, WEFT_INVALID);
+}
+
+static void end_progress(ncclComm_t comm) {
+  pthread_mutex_lock(&comm->lock);
+  if (comm->in_progress == 1) tell_of_early_shrinks(comm);
+  comm->in_progress--;
+  pthread_mutex_unlock(&comm->lock);
+}
+
+ncclResult_t weft_nccl_refuse_early_shrink(ncclComm_t comm, ncclResult_t result) {
+  pthread_mutex_lock(&comm->lock);
+  comm->early_shrinks++;
+  if (!comm->in_progress && comm->made) tell_of_early_shrinks(comm);
+  pthread_mutex_unlock(&comm->lock);
+  return result;
+}
+
 /* A comm that could not be made is kept only if the program, which was told ncclInProgress, has yet to hear why. */
 static void publish_child(const operation *op, ncclResult_t result, bool deferred) {
   if (result != ncclSuccess && !deferred) {
     *op->child_handle = NULL;
     weft_nccl_comm_abort(op->child);
   }
-  op->child->in_progress--;
+  end_progress(op->child);
 }
 
 static void defer(ncclComm_t comm, const outcome *ended) {
@@ -39,7 +63,7 @@ static ncclResult_t conclude(batch b, ncclResult_t result, bool deferred) {
     if (op->child) defer(op->child, &ended), publish_child(op, result, deferred);
   }
   for (const operation *op = b.begin; op < b.end; op++) {
-    if (deferred) op->comm->in_progress--;
+    if (deferred) end_progress(op->comm);
     weft_nccl_comm_release(op->child);
     weft_nccl_comm_release(op->comm);
     free((void *)op->arguments);
@@ -137,7 +161,6 @@ static ncclResult_t keep_early(const operation *op, ncclResult_t result) {
 }
 
 ncclResult_t weft_nccl_admit(const operation *op) {
-  static const outcome refusal = {ncclInvalidArgument, "the comm was still in an earlier call"};
   ncclComm_t comm = op->comm;
   ncclResult_t result = weft_nccl_comm_ready(comm);
   if (result != ncclSuccess) return keep_early(op, result);
@@ -145,7 +168,7 @@ ncclResult_t weft_nccl_admit(const operation *op) {
   batch b = {comm->early, comm->early + comm->early_count};
   comm->early_count = 0;
   for (operation *early = b.begin; early < b.end; early++) early->stream = op->stream; /* its own may be gone */
-  weft_nccl_mark_refused(b, EVERY_COMM, &refusal);
+  weft_nccl_mark_refused(b, EVERY_COMM, &too_early);
   weft_nccl_run(b);
   return ncclSuccess;
 }

@@ -53,7 +53,7 @@ static ncclResult_t submit_with_child(operation op, const ncclConfig_t *given, i
   ncclConfig_t config;
   ncclResult_t result = read_config(given, op.comm ? &op.comm->config : &weft_nccl_unset_config, &config);
   if (result == ncclSuccess) result = weft_nccl_comm_draft(&config, device, &op.child);
-  if (result != ncclSuccess) return op.votes ? weft_nccl_refuse(&op, result) : result;
+  if (result != ncclSuccess) return op.votes || op.shrinks ? weft_nccl_refuse(&op, result) : result;
   *(op.child_handle = place) = op.child;
   op.comm = op.comm ?: op.child;
   return weft_nccl_submit(&op);
@@ -169,10 +169,9 @@ static ncclResult_t check_split(ncclComm_t parent, choice c, const ncclComm_t *p
 static ncclResult_t queue_split(ncclComm_t handle, choice c, ncclComm_t *place, const ncclConfig_t *config) {
   if (place) *place = NULL;
   HOLD(parent, handle);
-  operation op = {SET_UP, parent, .run = split, &c, sizeof c, .votes = true};
+  operation op = {SET_UP, parent, .run = split, &c, sizeof c, .votes = true, .shrinks = parent->revoked};
   TRY(weft_nccl_admit(&op));
   ncclResult_t result = check_split(parent, c, place, config);
-  if (result != ncclSuccess && parent->revoked) weft_library_refuse_shrink(parent->comm, WEFT_INVALID);
   if (result != ncclSuccess) return weft_nccl_refuse(&op, result);
   return c.color == NCCL_SPLIT_NOCOLOR ? weft_nccl_submit(&op) : submit_with_child(op, config, parent->device, place);
 }
@@ -204,12 +203,14 @@ static ncclResult_t queue_shrink(ncclComm_t handle, const int *excluded, int cou
                                  const ncclConfig_t *config, int flags) {
   if (place) *place = NULL;
   HOLD(parent, handle);
-  TRY(weft_nccl_comm_ready(parent));
-  if (check_shrink(parent, excluded, count, place, config, flags) != ncclSuccess)
-    return weft_nccl_result(weft_library_refuse_shrink(parent->comm, WEFT_INVALID));
+  ncclResult_t result = weft_nccl_comm_ready(parent);
+  if (result != ncclSuccess) return weft_nccl_refuse_early_shrink(parent, result);
+  operation op = {SET_UP, parent, .run = shrink, .shrinks = true};
+  result = check_shrink(parent, excluded, count, place, config, flags);
+  if (result != ncclSuccess) return weft_nccl_refuse(&op, result);
   if (flags) weft_nccl_comm_revoke(parent);
-  return submit_with_child((operation){SET_UP, parent, .run = shrink, excluded, count * sizeof *excluded}, config,
-                           parent->device, place);
+  op.arguments = excluded, op.argument_bytes = count * sizeof *excluded;
+  return submit_with_child(op, config, parent->device, place);
 }
 
 ncclResult_t ncclCommShrink(ncclComm_t parent, int *excluded, int count, ncclComm_t *child, ncclConfig_t *config,

@@ -86,9 +86,16 @@ static bool goes_with(const operation *first, const operation *op, int comm_inde
   return first->phase == MESSAGE && op->phase == MESSAGE && op->comm == first->comm;
 }
 
+/* A refusal may have come before the operation's arguments were read. */
+static bool is_for_fallback(const operation *op) {
+  if (op->phase == MESSAGE) return op->comm->forwarded >> MESSAGES & 1;
+  return op->phase == COLLECTIVE && (op->comm->forwarded >> op->call.collective & 1 ||
+                                     (op->comm->fallback_comm && (unsigned)op->type >= ncclNumTypes));
+}
+
 void weft_nccl_mark_refused(batch b, int comm_index, const outcome *refusal) {
   for (operation *op = b.begin; op < b.end; op++)
-    if (is_of(op, comm_index)) op->refusal = refusal, op->forwarded = false;
+    if (is_of(op, comm_index)) op->refusal = refusal, op->forwarded = is_for_fallback(op);
 }
 
 ncclResult_t weft_nccl_launch(batch b, int comm_index) {
@@ -97,7 +104,9 @@ ncclResult_t weft_nccl_launch(batch b, int comm_index) {
     const operation *first = run.end++;
     if (first->phase == SET_UP || first->phase == TEAR_DOWN || !is_of(first, comm_index)) continue;
     while (run.end < b.end && goes_with(first, run.end, comm_index)) run.end++;
-    ncclResult_t result = first->forwarded ? weft_nccl_forward(run, NULL) : weft_nccl_result(serve(run));
+    ncclResult_t result = !first->forwarded ? weft_nccl_result(serve(run))
+                          : first->refusal  ? weft_nccl_refuse_forwarded(run)
+                                            : weft_nccl_forward(run, NULL);
     if (result == ncclSuccess || first->refusal) continue;
     weft_nccl_keep(&ended, result);
     if (first->forwarded) run.end = run.begin; /* what the fall-back has refused has had no turn yet */

@@ -66,14 +66,16 @@ static void unserved(rank *r) {
   DONE(ncclCommWindowRegister, comm, buffer, 4096, &window, 1);
   EXPECT(window);
   REFUSED(ncclInvalidUsage, "ncclDevCommCreate of WEFT_NCCL_LIBRARY", ncclDevCommCreate, comm, buffer, buffer);
-  REFUSED(ncclInvalidArgument, "ncclAllGather of WEFT_NCCL_LIBRARY", ncclAllGather, buffer, buffer, 1, ncclNumTypes,
-          comm, r->stream);
   REFUSED(ncclInvalidArgument, "add sendrecv", ncclSend, buffer, 1, ncclNumTypes, 0, comm, r->stream);
   DONE(ncclGroupStart);
   DONE(ncclSend, buffer, 1, ncclInt8, 0, comm, r->stream);
   REFUSED(ncclInvalidUsage, "ncclGroupSimulateEnd of WEFT_NCCL_LIBRARY", ncclGroupSimulateEnd,
           &(ncclSimInfo_t){sizeof(ncclSimInfo_t), weft_nccl_unset_estimate.magic});
   DONE(ncclCommDeregister, comm, registration);
+  meet(r);
+  if (r->index == 0)
+    REFUSED(ncclInvalidArgument, "ncclAllGather of WEFT_NCCL_LIBRARY", ncclAllGather, buffer, buffer, 1, ncclNumTypes,
+            comm, r->stream);
   DONE(ncclCommWindowDeregister, comm, window);
   DONE(ncclMemFree, buffer);
   DONE(ncclCommDestroy, comm);
@@ -117,6 +119,41 @@ static void fallback_fails(rank *r) {
 
 Test(fall_back, reports_its_failures_and_is_aborted) {
   RUN(fallback_fails, 2, .bare = true, .processes = true, .settings = {SECOND_COPY, "WEFT_NCCL_FORWARD=all"});
+}
+
+enum { BY_WEFT, BY_THE_FALL_BACK, A_SEND, REFUSALS };
+
+/* Rank 0 goes on to its next call, which must not be taken for the one that rank 1 is making. */
+static void refused_alone(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  int64_t *words = words_from(r, 100, 2);
+  bool sends = r->argument == A_SEND;
+  meet(r);
+  if (!r->index) sleep_ms(50); /* so that rank 1 is in the fall-back, as a rule */
+  if (r->index) {
+    if (sends) NCCL(ncclRecv, words, 1, ncclInt64, 0, comm, r->stream);
+    else NCCL(ncclAllReduce, words, words, 1, ncclInt64, ncclSum, comm, r->stream);
+  } else if (sends) {
+    REFUSED(ncclInvalidArgument, "the peer is 2", ncclSend, words, 1, ncclInt64, 2, comm, r->stream);
+    REFUSED(ncclInvalidUsage, "which was refused", ncclSend, words + 1, 1, ncclInt64, 1, comm, r->stream);
+  } else {
+    EXPECT(NCCL(ncclAllReduce, NULL, words, 1, ncclInt64, r->argument == BY_WEFT ? 5 : ncclSum, comm, r->stream) ==
+           ncclInvalidArgument);
+    REFUSED(ncclInvalidUsage, "which was refused", ncclAllReduce, words, words, 1, ncclInt64, ncclSum, comm, r->stream);
+  }
+  /* The fall-back may be the first to fail. */
+  for (int ms = 0; ms < 10000 && !strstr(NCCL(ncclGetLastError, comm), "rank 0 called"); ms++) sleep_ms(1);
+  expect_result(__FILE__, __LINE__, await_error(comm), ncclInvalidUsage,
+                sends ? "rank 0 called send, which was refused" : "rank 0 called allreduce, which was refused");
+  meet(r);
+  DONE(ncclCommAbort, comm);
+  EXPECT(word_at(r, words) == 100 || word_at(r, words) == UINT64_MAX);
+}
+
+Test(fall_back, a_refusal_of_a_call_that_it_serves_fails_the_comm_on_all) {
+  for (int how = 0; how < REFUSALS; how++)
+    RUN(refused_alone, 2, how, .bare = true, .processes = true,
+        .settings = {SECOND_COPY, "WEFT_NCCL_FORWARD=all", "WEFT_SCRATCH_BYTES=1048576"});
 }
 
 static void misconfigured(rank *r) {

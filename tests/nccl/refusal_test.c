@@ -74,6 +74,59 @@ static void refused_set_up(rank *r) {
 
 Test(refusal, of_a_set_up_call_is_returned_on_all) { RUN(refused_set_up, 2, .bare = true, .processes = true); }
 
+enum { SHRINK_IN_A_GROUP, SHRINK_TOO_EARLY, SPLIT_OF_A_REVOKED_COMM, SHRINK_CASES };
+
+static ncclResult_t make_child(ncclComm_t comm, long how, ncclComm_t *child) {
+  return how == SPLIT_OF_A_REVOKED_COMM ? NCCL(ncclCommSplit, comm, 0, 0, child, NULL)
+                                        : NCCL(ncclCommShrink, comm, NULL, 0, child, NULL, 0);
+}
+
+static void refused_shrink(rank *r) {
+  ncclComm_t comm = join(r, NULL), child;
+  if (r->argument == SPLIT_OF_A_REVOKED_COMM) meet(r), DONE(ncclCommRevoke, comm, 0);
+  DONE(ncclGroupStart);
+  EXPECT(make_child(comm, r->argument, &child) == ncclSuccess);
+  if (r->index) REFUSED(ncclInvalidArgument, "is not a comm", ncclBcast, NULL, 1, ncclInt64, 0, NULL, r->stream);
+  REFUSED(ncclInvalidArgument, "is not a comm", ncclGroupEnd);
+  meet(r);
+  EXPECT(!child && make_child(comm, r->argument, &child) == ncclSuccess && sum_over(r, child, 1) == 2);
+  DONE(ncclCommDestroy, child);
+  DONE(ncclCommDestroy, comm);
+}
+
+static ncclResult_t await_progress(ncclComm_t comm) {
+  ncclResult_t state = ncclInProgress;
+  for (; state == ncclInProgress; sleep_ms(1)) DONE(ncclCommGetAsyncError, comm, &state);
+  return state;
+}
+
+/* Rank 1's comm cannot be made before rank 0 comes. */
+static void early_shrink(rank *r) {
+  ncclComm_t comm, child;
+  ncclConfig_t config = weft_nccl_unset_config;
+  config.blocking = !r->index;
+  take_place(r);
+  ncclUniqueId id = share_id(r);
+  if (!r->index) meet(r);
+  NCCL(ncclCommInitRankConfig, &comm, 2, id, r->index, &config);
+  if (r->index) {
+    REFUSED(ncclInvalidArgument, "still in an earlier call", ncclCommShrink, comm, NULL, 0, &child, NULL, 0);
+    meet(r);
+    EXPECT(await_progress(comm) == ncclSuccess);
+  } else REFUSED(ncclInvalidArgument, "still in an earlier call", ncclCommShrink, comm, NULL, 0, &child, NULL, 0);
+  meet(r);
+  make_child(comm, r->argument, &child);
+  EXPECT(await_progress(comm) == ncclSuccess && sum_over(r, child, 1) == 2);
+  DONE(ncclCommDestroy, child);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(refusal, of_a_shrink_is_returned_on_all) {
+  for (int how = 0; how < SHRINK_CASES; how++)
+    RUN(how == SHRINK_TOO_EARLY ? early_shrink : refused_shrink, 2, how, .bare = true, .processes = true,
+        .settings = {"WEFT_SCRATCH_BYTES=1048576", "WEFT_TIMEOUT_MS=10000"});
+}
+
 typedef struct listener {
   rank *r;
   ncclComm_t comm;
