@@ -298,6 +298,18 @@ def test_a_refusal_on_one_rank_is_raised_on_every_rank(buffer, mistake):
     doomed.comm.close()
 
 
+def test_set_up_calls_that_do_not_fit_their_signatures_are_refused_on_all(buffer):
+    typo = {"typo": 1} if RANK == 1 else {}
+    with pytest.raises(TypeError if typo else weft.InvalidError, match="typo"):
+        weft.ep.Buffer(buffer.comm, 1 << 20, **typo)
+    fresh = make_buffer(buffer.comm)
+    x, routes, _ = batch()
+    handle = fresh.low_latency_dispatch(x, routes, MOST, EXPERTS)[2]
+    with pytest.raises(TypeError if typo else weft.MismatchError, match="typo" if typo else "rank 1 had its"):
+        fresh.get_next_low_latency_combine_buffer(handle, **typo)
+    fresh.destroy()
+
+
 def test_ranks_that_differ_in_their_scales_are_named(buffer):
     doomed, exponents = make_buffer(buffer.comm.split(0)), RANK == 1
     x, routes, _ = batch()

@@ -1,6 +1,7 @@
 """Each bad call raises its own exception, moves nothing, and reaches the other ranks."""
 
 import contextlib
+import inspect
 
 import numpy
 import pytest
@@ -107,6 +108,48 @@ def test_one_rank_errs_and_its_next_call_meets_no_earlier_one(name):
         CALLS[name](coll, rank, x[:8])
 
     fail_alike(body, f"rank 0 called {name}, which was refused")
+
+
+UNBOUND = {
+    "allgather": lambda c, x: c.allgather(x),
+    "allreduce": lambda c, x: c.allreduce(x, input=x),
+    "barrier": lambda c, x: c.barrier(x),
+    "alltoallv": lambda c, x: c.alltoallv(x, x),
+    "allreduce_rmsnorm": lambda c, x: c.allreduce_rmsnorm(x),
+    "send": lambda c, x: c.sendrecv([(x, 1)], [], None),
+}
+
+
+@pytest.mark.parametrize("name", UNBOUND)
+def test_arguments_that_do_not_fit_the_signature_take_the_turn(name):
+    def body(coll, rank):
+        x = numpy.ones(8, numpy.float16)
+        if rank == 0:
+            with pytest.raises(TypeError, match="argument"):
+                UNBOUND[name](coll, x)
+        CALLS.get(name, CALLS["allreduce"])(coll, rank, x)
+
+    fail_alike(body, f"rank 0 called {name}, which was refused")
+
+
+@pytest.mark.parametrize("name", ["__init__", "register", "load_plan", "tune", "load_tuning"])
+def test_a_set_up_call_that_does_not_fit_the_signature_is_refused_on_all(name):
+    def rank_main(comm):
+        coll = small_coll(comm)
+        with pytest.raises(TypeError if comm.rank else weft.InvalidError, match="unexpected keyword argument 'typo'"):
+            if comm.rank == 0:
+                coll.load_tuning(None)
+            elif name == "__init__":
+                weft.Coll(comm, typo=1)
+            else:
+                getattr(coll, name)(typo=1)
+        coll.barrier()
+
+    on_ranks(2, rank_main, timeout_ms=10_000)
+
+
+def test_calls_keep_their_signatures():
+    assert list(inspect.signature(weft.Coll.allgather).parameters) == ["self", "input", "output", "options"]
 
 
 def test_a_call_during_another_has_its_turn_too():

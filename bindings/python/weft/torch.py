@@ -12,6 +12,7 @@ import torch
 from weft import _paths
 from weft._collectives.calls import Calls, Counts
 from weft._collectives.coll import Coll as EagerColl
+from weft._collectives.coll import refused_on_all
 from weft._collectives.options import CallOptions
 from weft._collectives.rmsnorm import Norm
 from weft._errors import UnsupportedError
@@ -136,6 +137,7 @@ _define("allreduce_rmsnorm", _NORM, _run_rmsnorm)
 class Coll(EagerColl):
     """A `weft.Coll` whose calls, under torch.compile, become the ops `torch.ops.weft.*`. Eager calls skip those."""
 
+    @refused_on_all
     def __init__(
         self,
         comm: Comm,

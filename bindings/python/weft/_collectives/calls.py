@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from weft._collectives.options import CallOptions, read_options
 from weft._collectives.resource import CollResource
+from weft._collectives.signatures import Method, if_unbound
 from weft._errors import DTypeError, InvalidError, SizeError
 from weft._native import abi
 from weft._native.arrays import TYPE_OF_FORMAT, Array, Found, element_bytes, format_name
@@ -101,15 +102,27 @@ def _parts(
     )
 
 
+def in_turn(method: Method) -> Method:
+    """Makes a collective take its turn even if its arguments do not fit its signature."""
+    return if_unbound(lambda coll, error, _, options: coll._held().refuse(method.__name__, error, options))(method)
+
+
+def _refuse_group(coll: "Calls", error: TypeError, arguments: tuple[Any, ...], keywords: Any) -> None:
+    given = keywords | dict(zip(("sends", "receives"), arguments))
+    coll._held().refuse("sendrecv", error, keywords, _addressed(given.get("sends", ()), given.get("receives", ())))
+
+
 class Calls(Closable[CollResource]):
     """Each call is queued on its arrays' current stream. On the CPU target it is done when it returns."""
 
+    @in_turn
     def allreduce(
         self, input: Array, output: Array | None = None, op: str = "sum", **options: "Unpack[CallOptions]"
     ) -> None:
         """Gives every rank the reduction of all inputs; in place if there is no output."""
         self._call("allreduce", input, input if output is None else output, op, 0, options)
 
+    @in_turn
     def reduce(
         self,
         input: Array,
@@ -121,36 +134,44 @@ class Calls(Closable[CollResource]):
         """The same, for the root alone."""
         self._call("reduce", input, input if output is None else output, op, root, options)
 
+    @in_turn
     def broadcast(
         self, input: Array | None, output: Array | None = None, root: int = 0, **options: "Unpack[CallOptions]"
     ) -> None:
         """Gives every rank the root's input; in place if there is no output."""
         self._call("broadcast", input, input if output is None else output, "sum", root, options)
 
+    @in_turn
     def allgather(self, input: Array, output: Array, **options: "Unpack[CallOptions]") -> None:
         """Part r of every output becomes rank r's input."""
         self._call("allgather", input, output, "sum", 0, options)
 
+    @in_turn
     def gather(self, input: Array, output: Array | None, root: int = 0, **options: "Unpack[CallOptions]") -> None:
         """The same, for the root alone."""
         self._call("gather", input, output, "sum", root, options)
 
+    @in_turn
     def reduce_scatter(self, input: Array, output: Array, op: str = "sum", **options: "Unpack[CallOptions]") -> None:
         """Rank r's output becomes the reduction of part r of every input."""
         self._call("reduce_scatter", input, output, op, 0, options)
 
+    @in_turn
     def scatter(self, input: Array | None, output: Array, root: int = 0, **options: "Unpack[CallOptions]") -> None:
         """Rank r's output becomes part r of the root's input."""
         self._call("scatter", input, output, "sum", root, options)
 
+    @in_turn
     def alltoall(self, input: Array, output: Array | None = None, **options: "Unpack[CallOptions]") -> None:
         """Part s of rank r's output becomes part r of rank s's input; in place if there is no output."""
         self._call("alltoall", input, input if output is None else output, "sum", 0, options)
 
+    @in_turn
     def barrier(self, **options: "Unpack[CallOptions]") -> None:
         """No rank's stream gets past this until every rank's has come to it."""
         self._call("barrier", None, None, "sum", 0, options)
 
+    @in_turn
     def allgatherv(
         self,
         input: Array,
@@ -162,6 +183,7 @@ class Calls(Closable[CollResource]):
         """An allgather whose parts have lengths and places of their own, in elements."""
         self._call_uneven("allgather", input, output, "sum", None, None, counts, offsets, options)
 
+    @in_turn
     def reduce_scatterv(
         self,
         input: Array,
@@ -174,6 +196,7 @@ class Calls(Closable[CollResource]):
         """The same for a reduce-scatter."""
         self._call_uneven("reduce_scatter", input, output, op, counts, offsets, None, None, options)
 
+    @in_turn
     def alltoallv(
         self,
         input: Array,
@@ -187,6 +210,7 @@ class Calls(Closable[CollResource]):
         """The same for an all-to-all. Every pair must be connected."""
         self._call_uneven("alltoall", input, output, "sum", in_counts, in_offsets, out_counts, out_offsets, options)
 
+    @if_unbound(_refuse_group)
     def sendrecv(
         self,
         sends: Sequence[tuple[Array, int]] = (),

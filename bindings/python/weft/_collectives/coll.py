@@ -4,14 +4,15 @@ import contextlib
 import ctypes
 import itertools
 import os
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
-from weft._collectives.calls import Calls, peer_or_unknown
+from weft._collectives.calls import Calls, in_turn, peer_or_unknown
 from weft._collectives.options import CallOptions, extra_arguments, read_options
 from weft._collectives.resource import CollResource
 from weft._collectives.rmsnorm import Norm, read_norm
 from weft._collectives.selection import Choice, Query, Selector, Site, Tuned
+from weft._collectives.signatures import if_unbound, vote_against
 from weft._errors import DTypeError, Error, InvalidError
 from weft._jit.module import Kernel
 from weft._native import abi
@@ -35,9 +36,27 @@ def _path(path: str | os.PathLike[str] | None) -> str | None:
     return text
 
 
+def _refuse_making(coll: "Coll", error: TypeError, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    if isinstance(comm := arguments[0] if arguments else keywords.get("comm"), Comm):
+        vote_against(comm, error)
+
+
+def _refuse_connect(coll: "Coll", error: Exception, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """C refuses the unknown peer at the end, and tells whichever others can be made out."""
+    lists = (each if isinstance(each, Iterable) else [each] for each in (*arguments, *keywords.values()))
+    peers = [*map(peer_or_unknown, itertools.chain(*lists)), -1]
+    with contextlib.suppress(Error):
+        coll._held().block("weft_connect", len(peers), (ctypes.c_int * len(peers))(*peers))
+
+
+refused_on_all = if_unbound(_refuse_making)
+_votes = if_unbound(lambda coll, error, *_: vote_against(coll.comm, error))
+
+
 class Coll(Calls):
     """The collectives of a comm. One thread calls at a time."""
 
+    @refused_on_all
     def __init__(
         self,
         comm: Comm,
@@ -70,6 +89,7 @@ class Coll(Calls):
         """Waits for this rank's eager calls, on whichever streams, and then raises any failure."""
         self._held().block("weft_coll_synchronize")
 
+    @in_turn
     def allreduce_rmsnorm(
         self,
         input: Array,
@@ -110,14 +130,15 @@ class Coll(Calls):
     def site(self) -> Site:
         return self._held().site
 
+    @if_unbound(_refuse_connect)
     def connect(self, peers: Sequence[int]) -> None:
         """Connects ranks of other domains for messages. It waits until each has named this rank too."""
-        held, peers = self._held(), list(peers)
+        held = self._held()
         try:
+            peers = list(peers)
             listed = abi.array_of(ctypes.c_int, peers, "a peer")
-        except InvalidError:
-            with contextlib.suppress(Error):  # C refuses the unknown peer, and tells the others
-                held.block("weft_connect", len(peers), (ctypes.c_int * len(peers))(*map(peer_or_unknown, peers)))
+        except (InvalidError, TypeError) as error:
+            _refuse_connect(self, error, (peers,), {})
             raise
         held.block("weft_connect", len(peers), listed)
 
@@ -154,6 +175,7 @@ class Coll(Calls):
         held.run(None, 0, lambda pointer: held.comm.library("weft_coll_select", pointer, function, None) or 0)
         held.kept["selector"] = function
 
+    @_votes
     def register(
         self,
         collective: str,
@@ -202,6 +224,7 @@ class Coll(Calls):
         held.kept[collective, name] = algorithm
         held.extra_bytes[collective][name.lower()] = extra_bytes
 
+    @_votes
     def load_plan(
         self,
         plan: CompiledPlan | str | os.PathLike[str],
@@ -224,6 +247,7 @@ class Coll(Calls):
         else:
             held.block("weft_plan_load_file", path, options)
 
+    @_votes
     def tune(
         self,
         collectives: Sequence[str] | None = None,
@@ -262,6 +286,7 @@ class Coll(Calls):
         held.block("weft_coll_tune", options, holding=packed)
         return cases
 
+    @_votes
     def load_tuning(self, path: str | os.PathLike[str] | None) -> None:
         """Collective. Replaces the tuning table with a saved one, or with none."""
         held = self._held()

@@ -4,18 +4,17 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 
+from weft._collectives.signatures import Method, if_unbound, vote_against
 from weft._errors import InvalidError, UnsupportedError
 from weft._native import abi
 from weft._runtime.comm import Comm
 from weft.ep._moe import Footprint, Moe
 from weft.ep._streams import Call, EventHandle, EventOverlap, call_on
 from weft.torch import device_of
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 _LEAST_SHARE = 64 << 20  # of a budget that domains divide
 _NETWORK_BLOCKS = 32  # each has channels of its own to each relay
@@ -32,7 +31,7 @@ def collective(name: str, *, low_latency: bool = False) -> Callable[[Method], Me
 
     def decorate(method: Method) -> Method:
         @functools.wraps(method)
-        def in_turn(self: "Base", *arguments: Any, **keywords: Any) -> Any:
+        def in_turn(self: "Base", /, *arguments: Any, **keywords: Any) -> Any:
             with self._moes[-1 if low_latency else 0].turn(name, self._device):
                 return method(self, *arguments, **keywords)
 
@@ -41,9 +40,20 @@ def collective(name: str, *, low_latency: bool = False) -> Callable[[Method], Me
     return decorate
 
 
+def _refuse_making(buffer: "Base", error: TypeError, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    group = arguments[0] if arguments else keywords.get("group")
+    group = keywords.get("comm") if group is None else group
+    if isinstance(group, Comm):
+        vote_against(group, error)
+    elif group is not None:
+        with Comm(group) as comm:
+            vote_against(comm, error)
+
+
 class Base:
     num_sms = 32
 
+    @if_unbound(_refuse_making)
     def __init__(
         self,
         group: Any,

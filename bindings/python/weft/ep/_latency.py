@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from weft._collectives.signatures import if_unbound
 from weft._errors import ExhaustedError, InvalidError, MismatchError
 from weft._native import abi
 from weft.ep._base import Base, collective, refuse
@@ -122,6 +123,7 @@ class Latency(Base):
             self._combine_buffers[shape].reverse()
         return sums, call.end, hook
 
+    @if_unbound(lambda buffer, *_: buffer._refuse_combine_buffer())
     def get_next_low_latency_combine_buffer(self, handle: Handle) -> Tensor:
         """Where the experts may leave their rows for peers to read, until that combine has received. Two such tensors
         take turns. The first call for a shape makes them, and is collective."""
@@ -139,12 +141,15 @@ class Latency(Base):
         try:
             self._moes[-1].batch_of(handle, Call(self._device), by_expert=True)
         except InvalidError:
-            if not self._combine_buffers:
-                self.comm.bootstrap.allgather(b"\1")
+            self._refuse_combine_buffer()
             raise
         if not self._combine_buffers and b"\1" in (refusals := self.comm.bootstrap.allgather(b"\0")):
             rank = refusals.index(b"\1")
             raise MismatchError(f"rank {rank} had its get_next_low_latency_combine_buffer refused; see its error")
+
+    def _refuse_combine_buffer(self) -> None:
+        if not self._combine_buffers:
+            self.comm.bootstrap.allgather(b"\1")
 
     def _shape_of(self, handle: Handle) -> tuple[int, int, int]:
         return handle.experts // self.group_size, handle.rows, handle.hidden
