@@ -38,7 +38,7 @@ static fixture set_up_child(rank *child, const held_call *call) {
   weft_options options = {sizeof options, .timeout_ms = WEFT_NO_DEADLINE};
   OK(weft_comm_split(child->comm, 0, child->index, &options, &child->comm));
   upload(child, &weft_comm_watch(child->comm)->ticks_per_ms, &(uint32_t){2000}, sizeof(uint32_t));
-  fixture f = set_up(child, HELD_BYTES, (weft_coll_options){.scratch_bytes = 1 << 20});
+  fixture f = set_up(child, call->bytes ?: HELD_BYTES, (weft_coll_options){.scratch_bytes = 1 << 20});
   if (call->load) call->load(&f, call->context);
   memset(f.memories[call->memory], 0x5a, 2 * f.half);
   call->prepare(&f, call->context);

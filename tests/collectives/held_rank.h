@@ -17,9 +17,11 @@ typedef struct held_call {
 
   /* Overwrites the input, as a program would that has done with it; may be NULL. */
   void (*reuse)(const fixture *f, const void *context);
+
+  size_t bytes; /* of a buffer, if that is more than HELD_BYTES */
 } held_call;
 
-enum { HELD_BYTES = 8 << 10 }; /* the most that a buffer may have */
+enum { HELD_BYTES = 8 << 10 }; /* that a buffer usually has */
 
 void hold_at_each_step(rank *r, held_call call);
 

@@ -9,12 +9,15 @@ static const weft_moe_options small = {.scratch_bytes = 32 << 10, .max_blocks = 
 /* The board's flag goes up by these for each comm. */
 enum { HELD = 1, LET_GO };
 
+enum { MOST_STEPS = 256, PAGE = 4096 };
+
 typedef struct hold {
   rank *r;
   int flag;          /* the board's, at the start */
-  int step;          /* the first access to be held */
+  int step;          /* the first to be held. A step is the first block's first access of a kind to a page */
   const array *only; /* unless NULL, only loads of this count */
   atomic_int steps;
+  uintptr_t seen[MOST_STEPS];
   weft_observer observer;
 } hold;
 
@@ -23,10 +26,19 @@ static void say_held(hold *h) {
   atomic_compare_exchange_strong(&h->r->board->flag, &flag, flag + HELD);
 }
 
+static void count_step(hold *h, weft_access access) {
+  uintptr_t step = (uintptr_t)access.address / PAGE * PAGE + access.kind;
+  for (int i = 0; i < h->steps; i++)
+    if (h->seen[i] == step) return;
+  EXPECT(h->steps < MOST_STEPS);
+  h->seen[h->steps++] = step;
+}
+
 static void notice(void *context, weft_access access) {
   hold *h = context;
   if (h->only && (uintptr_t)access.address - (uintptr_t)h->only->device >= h->only->bytes) return;
-  if (h->steps++ < h->step) return;
+  if (!weft_lane.block) count_step(h, access);
+  if (h->step && h->steps <= h->step) return;
   say_held(h);
   await_flag(h->r, h->flag + LET_GO);
 }
@@ -55,10 +67,13 @@ static void clear(const run *x, int which) {
   OK(weft_memset(x->arrays[which].device, 0, x->arrays[which].bytes, x->f->r->stream));
 }
 
-/* Three batches are queued, on a comm of their own. Returns how many accesses rank 1 has made. */
+/* Three batches are queued, on a comm of their own. Returns how many steps rank 1 has made. Its kernels' second of
+ * grace passes in 2 ms. */
 static int hold_at(rank *whole, trial t, int step) {
   rank r = *whole;
-  OK(weft_comm_split(whole->comm, 0, r.index, NULL, &r.comm));
+  weft_options options = {sizeof options, .timeout_ms = WEFT_NO_DEADLINE};
+  OK(weft_comm_split(whole->comm, 0, r.index, &options, &r.comm));
+  upload(&r, &weft_comm_watch(r.comm)->ticks_per_ms, &(uint32_t){2000}, sizeof(uint32_t));
   fixture f = set_up(&r, 1 << 20, small);
   run *runs[3];
   for (int i = 0; i < 3; i++, t.seed++) runs[i] = prepare(&f, t);
@@ -77,12 +92,11 @@ static int hold_at(rank *whole, trial t, int step) {
 }
 
 static void each_step(rank *r) {
-  enum { HOLDS = SANITIZED ? 3 : 8 };
   static const trial trials[] = {{64, 3, 6, {14}, .lenders = 1}, {16, 2, 6, {6}, true, .split = true, .lenders = 4}};
   int *steps = (int *)r->board->notes[1], counted = hold_at(r, trials[r->argument], INT_MAX);
   if (r->index == 1) *steps = counted;
   meet(r);
-  for (int i = 0; i < HOLDS; i++) hold_at(r, trials[r->argument], *steps * i / HOLDS);
+  for (int step = 0; step < *steps; step += SANITIZED ? 16 : 1) hold_at(r, trials[r->argument], step);
 }
 
 Test(a_held_rank, gets_what_is_right_or_nan_at_each_step) {
