@@ -121,8 +121,12 @@ static weft_status fill_tables(weft_moe *moe, tables *host, weft_stream stream) 
 
 /* Every kernel advances the epoch, so each counts as a call. Ranks do not make them `together`: a layout is local. */
 static weft_status open_journal(weft_moe *moe) {
-  weft_journal_options options = {sizeof options, "calls for experts", weft_moe_describe, .deferred = true,
-                                  .epoch = &moe->constants.state->epoch};
+  weft_journal_options options = {sizeof options,
+                                  "calls for experts",
+                                  weft_moe_describe,
+                                  .deferred = true,
+                                  .epoch = &moe->constants.state->epoch,
+                                  .compare = weft_moe_compare};
   return weft_journal_open(moe->comm, &options, &moe->constants.journal);
 }
 

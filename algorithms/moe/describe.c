@@ -33,12 +33,21 @@ static words describe_tag(uint64_t call_tag) {
 }
 
 void weft_moe_describe(const uint64_t call[2], char *text, size_t capacity) {
-  uint64_t steps = call[0] >> 32, moves = steps & (MOE_SEND | MOE_RECEIVE), tokens = call[1] >> 32;
+  uint64_t steps = call[0] % (1UL << MOE_SENDS_SHIFT) >> 32, moves = steps & (MOE_SEND | MOE_RECEIVE),
+           tokens = call[1] >> 32;
   words rows = describe_tag((uint32_t)call[0]), routes = describe_tag((uint32_t)call[1]);
   const char *half = moves == MOE_SEND ? "send" : moves == MOE_RECEIVE ? "receive" : "moe";
   if (is_refusal(call[0])) snprintf(text, capacity, "moe(%s)", rows.text);
   else if (moves) snprintf(text, capacity, "%s(%s; %lu tokens, %s)", half, rows.text, tokens, routes.text);
   else snprintf(text, capacity, "%s(%lu tokens, %s)", steps ? "route" : "layout", tokens, routes.text);
+}
+
+static weft_status explain_other_call(int rank, uint64_t call_tag, int peer, uint64_t peer_tag) {
+  return WEFT_ERROR(WEFT_MISMATCH, "rank %d %s, but rank %d %s; %s", rank, describe_tag(call_tag).text, peer,
+                    describe_tag(peer_tag).text,
+                    is_refusal(call_tag) || is_refusal(peer_tag)
+                        ? "mend what the refused call's error names"
+                        : "make the same calls in the same order on every rank");
 }
 
 weft_status weft_moe_explain(int rank, int peer, const uint64_t detail[4]) {
@@ -70,11 +79,23 @@ weft_status weft_moe_explain(int rank, int peer, const uint64_t detail[4]) {
       return WEFT_ERROR(WEFT_MISMATCH,
                         "rank %d %s of batch %lu, but rank %d %s of batch %lu; give every rank the same batch's handle",
                         rank, describe_tag(detail[1]).text, detail[2], peer, describe_tag(detail[1]).text, detail[3]);
-    default:
-      return WEFT_ERROR(WEFT_MISMATCH, "rank %d %s, but rank %d %s; %s", rank, describe_tag(detail[1]).text, peer,
-                        describe_tag(detail[2]).text,
-                        is_refusal(detail[1]) || is_refusal(detail[2])
-                            ? "mend what the refused call's error names"
-                            : "make the same calls in the same order on every rank");
+    default: return explain_other_call(rank, detail[1], peer, detail[2]);
   }
+}
+
+/* Whether the first call's rank has sent something that the second's has not. Slots keep ranks within a few calls. */
+static bool is_ahead(uint64_t call, uint64_t other) {
+  for (int shift = MOE_SENDS_SHIFT; shift < MOE_SENDS_SHIFT + MOE_SEND_KINDS * MOE_SENDS_BITS;
+       shift += MOE_SENDS_BITS) {
+    uint64_t lead = ((call >> shift) - (other >> shift)) % (1 << MOE_SENDS_BITS);
+    if (lead && lead <= 4 * MOE_SLOTS) return true;
+  }
+  return false;
+}
+
+/* Of two ranks that send in the same order only one can be ahead, wherever they lay out or only receive. */
+weft_status weft_moe_compare(int rank, int peer, const uint64_t calls[4]) {
+  if (!is_ahead(calls[0], calls[2]) || !is_ahead(calls[2], calls[0])) return WEFT_OK;
+  return explain_other_call(rank, (uint32_t)calls[0] ?: (uint32_t)calls[1], peer,
+                            (uint32_t)calls[2] ?: (uint32_t)calls[3]);
 }

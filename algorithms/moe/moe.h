@@ -56,3 +56,4 @@ weft_status weft_moe_enqueue(weft_moe *moe, const moe_launch *launch, weft_strea
 const char *weft_moe_call_name(moe_call call);
 void weft_moe_describe(const uint64_t call[2], char *text, size_t capacity);
 weft_status weft_moe_explain(int rank, int peer, const uint64_t detail[4]);
+weft_status weft_moe_compare(int rank, int peer, const uint64_t calls[4]);

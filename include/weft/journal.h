@@ -22,6 +22,11 @@ typedef struct weft_journal_options {
   /* An epoch word, still zero, that the kernels advance once a call anyway; they then leave weft_journal_end out.
    * It must last until the journal is closed. With NULL the journal has its own. */
   uint64_t *epoch;
+
+  /* For journals that all ranks open in the same order, but whose calls are not `together`; may be NULL. Once this rank
+   * and a peer have both waited for half a second, the comm's own thread passes it the two words of each one's latest
+   * call, this rank's first. An error fails the comm. */
+  weft_explain_fn *compare;
 } weft_journal_options;
 
 /* Local, and a set-up call. The journal is passed to kernels by value. Those of one name are shown with numbers. */

@@ -39,7 +39,8 @@ weft_status weft_journal_open(weft_comm *comm, const weft_journal_options *given
   WEFT_REQUIRE(comm && journal, "weft_journal_open needs a comm and a place for the journal");
   weft_journal_options options;
   WEFT_TRY(read_options(given, &options));
-  comm->journals_together += options.together;
+  bool of_all = options.together || options.compare;
+  comm->journals_of_all += of_all;
   int slot = first_free_slot(comm);
   if (slot == WEFT_MAX_JOURNALS)
     return WEFT_ERROR(WEFT_EXHAUSTED,
@@ -50,9 +51,10 @@ weft_status weft_journal_open(weft_comm *comm, const weft_journal_options *given
   weft_journal_state *state = &comm->page->journals[slot];
   pthread_mutex_lock(&comm->journals_lock);
   *state = (weft_journal_state){true, options.together, options.deferred, first_free_instance(comm->page, options.name),
-                                options.together ? comm->journals_together : 0};
+                                of_all ? comm->journals_of_all : 0};
   memcpy(state->name, options.name, strlen(options.name) + 1);
   comm->describers[slot] = options.describe;
+  comm->comparers[slot] = options.compare;
   pthread_mutex_unlock(&comm->journals_lock);
 
   weft_journal_notes *on_device = &weft_own_control(comm)->journals[slot];

@@ -37,7 +37,7 @@ static inline uint64_t weft_call_text_checksum(const weft_call_text *text) {
 typedef struct weft_journal_state {
   uint8_t open, together, deferred;
   uint8_t instance; /* 0 for the first that is open under its name */
-  uint32_t serial;  /* among the comm's that are `together`, and so the same on every rank */
+  uint32_t serial;  /* among the comm's that all ranks open, and so the same on every rank */
   char name[WEFT_JOURNAL_NAME_BYTES];
   uint64_t launched, captured;
   uint64_t recent; /* the number of a call that was noted lately, which the epoch may never have been shown to reach */

@@ -80,7 +80,8 @@ struct weft_comm {
 
   pthread_mutex_t journals_lock; /* for the page's journals, but for their launches */
   weft_describe_fn *describers[WEFT_MAX_JOURNALS];
-  uint32_t journals_together;
+  weft_explain_fn *comparers[WEFT_MAX_JOURNALS];
+  uint32_t journals_of_all;
 
   pthread_mutex_t lock; /* for the windows, which any thread may destroy or look up */
   weft_window *windows[WEFT_MAX_WINDOWS];

@@ -73,6 +73,62 @@ Test(a_refusal, on_one_rank_is_named_on_all) {
   }
 }
 
+enum { WHOLE, REFUSED, HOOKS, ONLY_ROUTES, MEETINGS };
+
+/* Rank 1 dispatches while the others combine. */
+static void meets_a_combine(rank *r) {
+  static const char *const words[MEETINGS] = {"rank 1 dispatches bf16", "rank 1 had its dispatch refused",
+                                              "rank 1 dispatches bf16", "rank 1 routes by rank"};
+  fixture f = set_up(r, 1 << 20, small);
+  run *x = lead_up(&f, r->argument == HOOKS ? COMBINE_SENDS : COMBINE);
+  if (r->index != 1) make_call(x, COMBINE);
+  else if (r->argument == REFUSED) refuse_call(x, DISPATCH);
+  else if (r->argument == ONLY_ROUTES) OK(weft_moe_route(f.moe, &x->batch, x->dispatch.routes, NULL, r->stream));
+  else make_call(x, DISPATCH);
+  FAILS(await_failure(r->comm), WEFT_MISMATCH, words[r->argument]);
+  FAILS(weft_moe_synchronize(f.moe), WEFT_MISMATCH, "combines rows of 64");
+  discard(x);
+  tear_down(&f);
+}
+
+/* Rank 1 cannot receive its dispatch until rank 0 relays it, which waits for rank 1's combine first. */
+static void hooks_across_domains(rank *r) {
+  fixture f = set_up(r, 1 << 20, small);
+  run *x = lead_up(&f, COMBINE_SENDS), *y = prepare(&f, x->t);
+  OK(start_dispatch(y));
+  if (r->index == 1) OK(weft_moe_receive(f.moe, y->dispatched, r->stream));
+  make_call(x, COMBINE);
+  FAILS(await_failure(r->comm), WEFT_MISMATCH, "rank 1 dispatches bf16");
+  FAILS(weft_moe_synchronize(f.moe), WEFT_MISMATCH, "combines rows of 64");
+  discard(x), discard(y);
+  tear_down(&f);
+}
+
+Test(a_dispatch, that_meets_a_combine_is_named_on_all) {
+  for (int how = 0; how < MEETINGS; how++) RUN(meets_a_combine, 3, how, .domains = how % 2 ? NULL : "001");
+  RUN(hooks_across_domains, 3, .domains = "001");
+}
+
+/* Rank 0 awaits a dispatch of rank 1, which awaits a combine of rank 2. Only their hooks and layouts differ. */
+static void hooks_apart(rank *r) {
+  fixture f = set_up(r, 1 << 20, small);
+  run *x = lead_up(&f, COMBINE_SENDS), *y = prepare(&f, x->t);
+  weft_moe_layout layout = {sizeof layout};
+  if (r->index == 0) OK(weft_moe_lay_out(f.moe, &y->batch, y->dispatch.routes, &layout, r->stream));
+  if (r->index == 2) sleep_ms(1300);
+  OK(start_combine(x));
+  if (r->index) OK(weft_moe_receive(f.moe, x->combined, r->stream));
+  OK(start_dispatch(y));
+  OK(weft_moe_receive(f.moe, y->dispatched, r->stream));
+  OK(weft_moe_receive(f.moe, x->combined, r->stream));
+  check_combine(x), check_dispatch(y);
+  OK(weft_comm_status(r->comm));
+  discard(x), discard(y);
+  tear_down(&f);
+}
+
+Test(a_dispatch, may_wait_while_a_peer_receives_an_earlier_combine) { RUN(hooks_apart, 3); }
+
 static void refused_on_all(rank *r) {
   fixture f = set_up(r, 1 << 20, small);
   for (int which = 0; which < IN_A_GRAPH; which++) {

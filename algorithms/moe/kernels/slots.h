@@ -27,8 +27,6 @@ WEFT_INLINE bool fail(const moe_constants *constants, moe_fault fault, int peer,
   return false;
 }
 
-typedef enum moe_flow { DISPATCHES, COMBINES, ANNOUNCEMENTS } moe_flow;
-
 typedef struct moe_sequence {
   uint64_t number;
   size_t slot; /* its offset in an area */
@@ -213,10 +211,30 @@ WEFT_INLINE bool still_healthy(const moe_constants *constants) {
   return weft_block_all(healthy);
 }
 
+WEFT_INLINE bool sends_in(const moe_task *a, int kind) {
+  bool refused = a->call_tag % (1 << MOE_TAG_SIZE_SHIFT) == MOE_REFUSAL;
+  uint32_t steps = refused ? MOE_ANNOUNCE | MOE_SEND | MOE_RECEIVE : a->steps;
+  if (a->call_tag == moe_refusal_tag(MOE_COMBINE_CALL) || a->call_tag % (1 << MOE_TAG_SIZE_SHIFT) == MOE_COMBINE)
+    return kind == COMBINES && steps & MOE_SEND;
+  if (kind == MOE_RELAYING) return steps & MOE_RECEIVE && a->constants.domains > 1;
+  return kind != COMBINES && steps & (kind == DISPATCHES ? MOE_SEND : MOE_ANNOUNCE);
+}
+
+/* Flows have flags of their own, so only hosts can see that ranks differ in their order. They go by these counts. */
+WEFT_INLINE void note_call(const moe_task *a) {
+  uint64_t word = moe_call_word(a);
+  WEFT_UNROLL
+  for (int kind = 0; kind < MOE_SEND_KINDS; kind++) {
+    uint64_t count = a->constants.state->sends[kind] += sends_in(a, kind);
+    word |= count % (1 << MOE_SENDS_BITS) << (MOE_SENDS_SHIFT + MOE_SENDS_BITS * kind);
+  }
+  weft_journal_begin(&a->constants.journal, word, moe_batch_word(a));
+}
+
 /* Begins a kernel. Those that follow a failure stay out of the journal, which thus keeps the calls that led to it. */
 WEFT_INLINE bool enter(const moe_task *a) {
   if (!still_healthy(&a->constants)) return false;
-  if (weft_thread_index() == 0) weft_journal_begin(&a->constants.journal, moe_call_word(a), moe_batch_word(a));
+  if (weft_thread_index() == 0 && weft_block_index() == 0) note_call(a);
   return true;
 }
 

@@ -97,9 +97,15 @@ typedef struct moe_sequences {
   uint64_t sent, received;
 } moe_sequences;
 
+typedef enum moe_flow { DISPATCHES, COMBINES, ANNOUNCEMENTS } moe_flow;
+
+/* Calls send in those flows, and across domains a dispatch sends again as it receives: it relays. */
+enum { MOE_RELAYING = ANNOUNCEMENTS + 1, MOE_SEND_KINDS };
+
 /* In device memory, for this rank alone. */
 typedef struct moe_state {
   uint64_t epoch, cleaner, grid;
+  uint8_t sends[MOE_SEND_KINDS]; /* how many calls have begun that send in each way; these wrap */
   uint64_t counted_blocks, histogram[WEFT_MOE_MAX_EXPERTS + 2 * WEFT_MOE_MAX_RANKS]; /* zero between layouts */
   moe_sequences sequences[2 * WEFT_MOE_MAX_BLOCKS + 1];                              /* by slot queue */
 } moe_state;
@@ -196,7 +202,8 @@ typedef struct moe_task {
   };
 } moe_task;
 
-/* A launch's two words in the journal. */
+/* A launch's two words in the journal. A kernel adds the state's `sends` to the first, above the steps. */
+enum { MOE_SENDS_SHIFT = 36, MOE_SENDS_BITS = 7 };
 WEFT_ANYWHERE uint64_t moe_call_word(const moe_task *a) { return (uint64_t)a->steps << 32 | a->call_tag; }
 WEFT_ANYWHERE uint64_t moe_batch_word(const moe_task *a) {
   return (uint64_t)a->batch.own_tokens << 32 | a->batch.call_tag;
