@@ -19,7 +19,7 @@ def is_ours(thing):
 
 
 def set_by_constructor(kind):
-    code = getattr(vars(kind).get("__init__"), "__code__", None)
+    code = getattr(inspect.unwrap(vars(kind).get("__init__")), "__code__", None)
     return [each.argval for each in dis.get_instructions(code) if each.opname == "STORE_ATTR"] if code else []
 
 
