@@ -7,7 +7,7 @@
 #include <weft/lanes.h>
 #include <weft/rmsnorm.h>
 
-enum { FAILING = 0, HELD = 1, MOST_STEPS = 64, PAGE = 4096 };
+enum { FAILING = 0, HELD = 1, MOST_STEPS = 160, PAGE = 4096 };
 
 /* How rank 0 fails. Calls can differ only where the others get past the held call. */
 typedef enum failure { ABORTS, SUMS_DIFFER, NORMS_DIFFER, FAILURES } failure;
