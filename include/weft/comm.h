@@ -33,8 +33,9 @@ WEFT_API void weft_comm_destroy(weft_comm *comm);
 /* WEFT_OK, or the first failure on any rank, which is final. Makes no GPU call; any thread may ask. */
 WEFT_API weft_status weft_comm_status(weft_comm *comm);
 
-/* The same, but WEFT_OK for a failure that a call has returned already, or that is this rank's own abort. A failure
- * that is still unread when the comm is destroyed or the process exits goes to standard error. */
+/* The same, but WEFT_OK for a failure that a call has returned already, for this rank's own abort, and for a peer's
+ * death or abort that has stopped no kernel of this rank. A failure that is still unread when the comm is destroyed or
+ * the process exits goes to standard error. */
 WEFT_API weft_status weft_comm_unread_failure(weft_comm *comm);
 
 /* Fails the comm on every rank and lets this rank's kernels end. Waits for nothing; any thread may call it. */

@@ -57,6 +57,9 @@ typedef enum weft_log_level { WEFT_LOG_ALWAYS, WEFT_LOG_WARN, WEFT_LOG_INFO, WEF
 /* Writes one line to standard error, if the setting WEFT_LOG asks for `level`. */
 WEFT_API void weft_log(weft_log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* How long a wait lasts before its line is logged, unless WEFT_STALL_MS says otherwise. */
+enum { WEFT_DEFAULT_STALL_MS = 60000 };
+
 /* An environment variable, without white space or a pair of quotes around it. If it is unset or empty, the default
  * that has been given, or NULL. */
 WEFT_API const char *weft_setting(const char *name);

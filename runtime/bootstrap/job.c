@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { DEFAULT_TIMEOUT_MS = 600000, DEFAULT_HEARTBEAT_MS = 60000, DEFAULT_STALL_MS = 60000 };
+enum { DEFAULT_TIMEOUT_MS = 600000, DEFAULT_HEARTBEAT_MS = 60000 };
 
 static weft_status resolve(const char *host, int64_t port, weft_job *job, weft_address *address) {
   char text[NI_MAXHOST + 16];
@@ -117,7 +117,7 @@ weft_status weft_job_read(const weft_options *given, weft_job *job) {
                     .context = options.context,
                     .timeout_ms = DEFAULT_TIMEOUT_MS,
                     .heartbeat_ms = DEFAULT_HEARTBEAT_MS,
-                    .stall_ms = DEFAULT_STALL_MS};
+                    .stall_ms = WEFT_DEFAULT_STALL_MS};
   if (!options.timeout_ms) WEFT_TRY(weft_setting_number("WEFT_TIMEOUT_MS", 0, INT32_MAX, &job->timeout_ms));
   WEFT_TRY(weft_setting_number("WEFT_HEARTBEAT_MS", 0, INT32_MAX, &job->heartbeat_ms));
   WEFT_TRY(weft_setting_number("WEFT_STALL_MS", 0, INT32_MAX, &job->stall_ms));

@@ -14,7 +14,6 @@ from weft._native import abi
 from weft._native.library import Library, load_library
 
 ID_BYTES = ctypes.sizeof(abi.weft_id)
-_STALL_MS = 60000  # the runtime's default
 
 
 class Placement(NamedTuple):
@@ -94,7 +93,7 @@ class Group:
             raise
 
     def share_id(self, library: Library, interface: str | None) -> bytes:
-        self._stall_ms.value = _STALL_MS
+        self._stall_ms.value = abi.WEFT_DEFAULT_STALL_MS
         self._log = lambda line: library("weft_log", abi.WEFT_LOG_ALWAYS, line)
         with self.voting():
             library("weft_setting_number", "WEFT_STALL_MS", 0, (1 << 31) - 1, ctypes.byref(self._stall_ms))
