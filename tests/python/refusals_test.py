@@ -148,6 +148,24 @@ def test_a_set_up_call_that_does_not_fit_the_signature_is_refused_on_all(name):
     on_ranks(2, rank_main, timeout_ms=10_000)
 
 
+COMM_SET_UP = {
+    "split": lambda comm, **more: comm.split(0, **more),
+    "shrink": lambda comm, **more: comm.shrink([], **more),
+    "symmetric": lambda comm, **more: comm.symmetric(8, numpy.float32, **more),
+    "window": lambda comm, **more: weft.Window(comm, 64, **more),
+    "register": lambda comm, **more: weft.Window.register(comm, numpy.zeros(8), **more),
+}
+
+
+@pytest.mark.parametrize("name", COMM_SET_UP)
+def test_a_set_up_call_of_a_comm_that_does_not_fit_the_signature_is_refused_on_all(name):
+    def rank_main(comm):
+        with pytest.raises(TypeError if comm.rank else weft.Error, match="unexpected keyword argument 'typo'"):
+            COMM_SET_UP[name](comm, **({"typo": 1} if comm.rank else {}))
+
+    on_ranks(2, rank_main, timeout_ms=10_000)
+
+
 def test_calls_keep_their_signatures():
     assert list(inspect.signature(weft.Coll.allgather).parameters) == ["self", "input", "output", "options"]
 

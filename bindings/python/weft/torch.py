@@ -12,12 +12,12 @@ import torch
 from weft import _paths
 from weft._collectives.calls import Calls, Counts
 from weft._collectives.coll import Coll as EagerColl
-from weft._collectives.coll import refused_on_all
 from weft._collectives.options import CallOptions
 from weft._collectives.rmsnorm import Norm
 from weft._errors import UnsupportedError
 from weft._native import abi
 from weft._native.arrays import Array
+from weft._native.signatures import refused_on_all
 from weft._runtime import joining
 from weft._runtime.comm import Comm
 from weft._runtime.segments import Segments

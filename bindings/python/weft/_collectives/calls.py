@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from weft._collectives.options import CallOptions, read_options
 from weft._collectives.resource import CollResource
-from weft._collectives.signatures import Method, if_unbound
 from weft._errors import DTypeError, InvalidError, SizeError
 from weft._native import abi
 from weft._native.arrays import TYPE_OF_FORMAT, Array, Found, element_bytes, format_name
 from weft._native.blocking import interruptibly
 from weft._native.resources import Closable
+from weft._native.signatures import Method, if_unbound
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -12,12 +12,12 @@ from weft._collectives.options import CallOptions, extra_arguments, read_options
 from weft._collectives.resource import CollResource
 from weft._collectives.rmsnorm import Norm, read_norm
 from weft._collectives.selection import Choice, Query, Selector, Site, Tuned
-from weft._collectives.signatures import if_unbound, vote_against
 from weft._errors import DTypeError, Error, InvalidError
 from weft._jit.module import Kernel
 from weft._native import abi
 from weft._native.arrays import FORMATS, Array, type_name
 from weft._native.blocking import interruptibly
+from weft._native.signatures import if_unbound, refused_on_all, vote_against
 from weft._runtime.comm import Comm
 from weft.plan import CompiledPlan
 
@@ -36,11 +36,6 @@ def _path(path: str | os.PathLike[str] | None) -> str | None:
     return text
 
 
-def _refuse_making(coll: "Coll", error: TypeError, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-    if isinstance(comm := arguments[0] if arguments else keywords.get("comm"), Comm):
-        vote_against(comm, error)
-
-
 def _refuse_connect(coll: "Coll", error: Exception, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
     """C refuses the unknown peer at the end, and tells whichever others can be made out."""
     lists = (each if isinstance(each, Iterable) else [each] for each in (*arguments, *keywords.values()))
@@ -49,7 +44,6 @@ def _refuse_connect(coll: "Coll", error: Exception, arguments: tuple[Any, ...], 
         coll._held().block("weft_connect", len(peers), (ctypes.c_int * len(peers))(*peers))
 
 
-refused_on_all = if_unbound(_refuse_making)
 _votes = if_unbound(lambda coll, error, *_: vote_against(coll.comm, error))
 
 

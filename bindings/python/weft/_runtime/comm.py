@@ -15,6 +15,7 @@ from weft._native.arrays import Array, Reader, Stream
 from weft._native.blocking import interruptibly
 from weft._native.library import Library, load_library
 from weft._native.resources import Closable, CommResource
+from weft._native.signatures import if_unbound, vote_against
 from weft._runtime import joining
 from weft._runtime.bootstrap import Bootstrap
 from weft._runtime.window import Window, item_bytes, shape_of
@@ -64,6 +65,14 @@ def _device_number(library: Library, device: Any) -> int:
     if device is None:
         return library.output(ctypes.c_int, "weft_device_get")
     return int(abi.checked(device, ctypes.c_int, "a device"))
+
+
+def _refuse_shrink(comm: "Comm", error: Exception, *_: object) -> None:
+    held = comm._held()
+    held.library.attempt("weft_library_refuse_shrink", held.pointer, held.library.report(error))
+
+
+_votes = if_unbound(lambda comm, error, *_: vote_against(comm, error))
 
 
 class Comm(Closable[CommResource]):
@@ -181,6 +190,7 @@ class Comm(Closable[CommResource]):
             raise InvalidError(f"a barrier has at least one slot, not {slots}")
         return int(self._call("weft_barrier_bytes", slots))
 
+    @_votes
     def symmetric(self, shape: int | Sequence[int], dtype: Any) -> Array:
         """Collective. Zeros in a window of their own, which lasts as long as any view of them: see `Window.array`."""
         with self._held().voting():
@@ -224,6 +234,7 @@ class Comm(Closable[CommResource]):
         """Waits for the device and unmaps the windows that are gone, as making a window or a coll also does."""
         self._held().trim()
 
+    @_votes
     def split(
         self,
         color: int | None,
@@ -242,6 +253,7 @@ class Comm(Closable[CommResource]):
             key = abi.checked(key, ctypes.c_int, "a key")
         return self._child("weft_comm_split", color, key, options)
 
+    @if_unbound(_refuse_shrink)
     def shrink(
         self,
         excluded: Sequence[int],
@@ -253,12 +265,11 @@ class Comm(Closable[CommResource]):
         no_multicast: bool = False,
     ) -> "Comm":
         """Collective over the ranks that stay. This comm may have failed."""
-        held = self._held()
         try:
             options = _options(timeout_ms, hold, interface=interface, host_id=host_id, no_multicast=no_multicast)
             listed = abi.array_of(ctypes.c_int, excluded, "a rank")
         except Exception as error:
-            held.library.attempt("weft_library_refuse_shrink", held.pointer, held.library.report(error))
+            _refuse_shrink(self, error)
             raise
         child = self._child("weft_comm_shrink", listed, len(listed), options)
         assert child

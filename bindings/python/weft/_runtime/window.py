@@ -16,6 +16,7 @@ from weft._errors import DTypeError, Error, InvalidError, SizeError, Unsupported
 from weft._native import abi
 from weft._native.arrays import DEVICE_KIND, Array, Buffer, Reader, element_bytes
 from weft._native.resources import Closable, CommResource, WindowResource
+from weft._native.signatures import refused_on_all
 from weft._runtime.handles import Barrier, Channel, Flags, Switch, View
 
 if TYPE_CHECKING:
@@ -111,6 +112,7 @@ def make(comm: CommResource, function: str, arguments: Sequence[int], memory: ob
 class Window(Closable[WindowResource]):
     """Memory that the ranks share. It lasts until this object is closed and its arrays and handles are gone."""
 
+    @refused_on_all
     def __init__(self, comm: "Comm", bytes: int, *, memory: Literal["device", "host", "network"] = "device") -> None:
         """Collective. Allocates zeroed memory; sizes may differ between ranks."""
         held = comm._held()
@@ -119,6 +121,7 @@ class Window(Closable[WindowResource]):
         self._take(make(held, _ALLOCATORS[memory], [bytes]))
 
     @classmethod
+    @refused_on_all
     def register(cls, comm: "Comm", array: Array) -> "Window":
         """Collective. Shares an array that exists already, and keeps it alive."""
         held = comm._held()

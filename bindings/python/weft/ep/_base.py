@@ -8,9 +8,9 @@ from typing import Any, cast
 
 import torch
 
-from weft._collectives.signatures import Method, if_unbound, vote_against
 from weft._errors import InvalidError, UnsupportedError
 from weft._native import abi
+from weft._native.signatures import Method, if_unbound, vote_against
 from weft._runtime.comm import Comm
 from weft.ep._moe import Footprint, Moe
 from weft.ep._streams import Call, EventHandle, EventOverlap, call_on

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from weft._collectives.signatures import if_unbound
 from weft._errors import ExhaustedError, InvalidError, MismatchError
 from weft._native import abi
+from weft._native.signatures import if_unbound
 from weft.ep._base import Base, collective, refuse
 from weft.ep._config import scratch_hint
 from weft.ep._moe import Handle, Hook, count_scales

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from weft._runtime.comm import Comm
+from weft._native.resources import Closable, CommResource
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -31,7 +31,16 @@ def if_unbound(refuse: Refuse) -> Callable[[Method], Method]:
     return decorate
 
 
-def vote_against(comm: Comm, error: TypeError) -> None:
-    """The turn of a set-up call."""
-    with contextlib.suppress(TypeError), comm._held().voting():
-        raise error
+def vote_against(comm: object, error: TypeError) -> None:
+    """The turn of a set-up call, unless it was given something else than an open comm."""
+    if isinstance(comm, Closable) and isinstance(comm._resource, CommResource):
+        with contextlib.suppress(TypeError), comm._resource.voting():
+            raise error
+
+
+def _refuse_making(made: object, error: TypeError, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    vote_against(arguments[0] if arguments else keywords.get("comm"), error)
+
+
+refused_on_all = if_unbound(_refuse_making)
+"""For a constructor whose first argument is `comm`."""
