@@ -100,7 +100,6 @@ static void each_step(rank *r) {
 }
 
 Test(a_held_rank, gets_what_is_right_or_nan_at_each_step) {
-  if (!on_cpu()) cr_skip_test("only the CPU target can hold a kernel");
   for (int which = 0; which < 2; which++) {
     RUN(each_step, 3, which);
     RUN(each_step, 3, which, .domains = "001");
@@ -146,7 +145,6 @@ static void output_taken_back(rank *r) {
 }
 
 Test(a_held_rank, does_not_use_rows_that_a_failed_peer_has_taken_back) {
-  if (!on_cpu()) cr_skip_test("only the CPU target can hold a kernel");
   RUN(rows_taken_back, 2);
   RUN(output_taken_back, 2);
 }
