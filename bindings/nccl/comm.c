@@ -122,9 +122,30 @@ static void dismantle_elsewhere(ncclComm_t comm) {
   if (!weft_nccl_is_exiting()) weft_nccl_report(weft_nccl_in_background(dismantle, comm));
 }
 
+static atomic_int destroyers;
+
+bool weft_nccl_is_destroying(void) { return destroyers; }
+
+/* A comm that fails after the look at it sees the count. */
+void weft_nccl_begin_destroying(void) {
+  destroyers++;
+  pthread_mutex_lock(&list_lock);
+  for (ncclComm_t comm = list; comm; comm = comm->next)
+    if (comm->comm && weft_library_has_failed(comm->comm)) weft_comm_abort(comm->comm);
+  pthread_mutex_unlock(&list_lock);
+}
+
+void weft_nccl_end_destroying(void) { destroyers--; }
+
+static void dismantle_here(ncclComm_t comm) {
+  weft_nccl_begin_destroying();
+  dismantle(comm);
+  weft_nccl_end_destroying();
+}
+
 void weft_nccl_comm_release(ncclComm_t comm) {
   if (!comm || !drop_hold(comm)) return;
-  if (comm->destroyed && pthread_equal(comm->destroyer, pthread_self())) dismantle(comm);
+  if (comm->destroyed && pthread_equal(comm->destroyer, pthread_self())) dismantle_here(comm);
   else dismantle_elsewhere(comm);
 }
 

@@ -75,6 +75,12 @@ ncclResult_t weft_nccl_comm_find(ncclComm_t handle, ncclComm_t *comm);
 /* Visits each listed comm, with a hold on it. */
 void weft_nccl_comm_each(void (*visit)(ncclComm_t comm, void *context), void *context);
 
+/* Between the first two, no failed comm's kernels hold. Destroying a comm waits for the whole device, and the thread
+ * that waits may be the one that would end the others next. */
+void weft_nccl_begin_destroying(void);
+void weft_nccl_end_destroying(void);
+bool weft_nccl_is_destroying(void);
+
 ncclComm_t weft_nccl_comm_hold(ncclComm_t comm);
 void weft_nccl_comm_release(ncclComm_t comm); /* NULL is allowed */
 

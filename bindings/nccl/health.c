@@ -12,7 +12,7 @@ static void on_failure(void *context, weft_status status) {
   /* The program may never ask, and would then hang without a word. */
   if (!asked_for && !weft_nccl_logs())
     fprintf(stderr, "weft: rank %d: %s\n", weft_comm_rank(comm->comm), weft_last_error());
-  if (comm->waiters) weft_comm_abort(comm->comm);
+  if (comm->waiters || weft_nccl_is_destroying()) weft_comm_abort(comm->comm);
 }
 
 /* Here and below, each side stores before it loads, so at least one sees the other. */

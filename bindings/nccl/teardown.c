@@ -50,7 +50,10 @@ static ncclResult_t finalize(const operation *op) {
 static ncclResult_t destroy(const operation *op) {
   ncclComm_t comm = op->comm;
   if (comm->made) weft_nccl_begin_waiting(comm); /* for good: a graph may yet fail, and nobody could abort it */
-  if (!comm->made || come_to_rest(comm) != ncclSuccess || weft_nccl_fallback_state(comm) != ncclSuccess) {
+  weft_nccl_begin_destroying();
+  bool at_rest = comm->made && come_to_rest(comm) == ncclSuccess;
+  weft_nccl_end_destroying();
+  if (!at_rest || weft_nccl_fallback_state(comm) != ncclSuccess) {
     weft_comm_abort(comm->comm);
     weft_nccl_fallback_abort(comm);
   }

@@ -272,8 +272,9 @@ static void half_launched(rank *r) {
   EXPECT(NCCL(ncclGroupEnd) != ncclSuccess);
   for (int i = 0; i < 2; i++) EXPECT(await_error(comms[i]) == ncclInvalidUsage);
   HEARD(NCCL(ncclGetLastError, comms[0]), "rank 1 called allreduce, which was refused");
-  for (int i = 0; i < 2; i++) DONE(ncclCommDestroy, comms[i]);
+  DONE(ncclCommDestroy, comms[1]); /* on a GPU this waits for the other rank's kernel too, which holds */
   EXPECT(word_at(ranks, words) == UINT64_MAX);
+  DONE(ncclCommDestroy, comms[0]);
 }
 
 Test(one_thread, fails_a_job_of_which_it_could_launch_only_some_ranks) { RUN(half_launched, 1, .bare = true); }
