@@ -11,11 +11,12 @@ WEFT_INLINE pipeline open_either_way(weft_turn t, weft_buffers *peers, bool *pus
   return pipeline_for(reach, WEFT_REACH_ALL, 2, 1);
 }
 
-/* Fetches each part of the output from `offset` in its rank's input. */
+/* Fetches each part of the output from `offset` in its rank's input. In place, peers are reading this rank's part. */
 WEFT_INLINE void pull_parts(weft_turn t, const weft_buffers *peers, size_t offset) {
   const weft_task *a = t.task;
-  weft_copy_each(weft_grid(), weft_by_rank(t, a->out, a->stride), weft_on_ranks(t, peers->in, offset), a->bytes,
-                 t.ranks * a->bytes, NULL);
+  bool in_place = a->in + offset == a->out + a->rank * a->stride;
+  weft_copy_each(weft_grid(), weft_without_own(weft_by_rank(t, a->out, a->stride), in_place ? a->rank : -1),
+                 weft_on_ranks(t, peers->in, offset), a->bytes, t.ranks * a->bytes, NULL);
 }
 
 /* A rank writes every output, reads every input, or stages each piece once for all to fetch. */
