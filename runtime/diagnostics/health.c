@@ -265,6 +265,7 @@ weft_status weft_health_start(weft_comm *comm) {
       watch.neighbour_stops[watch.neighbours++] = &comm->members[r].control->watch.stop;
   WEFT_TRY(weft_comm_copy(comm, weft_comm_watch(comm), &watch, sizeof watch));
   record_of(comm)->host_ms = weft_now_ms();
+  weft_stall_start(comm);
   weft_mesh_observe(comm->bootstrap->mesh, (weft_mesh_observer){tick, weft_status_server_answer, weft_mismatch_hear,
                                                                 comm, log_unread_failure});
   __atomic_store_n(&comm->page->magic, WEFT_STATUS_PAGE_MAGIC, __ATOMIC_RELEASE);
