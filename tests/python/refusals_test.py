@@ -162,6 +162,7 @@ def test_a_set_up_call_of_a_comm_that_does_not_fit_the_signature_is_refused_on_a
     def rank_main(comm):
         with pytest.raises(TypeError if comm.rank else weft.Error, match="unexpected keyword argument 'typo'"):
             COMM_SET_UP[name](comm, **({"typo": 1} if comm.rank else {}))
+        comm.bootstrap.barrier()
 
     on_ranks(2, rank_main, timeout_ms=10_000)
 
