@@ -98,6 +98,21 @@ static void stuck(rank *r) {
 
 Test(hold, an_abort_waits_for_no_stuck_kernel) { RUN(stuck, 3, .bare = true, .processes = true); }
 
+/* The healthy comm goes first, while its kernel is behind one that holds. On rank 1 the failure is long past by then.
+ */
+static void destroyed_in_turn(rank *r) {
+  ncclComm_t failing = join(r, NULL), healthy = join(r, NULL);
+  int64_t *words = words_from(r, 1, 12);
+  NCCL(ncclAllReduce, words, words, 10 + r->index, ncclInt64, ncclSum, failing, r->stream);
+  DONE(ncclAllReduce, words + 11, words + 11, 1, ncclInt64, ncclSum, healthy, r->stream);
+  if (r->index) EXPECT(await_error(failing) == ncclInvalidUsage), sleep_ms(200);
+  DONE(ncclCommDestroy, healthy);
+  EXPECT(word_at(r, words) == UINT64_MAX && word_at(r, words + 11) == 24);
+  DONE(ncclCommDestroy, failing);
+}
+
+Test(hold, a_destroy_waits_for_no_other_comms_abort) { RUN(destroyed_in_turn, 2, .bare = true, .processes = true); }
+
 static void finalized(rank *r) {
   ncclComm_t comm = join(r, NULL);
   int64_t *words = words_from(r, 1, 11);
