@@ -78,7 +78,8 @@ static double two_valleys(size_t bytes, weft_call_options ran) {
 
 static void find_and_merge(rank *r) {
   tuned_coll t = open_coll(r), later = open_coll(r);
-  weft_call_options beyond = choice_at(&t, WEFT_ALLREDUCE, 48 << 10);
+  /* On a crowded GPU a later coll's default grid is smaller. */
+  weft_call_options beyond[] = {choice_at(&t, WEFT_ALLREDUCE, 48 << 10), choice_at(&later, WEFT_ALLREDUCE, 48 << 10)};
   OK(tune(&t, two_valleys,
           (weft_tune_options){SIZES(1024, 2048, 8192, 16384, 32768), .path = t.path, .windows = r->argument}));
   EXPECT(machine.cells == 5 && machine.last.total == 5 && machine.last.bytes == 32768);
@@ -87,7 +88,7 @@ static void find_and_merge(rank *r) {
   for (const tuned_coll *each = &t; each; each = each == &t ? &later : NULL) {
     EXPECT(chooses(each, 0, "staged", 0, 8 * t.warp) && chooses(each, (12 << 10) - 1, "staged", 2, 8 * t.warp));
     EXPECT(chooses(each, 12 << 10, "staged", 1, 2 * t.warp) && chooses(each, (48 << 10) - 1, "staged", 1, 2 * t.warp));
-    EXPECT(same_choice(beyond, choice_at(each, WEFT_ALLREDUCE, 48 << 10)));
+    EXPECT(same_choice(beyond[each == &later], choice_at(each, WEFT_ALLREDUCE, 48 << 10)));
   }
   int entries = 0;
   for (const char *at = table_text(&t); (at = strstr(at, "\nallreduce")); at++) entries++;
