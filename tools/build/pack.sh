@@ -19,5 +19,6 @@ while (($#)); do
     xargs -r cp -L -u -t "$top/lib"
   shift 2
 done
-# The programs have most of their code in common, which only a long dictionary finds.
-tar -C "$work" -c weft-pack | xz --lzma2=preset=1,dict=64MiB >"$archive"
+# The programs have most of their code in common, which only a long dictionary finds. Those of a size share the most.
+find "$work" -type f -printf '%s %P\n' | sort -n | cut -d ' ' -f 2- | tar -C "$work" -c -T - |
+  xz --lzma2=preset=1,dict=64MiB,mode=normal,nice=64,pb=0 >"$archive"
