@@ -66,7 +66,7 @@ WEFT_OUTLINE bool copy_plainly(char *const *targets, int count, bool multicast, 
   weft_group group = {weft_thread_index(), threads, WEFT_BLOCK, 0};
   weft_operands to = weft_rolled(weft_listed(targets, 0, count), true);
   to.multicast = multicast;
-  to.guarded = watch;
+  to.guarded = watch != NULL;
   return weft_copy(group, to, weft_buffer(from), bytes, watch);
 }
 
