@@ -119,7 +119,8 @@ WEFT_API weft_status weft_kernel_load(const weft_kernel *kernel, int threads, we
 typedef struct weft_shape {
   int blocks;
   int threads;
-  bool early; /* PDL: it may start while the kernel before it ends, and must call weft_await_predecessor */
+  bool early;  /* PDL: it may start while the kernel before it ends, and must call weft_await_predecessor */
+  bool remote; /* in the remote memory synchronisation domain, so that other kernels' fences do not await its writes */
 } weft_shape;
 
 /* `args` points to the kernel's one argument, which is copied before the call returns. */

@@ -13,6 +13,14 @@ typedef struct weft_span {
 
 enum { WEFT_MAX_WINDOWS = 1024, WEFT_WINDOW_ID_BITS = 24 };
 
+/* Set in the id of a registration: an allocation that one rank lets its domain read, with no collective call. */
+enum { WEFT_REGISTERED = 1 << (WEFT_WINDOW_ID_BITS - 1) };
+
+/* The row of weft_comm_windows for an id. Those of registrations follow those of windows, and are as many. */
+WEFT_ANYWHERE uint32_t weft_span_row(uint64_t id) {
+  return (uint32_t)id % WEFT_MAX_WINDOWS + (id & WEFT_REGISTERED ? WEFT_MAX_WINDOWS : 0);
+}
+
 /* A window, for a kernel. */
 typedef struct weft_view {
   char *local;

@@ -8,7 +8,7 @@
 typedef struct weft_timing_options {
   size_t size; /* sizeof(weft_timing_options) */
   int timings; /* up to 64; default 5 */
-  int replays; /* in each timing, after two that are not timed; default 4, or 1 on the CPU target */
+  int replays; /* in each timing, after some that are not timed; default 4, or 1 on the CPU target */
 } weft_timing_options;
 
 /* Microseconds a replay, the same on every rank. Each timing is that of the slowest rank, by the host's clock. */
@@ -20,6 +20,15 @@ typedef struct weft_timing {
  * replays of it. `queued` says whether this rank's work was all queued: unless that is WEFT_OK on every rank, nothing
  * runs, and all return the first failure. `options` may be NULL. */
 WEFT_API weft_status weft_time_capture(weft_comm *comm, weft_stream stream, weft_status queued,
+                                       const weft_timing_options *options, weft_timing *timing);
+
+/* Queues this rank's part of some work on the stream. */
+typedef weft_status weft_queue_fn(void *context, weft_stream stream);
+
+/* Collective, with the comm's device current. The same without a graph: a replay is a call of `queue`, and so the
+ * host's time counts too. If the first call fails on any rank, all return the first failure. A later one aborts the
+ * comm. */
+WEFT_API weft_status weft_time_eagerly(weft_comm *comm, weft_stream stream, weft_queue_fn *queue, void *context,
                                        const weft_timing_options *options, weft_timing *timing);
 
 /* Reads a whole number of bytes, of up to 2^56. It may end in B, or in K, M or G for a power of 1024, which may be

@@ -8,6 +8,7 @@
 #include <weft/memory.h>
 #include <weft/port.h>
 #include <weft/proxy.h>
+#include <weft/registration.h>
 #include <weft/status.h>
 #include <weft/trace.h>
 #include <weft/types.h>

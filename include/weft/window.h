@@ -27,7 +27,8 @@ WEFT_API void weft_window_destroy(weft_window *window);
 
 /* Local. Unmaps the windows that have been destroyed, after waiting for the tracked events, and so for eager
  * collectives, and for what their port channels have yet to deliver. This rank's other kernels and graphs on those
- * windows must have ended. */
+ * windows must have ended. It also ends the registrations that nothing holds, and unmaps those that peers have ended,
+ * which can wait for the device. */
 WEFT_API weft_status weft_comm_trim(weft_comm *comm);
 
 /* For a library that records `event` after each of its kernels on the comm's windows. */
@@ -66,8 +67,8 @@ WEFT_API void weft_library_keep_window(weft_window *window);
 /* The range's multicast address in that same window; NULL if there is none, or if it does not reach that far. */
 WEFT_API void *weft_multicast_find(weft_comm *comm, const void *pointer, size_t bytes);
 
-/* For kernels that are told a window's id: its spans, by rank, start at entry (id % WEFT_MAX_WINDOWS) * ranks
- * of this table in device memory. A span that bears another id means that the window is gone. */
+/* For kernels that are told a window's id: its spans, by rank, start at entry weft_span_row(id) * ranks of this
+ * table in device memory. A span that bears another id means that the window is gone. Registrations are there too. */
 WEFT_API const weft_span *weft_comm_windows(const weft_comm *comm);
 
 /* Makes channels[i] lead to peers[i]. Only the ranks named take part, and each must name this rank as often:

@@ -222,6 +222,20 @@ weft_status weft_mesh_send(weft_mesh *mesh, int peer, uint64_t tag, uint64_t not
   return status;
 }
 
+void weft_mesh_post(weft_mesh *mesh, int peer, uint64_t tag, const void *data, size_t bytes) {
+  pthread_mutex_lock(&mesh->lock);
+  weft_socket *sock = mesh->leaving ? NULL : mesh->peers[peer].sock;
+  if (sock) weft_socket_send(sock, (weft_header){WEFT_FRAME_DATA, (uint32_t)bytes, tag, 0}, data);
+  if (sock && sock->writing) eventfd_write(mesh->server.waker, 1);
+  pthread_mutex_unlock(&mesh->lock);
+}
+
+void weft_mesh_subscribe(weft_mesh *mesh, weft_mesh_subscriber subscriber) {
+  pthread_mutex_lock(&mesh->lock);
+  mesh->subscriber = subscriber;
+  pthread_mutex_unlock(&mesh->lock);
+}
+
 static weft_frame *take(weft_peer *from, uint64_t tag) {
   for (weft_frame *frame = from->inbox, *before = NULL; frame; before = frame, frame = frame->next) {
     if (frame->header.tag != tag) continue;

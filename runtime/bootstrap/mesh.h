@@ -12,6 +12,7 @@ typedef struct weft_mesh weft_mesh;
 #define WEFT_TAG_CHANNEL (WEFT_TAG_STEP + 1)
 #define WEFT_TAG_DOMAIN (WEFT_TAG_STEP + 2)
 #define WEFT_TAG_PORT (WEFT_TAG_STEP + 3)
+#define WEFT_TAG_REGISTRATION (WEFT_TAG_STEP + 4)
 
 /* Takes what the rank table holds, and leaves it empty. */
 weft_status weft_mesh_create(const weft_job *job, weft_rank_table *table, weft_mesh **mesh);
@@ -25,6 +26,19 @@ bool weft_mesh_inherited(const weft_mesh *mesh);
 /* Returns when the system has taken the message. `note` travels in its header. */
 weft_status weft_mesh_send(weft_mesh *mesh, int peer, uint64_t tag, uint64_t note, const void *data, size_t bytes,
                            int64_t deadline);
+
+/* Queues a message, and neither waits nor fails the job. It is dropped if there is no socket to the peer. */
+void weft_mesh_post(weft_mesh *mesh, int peer, uint64_t tag, const void *data, size_t bytes);
+
+/* Takes the messages with one tag as they arrive, on the mesh's thread and under its lock. */
+typedef struct weft_mesh_subscriber {
+  uint64_t tag;
+  void (*take)(void *context, int peer, weft_frame *frame);
+  void *context;
+} weft_mesh_subscriber;
+
+/* A mesh has one, for as long as it lives. */
+void weft_mesh_subscribe(weft_mesh *mesh, weft_mesh_subscriber subscriber);
 
 typedef struct weft_mesh_wait {
   int64_t deadline;

@@ -43,6 +43,7 @@ struct weft_mesh {
   bool is_set_up;   /* until then, a child's log has its parent's numbers */
   weft_shrinking shrinking;
   weft_mesh_observer observer;
+  weft_mesh_subscriber subscriber;
 
   _Atomic weft_status status; /* stored once, after the next two */
   weft_failure failure;

@@ -40,6 +40,9 @@ static void fail_here(weft_mesh *mesh, weft_status status) {
 }
 
 void weft_mesh_deliver(weft_mesh *mesh, int peer, weft_frame *frame) {
+  const weft_mesh_subscriber *subscriber = &mesh->subscriber;
+  if (subscriber->take && frame->header.tag == subscriber->tag)
+    return subscriber->take(subscriber->context, peer, frame);
   weft_peer *from = &mesh->peers[peer];
   *(from->inbox ? &from->last_in->next : &from->inbox) = frame;
   from->last_in = frame;

@@ -4,8 +4,10 @@
 #include <stdio.h>
 
 #include "runtime/base/process.h"
+#include "runtime/comm/activity.h"
 #include "runtime/comm/domain.h"
 #include "runtime/comm/multicast.h"
+#include "runtime/comm/registrar.h"
 #include "runtime/comm/window.h"
 #include "runtime/diagnostics/health.h"
 #include "runtime/diagnostics/status_page.h"
@@ -47,7 +49,8 @@ static weft_status set_up(weft_comm *comm) {
   WEFT_TRY(weft_domain_form(comm));
   WEFT_TRY(warn_domain(comm, weft_multicast_start(comm) ?: connect_domain(comm)));
   WEFT_TRY(weft_status_page_gather(comm));
-  WEFT_TRY(weft_vote(comm->bootstrap, weft_health_start(comm)));
+  WEFT_TRY(weft_vote(comm->bootstrap, weft_registrar_create(comm) ?: weft_health_start(comm)));
+  weft_activity_add(comm);
   const weft_topology *topology = &comm->topology;
   weft_log(WEFT_LOG_INFO, "rank %d of %d: %s device %d, up to %d ranks on each; domain %d of %d, with %d ranks by %s",
            comm->rank, comm->ranks, weft_target(), comm->device, topology->ranks_per_device,
@@ -84,10 +87,13 @@ void weft_comm_destroy(weft_comm *comm) {
   if (!comm || weft_mesh_inherited(comm->bootstrap->mesh)) return;
   WEFT_RANGE(NULL, "weft_comm_destroy");
   WEFT_INTERNALLY;
+  weft_registrar_stop(comm->registrar);
   weft_ports_leave(comm->ports);           /* so that peers have everything before they hear the goodbye */
   weft_bootstrap_destroy(comm->bootstrap); /* early, since its thread reads the record */
   weft_ports_destroy(comm->ports);         /* after the goodbye, a connection that ends is no failure */
   for (int slot = 0; slot < comm->window_slots; slot++) weft_window_unmap(comm->windows[slot]);
+  weft_registrar_destroy(comm->registrar);
+  weft_activity_remove(comm);
   weft_multicast_stop(comm);
   for (int r = 0; comm->members && r < comm->ranks; r++) weft_mapping_release(comm->members[r].mapping);
   while (comm->tracked) weft_comm_untrack(comm, comm->tracked->event);

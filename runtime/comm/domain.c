@@ -27,7 +27,7 @@ typedef struct attempt {
 } attempt;
 
 static weft_status prepare(const weft_comm *comm, attempt *t, bool in_host_memory, rank_info *me) {
-  size_t ranks = comm->ranks, bytes = sizeof(weft_control) + WEFT_MAX_WINDOWS * ranks * sizeof(weft_span);
+  size_t ranks = comm->ranks, bytes = sizeof(weft_control) + 2 * ranks * WEFT_MAX_WINDOWS * sizeof(weft_span);
   t->everyone = calloc(ranks, sizeof *t->everyone);
   t->members = calloc(ranks, sizeof *t->members);
   t->reaches = calloc(ranks, ranks);

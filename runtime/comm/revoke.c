@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/base/process.h"
+#include "runtime/comm/registrar.h"
 #include "runtime/diagnostics/health.h"
 #include "runtime/diagnostics/status_page.h"
 #include "runtime/proxy/registry.h"
@@ -77,6 +78,7 @@ static bool is_needed_elsewhere(const weft_mapping *mapping) {
 
 static weft_status renew(const weft_comm *comm, weft_mapping *mapping) {
   WEFT_REQUIRE(!is_needed_elsewhere(mapping), "its allocation has been exported, or is in a healthy comm's window too");
+  WEFT_TRY(weft_registrations_revoke(mapping));
   WEFT_TRY(weft_mapping_renew(mapping, comm->stream));
   for (weft_window *w = windows; w; w = w->next_revocable) w->revoked |= own_mapping(w) == mapping;
   return WEFT_OK;

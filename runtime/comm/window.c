@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "runtime/comm/multicast.h"
+#include "runtime/comm/registrar.h"
 #include "runtime/comm/revoke.h"
 #include "runtime/proxy/registry.h"
 
@@ -45,23 +46,6 @@ void weft_window_destroy(weft_window *window) {
   pthread_mutex_unlock(&comm->lock);
 }
 
-weft_status weft_comm_track(weft_comm *comm, weft_event *event) {
-  WEFT_REQUIRE(comm && event, "weft_comm_track needs a comm and an event");
-  weft_tracked *entry = malloc(sizeof *entry);
-  WEFT_ENSURE(entry, "track an event");
-  *entry = (weft_tracked){event, comm->tracked};
-  comm->tracked = entry;
-  return WEFT_OK;
-}
-
-void weft_comm_untrack(weft_comm *comm, const weft_event *event) {
-  weft_tracked **link = &comm->tracked;
-  while (*link && (*link)->event != event) link = &(*link)->next;
-  weft_tracked *entry = *link;
-  if (entry) *link = entry->next;
-  free(entry);
-}
-
 weft_status weft_comm_trim(weft_comm *comm) {
   WEFT_REQUIRE(comm, "weft_comm_trim needs a comm");
   WEFT_ON_DEVICE(comm->device);
@@ -80,6 +64,7 @@ weft_status weft_comm_trim(weft_comm *comm) {
     pthread_mutex_unlock(&comm->lock);
     weft_window_unmap(window);
   }
+  weft_registrar_trim(comm->registrar);
   return WEFT_OK;
 }
 
@@ -134,7 +119,7 @@ static weft_status choose_slot(weft_comm *comm, draft *d) {
                       "larger ones",
                       WEFT_MAX_WINDOWS);
   /* The serial number is never 0, which stands for no window. */
-  uint64_t serial = 1 + comm->windows_made++ % ((1U << WEFT_WINDOW_ID_BITS) / WEFT_MAX_WINDOWS - 1);
+  uint64_t serial = 1 + comm->windows_made++ % (WEFT_REGISTERED / WEFT_MAX_WINDOWS - 1);
   d->window->id = serial * WEFT_MAX_WINDOWS + slot;
   return WEFT_OK;
 }

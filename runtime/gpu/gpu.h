@@ -23,9 +23,10 @@ typedef struct weft_region {
   int fd;     /* of shared host memory that this process allocated */
   int device;
   weft_origin origin;
-  bool legacy;     /* not of the virtual memory interface */
-  uint64_t vendor; /* the vendor's handle, if one is held */
-  uint64_t id;     /* the vendor's number for an adopted allocation, which is never reused; else 0 */
+  bool legacy;      /* not of the virtual memory interface */
+  bool registrable; /* device memory of this process that others can map */
+  uint64_t vendor;  /* the vendor's handle, if one is held */
+  uint64_t id;      /* the vendor's number for an adopted allocation, which is never reused; else 0 */
 } weft_region;
 
 /* The vendor's part of a handle. */
@@ -42,6 +43,12 @@ weft_status weft_gpu_alloc_legacy(size_t bytes, weft_region *region);
 /* Finds the allocation, not weft's own, that holds the range. */
 weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *region);
 
+/* The `id` of the region that weft_gpu_adopt would find at `pointer` now, or 0. It is quick enough for every call. */
+uint64_t weft_gpu_allocation_id(const void *pointer);
+
+/* Maps opened regions, none of them legacy, once more and one after the other. weft_gpu_release undoes it. */
+weft_status weft_gpu_join(const weft_region *const *pieces, int count, weft_region *joined);
+
 /* These three are not for shared host memory. `fd` is opened, or used, only for WEFT_HANDLE_DESCRIPTOR. */
 weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd);
 weft_status weft_gpu_open(const weft_ipc_handle *ipc, weft_handle_kind kind, int fd, size_t bytes, weft_region *region);
@@ -52,6 +59,9 @@ weft_status weft_gpu_renew(weft_region *region, weft_stream stream);
 
 /* Waits until no kernel could fault on memory that is unmapped for a moment. */
 weft_status weft_gpu_synchronize(void);
+
+/* Whether the work that the event last marked has ended. It does not wait, and another thread may be recording it. */
+bool weft_event_has_passed(weft_event *event);
 
 /* Lets the current device use a region that another device of this process has. */
 weft_status weft_gpu_grant(const weft_region *region, int device);
@@ -71,6 +81,9 @@ weft_status weft_gpu_pci_address(int device, char address[WEFT_PCI_ADDRESS_BYTES
 
 /* Where the CPU can load and store the region, or NULL. */
 char *weft_gpu_host_view(const weft_region *region);
+
+/* The most blocks of any kernel in the capture that `stream` is in, whichever library has launched it. */
+weft_status weft_gpu_captured_blocks(weft_stream stream, int *blocks);
 
 /* The rate of weft_ticks. */
 uint32_t weft_gpu_ticks_per_ms(int device);

@@ -95,6 +95,12 @@ weft_status weft_event_synchronize(weft_event *event) {
   return weft_gpu_check(GPU(EventSynchronize)((GPU(Event_t))event), "wait for an event");
 }
 
+bool weft_event_has_passed(weft_event *event) {
+  GPU(Error_t) error = GPU(EventQuery)((GPU(Event_t))event);
+  weft_gpu_ignore(error);
+  return error == GPU(Success);
+}
+
 weft_status weft_stream_wait(weft_stream stream, weft_event *event) {
   return weft_gpu_check(GPU(StreamWaitEvent)(stream, (GPU(Event_t))event, 0), "make a stream wait for an event");
 }
@@ -141,6 +147,26 @@ weft_status weft_capture_hold(weft_stream stream, void (*release)(void *context)
   return weft_gpu_check(GPU(GraphRetainUserObject)(graph, object, 1, GPU(GraphUserObjectMove)), "follow a graph");
 }
 #endif
+
+weft_status weft_gpu_captured_blocks(weft_stream stream, int *blocks) {
+  GPU(Graph_t) graph = NULL;
+  size_t count;
+  WEFT_TRY(weft_capture_graph(stream, &graph));
+  WEFT_REQUIRE(graph, "the stream is not being captured");
+  GPU_TRY(GPU(GraphGetNodes)(graph, NULL, &count), "examine a graph");
+  WEFT_SCOPED GPU(GraphNode_t) *nodes = calloc(count + 1, sizeof(GPU(GraphNode_t)));
+  WEFT_ENSURE(nodes, "examine a graph");
+  if (count) GPU_TRY(GPU(GraphGetNodes)(graph, nodes, &count), "examine a graph");
+  *blocks = 0;
+  for (size_t i = 0; i < count; i++) {
+    enum GPU(GraphNodeType) type;
+    int own = 0;
+    GPU_TRY(GPU(GraphNodeGetType)(nodes[i], &type), "examine a graph");
+    if (type == GPU(GraphNodeTypeKernel)) WEFT_TRY(weft_node_blocks(nodes[i], &own));
+    if (own > *blocks) *blocks = own;
+  }
+  return WEFT_OK;
+}
 
 weft_status weft_gpu_synchronize(void) { return weft_gpu_check(GPU(DeviceSynchronize)(), "wait for the device"); }
 

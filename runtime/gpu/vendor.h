@@ -30,6 +30,9 @@ static inline void weft_gpu_ignore(GPU(Error_t) error) {
 /* The graph that `stream` is capturing. If there is none, `graph` stays NULL. */
 weft_status weft_capture_graph(weft_stream stream, GPU(Graph_t) * graph);
 
+/* The blocks of a kernel's node. */
+weft_status weft_node_blocks(GPU(GraphNode_t) node, int *blocks);
+
 /* Legacy IPC, which both vendors have. */
 void weft_legacy_export(const weft_region *region, weft_ipc_handle *ipc);
 weft_status weft_legacy_open(const weft_ipc_handle *ipc, size_t bytes, weft_region *region);

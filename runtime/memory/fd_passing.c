@@ -107,12 +107,17 @@ void weft_fd_server_stop(weft_fd_server *fd_server) {
   free(fd_server);
 }
 
+static __thread const atomic_bool *stop_fetching;
+
+void weft_fd_fetch_until(const atomic_bool *stop) { stop_fetching = stop; }
+
 static weft_status ask(int asker, const weft_fd_server_address *address, int *fd) {
   struct sockaddr_un name = {AF_UNIX, ""};
   WEFT_ENSURE(bind(asker, (struct sockaddr *)&name, sizeof name.sun_family) == 0, "name a Unix socket");
   socklen_t length = socket_name(address, &name);
   bool there = connect(asker, (struct sockaddr *)&name, length) == 0;
   for (int64_t deadline = weft_deadline(PATIENCE_MS); there && weft_now_ms() < deadline;) {
+    if (stop_fetching && *stop_fetching) break;
     bool sent = send(asker, address->token, sizeof address->token, MSG_NOSIGNAL) >= 0;
     there = sent || errno == EAGAIN; /* its queue holds only about ten requests */
     poll(&(struct pollfd){asker, sent ? POLLIN : POLLIN | POLLOUT, 0}, 1, there ? ASK_AGAIN_MS : 0);

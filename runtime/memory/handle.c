@@ -146,6 +146,12 @@ static contents contents_of(const weft_handle *handle) {
   return c;
 }
 
+void weft_handle_identity(const weft_handle *handle, uint64_t *exporter, uint64_t *id) {
+  contents c = contents_of(handle);
+  *exporter = c.exporter;
+  *id = c.id;
+}
+
 bool weft_handle_offers(const weft_handle *handle, weft_handle_kind kind) {
   return contents_of(handle).ipc.kinds >> kind & 1;
 }

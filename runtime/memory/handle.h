@@ -13,6 +13,9 @@ weft_status weft_import_mapping(const weft_handle *handle, weft_mapping **mappin
 /* "descriptor", "fabric" or "legacy". */
 const char *weft_handle_kind_name(weft_handle_kind kind);
 
+/* What a mapping of the handle's allocation is known by. */
+void weft_handle_identity(const weft_handle *handle, uint64_t *exporter, uint64_t *id);
+
 /* Whether the handle offers that kind. */
 bool weft_handle_offers(const weft_handle *handle, weft_handle_kind kind);
 

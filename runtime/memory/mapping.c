@@ -6,12 +6,15 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static weft_mapping *mappings;
+static weft_mapping *being_opened; /* stand-ins, with only an exporter and an id */
+static pthread_cond_t opened = PTHREAD_COND_INITIALIZER;
 static uint64_t last_id = UINT64_C(1) << 63; /* far above the vendors' ids */
 
 /* A child has no right to its parent's device memory, and the lock's holder is not there to release it. */
 static void forget_in_child(void) {
   lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  mappings = NULL;
+  opened = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+  mappings = being_opened = NULL;
 }
 
 static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_in_child); }
@@ -53,6 +56,7 @@ weft_status weft_mapping_alloc(size_t bytes, bool in_host_memory, weft_mapping *
   WEFT_TRY(weft_device_get(&device));
   WEFT_TRY(in_host_memory ? weft_host_alloc(bytes, &region) : weft_gpu_alloc(bytes, &region));
   region.device = device;
+  region.registrable = !in_host_memory;
   lock_table();
   weft_status status = enter(region, weft_process_id(), 0, mapping);
   pthread_mutex_unlock(&lock);
@@ -85,11 +89,32 @@ weft_status weft_mapping_of(void *pointer, size_t bytes, weft_mapping **mapping)
   return status;
 }
 
+static weft_mapping **link_to_stand_in(uint64_t exporter, uint64_t id) {
+  weft_mapping **link = &being_opened;
+  while (*link && ((*link)->exporter != exporter || (*link)->id != id)) link = &(*link)->next;
+  return link;
+}
+
+/* Opening can wait for the exporter, so it gives up the lock. Some kinds of handle must not open one allocation twice,
+ * so others that want this one wait. */
+static weft_status open_unlocked(uint64_t exporter, uint64_t id, weft_open_fn *open, const void *context,
+                                 weft_region *region) {
+  weft_mapping stand_in = {.exporter = exporter, .id = id, .next = being_opened};
+  being_opened = &stand_in;
+  pthread_mutex_unlock(&lock);
+  weft_status status = open(context, region);
+  pthread_mutex_lock(&lock);
+  *link_to_stand_in(exporter, id) = stand_in.next;
+  pthread_cond_broadcast(&opened);
+  return status;
+}
+
 static weft_status find_or_open(uint64_t exporter, uint64_t id, weft_open_fn *open, const void *context,
                                 weft_mapping **found) {
   int device;
   WEFT_TRY(weft_device_get(&device));
   bool own = exporter == weft_process_id();
+  while (*link_to_stand_in(exporter, id)) pthread_cond_wait(&opened, &lock);
   for (weft_mapping *mapping = mappings; mapping; mapping = mapping->next) {
     if (mapping->exporter != exporter || mapping->id != id) continue;
     bool usable = mapping->region.device == device || mapping->region.host;
@@ -102,12 +127,11 @@ static weft_status find_or_open(uint64_t exporter, uint64_t id, weft_open_fn *op
   }
   WEFT_REQUIRE(!own, "the handle's memory has been freed");
   weft_region region;
-  WEFT_TRY(open(context, &region));
+  WEFT_TRY(open_unlocked(exporter, id, open, context, &region));
   region.device = device;
   return enter(region, exporter, id, found);
 }
 
-/* The lock is held while opening, because some kinds of handle must not open one allocation twice. */
 weft_status weft_mapping_open(uint64_t exporter, uint64_t id, weft_open_fn *open, const void *context,
                               weft_mapping **mapping) {
   lock_table();
@@ -147,17 +171,26 @@ void weft_mapping_lend(weft_mapping *mapping) {
   pthread_mutex_unlock(&lock);
 }
 
-void weft_mapping_release(weft_mapping *mapping) {
+static bool release_waits(const weft_region *region) {
+  return region->host || (region->legacy && region->origin != WEFT_ADOPTED);
+}
+
+static bool release(weft_mapping *mapping, bool may_wait) {
   lock_table();
   weft_mapping **link = &mappings;
   while (*link && *link != mapping) link = &(*link)->next;
-  bool last = *link && --mapping->holds == 0;
+  bool kept = *link && mapping->holds == 1 && !may_wait && release_waits(&mapping->region);
+  bool last = *link && !kept && --mapping->holds == 0;
   if (last) *link = mapping->next;
   pthread_mutex_unlock(&lock);
-  if (!last) return;
+  if (!last) return !kept;
   release_region(&mapping->region);
   free(mapping);
+  return true;
 }
+
+void weft_mapping_release(weft_mapping *mapping) { release(mapping, true); }
+bool weft_mapping_release_at_once(weft_mapping *mapping) { return release(mapping, false); }
 
 weft_status weft_alloc(size_t bytes, void **pointer) {
   WEFT_REQUIRE(pointer, "weft_alloc needs a place for the pointer");

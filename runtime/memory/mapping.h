@@ -40,3 +40,6 @@ void weft_mapping_lend(weft_mapping *mapping);
 
 /* The last hold unmaps, which can wait for the device. NULL is allowed. */
 void weft_mapping_release(weft_mapping *mapping);
+
+/* The same, unless it would wait. It then keeps the hold, and returns false. */
+bool weft_mapping_release_at_once(weft_mapping *mapping);

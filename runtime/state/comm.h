@@ -57,11 +57,14 @@ typedef struct weft_tracked {
 
 struct weft_comm {
   weft_bootstrap *bootstrap;
+  weft_comm *next; /* of the process */
   int rank, ranks, device;
   weft_stream stream; /* for set-up, which must not wait for the user's streams */
   weft_topology topology;
   weft_member *members;
   struct weft_multicast *multicast;
+  struct weft_registrar *registrar;
+  _Atomic uint64_t capture, captures; /* the latest that has had a call, and how many have */
   _Atomic(struct weft_ports *) ports; /* from the first port channel on */
   char obstacle[WEFT_MESSAGE_BYTES];  /* the first that kept this rank from a neighbour's device memory, or empty */
   struct weft_timeline *timeline;

@@ -89,6 +89,13 @@ weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *region) {
   return WEFT_OK;
 }
 
+uint64_t weft_gpu_allocation_id(const void *pointer) { return (void)pointer, 0; }
+
+weft_status weft_gpu_join(const weft_region *const *pieces, int count, weft_region *joined) {
+  (void)pieces, (void)count, (void)joined;
+  return WEFT_ERROR(WEFT_UNSUPPORTED, "the CPU target's allocations cannot be mapped side by side");
+}
+
 /* Only adopted memory comes to the next five. It is private to this process, all of whose devices can use it. */
 weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd) {
   (void)region;

@@ -33,7 +33,7 @@ typedef struct lane {
   char *mapping;
   const barrier *parked; /* until its round passes `round` */
   uint32_t round;
-  bool ended, fenced;
+  bool ended, fenced, depends;
   weft_bulk_copy *stores;
 } lane;
 
@@ -122,6 +122,12 @@ UNCHECKED void weft_lane_note_fence(void) {
   here->running->fenced = true;
 }
 
+UNCHECKED void weft_lane_note_dependence(void) { here->running->fenced = here->running->depends = true; }
+
+UNCHECKED void weft_lane_note_read(const void *word) {
+  if (here->running->depends) sanitizer_acquire((void *)word);
+}
+
 UNCHECKED void weft_lane_note_write(void *word) {
   if (here->running->fenced) sanitizer_release(word);
 }
@@ -193,7 +199,7 @@ UNCHECKED static bool run_block(uint64_t seed) {
   uint32_t threads = here->live = weft_lane.threads;
   uint16_t order[WEFT_CPU_MOST_THREADS];
   for (uint32_t i = 0; i < threads; i++) {
-    here->lanes[i]->ended = here->lanes[i]->fenced = false;
+    here->lanes[i]->ended = here->lanes[i]->fenced = here->lanes[i]->depends = false;
     uint32_t other = weft_next_random(&seed) % (i + 1);
     order[i] = (uint16_t)i;
     order[i] = order[other];

@@ -17,6 +17,7 @@ typedef struct marker {
 } marker;
 
 struct weft_event {
+  pthread_mutex_t lock; /* between a recording and weft_event_has_passed */
   marker *latest;
 };
 
@@ -66,9 +67,16 @@ static void pass_marker(marker *m, bool record) {
   pthread_mutex_unlock(&m->lock);
 }
 
+/* A kernel may be polling a single word, as it can on a GPU. */
+static void copy_bytes(void *to, const void *from, size_t bytes) {
+  if (bytes == sizeof(uint64_t) && ((uintptr_t)to | (uintptr_t)from) % sizeof(uint64_t) == 0)
+    __atomic_store_n((uint64_t *)to, *(const uint64_t *)from, __ATOMIC_RELEASE);
+  else if (bytes) memmove(to, from, bytes);
+}
+
 static weft_status run_task(const task *t, const void *args, weft_thread_pool **pool) {
   if (t->kind == LAUNCH) return weft_thread_pool_run(pool, t->kernel, t->shape, args, t->settings);
-  if (t->kind == COPY && t->bytes) memmove(t->to, t->from, t->bytes);
+  if (t->kind == COPY) copy_bytes(t->to, t->from, t->bytes);
   if (t->kind == FILL && t->bytes) memset(t->to, t->byte, t->bytes);
   if (t->kind == RECORD || t->kind == WAIT) pass_marker(t->marker, t->kind == RECORD);
   return WEFT_OK;
@@ -207,11 +215,12 @@ weft_status weft_launch(const weft_kernel *kernel, weft_shape shape, const void 
 weft_status weft_event_create(weft_event **event) {
   weft_event *made = calloc(1, sizeof *made);
   WEFT_ENSURE(made, "make an event");
+  pthread_mutex_init(&made->lock, NULL);
   *event = made;
   return WEFT_OK;
 }
 
-weft_status weft_event_record(weft_event *event, weft_stream stream) {
+static weft_status record(weft_event *event, weft_stream stream) {
   release_marker(event->latest);
   event->latest = NULL;
   if (!stream || is_capturing(stream)) return WEFT_OK;
@@ -220,6 +229,23 @@ weft_status weft_event_record(weft_event *event, weft_stream stream) {
   weft_status status = submit(stream, &(task){RECORD, .marker = event->latest}, NULL);
   if (status != WEFT_OK) event->latest->passed = true;
   return status;
+}
+
+weft_status weft_event_record(weft_event *event, weft_stream stream) {
+  pthread_mutex_lock(&event->lock);
+  weft_status status = record(event, stream);
+  pthread_mutex_unlock(&event->lock);
+  return status;
+}
+
+bool weft_event_has_passed(weft_event *event) {
+  pthread_mutex_lock(&event->lock);
+  marker *m = event->latest;
+  if (m) pthread_mutex_lock(&m->lock);
+  bool passed = !m || m->passed;
+  if (m) pthread_mutex_unlock(&m->lock);
+  pthread_mutex_unlock(&event->lock);
+  return passed;
 }
 
 weft_status weft_stream_wait(weft_stream stream, weft_event *event) {
@@ -265,6 +291,14 @@ weft_status weft_capture_hold(weft_stream stream, void (*release)(void *context)
   weft_status status = submit(stream, &(task){HOLD, .marker = m}, NULL);
   if (status != WEFT_OK) free(m);
   return status;
+}
+
+weft_status weft_gpu_captured_blocks(weft_stream stream, int *blocks) {
+  WEFT_REQUIRE(is_capturing(stream), "the stream is not being captured");
+  *blocks = 0;
+  for (const task *t = ((queue *)stream)->capture->first; t; t = t->next)
+    if (t->kind == LAUNCH && t->shape.blocks > *blocks) *blocks = t->shape.blocks;
+  return WEFT_OK;
 }
 
 /* The holds go last, so that they outlast the launch. */

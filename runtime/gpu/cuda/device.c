@@ -94,6 +94,14 @@ weft_status weft_capture_graph(weft_stream stream, cudaGraph_t *graph) {
   return examine(stream, &capture, graph);
 }
 
+/* The runtime's own call refuses a kernel that another copy of the runtime has loaded. */
+weft_status weft_node_blocks(cudaGraphNode_t node, int *blocks) {
+  CUDA_KERNEL_NODE_PARAMS kernel;
+  DRIVER_TRY(cuGraphKernelNodeGetParams(node, &kernel), "examine a graph");
+  *blocks = (int)(kernel.gridDimX * kernel.gridDimY * kernel.gridDimZ);
+  return WEFT_OK;
+}
+
 weft_status weft_kernel_load(const weft_kernel *kernel, int threads, weft_kernel_info *info) {
   struct cudaFuncAttributes attributes;
   int device, processors, each;
@@ -108,9 +116,14 @@ weft_status weft_kernel_load(const weft_kernel *kernel, int threads, weft_kernel
 }
 
 weft_status weft_launch(const weft_kernel *kernel, weft_shape shape, const void *args, weft_stream stream) {
-  cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                               .val.programmaticStreamSerializationAllowed = 1};
-  cudaLaunchConfig_t config = {{shape.blocks, 1, 1}, {shape.threads, 1, 1}, 0, stream, &early, shape.early};
+  cudaLaunchAttribute attributes[2];
+  cudaLaunchConfig_t config = {{shape.blocks, 1, 1}, {shape.threads, 1, 1}, 0, stream, attributes, 0};
+  if (shape.early)
+    attributes[config.numAttrs++] = (cudaLaunchAttribute){.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                                          .val.programmaticStreamSerializationAllowed = 1};
+  if (shape.remote)
+    attributes[config.numAttrs++] = (cudaLaunchAttribute){.id = cudaLaunchAttributeMemSyncDomain,
+                                                          .val.memSyncDomain = cudaLaunchMemSyncDomainRemote};
   return weft_gpu_check(cudaLaunchKernelExC(&config, (const void *)kernel->entry, (void *[]){(void *)args}),
                         "launch a kernel");
 }

@@ -12,6 +12,7 @@
   X(cuDeviceGet)                            \
   X(cuDeviceGetAttribute)                   \
   X(cuGetErrorString)                       \
+  X(cuGraphKernelNodeGetParams)             \
   X(cuLaunchKernel)                         \
   X(cuLibraryGetKernel)                     \
   X(cuLibraryLoadData)                      \

@@ -130,6 +130,9 @@ weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
   weft_driver.cuPointerGetAttribute(&legacy, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, base);
   region.legacy = legacy || weft_driver.cuMemRetainAllocationHandle(&handle, region.base) != CUDA_SUCCESS;
   region.vendor = region.legacy ? 0 : handle;
+  CUmemAllocationProp properties = {0};
+  if (!region.legacy) weft_driver.cuMemGetAllocationPropertiesFromHandle(&properties, handle);
+  region.registrable = legacy || properties.requestedHandleTypes;
   if (bytes > (size_t)(region.base + region.bytes - (char *)pointer)) {
     weft_gpu_release(&region);
     return WEFT_ERROR(region.legacy ? WEFT_INVALID : WEFT_UNSUPPORTED,
@@ -139,6 +142,33 @@ weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
   }
   *adopted = region;
   return WEFT_OK;
+}
+
+uint64_t weft_gpu_allocation_id(const void *pointer) {
+  uint64_t id = 0;
+  weft_driver.cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, (CUdeviceptr)pointer);
+  return id;
+}
+
+/* `mapped` counts the bytes that there are to undo. */
+static weft_status map_side_by_side(const weft_region *const *pieces, int count, CUdeviceptr base, size_t *mapped) {
+  int device;
+  WEFT_TRY(weft_device_get(&device));
+  for (int i = 0; i < count; *mapped += pieces[i++]->bytes)
+    DRIVER_TRY(cuMemMap(base + *mapped, pieces[i]->bytes, 0, pieces[i]->vendor, 0), "map memory");
+  return weft_gpu_grant(&(weft_region){.base = (char *)base, .bytes = *mapped}, device);
+}
+
+weft_status weft_gpu_join(const weft_region *const *pieces, int count, weft_region *joined) {
+  size_t bytes = 0, mapped = 0;
+  for (int i = 0; i < count; i++) bytes += pieces[i]->bytes;
+  CUdeviceptr base;
+  DRIVER_TRY(cuMemAddressReserve(&base, bytes, 0, 0, 0), "reserve addresses");
+  weft_status status = map_side_by_side(pieces, count, base, &mapped);
+  if (status == WEFT_OK) return *joined = (weft_region){(char *)base, bytes, .origin = WEFT_OPENED}, WEFT_OK;
+  if (mapped) weft_driver.cuMemUnmap(base, mapped);
+  weft_driver.cuMemAddressFree(base, bytes);
+  return status;
 }
 
 weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd) {
@@ -188,5 +218,5 @@ void weft_gpu_release(const weft_region *region) {
     weft_driver.cuMemUnmap((CUdeviceptr)region->base, region->bytes);
     weft_driver.cuMemAddressFree((CUdeviceptr)region->base, region->bytes);
   }
-  weft_driver.cuMemRelease(region->vendor);
+  if (region->vendor) weft_driver.cuMemRelease(region->vendor);
 }

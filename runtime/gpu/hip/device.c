@@ -84,6 +84,13 @@ weft_status weft_capture_graph(weft_stream stream, hipGraph_t *graph) {
   return weft_gpu_check(hipStreamGetCaptureInfo_v2(stream, &state, NULL, graph, NULL, NULL), "examine a stream");
 }
 
+weft_status weft_node_blocks(hipGraphNode_t node, int *blocks) {
+  hipKernelNodeParams kernel;
+  GPU_TRY(hipGraphKernelNodeGetParams(node, &kernel), "examine a graph");
+  *blocks = (int)(kernel.gridDim.x * kernel.gridDim.y * kernel.gridDim.z);
+  return WEFT_OK;
+}
+
 weft_status weft_kernel_load(const weft_kernel *kernel, int threads, weft_kernel_info *info) {
   hipFuncAttributes attributes;
   int device, processors, each;
@@ -112,7 +119,7 @@ weft_status weft_gpu_alloc(size_t bytes, weft_region *region) {
 
 weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
   hipPointerAttribute_t where;
-  weft_region region = {.origin = WEFT_ADOPTED, .legacy = true};
+  weft_region region = {.origin = WEFT_ADOPTED, .legacy = true, .registrable = true};
   GPU_TRY(hipPointerGetAttributes(&where, pointer), "examine a pointer");
   /* HIP describes pinned, managed and unknown memory too. The field for the type has changed its name. */
   if (!where.devicePointer || where.hostPointer || where.isManaged)
@@ -125,6 +132,17 @@ weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {
   region.device = where.device;
   *adopted = region;
   return WEFT_OK;
+}
+
+uint64_t weft_gpu_allocation_id(const void *pointer) {
+  uint64_t id = 0;
+  weft_gpu_ignore(hipPointerGetAttribute(&id, HIP_POINTER_ATTRIBUTE_BUFFER_ID, (void *)pointer));
+  return id;
+}
+
+weft_status weft_gpu_join(const weft_region *const *pieces, int count, weft_region *joined) {
+  (void)pieces, (void)count, (void)joined;
+  return WEFT_ERROR(WEFT_UNSUPPORTED, "HIP's allocations cannot be mapped side by side");
 }
 
 weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd) {
