@@ -11,12 +11,8 @@ WEFT_ANYWHERE uint64_t weft_extend_integer(uint64_t word, weft_type type) {
   return ((word & mask) ^ sign) - sign;
 }
 
-/* The upper half of a product of 128 bits. */
 WEFT_ANYWHERE uint64_t weft_multiply_high(uint64_t a, uint64_t b, bool is_signed) {
-  uint64_t a_low = (uint32_t)a, a_high = a >> 32, b_low = (uint32_t)b, b_high = b >> 32;
-  uint64_t middle = a_high * b_low + (a_low * b_low >> 32);
-  uint64_t high = a_high * b_high + (middle >> 32) + ((a_low * b_high + (uint32_t)middle) >> 32);
-  return is_signed ? high - (a >> 63) * b - (b >> 63) * a : high;
+  return weft_upper_product(a, b) - (is_signed ? (a >> 63) * b + (b >> 63) * a : 0);
 }
 
 /* The elements of `word`, each times `factor`. */
@@ -79,4 +75,46 @@ WEFT_ANYWHERE uint64_t weft_divide_integers(weft_wide sum, uint64_t divisor, wef
     result |= (((weft_divide_pair(magnitude, divisor) ^ minus) - minus) & ~(uint64_t)0 >> (64 - bits)) << shift;
   }
   return result;
+}
+
+/* The plain average of up to this many integers takes far fewer instructions. Signed ones have their top bits inverted
+ * before and after, which adds the same to each of them and to their average. */
+enum { WEFT_MOST_AVERAGED = 128 };
+
+/* The even and the odd bytes of a word are summed in 16 bits each, or else its two halves in 64. */
+WEFT_ANYWHERE weft_pair weft_add_for_average(weft_pair sums, uint64_t word, bool of_bytes) {
+  sums.low += word & (of_bytes ? 0x00ff00ff00ff00ff : 0xffffffff);
+  sums.high += of_bytes ? word >> 8 & 0x00ff00ff00ff00ff : word >> 32;
+  return sums;
+}
+
+/* 2^64 over a `count` from 2 on, rounded up. The upper half of a product with it is the quotient of up to 56 bits. */
+WEFT_ANYWHERE uint64_t weft_reciprocal(uint32_t count) { return ~(uint64_t)0 / count + 1; }
+
+/* The averages of two sums of bytes, in the second and the fourth byte. */
+WEFT_ANYWHERE uint32_t weft_end_byte_averages(uint32_t sums, uint32_t count, uint64_t reciprocal, bool is_signed) {
+  uint32_t negative = ~(sums + (0x8000 - 0x80 * count) * 0x10001) >> 15 & 0x10001;
+  uint32_t factor = (uint32_t)(reciprocal >> 40) + 1;
+  sums += negative * (is_signed ? count - 1 : 0);
+  return weft_permute((sums & 0xffff) * factor, (sums >> 16) * factor, 0x7030);
+}
+
+/* The averages, as a word of elements of `size` bytes. A negative one is rounded up, and so towards zero. */
+WEFT_ANYWHERE uint64_t weft_end_average(weft_pair sums, uint32_t count, uint64_t reciprocal, bool is_signed,
+                                        size_t size) {
+  if (size == 1) {
+    weft_quad quad = weft_pair_to_quad(sums);
+    WEFT_UNROLL
+    for (int i = 0; i < 4; i++) quad.lanes[i] = weft_end_byte_averages(quad.lanes[i], count, reciprocal, is_signed);
+    return weft_join(weft_permute(quad.lanes[0], quad.lanes[2], 0x7351),
+                     weft_permute(quad.lanes[1], quad.lanes[3], 0x7351));
+  }
+  uint64_t zero = is_signed ? (uint64_t)count << 31 : 0, low = sums.low, high = sums.high;
+  if (size == 4)
+    return weft_join((uint32_t)weft_upper_product(low + (low < zero ? count - 1 : 0), reciprocal),
+                     (uint32_t)weft_upper_product(high + (high < zero ? count - 1 : 0), reciprocal));
+  low += high + (low >> 32) < zero ? count - 1 : 0;
+  high += low >> 32;
+  uint32_t upper = (uint32_t)weft_upper_product(high, reciprocal), remainder = (uint32_t)high - upper * count;
+  return weft_join((uint32_t)weft_upper_product(weft_join((uint32_t)low, remainder), reciprocal), upper);
 }

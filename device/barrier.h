@@ -33,17 +33,16 @@ WEFT_INLINE void weft_barrier_arrive(weft_group group, const weft_barrier *barri
   }
 }
 
-/* Follows each weft_barrier_arrive, after any other work. */
-WEFT_INLINE bool weft_barrier_wait(weft_group group, const weft_barrier *barrier, uint32_t slot) {
-  if (slot >= barrier->slots) return false;
+/* Waits until every rank has arrived `wanted` times, and notes the pass. A peer that has failed may have overwritten
+ * what the group has read since the last barrier, but it has then set `stop` first. */
+WEFT_INLINE bool weft_barrier_await_count(weft_group group, const weft_barrier *barrier, uint32_t slot,
+                                          uint64_t wanted) {
   weft_watch *watch = barrier->watch;
   int rank = barrier->window.rank;
-  uint64_t wanted = 0;
   bool arrived = true;
   WEFT_ROLLED
   for (int peer = (int)group.index; peer < barrier->window.ranks && arrived; peer += (int)group.size) {
     uint64_t stop = weft_load_relaxed(&watch->stop);
-    wanted = *weft_barrier_passes(barrier, slot) + 1;
     if (peer != rank)
       arrived = weft_wait_for(watch, weft_barrier_count(barrier, slot, peer), wanted, WEFT_WAIT_BARRIER,
                               barrier->members ? barrier->members[peer] : peer, true);
@@ -52,6 +51,13 @@ WEFT_INLINE bool weft_barrier_wait(weft_group group, const weft_barrier *barrier
   arrived = weft_all(group, arrived);
   if (group.index == 0) *weft_barrier_passes(barrier, slot) = wanted;
   return arrived;
+}
+
+/* Follows each weft_barrier_arrive, after any other work. */
+WEFT_INLINE bool weft_barrier_wait(weft_group group, const weft_barrier *barrier, uint32_t slot) {
+  if (slot >= barrier->slots) return false;
+  bool waits = (int)group.index < barrier->window.ranks;
+  return weft_barrier_await_count(group, barrier, slot, waits ? *weft_barrier_passes(barrier, slot) + 1 : 0);
 }
 
 /* Arrives at `slot`, and waits until every rank has. */

@@ -12,7 +12,7 @@
 /* Waits until the grid's other blocks have left. That needs no deadline of its own: each of them has one. */
 WEFT_OUTLINE void weft_await_own_blocks(const uint64_t *word, uint64_t epoch) {
   if (weft_thread_index() == 0)
-    while (weft_load_acquire(word) != weft_epoch_end(epoch)) weft_nap();
+    while (!weft_reached(WEFT_WAIT_BARRIER, weft_load_acquire(word), weft_epoch_end(epoch))) weft_nap();
   weft_block_sync();
 }
 

@@ -27,7 +27,10 @@ WEFT_INLINE weft_group weft_lanes(uint32_t count) {
 }
 
 /* This thread's warp, or on AMD its wavefront. */
-WEFT_INLINE weft_group weft_warp(void) { return weft_lanes(weft_warp_size()); }
+WEFT_INLINE weft_group weft_warp(void) {
+  weft_group group = {weft_thread_index() % weft_warp_size(), weft_warp_size(), WEFT_LANES, 0};
+  return group;
+}
 
 /* `count` warps from warp `first` on, which meet at a `barrier` from 1 to 15 that nothing else uses meanwhile.
  * The whole block makes this call; then those for which weft_is_member holds use the group. */

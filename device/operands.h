@@ -12,13 +12,14 @@ typedef struct weft_operands {
   WEFT_FIELD(int) count;
   WEFT_FIELD(int) own;  /* the operand that is plain memory at `own_data`, or is left out */
   WEFT_FIELD(int) peer; /* who writes the first operand; the next rank writes the next */
-  WEFT_FIELD(bool) single, unrolled, listed, packets, multicast, has_own, skips_own, streamed, rolled, guarded;
+  WEFT_FIELD(bool)
+  single, unrolled, listed, packets, multicast, has_own, skips_own, streamed, rolled, guarded, is_short, is_long;
 } weft_operands;
 
 /* `count` buffers, `stride` bytes apart. */
 WEFT_INLINE weft_operands weft_strided(const void *first, size_t stride, int count) {
-  weft_operands list = {first, stride, NULL,  0,     count, 0,     0,     false, false,
-                        false, false,  false, false, false, false, false, false};
+  weft_operands list = {first, stride, NULL,  0,     count, 0,     0,     false, false, false,
+                        false, false,  false, false, false, false, false, false, false};
   return list;
 }
 
@@ -48,6 +49,21 @@ WEFT_INLINE weft_operands weft_listed(char *const *pointers, size_t offset, int 
  * get a loop of their own, which keeps twice as many loads in flight. A false promise is only slow. */
 WEFT_INLINE weft_operands weft_unrolled(weft_operands list, bool constant) {
   list.unrolled = constant;
+  return list;
+}
+
+/* The same sources, with the promise that they are under 2 GiB, for a transfer that gives each thread only a few units.
+ * Its time is that of a warp's instructions, so it gets a loop with half the loads in flight, and narrow offsets. */
+WEFT_INLINE weft_operands weft_short(weft_operands list, bool is_short) {
+  list.is_short = is_short;
+  return list;
+}
+
+/* The same sources, for a reduction that may give each thread many units. With WEFT_128_REGISTERS, all but the common
+ * sums then get a loop that is twice as fast. It is much code and takes every register, so whatever the kernel keeps
+ * across the call is spilled. */
+WEFT_INLINE weft_operands weft_long(weft_operands list, bool is_long) {
+  list.is_long = is_long;
   return list;
 }
 
@@ -99,6 +115,9 @@ WEFT_INLINE weft_operands weft_unless_failed(weft_operands list) {
 
 WEFT_INLINE bool weft_operand_skipped(weft_operands list, int i) { return list.skips_own && i == list.own; }
 WEFT_INLINE bool weft_operand_is_own(weft_operands list, int i) { return list.has_own && i == list.own; }
+WEFT_INLINE bool weft_operand_streams(weft_operands list, int i) {
+  return list.streamed && (!list.has_own || i == list.own);
+}
 WEFT_INLINE bool weft_operand_is_packets(weft_operands list, int i) {
   return list.packets && !weft_operand_is_own(list, i);
 }
@@ -119,7 +138,8 @@ WEFT_INLINE char *weft_operand_at(weft_operands list, int i, size_t at) {
 WEFT_INLINE bool weft_operands_aligned(weft_operands list, size_t unit) {
   size_t bits = (size_t)list.own_data;
   if (!list.packets) bits |= list.stride | (list.listed ? 0 : (size_t)list.first);
-  if (!list.packets && list.listed)
-    for (int i = 0; i < list.count; i++) bits |= (size_t)((char *const *)list.first)[i];
+  if (list.packets || !list.listed) return bits % unit == 0;
+  WEFT_UNROLL_8
+  for (int i = 0; i < list.count; i++) bits |= (size_t)((char *const *)list.first)[i];
   return bits % unit == 0;
 }

@@ -4,67 +4,86 @@
  * Data moves in units of 16 bytes, or of 8 where packets take part, and unit u always falls to thread u % size of
  * the group. So a thread may overwrite what it read in an earlier call, and no call here synchronises.
  * Each returns false, in the threads concerned, if the comm failed before a packet could be read or written, or a
- * destination of weft_unless_failed. Without those `watch` may be NULL; a reduction that a switch lacks then traps. */
+ * destination of weft_unless_failed. Without those `watch` may be NULL; a reduction that a switch lacks then traps.
+ *
+ * Whole aligned units go through the loop of path_fast.h. What that leaves goes through the one of path_general.h, or
+ * if it is long through one of path_long.h. */
 #pragma once
 
 #include <weft/device/path_fast.h>
 #include <weft/device/path_general.h>
 
-/* How far the fast half may go, if it knows how to move the first `bytes`. */
-WEFT_INLINE size_t weft_fast_end(weft_transfer move, size_t bytes) {
-  size_t unit = weft_unit(move);
-  return weft_operands_aligned(move.to, unit) && weft_operands_aligned(move.from, unit) ? bytes / unit * unit : 0;
+WEFT_INLINE bool weft_is_plain(weft_transfer move) {
+  return weft_unit(move) == 16 && !move.to.multicast && !move.from.multicast;
 }
 
-/* Hands what is left from `at` on to the general half. */
-WEFT_INLINE bool weft_finish(weft_group group, weft_transfer move, size_t at) {
-  size_t step = group.size * weft_unit(move);
+/* Whether the warp that is at `at` has so many units a thread to move that a long loop waits for fewer loads in turn.
+ */
+WEFT_INLINE bool weft_is_long(weft_group group, weft_transfer move, size_t at) {
+  size_t least = (size_t)group.size * (move.from.count <= WEFT_IN_FLIGHT / 2 ? 16 : 32);
+  return weft_is_plain(move) && (at | (16 * weft_warp_size() - 1)) + least < move.bytes;
+}
+
+/* How far the fast loop may go, if it knows how to move the first `bytes`. A warp that took some units through each of
+ * two loops would take twice as long, so the one that has a ragged unit leaves all of its own. */
+WEFT_INLINE size_t weft_fast_end(weft_transfer move, size_t bytes) {
+  size_t unit = weft_unit(move), end = bytes % unit ? bytes & -(unit * weft_warp_size()) : bytes;
+  return weft_operands_aligned(move.to, unit) && weft_operands_aligned(move.from, unit) ? end : 0;
+}
+
+/* Moves what the other loops have left, from `at` on. */
+WEFT_INLINE bool weft_finish(weft_group group, weft_transfer move, size_t at, weft_arithmetic arithmetic) {
   if (!WEFT_RARELY(at < move.bytes)) return true;
-  if (move.to.single && move.from.single && !move.from.multicast && !move.pairwise)
-    return weft_copy_general(move.to.first, move.from.first, move.bytes, at, step,
-                             move.to.packets * WEFT_TO_PACKETS | move.from.packets * WEFT_FROM_PACKETS |
-                                 move.to.multicast * WEFT_TO_MULTICAST | move.to.guarded * WEFT_TO_GUARDED,
-                             move.to.flag, move.from.flag, move.from.peer, move.watch);
-  weft_rest rest = {move, at, step, -1}; /* so that only this branch puts it in memory */
-  WEFT_ROLLED
-  while (weft_unit(move) == 16 || weft_await_rest(&rest)) {
-    if (move.common && !move.from.multicast ? weft_move_common(&rest) : weft_move_general(&rest)) return true;
-    if (weft_was_stopped(move)) break;
-  }
-  return false;
+  size_t step = group.size * weft_unit(move);
+  if (weft_unit(move) == 8) return weft_move_general(move, at, step, 8, arithmetic);
+  move = weft_afresh(move), at = weft_opaque(at), step = weft_opaque(step);
+  if (move.pairwise && weft_is_long(group, move, at))
+    return weft_copy_each_long(move, at, step) || weft_give_up(move.watch);
+  bool copies = arithmetic == WEFT_ONLY_COPIES || (move.from.single && !weft_is_weighted(move));
+  if (copies && !move.pairwise && weft_is_plain(move))
+    return weft_copy_long(move, at, step) || weft_give_up(move.watch);
+  return weft_move_general(move, at, step, 16, arithmetic);
 }
 
 /* Copies one source to every destination. */
 WEFT_INLINE bool weft_copy(weft_group group, weft_operands to, weft_operands from, size_t bytes, weft_watch *watch) {
   from.count = 1;
   from.unrolled = true;
-  weft_transfer move = {to, from, bytes, bytes, watch, weft_sum_of(WEFT_U8), false, true, {NULL, 0}};
-  return weft_finish(group, move, weft_move_fast(group, move, weft_fast_end(move, bytes), WEFT_ONLY_COPIES));
+  weft_transfer move = {to, from, bytes, bytes, watch, weft_sum_of(WEFT_U8), false, true, {NULL, 0}, {0, NULL, 0}};
+  return weft_finish(group, move, weft_move_fast(group, move, weft_fast_end(move, bytes), WEFT_ONLY_COPIES),
+                     WEFT_ONLY_COPIES);
 }
 
 /* Copies source i to destination i. Together they are `total` bytes cut into slices of `slice`, so the last ones
  * may be short or empty. */
 WEFT_INLINE bool weft_copy_each(weft_group group, weft_operands to, weft_operands from, size_t slice, size_t total,
                                 weft_watch *watch) {
-  weft_transfer move = {to, from, slice, total, watch, weft_sum_of(WEFT_U8), true, true, {NULL, 0}};
+  weft_transfer move = {to, from, slice, total, watch, weft_sum_of(WEFT_U8), true, true, {NULL, 0}, {0, NULL, 0}};
   size_t last = weft_slice_bytes(slice, total, from.count - 1);
   size_t end = weft_fast_end(move, last && last % weft_unit(move) == 0 ? slice : last);
-  return weft_finish(group, move, weft_move_fast(group, move, end, WEFT_ONLY_COPIES));
+  return weft_finish(group, move, weft_move_fast(group, move, end, WEFT_ONLY_COPIES), WEFT_ONLY_COPIES);
 }
 
 /* weft_combine with weights, which a multicast source cannot have. A kernel that is given `how` at run time is
- * compiled either for any reduction, or for `common` sums alone: those that weft_is_common tells, unweighted. */
+ * compiled either for any reduction, or for `common` sums alone: those that weft_is_common tells, with no factors,
+ * and divided only by a power of two. */
 WEFT_INLINE bool weft_combine_as(weft_group group, weft_operands to, weft_operands from, size_t bytes,
                                  weft_reduction how, weft_weights weights, bool common, weft_watch *watch) {
   if (from.multicast && watch && WEFT_RARELY(!weft_multicast_can_reduce(how))) {
     weft_fail(watch, WEFT_FAULT_REDUCTION, watch->rank, how.type, how.op, 0, 0);
     return false;
   }
-  weft_transfer move = {to, from, bytes, bytes, watch, how, false, common, weights};
-  weft_demand(!weft_is_weighted(move) || !(common || from.multicast));
-  bool fast = from.multicast ? !to.packets : common || weft_is_fast(move);
-  size_t end = weft_fast_end(move, fast ? bytes : 0);
-  return weft_finish(group, move, weft_move_fast(group, move, end, common ? WEFT_COMMON_SUMS : WEFT_ANY_SUMS));
+  weft_transfer move = {to, from, bytes, bytes, watch, how, false, common, weights, {0, NULL, 0}};
+  weft_demand(from.multicast ? !weft_is_weighted(move) : !common || !(weights.factors || weights.divisor & 0x7fffff));
+  size_t at = group.index * weft_unit(move), aligned_end = weft_fast_end(move, bytes);
+  bool any = !common && weft_computes(move);
+  if (any) move.reducer = weft_reducer_for(how, weights, from.count);
+  if (WEFT_128_REGISTERS && from.is_long && any && weft_method_of(move.reducer) != WEFT_WORD_BY_WORD &&
+      weft_is_long(group, move, at))
+    at = weft_reduce_long(weft_list_of(to, false), weft_list_of(from, aligned_end || weft_operands_aligned(from, 16)),
+                          move.reducer, bytes, at, group.size, to.guarded ? &watch->stop : NULL);
+  else if (!from.multicast || !to.packets) at = weft_move_fast(group, move, aligned_end, WEFT_REDUCTIONS);
+  return weft_finish(group, move, at, WEFT_REDUCTIONS);
 }
 
 /* Reduces the sources, in their order, into every destination. A single source is copied. */

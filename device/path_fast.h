@@ -1,24 +1,14 @@
-/* The inlined half of the data path: whole aligned units, copied or summed in f32, with packets that are not
- * late. It handles no failure. It stops instead, and leaves the rest to the general half.
+/* The data path's fast loop: whole aligned units, with packets that are not late. It handles no failure. It stops
+ * instead, and leaves the rest to the general loop.
  *
  * A small collective takes as long as one warp needs for its instructions, so accesses here are made under a
  * condition rather than behind a branch, and loops over operands are unrolled. */
 #pragma once
 
-#include <weft/device/path_transfer.h>
+#include <weft/device/path_arithmetic.h>
 
-/* A thread issues this many loads before it uses the first: enough to hide the latency of memory and links. */
-enum { WEFT_IN_FLIGHT = 8 };
-
-WEFT_INLINE bool weft_is_fast(weft_transfer move) {
-  weft_reduction how = move.how;
-  /* An unrolled loop divides only by a power of two, for which it can multiply by the reciprocal. */
-  bool divisible = !move.from.unrolled || !(move.weights.divisor & 0x7fffff);
-  if (weft_is_weighted(move)) return weft_is_common(how) && move.from.count > 1 && divisible;
-  bool usual_fp8 = how.type == WEFT_USUAL_E4M3 || how.type == WEFT_E4M3B15;
-  return move.from.count == 1 || weft_is_common(how) ||
-         (usual_fp8 && how.op == WEFT_SUM && weft_accumulator(how) == WEFT_F32);
-}
+/* Tells the compiler that an offset into short sources has 32 bits. */
+WEFT_INLINE size_t weft_offset(weft_transfer move, size_t at) { return move.from.is_short ? (uint32_t)at : at; }
 
 /* Whether operand `i` takes part in the unit at `at`. Of slices, only the last may end early on this path. */
 WEFT_INLINE bool weft_takes_part(weft_transfer move, int i, size_t at) {
@@ -39,6 +29,8 @@ WEFT_INLINE bool weft_poll_sources(weft_transfer move, weft_pair *units, int fir
   WEFT_ROLLED
   for (int spins = 0; spins < WEFT_SPINS; spins++) {
     uint32_t strays = 0;
+    /* Or their addresses would be kept in registers, of which eight packets leave too few. */
+    if (move.pairwise && width > WEFT_IN_FLIGHT / 2) from.stride = weft_opaque(from.stride);
     WEFT_UNROLL
     for (int j = 0; j < width; j++) {
       bool polled = weft_takes_part(move, first + j, at) && !weft_operand_is_own(from, first + j);
@@ -78,7 +70,7 @@ WEFT_INLINE void weft_store_operand(weft_transfer move, int i, size_t at, weft_p
   }
   bool plain = !to.packets || weft_operand_is_own(to, i);
   if (to.streamed && weft_unit(move) == 16) {
-    bool streams = !to.has_own || i == to.own;
+    bool streams = weft_operand_streams(to, i);
     weft_stream_if(when && streams, destination, data);
     if (to.has_own) weft_store_plain_if(when && !streams, destination, data, 16);
     return;
@@ -95,16 +87,16 @@ WEFT_INLINE void weft_store_everywhere(weft_transfer move, size_t at, weft_pair 
 /* Adds a row of `width` sources to a sum, and returns the sum so far, rounded. `high` picks the units' halves. */
 WEFT_INLINE uint64_t weft_sum_row(weft_transfer move, weft_wide *sum, const weft_pair *row, bool high, int first,
                                   int width, weft_type type) {
-  const uint64_t *factors = weft_is_fp8(type) ? NULL : move.weights.factors;
-  uint32_t divisor = weft_is_fp8(type) || first + width < move.from.count ? 0 : (uint32_t)move.weights.divisor;
   WEFT_UNROLL
-  for (int j = 0; j < width; j++) {
-    if (first + j >= move.from.count) continue;
-    weft_wide next = weft_widen(high ? row[j].high : row[j].low, type);
-    *sum = weft_add_wide(*sum, factors ? weft_weigh(next, factors[first + j], false, type) : next, !(first + j));
-  }
-  if (divisor) *sum = weft_weigh(*sum, move.from.unrolled ? 0x7f000000 - divisor : divisor, !move.from.unrolled, type);
-  return weft_narrow(*sum, type);
+  for (int j = 0; j < width; j++)
+    if (first + j < move.from.count)
+      *sum = weft_add_wide(*sum, weft_widen(high ? row[j].high : row[j].low, type), !(first + j));
+  weft_wide result = *sum;
+  uint32_t reciprocal = weft_exact_reciprocal(move.weights.divisor);
+  WEFT_UNROLL
+  for (int i = 0; i < 4 && move.weights.divisor; i++)
+    result.low.lanes[i] = weft_multiply_f32(result.low.lanes[i], reciprocal);
+  return weft_narrow(result, type);
 }
 
 /* The same for `depth` rows, each of which is left with its sum first. */
@@ -117,60 +109,86 @@ WEFT_INLINE void weft_sum_rows(weft_transfer move, weft_wide sum[2], weft_pair *
   }
 }
 
-/* The arithmetic that a transfer may need. The transfer says so too, but nvcc sees a struct's constants only once it
- * has inlined the whole kernel, whereas a constant argument drops dead code at each call. With the sums left in, every
- * copy would take it five times as long to compile. */
-typedef enum weft_arithmetic { WEFT_ONLY_COPIES, WEFT_COMMON_SUMS, WEFT_ANY_SUMS } weft_arithmetic;
+/* The same for any reduction. */
+WEFT_INLINE void weft_reduce_rows(weft_transfer move, weft_wide sum[2], weft_pair *units, int first, int width,
+                                  int depth) {
+  if (!move.common) {
+    WEFT_UNROLL
+    for (int row = 0; row < depth * width; row += width) {
+      if (depth > 1) sum[0] = sum[1] = weft_widen(0, WEFT_F32); /* nothing need be kept from the row before */
+      units[row].low = weft_reduce_row(move, &sum[0], &units[row], false, first, width);
+      if (weft_unit(move) == 16) units[row].high = weft_reduce_row(move, &sum[1], &units[row], true, first, width);
+    }
+  } else if (move.how.type == WEFT_F16) weft_sum_rows(move, sum, units, first, width, depth, WEFT_F16);
+  else if (move.how.type == WEFT_BF16) weft_sum_rows(move, sum, units, first, width, depth, WEFT_BF16);
+  else weft_sum_rows(move, sum, units, first, width, depth, WEFT_F32);
+}
 
 /* Moves this thread's units short of `end`, and returns where the first lies that it has not moved.
  * A pass loads `width` sources for each of `depth` units. There may be more sources only if the depth is 1. */
-WEFT_INLINE size_t weft_move_fast(weft_group group, weft_transfer move, size_t end, weft_arithmetic arithmetic) {
-  bool unrolled = move.from.unrolled && move.from.count <= WEFT_IN_FLIGHT;
-  int count = move.from.count, width = unrolled ? count : WEFT_IN_FLIGHT / 2;
-  int depth = unrolled && weft_unit(move) == 16 ? WEFT_IN_FLIGHT / count : 1;
-  size_t at = group.index * weft_unit(move), step = group.size * weft_unit(move);
+WEFT_INLINE size_t weft_move_passes(weft_group group, weft_transfer move, size_t end, int width, int depth,
+                                    weft_arithmetic arithmetic) {
+  int count = move.from.count;
+  size_t at = weft_offset(move, group.index * weft_unit(move)), step = weft_offset(move, group.size * weft_unit(move));
+  end = weft_offset(move, end);
   WEFT_ROLLED
   while (at < end) {
     weft_wide sum[2] = {weft_widen(0, WEFT_F32), weft_widen(0, WEFT_F32)};
     weft_pair units[WEFT_IN_FLIGHT];
     uint32_t stop = move.to.packets ? (uint32_t)weft_load_cached(&move.watch->stop) : 0;
     WEFT_ROLLED
-    for (int first = 0; first < count; first += width) {
+    for (int first = 0; !first || (depth == 1 && first < count); first += width) {
       if (move.from.packets && WEFT_RARELY(!weft_poll_sources(move, units, first, width, at))) return at;
       WEFT_UNROLL
       for (int d = 0; d < depth && !move.from.packets; d++)
-        weft_load_sources(move, &units[d * width], first, width, at + d * step, at + d * step < end);
+        weft_load_sources(move, &units[d * width], first, width, weft_offset(move, at + d * step),
+                          weft_offset(move, at + d * step) < end);
       if (move.to.guarded) stop = (uint32_t)weft_load_relaxed(&move.watch->stop);
 
       if (move.pairwise) {
         WEFT_UNROLL
         for (int k = 0; k < depth * width; k++) {
           int i = first + k % width;
-          size_t here = at + k / width * step;
+          size_t here = weft_offset(move, at + k / width * step);
           weft_store_operand(move, i, here, units[k], !stop && here < end && weft_takes_part(move, i, here));
         }
-      } else if (arithmetic != WEFT_ONLY_COPIES && count > 1) {
-        weft_type type = move.how.type;
-        if (type == WEFT_F16) weft_sum_rows(move, sum, units, first, width, depth, WEFT_F16);
-        else if (type == WEFT_BF16) weft_sum_rows(move, sum, units, first, width, depth, WEFT_BF16);
-        else if (arithmetic == WEFT_COMMON_SUMS || type == WEFT_F32)
-          weft_sum_rows(move, sum, units, first, width, depth, WEFT_F32);
-        else if (type == WEFT_USUAL_E4M3) weft_sum_rows(move, sum, units, first, width, depth, WEFT_USUAL_E4M3);
-        else weft_sum_rows(move, sum, units, first, width, depth, WEFT_E4M3B15);
+      } else if (arithmetic == WEFT_REDUCTIONS && weft_computes(move)) {
+        weft_reduce_rows(move, sum, units, first, width, depth);
       }
     }
     WEFT_ROLLED
     for (int i = 0; move.to.rolled && !move.pairwise && i < move.to.count; i++) {
       WEFT_UNROLL
       for (int d = 0; d < depth; d++)
-        weft_store_operand(move, i, at + d * step, units[d * width], !stop && at + d * step < end);
+        weft_store_operand(move, i, weft_offset(move, at + d * step), units[d * width],
+                           !stop && weft_offset(move, at + d * step) < end);
     }
     WEFT_UNROLL
     for (int d = 0; d < depth && !move.pairwise && !move.to.rolled; d++)
-      weft_store_everywhere(move, at + d * step, units[d * width], !stop && at + d * step < end);
+      weft_store_everywhere(move, weft_offset(move, at + d * step), units[d * width],
+                            !stop && weft_offset(move, at + d * step) < end);
     if (WEFT_RARELY(stop)) return at;
     WEFT_UNROLL
-    for (int d = 0; d < depth; d++) at += at < end ? step : 0;
+    for (int d = 0; d < depth; d++) at = weft_offset(move, at + (!d || at < end ? step : 0));
   }
   return at;
+}
+
+/* The same, in passes that keep as many loads in flight as the number of sources allows. */
+WEFT_INLINE size_t weft_move_fast(weft_group group, weft_transfer move, size_t end, weft_arithmetic arithmetic) {
+  enum { ALL = WEFT_IN_FLIGHT, HALF = WEFT_IN_FLIGHT / 2 };
+  int count = move.from.count, width = HALF, depth = 1;
+  if (move.from.unrolled && count <= ALL) {
+    int loads = move.from.is_short ? HALF : ALL;
+    width = count, depth = weft_unit(move) == 16 && count < loads ? loads / count : 1;
+  } else if (WEFT_128_REGISTERS && weft_unit(move) == 16 && !move.from.is_short) {
+    move = weft_afresh(move);
+    group.index = weft_opaque_int((int)group.index), group.size = weft_opaque_int((int)group.size);
+    move.to.rolled |= !move.to.unrolled;
+    if (count > HALF) return weft_move_passes(group, move, end, ALL, 1, arithmetic);
+    if ((arithmetic == WEFT_ONLY_COPIES || !move.common) && count <= 2)
+      return weft_move_passes(group, move, end, 2, ALL / 2, arithmetic);
+    depth = 2;
+  }
+  return weft_move_passes(group, move, end, width, depth, arithmetic);
 }

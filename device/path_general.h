@@ -1,45 +1,12 @@
-/* The out-of-line half of the data path: any type, operator, alignment and length, and waits of any duration. */
+/* The data path's general loop: any alignment and length, and waits of any duration. It is inlined too, since a list's
+ * constants save most of the instructions that its addresses take. */
 #pragma once
 
-#include <weft/device/average.h>
-#include <weft/device/path_transfer.h>
-
-typedef uint16_t __attribute__((may_alias)) weft_alias16;
-
-/* Up to a unit of plain memory, wherever it lies, shared memory too. What is missing reads as zero. */
-WEFT_INLINE weft_pair weft_load_part(const char *from, uint32_t bytes) {
-  WEFT_IF_OBSERVED(weft_lane_report(WEFT_ACCESS_LOAD, from, bytes));
-  if (bytes == 16 && (size_t)from % 16 == 0) return *(const weft_pair *)from;
-  weft_pair data = {0, 0};
-  if (bytes == 8 && (size_t)from % 8 == 0) return data.low = *(const weft_alias64 *)from, data;
-  uint32_t width = ((size_t)from | bytes) % 2 ? 1 : 2;
-  WEFT_ROLLED
-  for (uint32_t i = 0; i < bytes; i += width) {
-    uint64_t piece = width == 2 ? *(const weft_alias16 *)(from + i) : (uint8_t)from[i];
-    if (i < 8) data.low |= piece << 8 * i;
-    else data.high |= piece << 8 * (i - 8);
-  }
-  return data;
-}
-
-WEFT_INLINE void weft_store_part(char *to, weft_pair data, uint32_t bytes) {
-  WEFT_IF_OBSERVED(weft_lane_report(WEFT_ACCESS_STORE, to, bytes));
-  if ((bytes == 8 || bytes == 16) && ((size_t)to & (bytes - 1)) == 0) {
-    if (bytes == 16) *(weft_pair *)to = data;
-    else *(weft_alias64 *)to = data.low;
-    return;
-  }
-  uint32_t width = ((size_t)to | bytes) % 2 ? 1 : 2;
-  WEFT_ROLLED
-  for (uint32_t i = 0; i < bytes; i += width) {
-    uint64_t piece = (i < 8 ? data.low : data.high) >> 8 * (i % 8);
-    if (width == 2) *(weft_alias16 *)(to + i) = (uint16_t)piece;
-    else to[i] = (char)piece;
-  }
-}
+#include <weft/device/path_fast.h>
+#include <weft/device/path_long.h>
 
 /* A switch reduces only whole aligned units, but the rest of a unit is always there to be read. */
-WEFT_INLINE weft_pair weft_multicast_reduce_part(const char *from, uint32_t bytes, weft_reduction how) {
+WEFT_OUTLINE weft_pair weft_multicast_reduce_part(const char *from, uint32_t bytes, weft_reduction how) {
   weft_pair data = {0, 0};
   WEFT_ROLLED
   for (int start = -(int)((size_t)from % 16); start < (int)bytes; start += 16) {
@@ -54,7 +21,7 @@ WEFT_INLINE weft_pair weft_multicast_reduce_part(const char *from, uint32_t byte
   return data;
 }
 
-WEFT_INLINE void weft_multicast_store_part(char *to, weft_pair data, uint32_t bytes) {
+WEFT_OUTLINE void weft_multicast_store_part(char *to, weft_pair data, uint32_t bytes) {
   weft_share share;
   WEFT_ROLLED
   for (int i = 0; weft_share_of(to, data, bytes, i, &share); i++) {
@@ -63,141 +30,176 @@ WEFT_INLINE void weft_multicast_store_part(char *to, weft_pair data, uint32_t by
   }
 }
 
-/* Returns false if the operand is a packet that has not arrived. */
-WEFT_INLINE bool weft_read_operand(const weft_transfer *move, int i, size_t at, uint32_t bytes, bool common,
-                                   weft_pair *data) {
-  const char *source = weft_operand_at(move->from, i, at);
-  if (!weft_operand_is_packets(move->from, i)) {
-    *data = move->from.multicast && !common ? weft_multicast_reduce_part(source, bytes, move->how)
-                                            : weft_load_part(source, bytes);
-    return true;
+/* The bytes that source `i` has of the unit at `at`. */
+WEFT_INLINE int weft_source_bytes(weft_transfer move, int i, size_t at, int unit) {
+  if (i >= move.from.count || (move.pairwise && weft_operand_skipped(move.to, i))) return 0;
+  /* Units of 8 bytes are taken one at a time, so they are known to be short of the end. */
+  int bytes = unit == 16 ? weft_bytes_before(move.bytes, at, 16) : move.bytes - at < 8 ? (int)(move.bytes - at) : 8;
+  int of_all = move.pairwise ? weft_bytes_before(move.total, i * move.bytes + at, unit) : unit;
+  return of_all < bytes ? of_all : bytes;
+}
+
+/* A thread goes through the sources of a unit in rows, and then on to its next unit. This is where a row starts. */
+typedef struct weft_cursor {
+  size_t at;
+  int first;
+} weft_cursor;
+
+WEFT_INLINE weft_cursor weft_next_row(weft_cursor c, int count, int width, size_t step) {
+  weft_cursor same_unit = {c.at, c.first + width}, next_unit = {c.at + step, 0};
+  return count > width && same_unit.first < count ? same_unit : next_unit;
+}
+
+/* Loads `depth` rows of `width` sources. */
+WEFT_INLINE void weft_load_rows(weft_transfer move, weft_pair *units, weft_cursor c, int width, int depth, size_t step,
+                                int unit) {
+  weft_raw raws[WEFT_IN_FLIGHT];
+  const char *sources[WEFT_IN_FLIGHT];
+  WEFT_UNROLL
+  for (int k = 0; k < depth * width; k++) {
+    int i = c.first + k % width;
+    sources[k] = weft_operand_at(move.from, weft_clamp(move.from, i), 0);
+    raws[k] = weft_load_raw(sources[k], c.at, weft_source_bytes(move, i, c.at, unit), unit, false);
+    if (k % width == width - 1) c = weft_next_row(c, move.from.count, width, step);
   }
-  weft_packet16 packet = weft_load_pair_if(true, (const weft_packet16 *)source);
-  data->low = weft_unpack16(packet);
-  data->high = 0;
-  return !weft_packet16_strays(packet, move->from.flag);
+  WEFT_UNROLL
+  for (int k = 0; k < depth * width; k++) units[k] = weft_realign(raws[k], sources[k], false);
 }
 
-WEFT_INLINE void weft_write_operand(const weft_transfer *move, int i, size_t at, uint32_t bytes, weft_pair data) {
-  if (weft_operand_skipped(move->to, i)) return;
-  char *destination = weft_operand_at(move->to, i, at);
-  if (move->to.multicast && move->to.packets) weft_multicast_packet(destination, data.low, move->to.flag);
-  else if (move->to.multicast) weft_multicast_store_part(destination, data, bytes);
-  else if (weft_operand_is_packets(move->to, i))
-    weft_packet16_write((weft_packet16 *)destination, data.low, move->to.flag);
-  else weft_store_part(destination, data, bytes);
+WEFT_OUTLINE bool weft_await_packet(weft_watch *watch, int peer, const char *packet, uint32_t flag) {
+  uint64_t unused;
+  return weft_packet16_read(watch, peer, (const weft_packet16 *)packet, flag, &unused);
 }
 
-#define WEFT_BY_COMMON_TYPE(call, value, type) \
-  ((type) == WEFT_F16 ? call(value, WEFT_F16) : (type) == WEFT_BF16 ? call(value, WEFT_BF16) : call(value, WEFT_F32))
+/* What becomes of a unit, unless it is the number of a source that is late. */
+enum { WEFT_MOVED = -1, WEFT_STOPPED = -2 };
 
-/* Moves the unit at `at`. Returns -1, or the source at which it stopped: the first that has not arrived, or one after
- * which weft_unless_failed found a failure. */
-WEFT_INLINE int weft_try_unit(const weft_transfer *move, size_t at, bool common) {
-  weft_wide partial[2]; /* indexed at run time, so that the arithmetic is there once and takes few registers */
-  int words =
-      move->pairwise || (move->from.count == 1 && (common || !weft_is_weighted(*move))) ? 0 : (int)weft_unit(*move) / 8;
-  weft_pair data = {0, 0};
-  weft_type type = move->how.type;
-  uint32_t bytes = 0, unit = (uint32_t)weft_unit(*move);
-  bool averages_integers = !common && move->weights.divisor && weft_is_integer(type) && move->how.op == WEFT_SUM;
+/* Polls a row of packets together. */
+WEFT_INLINE int weft_poll_ragged(weft_transfer move, weft_pair *units, int first, int width, size_t at) {
+  weft_operands from = move.from;
+  bool has_own = from.has_own && from.own >= first && from.own < first + width;
+  weft_raw raw =
+      weft_load_raw(from.own_data, has_own ? at : 0, has_own ? weft_source_bytes(move, from.own, at, 8) : 0, 8, false);
   WEFT_ROLLED
-  for (int i = 0; i < move->from.count; i++) {
-    size_t length = move->pairwise ? weft_slice_bytes(move->bytes, move->total, i) : move->bytes;
-    if (at >= length || (move->pairwise && weft_operand_skipped(move->to, i))) continue;
-    bytes = length - at < unit ? (uint32_t)(length - at) : unit;
-    if (!weft_read_operand(move, i, at, bytes, common, &data)) return i;
-    bool writes_next = move->pairwise || i == move->from.count - 1;
-    if (move->to.guarded && writes_next && weft_load_relaxed(&move->watch->stop)) return i;
-    if (move->pairwise) weft_write_operand(move, i, at, bytes, data);
+  for (int spins = 0;; spins++) {
+    uint32_t strays[WEFT_IN_FLIGHT], any = 0;
+    WEFT_UNROLL
+    for (int j = 0; j < width; j++) {
+      bool polled = !weft_operand_is_own(from, first + j) &&
+                    (move.pairwise ? weft_source_bytes(move, first + j, at, 8) : first + j < from.count);
+      units[j] = weft_load_pair_if(polled, (const weft_pair *)weft_operand_base(from, weft_clamp(from, first + j), at));
+      any |= strays[j] = polled ? weft_packet16_strays(units[j], from.flag) : 0;
+    }
+    if (!any) break;
+    if (WEFT_RARELY(spins >= WEFT_SPINS / 8)) {
+      int late = first;
+      WEFT_UNROLL
+      for (int j = width - 1; j >= 0; j--) late = strays[j] ? first + j : late;
+      return late;
+    }
+    weft_pause();
+  }
+  uint64_t own = weft_realign(raw, from.own_data, false).low;
+  WEFT_UNROLL
+  for (int j = 0; j < width; j++) units[j].low = weft_operand_is_own(from, first + j) ? own : weft_unpack16(units[j]);
+  return WEFT_MOVED;
+}
+
+WEFT_INLINE void weft_store_plainly(weft_operands to, int i, size_t at, weft_pair data, int bytes, int unit) {
+  char *destination = weft_operand_at(to, i, at);
+  if (!to.multicast) weft_store_unaligned(destination, data, bytes, unit, weft_operand_streams(to, i));
+  else if (bytes) weft_multicast_store_part(destination, data, bytes);
+}
+
+/* Stores to destination `i` if it is packets, which tell nothing of what lay beyond the source's end. */
+WEFT_INLINE void weft_store_packet(weft_operands to, int i, size_t at, weft_pair data, int bytes) {
+  bool when = bytes && !weft_operand_is_own(to, i) && !weft_operand_skipped(to, i);
+  uint64_t word = data.low & ~(uint64_t)0 >> (-8 * bytes & 63);
+  char *destination = weft_operand_base(to, weft_clamp(to, i), at);
+  if (!to.multicast) weft_store_pair_if(when, (weft_pair *)destination, weft_pack16(word, to.flag));
+  else if (when) weft_multicast_packet(destination, word, to.flag);
+}
+
+/* Stores each unit of a row to the destination of its source. */
+WEFT_INLINE void weft_store_pairwise(weft_transfer move, const weft_pair *row, int first, int width, size_t at,
+                                     int unit) {
+  bool packets = unit == 8 && move.to.packets;
+  WEFT_UNROLL
+  for (int j = 0; j < width; j++) {
+    int i = first + j, bytes = weft_source_bytes(move, i, at, unit);
+    if (packets) weft_store_packet(move.to, i, at, row[j], bytes);
+    if (!packets || weft_operand_is_own(move.to, i))
+      weft_store_plainly(move.to, weft_clamp(move.to, i), at, row[j], bytes, unit);
+  }
+}
+
+WEFT_INLINE void weft_store_to_all(weft_transfer move, weft_pair data, size_t at, int unit) {
+  weft_operands to = move.to;
+  int bytes = weft_source_bytes(move, 0, at, unit);
+  if (unit == 8 && to.packets) {
+    WEFT_UNROLL_8
+    for (int i = 0; i < to.count && to.unrolled; i++) weft_store_packet(to, i, at, data, bytes);
     WEFT_ROLLED
-    for (int w = 0; w < words; w++) {
-      uint64_t word = w ? data.high : data.low;
-      if (averages_integers) {
-        weft_wide term = weft_widen_integers(word, move->weights.factors ? move->weights.factors[i] : 1, type);
-        partial[w] = i ? weft_add_integers(partial[w], term, type) : term;
-        continue;
-      }
-      weft_wide next = common ? WEFT_BY_COMMON_TYPE(weft_widen, word, type) : weft_widen(word, type);
-      if (!common && move->weights.factors) next = weft_weigh(next, move->weights.factors[i], false, type);
-      partial[w] = common || !i ? weft_add_wide(partial[w], next, !i) : weft_fold_wide(partial[w], next, move->how);
+    for (int i = 0; i < to.count && !to.unrolled; i++) weft_store_packet(to, i, at, data, bytes);
+    if (to.has_own && !to.skips_own && (uint32_t)to.own < (uint32_t)to.count)
+      weft_store_plainly(to, to.own, at, data, bytes, 8);
+    return;
+  }
+  WEFT_ROLLED
+  for (int i = 0; i < to.count; i++)
+    if (!weft_operand_skipped(to, i)) weft_store_plainly(to, i, at, data, bytes, unit);
+}
+
+/* Moves this thread's units from `at` on, which lie `step` apart, or leaves `at` where a packet is late. */
+WEFT_INLINE int weft_move_rows(weft_transfer move, size_t *at, size_t step, int unit, weft_arithmetic arithmetic) {
+  bool reduces = arithmetic == WEFT_REDUCTIONS && weft_computes(move),
+       deep = unit == 16 && move.common && !move.from.multicast && !move.to.multicast && !move.pairwise;
+  int count = move.from.count, slots = WEFT_IN_FLIGHT / 2;
+  if (WEFT_128_REGISTERS && arithmetic == WEFT_REDUCTIONS && deep && move.from.unrolled) slots = WEFT_IN_FLIGHT;
+  int width = move.from.unrolled && count <= slots ? count : WEFT_IN_FLIGHT / 2;
+  int depth = arithmetic == WEFT_REDUCTIONS && deep ? slots / width : 1;
+  weft_wide partials[2] = {{{{0}}, {{0}}}, {{{0}}, {{0}}}};
+  weft_cursor c = {*at, 0};
+  WEFT_ROLLED
+  while (c.at < move.bytes) {
+    weft_pair units[WEFT_IN_FLIGHT];
+    uint32_t stop = unit == 8 && move.to.packets ? (uint32_t)weft_load_cached(&move.watch->stop) : 0;
+    if (move.from.multicast) {
+      units[0] = weft_multicast_reduce_part(weft_operand_at(move.from, 0, c.at), weft_source_bytes(move, 0, c.at, unit),
+                                            move.how);
+    } else if (unit == 8 && move.from.packets) {
+      int late = weft_poll_ragged(move, units, c.first, width, c.at);
+      if (WEFT_RARELY(late >= 0)) return *at = c.at, stop ? WEFT_STOPPED : late;
+    } else {
+      weft_load_rows(move, units, c, width, depth, step, unit);
+    }
+    if (move.to.guarded) stop = (uint32_t)weft_load_relaxed(&move.watch->stop);
+    if (WEFT_RARELY(stop)) return WEFT_STOPPED;
+
+    WEFT_UNROLL
+    for (int k = 0; k < depth * width; k += width) {
+      if (reduces) weft_reduce_rows(move, partials, &units[k], c.first, width, 1);
+      if (move.pairwise) weft_store_pairwise(move, &units[k], c.first, width, c.at, unit);
+      else if (c.first + width >= count) weft_store_to_all(move, units[k], c.at, unit);
+      c = weft_next_row(c, move.from.count, width, step);
+      if (c.at >= move.bytes) break;
     }
   }
-  if (move->pairwise) return -1;
+  return WEFT_MOVED;
+}
+
+/* Whoever leaves a write out must fail the comm before it can signal. */
+WEFT_INLINE bool weft_give_up(weft_watch *watch) { return weft_healthy(watch, weft_load_relaxed(&watch->stop)); }
+
+/* Moves this thread's units from `at` on, which lie `step` apart. Returns false if the comm has failed. A wait cannot
+ * use the registers that are kept across it, so a late unit is begun again. */
+WEFT_INLINE bool weft_move_general(weft_transfer move, size_t at, size_t step, int unit, weft_arithmetic arithmetic) {
   WEFT_ROLLED
-  for (int w = words; w--;) {
-    data.high = data.low;
-    if (averages_integers)
-      partial[w] = weft_widen(weft_divide_integers(partial[w], move->weights.divisor, type), WEFT_U64);
-    else if (!common && move->weights.divisor) partial[w] = weft_weigh(partial[w], move->weights.divisor, true, type);
-    data.low = common ? WEFT_BY_COMMON_TYPE(weft_narrow, partial[w], type) : weft_narrow(partial[w], type);
+  for (;;) {
+    int outcome = weft_move_rows(move, &at, step, unit, arithmetic);
+    if (outcome < 0) return outcome == WEFT_MOVED || weft_give_up(move.watch);
+    if (!weft_await_packet(move.watch, move.from.peer + outcome, weft_operand_base(move.from, outcome, at),
+                           move.from.flag))
+      return false;
   }
-  WEFT_ROLLED
-  for (int i = 0; i < move->to.count; i++) weft_write_operand(move, i, at, bytes, data);
-  return -1;
-}
-
-#undef WEFT_BY_COMMON_TYPE
-
-/* What is left of a transfer for one thread: the units at `at`, `at` + `step`, and so on to the end. */
-typedef struct weft_rest {
-  weft_transfer move;
-  size_t at, step;
-  int late; /* the source that is to be waited for, or -1 */
-} weft_rest;
-
-/* Returns whether it has reached the end. No partial result is kept across a wait. */
-WEFT_INLINE bool weft_move_on(weft_rest *rest, bool common) {
-  WEFT_ROLLED
-  while (rest->at < rest->move.bytes && (rest->late = weft_try_unit(&rest->move, rest->at, common)) < 0)
-    rest->at += rest->step;
-  return rest->late < 0;
-}
-
-/* Follows a move that has stopped short. Whoever leaves a write out must fail the comm before it can signal. */
-WEFT_INLINE bool weft_was_stopped(weft_transfer move) {
-  return move.to.guarded && !weft_healthy(move.watch, weft_load_relaxed(&move.watch->stop));
-}
-
-/* Returns false if the comm has failed, and so no packet is to be written or waited for. */
-WEFT_INLINE bool weft_may_move_on(const weft_rest *rest) {
-  const weft_transfer *move = &rest->move;
-  uint64_t unused;
-  if (rest->late < 0) return !move->to.packets || weft_healthy(move->watch, weft_load_cached(&move->watch->stop));
-  const weft_packet16 *packet = (const weft_packet16 *)weft_operand_at(move->from, rest->late, rest->at);
-  return weft_packet16_read(move->watch, move->from.peer + rest->late, packet, move->from.flag, &unused);
-}
-
-/* Every register that a routine takes, with those it calls, is one that its callers cannot keep anything in. So moving
- * and waiting are called in turns, and the transfer stays in memory. Copies and common sums have a routine of their
- * own, since a kernel's launch takes longer the more code it has, even if that never runs. */
-WEFT_OUTLINE bool weft_move_general(weft_rest *rest) { return weft_move_on(rest, false); }
-WEFT_OUTLINE bool weft_move_common(weft_rest *rest) { return weft_move_on(rest, true); }
-WEFT_OUTLINE bool weft_await_rest(const weft_rest *rest) { return weft_may_move_on(rest); }
-
-/* Both for a copy from one buffer to one other, which fits in registers and brings no arithmetic along. */
-enum { WEFT_TO_PACKETS = 1, WEFT_FROM_PACKETS = 2, WEFT_TO_MULTICAST = 4, WEFT_TO_GUARDED = 8 };
-
-WEFT_OUTLINE bool weft_copy_general(const void *to, const void *from, size_t bytes, size_t at, size_t step, int forms,
-                                    uint32_t to_flag, uint32_t from_flag, int peer, weft_watch *watch) {
-  weft_transfer move = {weft_as_packets(weft_buffer(to), to_flag, peer),
-                        weft_as_packets(weft_buffer(from), from_flag, peer),
-                        bytes,
-                        bytes,
-                        watch,
-                        weft_sum_of(WEFT_U8),
-                        false,
-                        true,
-                        {NULL, 0}};
-  move.to.packets = forms & WEFT_TO_PACKETS;
-  move.from.packets = forms & WEFT_FROM_PACKETS;
-  move.to.multicast = forms & WEFT_TO_MULTICAST;
-  move.to.guarded = forms & WEFT_TO_GUARDED;
-  weft_rest rest = {move, at, step, -1};
-  WEFT_ROLLED
-  while (weft_may_move_on(&rest)) {
-    if (weft_move_on(&rest, true)) return true;
-    if (weft_was_stopped(move)) break;
-  }
-  return false;
 }

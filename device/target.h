@@ -12,6 +12,7 @@
  *   weft_block_all, weft_block_sync         a barrier; the first returns whether every thread passed true
  *   weft_lanes_all, weft_lanes_sync         the same for an aligned power of two of a warp's lanes
  *   weft_lanes_swap                         among those, the value of the lane whose index differs by the bits given
+ *   weft_warp_max                           with WEFT_WARP_MAX_HARDWARE only: the largest of a whole warp's values
  *   weft_warps_all, weft_warps_sync         the same for whole warps on a numbered barrier, after weft_warps_open
  *
  *   weft_load_relaxed, weft_load_acquire    of an aligned 64-bit word, at system scope
@@ -27,16 +28,20 @@
  *   weft_prefetch                           starts to bring 32 bytes of this device's memory into its cache
  *   weft_fence_release                      makes this thread's later relaxed writes release
  *   weft_fence                              the same, and its earlier relaxed loads acquire
+ *   weft_fence_loads                        a release, but only of loads whose values the block has used
+ *   weft_acquire_again                      makes this thread's earlier relaxed load of a word acquire
  *   weft_fence_earlier_kernels              a release, but only of what earlier kernels of the stream wrote
  *   weft_follow_earlier_kernels             orders later writes after what those kernels saw in a word
  *   weft_fence_for_sanitizer                a release for ThreadSanitizer alone, where a race is known to be harmless
+ *   weft_depend_for_sanitizer               tells it that this thread's packets order the accesses they depend on
  *
  *   weft_ticks                              a clock of weft_watch.ticks_per_ms
  *   weft_pause, weft_nap                    between the polls of a fast wait, and of a slow one
  *   weft_await_predecessor                  in a kernel launched early (PDL), comes before any use of earlier results
  *   weft_release_successor                  lets the next kernel start early; both are griddepcontrol
  *
- * Arithmetic, multicast and bulk copies are in target_math.h, target_switch.h and target_bulk.h. */
+ * Arithmetic, misaligned accesses, multicast and bulk copies are in target_math.h, target_unaligned.h, target_switch.h
+ * and target_bulk.h. */
 #pragma once
 
 #include <weft/device/target_math.h>
@@ -59,6 +64,21 @@
 #endif
 
 typedef uint64_t __attribute__((may_alias)) weft_alias64;
+
+/* The number itself, but nvcc no longer knows where it came from. */
+WEFT_ANYWHERE size_t weft_opaque(size_t number) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+l"(number));
+#endif
+  return number;
+}
+
+WEFT_ANYWHERE int weft_opaque_int(int number) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+r"(number));
+#endif
+  return number;
+}
 
 #if defined(__HIP__)
 #include <weft/device/target_hip.h>

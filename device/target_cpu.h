@@ -80,8 +80,11 @@ WEFT_INLINE uint64_t weft_compare_exchange(uint64_t *word, uint64_t expected, ui
 
 WEFT_INLINE void weft_fence(void) { weft_lane_note_fence(); }
 WEFT_INLINE void weft_fence_release(void) { weft_fence(); }
+WEFT_INLINE void weft_fence_loads(void) { weft_fence(); }
+WEFT_INLINE void weft_acquire_again(const uint64_t *word) { weft_load_acquire(word); }
 WEFT_INLINE void weft_fence_earlier_kernels(void) { weft_fence(); }
 WEFT_INLINE void weft_fence_for_sanitizer(void) { weft_fence(); }
+WEFT_INLINE void weft_depend_for_sanitizer(void) { weft_lane_note_dependence(); }
 WEFT_INLINE void weft_follow_earlier_kernels(const uint64_t *word) { weft_load_acquire(word); }
 
 WEFT_INLINE uint64_t weft_ticks(void) { return weft_lane_nanoseconds(); }

@@ -23,6 +23,9 @@ WEFT_INLINE uint32_t weft_lanes_swap(uint32_t lanes, uint32_t value, uint32_t bi
   return __shfl_xor_sync(weft_lanes_mask(lanes), value, bits);
 }
 
+#define WEFT_WARP_MAX_HARDWARE
+WEFT_INLINE uint32_t weft_warp_max(uint32_t value) { return __reduce_max_sync(~0U, value); }
+
 WEFT_INLINE void weft_warps_open(uint32_t) {}
 
 /* These are the aligned forms, as a block's barrier is. With the others, kernels hang on sm_90 where a wait has left a
@@ -134,14 +137,17 @@ WEFT_INLINE void weft_prefetch(const void *data) { asm volatile("prefetch.global
 
 WEFT_INLINE void weft_fence(void) { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
-/* A fence that also acquires would empty the L1 cache. */
-WEFT_INLINE void weft_fence_release(void) {
+/* A fence that also acquires would empty the L1 cache, and one that also releases would wait for earlier writes. */
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
-  asm volatile("fence.release.sys;" ::: "memory");
+WEFT_INLINE void weft_fence_release(void) { asm volatile("fence.release.sys;" ::: "memory"); }
+WEFT_INLINE void weft_acquire_again(const uint64_t *) { asm volatile("fence.acquire.sys;" ::: "memory"); }
 #else
-  weft_fence();
+WEFT_INLINE void weft_fence_release(void) { weft_fence(); }
+WEFT_INLINE void weft_acquire_again(const uint64_t *word) { weft_load_acquire(word); }
 #endif
-}
+
+/* A load whose value has been used has returned, and no write overtakes that. */
+WEFT_INLINE void weft_fence_loads(void) {}
 
 /* A kernel ends only when its writes have reached the L2 cache of the memory's owner, where peers read too. */
 WEFT_INLINE void weft_fence_earlier_kernels(void) {}

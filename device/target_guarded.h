@@ -4,6 +4,9 @@
 WEFT_INLINE weft_pair weft_load_pair_if(bool when, const weft_pair *from) {
   if (when) WEFT_IF_OBSERVED(weft_lane_report(WEFT_ACCESS_LOAD, from, sizeof *from));
   weft_pair pair = {when ? weft_load_relaxed(&from->low) : 0, when ? weft_load_relaxed(&from->high) : 0};
+#ifdef WEFT_ON_CPU
+  if (when) weft_lane_note_read(&from->high);
+#endif
   return pair;
 }
 

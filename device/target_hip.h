@@ -89,6 +89,10 @@ WEFT_INLINE void weft_add_release(uint64_t *word, uint64_t value) {
 
 WEFT_INLINE void weft_fence(void) { __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, ""); }
 WEFT_INLINE void weft_fence_release(void) { __builtin_amdgcn_fence(__ATOMIC_RELEASE, ""); }
+WEFT_INLINE void weft_acquire_again(const uint64_t *) { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
+
+/* A load whose value has been used has returned, and no write overtakes that. */
+WEFT_INLINE void weft_fence_loads(void) {}
 
 /* Between two kernels of a stream the runtime may release only to this device. */
 WEFT_INLINE void weft_fence_earlier_kernels(void) { weft_fence(); }

@@ -3,12 +3,15 @@
  * bit but the sign set.
  *
  *   weft_add_f32, weft_multiply_f32, weft_divide_f32
- *   weft_add_f64, weft_multiply_f64              but with any NaN, as has weft_divide_f64
- *   weft_add_16x2                                with WEFT_16X2_HARDWARE only: of two pairs of f16 or bf16
- *   weft_f16x2_to_f32, weft_f32_to_f16x2, weft_f32_to_bf16x2
+ *   weft_min_f32, weft_max_f32                   NaN if either is; -0 is less than +0
+ *   weft_divide_by_count                         weft_divide_f32 by a whole number up to 128, given its
+ *                                                weft_rough_reciprocal. It may report a `tie` instead, between
+ * subnormals weft_add_f64, weft_multiply_f64              but with any NaN, as has weft_divide_f64 weft_add_16x2 with
+ * WEFT_16X2_HARDWARE only: of two pairs of f16 or bf16 weft_f16x2_to_f32, weft_f32_to_f16x2, weft_f32_to_bf16x2
  *   weft_permute                                 four of the eight bytes of two words, each named by a hex digit
  *   weft_spread_tops                             fills each of four bytes with its top bit
  *   weft_min_u16x2
+ *   weft_upper_product                           the upper 64 bits of an unsigned product
  *   weft_has_fp8                                 with WEFT_FP8_HARDWARE only: whether the next three serve a type
  *   weft_fp8x2_to_f16x2, weft_fp8x2_to_f32
  *   weft_f32_to_fp8x2                            saturates infinity too
@@ -75,15 +78,23 @@ WEFT_ANYWHERE uint32_t weft_round(uint32_t magnitude, int fraction, uint32_t bia
   return (magnitude - ((127 - bias) << 23) + (1U << (dropped - 1)) - 1 + (magnitude >> dropped & 1)) >> dropped;
 }
 
+/* The lesser or the greater of two floats. It compares them as integers, which no compiler flag can change. */
+WEFT_ANYWHERE uint64_t weft_pick_float(uint64_t a, uint64_t b, weft_op op, uint64_t sign, uint64_t infinity) {
+  if ((a & ~sign) > infinity || (b & ~sign) > infinity) return sign - 1;
+  return (a < b) == (op == WEFT_MIN) ? ((a | b) & sign ? b : a) : ((a | b) & sign ? a : b);
+}
+
 #ifdef __CUDA_ARCH__
 #include <weft/device/target_math_cuda.h>
 #else
 #include <weft/device/target_math_c.h>
 #endif
 
-/* The e4m3 that models use on this GPU. */
+/* The FP8 that models use on this GPU. */
 #ifdef __gfx942__
 #define WEFT_USUAL_E4M3 WEFT_E4M3_FNUZ
+#define WEFT_USUAL_E5M2 WEFT_E5M2_FNUZ
 #else
 #define WEFT_USUAL_E4M3 WEFT_E4M3
+#define WEFT_USUAL_E5M2 WEFT_E5M2
 #endif

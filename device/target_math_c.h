@@ -35,6 +35,13 @@ WEFT_ANYWHERE uint32_t weft_multiply_f32(uint32_t a, uint32_t b) {
   return weft_one_nan(weft_multiply_with_any_nan(a, b));
 }
 
+WEFT_ANYWHERE uint32_t weft_min_f32(uint32_t a, uint32_t b) {
+  return (uint32_t)weft_pick_float(a, b, WEFT_MIN, 0x80000000, 0x7f800000);
+}
+WEFT_ANYWHERE uint32_t weft_max_f32(uint32_t a, uint32_t b) {
+  return (uint32_t)weft_pick_float(a, b, WEFT_MAX, 0x80000000, 0x7f800000);
+}
+
 /* Even the quotient of doubles that fast math allows is near enough to round to the right f32. */
 WEFT_ANYWHERE uint32_t weft_divide_f32(uint32_t a, uint32_t b) {
   union {
@@ -43,6 +50,13 @@ WEFT_ANYWHERE uint32_t weft_divide_f32(uint32_t a, uint32_t b) {
   } divisor = {weft_bits_float(b)};
   WEFT_OPAQUE(divisor.bits);
   return weft_one_nan(weft_float_bits((float)(weft_bits_float(a) / divisor.value)));
+}
+
+WEFT_ANYWHERE uint32_t weft_rough_reciprocal(uint32_t count) { return weft_divide_f32(0x3f800000, count); }
+
+WEFT_ANYWHERE uint32_t weft_divide_by_count(uint32_t single, uint32_t count, uint32_t reciprocal, bool *tie) {
+  (void)reciprocal, *tie = false;
+  return weft_divide_f32(single, count);
 }
 
 #undef WEFT_C_BINARY
@@ -100,6 +114,12 @@ WEFT_ANYWHERE uint32_t weft_min_u16x2(uint32_t a, uint32_t b) {
 #else
   return ((a < b ? a : b) & 0xffff0000) | (((uint16_t)a < (uint16_t)b ? a : b) & 0xffff);
 #endif
+}
+
+WEFT_ANYWHERE uint64_t weft_upper_product(uint64_t a, uint64_t b) {
+  uint64_t a_low = (uint32_t)a, a_high = a >> 32, b_low = (uint32_t)b, b_high = b >> 32;
+  uint64_t middle = a_high * b_low + (a_low * b_low >> 32);
+  return a_high * b_high + (middle >> 32) + ((a_low * b_high + (uint32_t)middle) >> 32);
 }
 
 #ifdef __gfx942__

@@ -10,20 +10,41 @@
 
 /* A float leaves its register by a move. Without one, the assembler of CUDA 13.0 takes a store of its lowest byte for
  * a conversion to an integer. */
-#define WEFT_PTX_FLOAT(operation, bits) \
-  "{ .reg .f" bits " x; " operation ".rn.f" bits " x, %1, %2; mov.b" bits " %0, x; }"
+#define WEFT_PTX_FLOAT(operation, bits) "{ .reg .f" bits " x; " operation ".f" bits " x, %1, %2; mov.b" bits " %0, x; }"
 
-WEFT_PTX_BINARY(weft_add_f32, uint32_t, "r", WEFT_PTX_FLOAT("add", "32"))
-WEFT_PTX_BINARY(weft_multiply_f32, uint32_t, "r", WEFT_PTX_FLOAT("mul", "32"))
-WEFT_PTX_BINARY(weft_divide_f32, uint32_t, "r", WEFT_PTX_FLOAT("div", "32"))
-WEFT_PTX_BINARY(weft_add_f64, uint64_t, "l", WEFT_PTX_FLOAT("add", "64"))
-WEFT_PTX_BINARY(weft_multiply_f64, uint64_t, "l", WEFT_PTX_FLOAT("mul", "64"))
-WEFT_PTX_BINARY(weft_divide_f64, uint64_t, "l", WEFT_PTX_FLOAT("div", "64"))
+WEFT_PTX_BINARY(weft_add_f32, uint32_t, "r", WEFT_PTX_FLOAT("add.rn", "32"))
+WEFT_PTX_BINARY(weft_multiply_f32, uint32_t, "r", WEFT_PTX_FLOAT("mul.rn", "32"))
+WEFT_PTX_BINARY(weft_divide_f32, uint32_t, "r", WEFT_PTX_FLOAT("div.rn", "32"))
+WEFT_PTX_BINARY(weft_min_f32, uint32_t, "r", WEFT_PTX_FLOAT("min.NaN", "32"))
+WEFT_PTX_BINARY(weft_max_f32, uint32_t, "r", WEFT_PTX_FLOAT("max.NaN", "32"))
+WEFT_PTX_BINARY(weft_add_f64, uint64_t, "l", WEFT_PTX_FLOAT("add.rn", "64"))
+WEFT_PTX_BINARY(weft_multiply_f64, uint64_t, "l", WEFT_PTX_FLOAT("mul.rn", "64"))
+WEFT_PTX_BINARY(weft_divide_f64, uint64_t, "l", WEFT_PTX_FLOAT("div.rn", "64"))
 WEFT_PTX_BINARY(weft_f32_to_f16x2, uint32_t, "r", "cvt.rn.f16x2.f32 %0, %2, %1;")
 WEFT_PTX_BINARY(weft_f32_to_bf16x2, uint32_t, "r", "cvt.rn.bf16x2.f32 %0, %2, %1;")
 
 #undef WEFT_PTX_BINARY
 #undef WEFT_PTX_FLOAT
+
+WEFT_ANYWHERE uint32_t weft_rough_reciprocal(uint32_t count) {
+  asm("{ .reg .f32 x; rcp.approx.f32 x, %0; mov.b32 %0, x; }" : "+r"(count));
+  return count;
+}
+
+/* The first guess is a few steps off, so its excess is exact, and the correction errs by a millionth of a step. Such a
+ * quotient is further than that from halfway between two floats, unless it is subnormal and exactly there. The minimum
+ * replaces the NaN that is the excess of infinity. */
+WEFT_ANYWHERE uint32_t weft_divide_by_count(uint32_t single, uint32_t count, uint32_t reciprocal, bool *tie) {
+  uint32_t guess = weft_multiply_f32(single, reciprocal), quotient, halfway;
+  asm("{ .reg .f32 x, excess; .reg .pred p; neg.f32 x, %2; fma.rn.f32 excess, %3, %5, x;"
+      "abs.f32 x, excess; setp.eq.f32 p, x, %6; selp.u32 %1, 1, 0, p;"
+      "min.f32 excess, excess, 0f7f7fffff; neg.f32 excess, excess; fma.rn.f32 x, excess, %4, %5; mov.b32 %0, x; }"
+      : "=r"(quotient), "=r"(halfway)
+      : "r"(single), "r"(count), "r"(reciprocal), "r"(guess),
+        "r"((uint32_t)weft_bits_float(count) % 2 ? 0x7fffffff : (uint32_t)weft_bits_float(count) / 2));
+  *tie = halfway;
+  return quotient;
+}
 
 WEFT_ANYWHERE void weft_f16x2_to_f32(uint32_t halves, uint32_t singles[2]) {
   asm("{ .reg .f16 l, h; .reg .f32 x, y; mov.b32 {l, h}, %2; cvt.f32.f16 x, l; cvt.f32.f16 y, h;"
@@ -42,6 +63,7 @@ WEFT_ANYWHERE uint32_t weft_spread_tops(uint32_t bytes) {
 }
 
 WEFT_ANYWHERE uint32_t weft_min_u16x2(uint32_t a, uint32_t b) { return __vminu2(a, b); }
+WEFT_ANYWHERE uint64_t weft_upper_product(uint64_t a, uint64_t b) { return __umul64hi(a, b); }
 
 #if __CUDA_ARCH__ >= 900
 #define WEFT_16X2_HARDWARE

@@ -46,3 +46,4 @@ WEFT_INLINE uint64_t weft_compare_exchange(uint64_t *word, uint64_t expected, ui
 }
 
 WEFT_INLINE void weft_fence_for_sanitizer(void) {}
+WEFT_INLINE void weft_depend_for_sanitizer(void) {}
