@@ -13,6 +13,7 @@
 #include "algorithms/collectives/fused/register.h"
 #include "algorithms/collectives/fused/rmsnorm.h"
 #include "algorithms/collectives/kernels/kernels.h"
+#include "algorithms/collectives/launch/group.h"
 #include "algorithms/collectives/messages/messenger.h"
 #include "algorithms/collectives/rails.h"
 #include "algorithms/collectives/select/choice.h"
@@ -77,6 +78,7 @@ static weft_status prepare_locally(weft_comm *comm, const weft_coll_options *opt
   mine->process =
       weft_hash((uintptr_t)weft_coll_create, &(pid_t){getpid()}, sizeof(pid_t)); /* PIDs recur in containers */
   memcpy(mine->site.architecture, device.architecture, sizeof device.architecture);
+  if (topology->domains == 1) WEFT_TRY(weft_group_load(topology->domain_ranks, device.block_threads));
   return weft_stream_order_start(&coll->order, coll->comm);
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "algorithms/collectives/fused/rules.h"
+#include "algorithms/collectives/kernels/group.h"
 #include "algorithms/collectives/launch/descriptor.h"
 #include "algorithms/collectives/launch/refusal.h"
 #include "algorithms/collectives/messages/messenger.h"
@@ -50,7 +51,10 @@ void weft_describe_call(const uint64_t call[2], char *words, size_t capacity) {
   *words = '\0';
   FILE *text = fmemopen(words, capacity, "w");
   if (!text) return;
-  describe_arguments(text, call[0], f);
+  int following = f.uneven ? 0 : (int)(call[0] >> GROUP_COUNT_SHIFT);
+  if (following) fprintf(text, "a group of %d calls, from ", following + 1);
+  describe_arguments(text, call[0] - ((uint64_t)following << GROUP_COUNT_SHIFT), f);
+  if (following) return fputc(')', text), (void)fclose(text);
   if (f.algorithm < FIRST_OWN_ID) fprintf(text, ") by %s", or_unknown(weft_built_in_name(f.algorithm)));
   else if (f.algorithm >= FIRST_EPILOGUE_ID)
     fprintf(text, ") by %s", or_unknown(weft_schedule_name(f.algorithm - FIRST_EPILOGUE_ID)));

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <weft/port.h>
+#include <weft/registration.h>
 #include <weft/support.h>
 
 weft_status weft_stream_order_start(weft_stream_order *order, weft_comm *comm) {
@@ -32,18 +33,51 @@ static weft_chain *chain_of_capture(weft_stream_order *order, uint64_t capture) 
   return oldest;
 }
 
+static weft_status enter(weft_stream_order *order, weft_stream stream) {
+  if (!order->depth) {
+    WEFT_TRY(weft_device_enter(weft_comm_device(order->comm), &order->scope));
+    weft_status status = weft_stream_capture(stream, &order->capture);
+    if (status != WEFT_OK) return weft_device_leave(&order->scope), status;
+  }
+  order->depth++;
+  return WEFT_OK;
+}
+
+void weft_stream_order_leave(weft_stream_order *const *entered) {
+  weft_stream_order *order = *entered;
+  if (--order->depth) return;
+  order->capture = 0;
+  weft_device_leave(&order->scope);
+}
+
+static weft_status could_not_launch(const weft_stream_order *order, weft_status status) {
+  weft_set_last_error("rank %d could not launch a call: %s", weft_comm_rank(order->comm), weft_last_error());
+  return weft_library_fail(order->comm, status);
+}
+
+weft_status weft_stream_order_enter(weft_stream_order *order, weft_stream stream) {
+  WEFT_TRY(weft_comm_status(order->comm));
+  weft_status status = enter(order, stream);
+  return status == WEFT_OK ? WEFT_OK : could_not_launch(order, status);
+}
+
 static weft_status launch_in_order(weft_stream_order *order, weft_stream stream, weft_launch_fn *launch,
                                    void *context) {
-  WEFT_ON_DEVICE(weft_comm_device(order->comm));
-  uint64_t capture;
-  WEFT_TRY(weft_stream_capture(stream, &capture));
+  WEFT_TRY(enter(order, stream));
+  __attribute__((cleanup(weft_stream_order_leave), unused)) weft_stream_order *const entered = order;
+  uint64_t capture = order->capture;
   weft_chain *last = capture ? chain_of_capture(order, capture) : &order->eager;
   bool same_stream = last->stream == stream && pthread_equal(last->thread, pthread_self());
   if (last->call && last->capture == capture && !same_stream) WEFT_TRY(weft_stream_wait(stream, last->event));
   if (!capture) weft_comm_wake(order->comm);
-  WEFT_TRY(launch(context, stream));
-  *last = (weft_chain){last->event, stream, pthread_self(), capture, ++order->calls};
-  return weft_event_record(last->event, stream);
+  weft_library_begin_call(order->comm, stream, capture);
+  weft_status status = launch(context, stream);
+  if (status == WEFT_OK) {
+    *last = (weft_chain){last->event, stream, pthread_self(), capture, ++order->calls};
+    status = weft_event_record(last->event, stream);
+  }
+  weft_library_end_call();
+  return status;
 }
 
 weft_status weft_stream_order_enqueue(weft_stream_order *order, weft_stream stream, weft_launch_fn *launch,
@@ -51,9 +85,7 @@ weft_status weft_stream_order_enqueue(weft_stream_order *order, weft_stream stre
   WEFT_TRY(weft_comm_status(order->comm));
   weft_status status = launch_in_order(order, stream, launch, context);
   /* Where the call has already run, as on the CPU target's NULL stream, its failure is known. */
-  if (status == WEFT_OK) return weft_comm_status(order->comm);
-  weft_set_last_error("rank %d could not launch a call: %s", weft_comm_rank(order->comm), weft_last_error());
-  return weft_library_fail(order->comm, status);
+  return status == WEFT_OK ? weft_comm_status(order->comm) : could_not_launch(order, status);
 }
 
 weft_status weft_stream_order_refuse(weft_stream_order *order, weft_stream stream, weft_status refusal,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <weft/support.h>
 #include <weft/window.h>
 
 /* The end of the latest call, so that a call on another stream can follow it. */
@@ -20,6 +21,9 @@ typedef struct weft_stream_order {
   weft_comm *comm;
   uint64_t calls;
   weft_chain eager, captured[WEFT_OPEN_CAPTURES];
+  int depth;        /* of nested entries; the next two are the outermost one's */
+  uint64_t capture; /* what weft_stream_capture gives, or 0 outside a call */
+  weft_device_scope scope;
 } weft_stream_order;
 
 /* `order` starts as zero, and the comm's device is current. */
@@ -27,6 +31,16 @@ weft_status weft_stream_order_start(weft_stream_order *order, weft_comm *comm);
 
 /* Waits for the eager calls. It also ends an order that is still zero, or whose start has failed. */
 void weft_stream_order_end(weft_stream_order *order);
+
+/* For a call that must know `capture` before it enqueues anything. Makes the comm's device current and examines the
+ * stream, which the rest of the call then need not do again. An error fails the comm. */
+weft_status weft_stream_order_enter(weft_stream_order *order, weft_stream stream);
+void weft_stream_order_leave(weft_stream_order *const *order);
+
+/* Runs the rest of the enclosing block, which may use no other stream, between those two. */
+#define WEFT_ON_STREAM(order, stream)               \
+  WEFT_TRY(weft_stream_order_enter(order, stream)); \
+  __attribute__((cleanup(weft_stream_order_leave), unused)) weft_stream_order *const weft_entered_order_ = (order)
 
 /* Calls `launch` with the comm's device current, so that its kernels on `stream` follow those of the last call. An
  * error fails the comm, since peers may have met a part of the call: check the arguments beforehand. */

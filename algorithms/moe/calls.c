@@ -74,7 +74,8 @@ static weft_status size_rounds(moe_task *task, size_t fitting, int hidden, bool 
 
 static weft_status size_grid(const weft_moe *moe, int blocks, moe_launch *launch) {
   WEFT_REQUIRE(blocks >= 0, "blocks is %d; give a positive number, or 0 for the moe's", blocks);
-  launch->shape = (weft_shape){MIN(blocks ?: moe->constants.block_lanes, moe->constants.block_lanes), moe->threads};
+  launch->shape =
+      (weft_shape){MIN(blocks ?: moe->constants.block_lanes, moe->constants.block_lanes), moe->threads, .remote = true};
   return WEFT_OK;
 }
 

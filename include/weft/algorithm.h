@@ -32,6 +32,8 @@ typedef struct weft_query {
   bool uneven;    /* then `bytes` are the longest part's */
   bool row_wise;  /* the allreduce is part of a call with an epilogue */
   weft_type wire; /* what a domain's partial results cross the network as; twice for an average of 64-bit integers */
+  weft_memory_kind memory; /* as the call's options say */
+  bool captured;           /* in a graph. Ranks may differ in this, unless a choice depends on it */
 } weft_query;
 
 typedef struct weft_algorithm weft_algorithm;

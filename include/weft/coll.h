@@ -1,10 +1,11 @@
 /* Collectives. A coll is a communicator's context for them. Everything is set up by weft_coll_create, so a call can be
  * captured in a graph from the first.
  *
- * One thread calls at a time. Buffers need only their element's alignment; large calls are fastest when they lie in
- * windows on every rank. A call is in place, as each says below, or its buffers are apart. A buffer that a rank has no
- * use for may be NULL. If a call fails on the device, `out` is filled with 0xff bytes (0x80 for the fnuz types, whose
- * NaN that is), but for input that a call in place would leave as it is. weft_comm_status says why.
+ * One thread calls at a time. Buffers need only their element's alignment; large calls are fastest when they are
+ * registered, as a captured call's input is, or lie in windows. A call is in place, as each says below, or its buffers
+ * are apart. A buffer that a rank has no use for may be NULL. If a call fails on the device, `out` is filled with 0xff
+ * bytes (0x80 for the fnuz types, whose NaN that is), but for input that a call in place would leave as it is.
+ * weft_comm_status says why.
  *
  * A call that is refused moves nothing, but still takes its turn on its stream. If every rank has had the same
  * collective refused, the comm stays healthy. Otherwise it fails with WEFT_MISMATCH. */
@@ -46,6 +47,18 @@ enum {
   WEFT_OWN_TAGS = 32, /* from here to 255, for types that weft lacks */
 };
 
+/* What a caller says of a call's buffers on every rank. It is a hint for the choice of algorithm: kernels find out
+ * for themselves where the buffers lie, so a false one costs only time. */
+typedef enum weft_memory_kind {
+  WEFT_MEMORY_UNKNOWN,
+  WEFT_MEMORY_PLAIN,      /* peers cannot reach them */
+  WEFT_MEMORY_REGISTERED, /* peers can read the inputs */
+  WEFT_MEMORY_WINDOWS,    /* peers can read the inputs and write the outputs */
+} weft_memory_kind;
+
+/* "unknown", "plain", "registered" or "windows"; NULL for any other value. */
+WEFT_API const char *weft_memory_kind_name(weft_memory_kind memory);
+
 /* The same on every rank, but for the factor and the extra arguments. Zero leaves the choice to weft. Algorithm,
  * blocks and threads do not change the result's bits. */
 typedef struct weft_call_options {
@@ -58,8 +71,11 @@ typedef struct weft_call_options {
   bool factor_on_device; /* then the kernel reads the factor when it runs; otherwise the call copies it */
   const void *factor;    /* for WEFT_PREMULTIPLIED_SUM: one element, by which this rank's input is multiplied */
   const void *extra;     /* for an algorithm of your own that takes more arguments: see <weft/algorithm.h> */
-  /* A type tag for each message of a group; or one of your own for a call that moves such a type as WEFT_U8. */
+  /* A type tag for each message of a group; or one of your own for a call that moves such a type as WEFT_U8. A group
+   * of calls has one of those, or WEFT_UNTAGGED, for each. */
   const uint8_t *type_tags;
+  weft_memory_kind memory;
+  bool captured; /* only for weft_coll_choice and weft_coll_estimate, which have no stream to tell them */
 } weft_call_options;
 
 /* Gives every rank the reduction of all ranks' `in`. In place if `in` is `out`. */
@@ -101,7 +117,7 @@ WEFT_API weft_status weft_alltoall(weft_coll *coll, const void *in, void *out, s
 WEFT_API weft_status weft_coll_barrier(weft_coll *coll, weft_stream stream, const weft_call_options *options);
 
 /* The arguments of any of the calls above. What its collective has no use for is ignored. */
-typedef struct weft_call {
+typedef struct weft_call { /* NOLINT(clang-analyzer-optin.performance.Padding): programs rely on the order */
   weft_collective collective;
   const void *in;
   void *out;
@@ -114,6 +130,12 @@ typedef struct weft_call {
 /* Makes the call that `call` describes, for programs that choose the collective at run time. */
 WEFT_API weft_status weft_coll_call(weft_coll *coll, const weft_call *call, weft_stream stream,
                                     const weft_call_options *options);
+
+/* Makes `count` calls, as weft_coll_call would one after the other, but up to 64 small ones in each launch. That is
+ * fastest if the ranks have the same groups, and if no call writes what another reads or writes. The options are for
+ * every call. If one is refused, so are those after it. */
+WEFT_API weft_status weft_coll_group(weft_coll *coll, const weft_call *calls, int count, weft_stream stream,
+                                     const weft_call_options *options);
 
 /* For a binding that refuses a call before weft sees it: takes that call's turn, so that the other ranks hear of it.
  * `call` is the name of the function without its prefix, such as "allreduce", "alltoallv" or "barrier". Returns

@@ -14,7 +14,7 @@ typedef struct weft_epilogue_options {
   const weft_kernel *kernel; /* for up to 1024 threads; its argument is a weft_rows_task, followed by `extra_bytes` */
   size_t extra_bytes;
   /* By weft_row_schedule, or NULL: faster kernels that start with weft_rows_enter_exact. They get the calls that are
-   * `aligned`, and whose rows have 16 elements for each thread. */
+   * `aligned`, are under 64 GiB, and whose rows have 16 elements for each thread. */
   const weft_kernel *exact_kernels[WEFT_ROWS_UNFUSED + 1];
 } weft_epilogue_options;
 

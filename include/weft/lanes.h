@@ -64,6 +64,12 @@ WEFT_API void weft_lane_note_fence(void);
 /* Comes before a relaxed write, which then releases if a fence has been noted. */
 WEFT_API void weft_lane_note_write(void *word);
 
+/* Nor does it model a store that depends on a load. After this, it takes the lane's packet loads to acquire. */
+WEFT_API void weft_lane_note_dependence(void);
+
+/* Comes after a relaxed load of a packet. */
+WEFT_API void weft_lane_note_read(const void *word);
+
 /* What a multicast address stands for on the domain's device number `device`; NULL past the last. */
 WEFT_API char *weft_lane_multicast(const void *address, int device);
 

@@ -17,6 +17,12 @@ enum {
   WEFT_NOT_NEEDED,   /* they have no use for it */
 };
 
+/* The built-in allreduces set this in the place of an input that is the output too. */
+#define WEFT_OVERWRITTEN ((uint64_t)1 << 63)
+
+/* With this, the place of an output is the hash of a group of calls instead. */
+#define WEFT_GROUP_HASH ((uint64_t)1 << 63)
+
 enum {
   WEFT_LINE = 128,             /* ranks and blocks divide a buffer on whole cache lines */
   WEFT_SCRUB_PERIOD = 1 << 30, /* a packet's flag repeats after 2^31 calls, so areas are cleared twice as often */
@@ -51,6 +57,7 @@ typedef struct __attribute__((aligned(16))) weft_task {
   weft_reduction how; /* an average or a pre-multiplied sum is a sum here; weft_turn_combine does the rest */
   int rank, ranks;    /* within the domain */
   int root;
+  uint64_t divisor; /* as in weft_weights */
   weft_scratch_head *head;
   weft_watch *watch;
   size_t packets, packet_area_bytes; /* the first packet area's offset, and the size of each */
@@ -58,11 +65,16 @@ typedef struct __attribute__((aligned(16))) weft_task {
   bool early; /* there is room for the next kernel beside this one */
 
   /* These are the algorithm's to set. For the built-in ones they are: */
-  int pieces;          /* that a block cuts its share into */
-  size_t slice;        /* the bytes of one inbox */
-  size_t share;        /* the bytes of each part that one block stages */
-  size_t direct_slice; /* the bytes that one rank reduces if nothing is staged */
-  size_t results;      /* where the staging area's second part starts */
+  bool pulls_whole;  /* an allreduce that can read the inputs does so in one shot, if none is in place */
+  bool warms;        /* the input is long enough to be worth prefetching */
+  int pieces;        /* that a block cuts its share into */
+  size_t slice;      /* the bytes of one inbox */
+  int pulled_pieces; /* the same two, for an allreduce that stages only its results */
+  size_t pulled_slice;
+  size_t share;         /* the bytes of each part that one block stages */
+  size_t direct_slice;  /* the bytes that one rank reduces if nothing is staged */
+  uint32_t tile, tiles; /* that a long slice is then cut into; or 0 and 1 */
+  size_t results;       /* where the staging area's second part starts */
 
   size_t staging, staging_bytes;
   weft_barrier barrier; /* of the domain, with a slot for each block */
@@ -76,7 +88,6 @@ typedef struct __attribute__((aligned(16))) weft_task {
   bool keeps_values;     /* each element of the output is a copy of one of the inputs' */
   const void *factor_at; /* on the device; or NULL, and the element is the next word */
   uint64_t factor;
-  uint64_t divisor; /* as in weft_weights */
   weft_journal_entry *journal;
   char *scratch[WEFT_MAX_DOMAIN];
 } weft_task;
@@ -96,6 +107,7 @@ enum {
   WEFT_UNIT_ELEMENTS = 8,     /* an epilogue takes a row in units of 16 bytes */
   WEFT_MAX_ROW_WIDTH = 16384, /* of a row, which must fit the registers of one block */
   WEFT_MAX_ROW_OUTPUTS = 6,
+  WEFT_MOST_PULLED = 4, /* ranks whose rows a block can hold at once */
 };
 
 /* One of an epilogue's outputs. Its rows follow each other. */

@@ -32,24 +32,28 @@ typedef void weft_tuned_fn(void *context, const weft_tuned *tuned);
 #define WEFT_TUNE_LEAST_BYTES ((size_t)1 << 10)
 #define WEFT_TUNE_MOST_BYTES ((size_t)128 << 20)
 
-/* The same on every rank, up to `exhaustive`. Zero means the default. */
+/* The same on every rank, but for those from `extra` to `context`. Zero means the default. */
 typedef struct weft_tune_options {
   size_t size;          /* sizeof(weft_tune_options) */
   uint32_t collectives; /* 1 << c for each; default all */
   int size_count;
   const size_t *sizes; /* ascending; default the powers of two from 1 KiB to 128 MiB */
   weft_type type;      /* to sum or move, by default f32; the table then serves every type */
-  bool windows;        /* time buffers that lie in windows, not plain memory */
+  bool windows;        /* time buffers that lie in windows, not plain memory, but for calls with any hint or none */
   bool exhaustive;     /* time also what looks hopeless */
   const void *extra;   /* as in weft_call_options; without it, algorithms that need it are passed over */
   const char *path;    /* where rank 0 saves the result, beside what the file holds of other topologies and sizes */
   weft_tuned_fn *progress;
   void *context;
+  weft_memory_kind memory; /* time such memory, and make entries only for the calls that say they have it */
+  bool captured; /* make entries only for captured calls; with no kind of memory, time inputs that graphs register */
+  bool eager;    /* time eager calls, and make entries only for those */
 } weft_tune_options;
 
-/* Collective. Times the coll's algorithms and grids in graphs, on two buffers of the largest size, and puts the
- * choices into its table. Its graphs must have ended. `options` may be NULL. A file that could not be saved to is
- * refused before anything is timed. */
+/* Collective. Times the coll's algorithms and grids on two buffers of the largest size, and puts the
+ * choices into its table. By default it times graphs on memory that stays unregistered, and the entries are for all
+ * calls. Its graphs must have ended. `options` may be NULL. A file that could not be saved to is refused before
+ * anything is timed. */
 WEFT_API weft_status weft_coll_tune(weft_coll *coll, const weft_tune_options *options);
 
 /* The size of a call. */

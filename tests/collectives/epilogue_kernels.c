@@ -12,3 +12,14 @@ WEFT_KERNEL(keep_sums, keep_args, a) {
   }
   weft_rows_leave(&rows);
 }
+
+WEFT_KERNEL(keep_first_sums, keep_args, a) {
+  weft_rows rows = weft_rows_enter(&a.task, WEFT_BF16);
+  while (weft_rows_next(&rows)) {
+    if (rows.index >= a.tag) continue;
+    weft_pair row[WEFT_HELD];
+    weft_rows_sum(&rows, row);
+    weft_rows_store(&rows, a.task.outputs[0], row);
+  }
+  weft_rows_leave(&rows);
+}

@@ -1,6 +1,7 @@
 /* Epilogues of a user's own. */
 #include <stdio.h>
 #include <weft/epilogue.h>
+#include <weft/lanes.h>
 
 #include "tests/collectives/epilogue_kernels.h"
 #include "tests/collectives/kernels.h"
@@ -14,14 +15,12 @@ static const weft_epilogue_options keep = {sizeof keep, "keep", WEFT_BF16, &keep
 
 /* With the buffers of a plain allreduce, so that it can be verified as one. */
 static weft_status start_kept(const fixture *f, const weft_epilogue *epilogue, const trial *t) {
-  weft_rows_call call = {sizeof call,
-                         input_of(f, t),
-                         ROWS,
-                         WIDTH,
-                         &(uint32_t){TAG},
-                         {{output_of(f, t), 2 * WIDTH, WEFT_BF16}, {f->memories[OTHER_WINDOW], 4, WEFT_U32}}};
+  weft_rows_call call = {
+      sizeof call,      input_of(f, t),
+      t->count / WIDTH, WIDTH,
+      &(uint32_t){TAG}, {{output_of(f, t), 2 * WIDTH, WEFT_BF16}, {f->memories[OTHER_WINDOW], 4, WEFT_U32}}};
   return weft_allreduce_rows(epilogue, &call, f->r->stream,
-                             &(weft_call_options){sizeof(weft_call_options), t->algorithm});
+                             &(weft_call_options){sizeof(weft_call_options), t->algorithm, t->blocks});
 }
 
 static void keeps_the_sums(rank *r) {
@@ -49,24 +48,29 @@ Test(own_epilogues, get_the_bits_of_an_allreduce_by_every_schedule) {
 }
 
 static void least_traffic(rank *r) {
-  fixture f = set_up_norms(r, ROWS * WIDTH, 0);
+  enum { LONG = 48 }; /* rows, which one block would rather pull than send */
+  fixture f = set_up_norms(r, LONG * WIDTH, 0);
   weft_epilogue *epilogue;
   OK(weft_epilogue_register(f.coll, &keep, &epilogue));
-  size_t bytes = 2 * ROWS * WIDTH, slices = bytes / r->count * (r->count - 1);
+  size_t bytes = 2 * ROWS * WIDTH, peers = r->count - 1, slices = bytes / r->count * peers;
   const struct {
     trial t;
     size_t stored, loaded;
-  } cases[] = {{{.algorithm = "one_shot"}, 2 * bytes * (r->count - 1)},
-               {{.algorithm = "two_shot"}, 4 * slices},
-               {{.algorithm = "bulk"}, slices, slices},
-               {{.algorithm = "bulk", .in = WINDOW}, 0, 2 * slices}};
-  size_t descriptors = 2 * sizeof(weft_descriptor) * (r->count - 1);
-  for (int i = 0; i < 4; i++) {
+  } cases[] = {{{ROWS * WIDTH, .algorithm = "one_shot"}, 2 * bytes * peers},
+               {{ROWS * WIDTH, .algorithm = "two_shot"}, 4 * slices},
+               {{ROWS * WIDTH, .algorithm = "bulk"}, slices, slices},
+               {{ROWS * WIDTH, .algorithm = "two_shot", .in = WINDOW}, 2 * slices, slices},
+               {{ROWS * WIDTH, .algorithm = "bulk", .in = WINDOW, .in_place = true}, 0, 2 * slices},
+               {{ROWS * WIDTH, .algorithm = "bulk", .in = WINDOW}, 0, bytes * peers},
+               {{LONG * WIDTH, .algorithm = "one_shot", .blocks = 1, .in = WINDOW}, 0, 2 * LONG * WIDTH * peers},
+               {{LONG * WIDTH, .algorithm = "two_shot", .blocks = 1, .in = WINDOW}, 0, 2 * LONG * WIDTH * peers}};
+  size_t descriptors = 2 * sizeof(weft_descriptor) * peers;
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     meter *m = start_meter(r);
     OK(start_kept(&f, epilogue, &cases[i].t));
     flow all = stop_meter(m).all;
     EXPECT_THAT(all.stored == cases[i].stored + descriptors && all.loaded == cases[i].loaded,
-                "case %d stores %lu bytes and loads %lu", i, all.stored, all.loaded);
+                "case %zu stores %lu bytes and loads %lu", i, all.stored, all.loaded);
   }
   tear_down(&f);
 }
@@ -75,6 +79,46 @@ Test(own_epilogues, move_no_more_bytes_than_their_schedule_must) {
   if (!on_cpu()) cr_skip("only the CPU target counts bytes");
   RUN(least_traffic, 4);
 }
+
+/* Holds a kernel up after it has posted its descriptor, at its first load of a slice that will go on as packets. */
+static void dawdle(void *posted, weft_access access) {
+  _Atomic int *state = posted;
+  if (*state == 0 && access.kind == WEFT_ACCESS_STORE) *state = 1;
+  if (*state != 1 || access.kind != WEFT_ACCESS_LOAD || access.bytes != 8) return;
+  *state = 2;
+  sleep_ms(30);
+}
+
+/* Rank 0 takes no sum, and overwrites its input at once. Its peers are slow to read, yet find what was there. */
+static void passes_over_rows(rank *r) {
+  fixture f = set_up_norms(r, ROWS * WIDTH, 0);
+  weft_epilogue *epilogue;
+  weft_epilogue_options first = keep;
+  first.kernel = &keep_first_sums;
+  OK(weft_epilogue_register(f.coll, &first, &epilogue));
+  FOR_EACH_SCHEDULE(f) {
+    trial t = {ROWS * WIDTH, WEFT_BF16, .in = WINDOW};
+    weft_rows_call call = {sizeof call,
+                           input_of(&f, &t),
+                           ROWS,
+                           WIDTH,
+                           &(uint32_t){r->index ? ROWS : 0},
+                           {{output_of(&f, &t), 2 * WIDTH, WEFT_BF16}}};
+    prepare(&f, &t);
+    meet(r);
+    _Atomic int state = 0;
+    if (on_cpu() && r->index) OK(weft_stream_observe(r->stream, &(weft_observer){dawdle, (void *)&state}));
+    OK(weft_allreduce_rows(epilogue, &call, r->stream, &(weft_call_options){sizeof(weft_call_options), algorithm, 1}));
+    if (r->index) verify(&f, &t);
+    else OK(weft_memset(input_of(&f, &t), 0x3c, 2 * ROWS * WIDTH, r->stream));
+    if (on_cpu()) OK(weft_stream_observe(r->stream, NULL));
+    OK(weft_stream_synchronize(r->stream));
+  }
+  OK(weft_comm_status(r->comm));
+  tear_down(&f);
+}
+
+Test(own_epilogues, may_pass_over_rows) { RUN(passes_over_rows, 3); }
 
 static void another_epilogue(rank *r) {
   fixture f = set_up_norms(r, ROWS * WIDTH, 0);

@@ -247,7 +247,8 @@ static void bad_arguments(rank *r) {
   FAILS(CALL(data + 2, data + 2, 1, WEFT_F32, WEFT_SUM), WEFT_INVALID, "aligned");
   FAILS(CALL(data, data + 4, 2, WEFT_F32, WEFT_SUM), WEFT_INVALID, "overlap");
   FAILS(CALL(data, data, SIZE_MAX / 2, WEFT_F32, WEFT_SUM), WEFT_INVALID, "more than any memory");
-  FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, "ring"), WEFT_INVALID, "one_shot two_shot bulk staged");
+  FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, "ring"), WEFT_INVALID,
+        "one_shot two_shot pull_packets short_bulk bulk staged");
   FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, .blocks = 5000), WEFT_INVALID, "not 5000");
   FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, .blocks = -1), WEFT_INVALID, "blocks is -1");
   FAILS(CALL(data, data, 1, WEFT_F32, WEFT_SUM, .threads = 33), WEFT_INVALID, "threads is 33");

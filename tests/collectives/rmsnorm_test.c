@@ -76,6 +76,41 @@ Test(rmsnorm, rows_as_wide_as_models_have_them) {
   for (int ranks = 2; ranks <= (on_cpu() ? 2 : 8); ranks *= 2) RUN(rows_of_models, ranks);
 }
 
+/* One block's share is so long that every schedule of up to four ranks pulls whole rows, unless rank 1 is in the way.
+ */
+static void long_shares(rank *r) {
+  norm_trial t = {.width = 64 * warp_size(r), .type = WEFT_BF16, .blocks = 1, .scale_kind = WEFT_SCALE_PER_ROW};
+  t.rows = 24000 / t.width | 1, t.new_residual = ON_RESIDUAL, t.sum = t.norm = UNWANTED;
+  fixture f = set_up_norms(r, t.rows * t.width, 0);
+  for (int way = 0; way < 3; way++) {
+    t.memory = way == 1 && r->index == 1 ? PLAIN : WINDOW;
+    t.norm = way == 2 && r->index == 1 ? ON_INPUT : UNWANTED;
+    check_each_schedule(&f, t);
+  }
+  tear_down(&f);
+}
+
+Test(rmsnorm, rows_are_pulled_unless_one_input_is_out_of_reach_or_overwritten) {
+  for (int ranks = 2; ranks <= (SANITIZED ? 2 : 4); ranks++) RUN(long_shares, ranks);
+}
+
+/* Rank 1 is misaligned in some, and so takes one row at a time beside peers that take two. */
+static void two_teams(rank *r) {
+  norm_trial t = {.width = 32 * warp_size(r), .algorithm = "bulk", .blocks = 2, .threads = 4 * warp_size(r)};
+  fixture f = set_up_norms(r, 7 * t.width, 0);
+  for (int i = 0; i < 6; i++, t.seed++) {
+    t.rows = i < 2 ? 1 + i : 2 + i, t.type = i % 3 ? WEFT_BF16 : WEFT_F16, t.scale_kind = i % 3;
+    t.memory = i == 2 ? PLAIN : WINDOW, t.sum = i == 4 ? ON_INPUT : APART;
+    t.misaligned = i == 5 && r->index == 1 ? 4 : 0;
+    check_norm(&f, t);
+  }
+  tear_down(&f);
+}
+
+Test(rmsnorm, a_block_takes_two_rows_at_a_time) {
+  for (int ranks = 2; ranks <= 8; ranks *= 2) RUN(two_teams, ranks);
+}
+
 static void more_than_the_scratch_holds(rank *r) {
   norm_trial t = {r->argument, 2056, WEFT_F16, .scale_kind = WEFT_SCALE_PER_128, .sum = ON_INPUT};
   fixture f = set_up_norms(r, t.rows * t.width, 1 << 20);

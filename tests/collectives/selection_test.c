@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/param.h>
 #include <weft/algorithm.h>
+#include <weft/messages.h>
+#include <weft/rmsnorm.h>
 
 #include "algorithms/common/resident.h"
 #include "tests/collectives/fixture.h"
@@ -33,12 +35,13 @@ static void expect_choice(const fixture *f, weft_call call, const char *algorith
 static void without_a_switch(rank *r) {
   fixture f = set_up(r, 64, usual);
   weft_call_options choice;
-  expect_names(&f, WEFT_ALLREDUCE, "one_shot two_shot bulk staged");
+  expect_names(&f, WEFT_ALLREDUCE, "one_shot two_shot pull_packets short_bulk bulk staged");
   expect_names(&f, WEFT_BARRIER, "one_shot");
   EXPECT(!weft_algorithm_name(f.coll, WEFT_COLLECTIVES, 0) && !weft_algorithm_name(f.coll, WEFT_ALLREDUCE, -1));
   FAILS(choose(&f, (weft_call){WEFT_ALLGATHER}, "switch", &choice), WEFT_UNSUPPORTED, "no multicast address");
   FAILS(choose(&f, (weft_call){WEFT_ALLGATHER}, "rails", &choice), WEFT_UNSUPPORTED, "several domains");
-  FAILS(choose(&f, (weft_call){WEFT_ALLGATHER}, "two_shot", &choice), WEFT_INVALID, "one of: one_shot bulk staged");
+  FAILS(choose(&f, (weft_call){WEFT_ALLGATHER}, "two_shot", &choice), WEFT_INVALID,
+        "one of: one_shot pull_packets bulk staged");
   tear_down(&f);
 }
 
@@ -63,7 +66,8 @@ static void with_a_switch(rank *r) {
   weft_call large = {WEFT_ALLREDUCE, .count = 1 << 24}, average = large;
   weft_call_options choice;
   average.op = WEFT_AVERAGE;
-  expect_names(&f, WEFT_REDUCE_SCATTER, r->argument ? "one_shot bulk staged switch" : "one_shot bulk staged");
+  expect_names(&f, WEFT_REDUCE_SCATTER,
+               r->argument ? "one_shot pull_packets bulk staged switch" : "one_shot pull_packets bulk staged");
   expect_choice(&f, large, r->argument ? "switch" : "bulk", 0, 0);
   expect_choice(&f, average, "bulk", 0, 0);
   expect_choice(&f, (weft_call){WEFT_ALLREDUCE, .count = 16}, "switch_packets", 0, 0);
@@ -187,6 +191,56 @@ static void by_selector(rank *r) {
 
 Test(selector, sees_the_call_and_may_choose) { RUN(by_selector, 2); }
 
+typedef struct awaited {
+  weft_memory_kind memory;
+  bool captured;
+  int queries;
+} awaited;
+
+static void expect_query(void *context, const weft_query *query, weft_call_options *choice) {
+  awaited *a = context;
+  EXPECT(query->memory == a->memory && query->captured == a->captured);
+  (void)choice, a->queries++;
+}
+
+#define ASKS(a, call) ((a).queries = 0, OK(call), EXPECT((a).queries))
+
+/* The hints are false but for one, since the memory is plain. */
+static void tell_of_the_call(rank *r) {
+  fixture f = set_up(r, 4096, usual);
+  char *in = f.memories[PLAIN], *out = in + f.half;
+  weft_call calls[] = {{WEFT_ALLREDUCE, in, out, 8}, {WEFT_ALLREDUCE, in + 64, out + 64, 8}};
+  awaited a;
+  weft_coll_select(f.coll, expect_query, &a);
+  for (int i = 0; i < 8; i++) {
+    a = (awaited){i / 2, i % 2};
+    weft_call_options options = {sizeof options, .memory = a.memory, .captured = a.captured};
+    ASKS(a, weft_coll_choice(f.coll, calls, &options, &(weft_call_options){0}));
+    ASKS(a, weft_coll_estimate(f.coll, calls, &options, &(double){0}));
+    options.captured = !a.captured; /* a call goes by its stream */
+    if (a.captured) OK(weft_graph_begin(r->stream));
+    ASKS(a, weft_coll_call(f.coll, calls, r->stream, &options));
+    ASKS(a, weft_coll_group(f.coll, calls, 2, r->stream, &options));
+    ASKS(a, weft_allgatherv(f.coll, in, out, (weft_parts){(size_t[]){3, 5}}, WEFT_U8, r->stream, &options));
+    options.algorithm = "unfused";
+    weft_rmsnorm norm = {sizeof norm, .type = WEFT_F16, .rows = 1, .width = 8, .in = in, .gamma = in + 64, .norm = out};
+    ASKS(a, weft_allreduce_rmsnorm(f.coll, &norm, r->stream, &options));
+    weft_graph *graph = NULL;
+    if (a.captured) OK(weft_graph_end(r->stream, &graph));
+    weft_graph_destroy(graph);
+  }
+  weft_call_options bad = {sizeof bad, .memory = WEFT_MEMORY_WINDOWS + 1};
+  FAILS(weft_coll_call(f.coll, calls, r->stream, &bad), WEFT_INVALID, "4 is not a weft_memory_kind");
+  FAILS(weft_sendrecv(f.coll, NULL, 0, r->stream, &bad), WEFT_INVALID, "4 is not a weft_memory_kind");
+  OK(weft_coll_synchronize(f.coll));
+  tear_down(&f);
+}
+
+Test(selector, sees_the_memory_and_whether_the_call_is_captured) {
+  RUN(tell_of_the_call, 2);
+  RUN(tell_of_the_call, 2, .domains = "01");
+}
+
 static void in_own_scratch(rank *r) {
   enum { BYTES = 2 << 20 };
   char *scratch;
@@ -241,7 +295,7 @@ static void own_algorithm(rank *r) {
   OK(weft_coll_choice(f.coll, &(weft_call){WEFT_ALLREDUCE, .count = 8, .type = WEFT_U8}, &with_extra, &choice));
   EXPECT(!strcmp(choice.algorithm, "one_shot"));
   check_trial(&f, (trial){2, WEFT_F32}); /* a call without the extra arguments goes another way */
-  expect_names(&f, WEFT_ALLREDUCE, "one_shot two_shot bulk staged reading");
+  expect_names(&f, WEFT_ALLREDUCE, "one_shot two_shot pull_packets short_bulk bulk staged reading");
   trial t = {2500, WEFT_F32, .algorithm = "Reading"};
   FAILS(start(&f, &t, r->stream), WEFT_INVALID, "takes 8 bytes of extra arguments");
   t.extra = (void *)&launches;

@@ -72,6 +72,22 @@ static double least_within(weft_collective collective, double n) {
   }
 }
 
+/* Whether an allreduce of BYTES would read all of every input, and not just a slice. */
+static bool pulls_whole(const fixture *f, const char *name) {
+  const weft_algorithm *algorithm = weft_algorithm_find(f->coll, WEFT_ALLREDUCE, name);
+  weft_task task = {.bytes = BYTES};
+  algorithm->divide(algorithm, &(weft_query){weft_coll_site(f->coll), WEFT_ALLREDUCE, BYTES}, (weft_shape){2, 64},
+                    &task);
+  return task.pulls_whole;
+}
+
+/* Of an allreduce on windows by one of the algorithms that may, out of place and then in place. */
+static void expect_pulls(const fixture *f, trial t, double n, double in_slices) {
+  expect_bytes(f, t, pulls_whole(f, t.algorithm) ? n * (n - 1) : in_slices, 0, 0);
+  t.in_place = true;
+  expect_bytes(f, t, in_slices, 0, 0);
+}
+
 static void within_a_domain(rank *r) {
   fixture f = set_up(r, (size_t)BYTES * r->count, (weft_coll_options){.any_order = true, .scratch_bytes = 32 << 20});
   double n = r->count;
@@ -82,7 +98,12 @@ static void within_a_domain(rank *r) {
         double least = least_within(collective, n), senders = collective == WEFT_BROADCAST ? 1 : n;
         /* A packet is twice its data. In one shot, whoever wants a reduction makes all of it. */
         double in_one_shot = collective == WEFT_ALLREDUCE ? n * (n - 1) : collective == WEFT_REDUCE ? n - 1 : least;
-        if (!strcmp(algorithm, "one_shot")) expect_bytes(&f, t, 2 * in_one_shot, 0, 0);
+        bool pulls_or_sends = !strcmp(algorithm, "pull_packets"),
+             pulls_sums = m == WINDOW && collective == WEFT_ALLREDUCE;
+        if (pulls_or_sends && pulls_sums) expect_pulls(&f, t, n, 1.5 * least);
+        else if (pulls_or_sends) expect_bytes(&f, t, m == WINDOW ? least : 2 * least, 0, 0);
+        else if (!strcmp(algorithm, "short_bulk") && pulls_sums) expect_pulls(&f, t, n, least);
+        else if (!strcmp(algorithm, "one_shot")) expect_bytes(&f, t, 2 * in_one_shot, 0, 0);
         else if (!strcmp(algorithm, "two_shot")) expect_bytes(&f, t, 2 * least, 0, 0);
         else if (!strcmp(algorithm, "switch_packets")) expect_bytes(&f, t, 0, 2 * senders, 0);
         else if (!strcmp(algorithm, "switch")) expect_bytes(&f, t, 0, collective == WEFT_ALLREDUCE ? 2 : senders, 0);
@@ -127,7 +148,8 @@ static void only_reading(rank *r) {
       OK(weft_stream_observe(r->stream, &(weft_observer){count_in_peers_buffers, &seen}));
       check_trial(&f, t);
       OK(weft_stream_observe(r->stream, NULL));
-      bool pulls = !strcmp(algorithm, "bulk") && (!weft_has_root(collective) || collective == WEFT_REDUCE);
+      bool pulls = (!strcmp(algorithm, "bulk") || (weft_has_parts(collective) && !strcmp(algorithm, "pull_packets"))) &&
+                   (!weft_has_root(collective) || collective == WEFT_REDUCE);
       size_t part = t.count * sizeof(float) / (weft_has_parts(collective) ? 1 : r->count);
       EXPECT_THAT(!seen.stored && (!pulls || seen.loaded == (r->count - 1) * part),
                   "%s by %s stored %zu and loaded %zu", weft_collective_name(collective), algorithm, seen.stored,
@@ -241,3 +263,27 @@ static void direct_on_windows(rank *r) {
 }
 
 Test(local_bytes, only_plain_memory_is_staged) { RUN(direct_on_windows, 3); }
+
+static void misaligned(rank *r) {
+  enum { COUNT = 771 };
+  fixture f = set_up(r, 4096L * r->count, (weft_coll_options){.any_order = true});
+  FOR_EACH_ALGORITHM_OF(f, WEFT_REDUCE_SCATTER) {
+    trial t = {COUNT,
+               WEFT_F16,
+               .algorithm = algorithm,
+               .in = READ_ONLY_WINDOW,
+               .in_offset = 2 + 4L * r->index,
+               .value = one,
+               .collective = WEFT_REDUCE_SCATTER};
+    accesses seen = {&f};
+    OK(weft_stream_observe(r->stream, &(weft_observer){count_in_peers_buffers, &seen}));
+    check_trial(&f, t);
+    OK(weft_stream_observe(r->stream, NULL));
+    bool pulls = !strcmp(algorithm, "bulk") || !strcmp(algorithm, "pull_packets");
+    EXPECT_THAT(seen.loaded == (pulls ? 2UL * COUNT * (r->count - 1) : 0), "%s read %zu bytes of peers' inputs",
+                algorithm, (size_t)seen.loaded);
+  }
+  tear_down(&f);
+}
+
+Test(remote_bytes, misaligned_inputs_are_read_in_place) { RUN(misaligned, 3); }

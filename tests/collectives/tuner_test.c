@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <weft/measure.h>
+#include <weft/registration.h>
+#include <weft/window.h>
 
 #include "tests/collectives/tuning_fixture.h"
 
@@ -16,9 +18,26 @@ typedef double machine_fn(size_t bytes, weft_call_options ran);
 static __thread struct machine {
   machine_fn *time;
   double captured;
+  weft_stream idle;
   int warp, graphs, cells;
   weft_tuned last;
+  uint32_t memories, hints, launches; /* a bit for each that a call has had; the last by whether it was captured */
 } machine;
+
+static weft_memory_kind memory_of(weft_comm *comm, const weft_call *call) {
+  uint64_t id;
+  size_t offset;
+  if (!call->in) return WEFT_MEMORY_UNKNOWN;
+  if (weft_window_find(comm, call->in, 1, &id, &offset) && weft_window_find(comm, call->out, 1, &id, &offset))
+    return WEFT_MEMORY_WINDOWS;
+  if (!weft_library_find_registration(comm, call->in, 1, machine.idle, &id, &offset)) return WEFT_MEMORY_PLAIN;
+  weft_registration *same;
+  bool in_effect;
+  OK(weft_registration_create(comm, (void *)call->in, 1, &same));
+  OK(weft_registration_status(same, &in_effect));
+  weft_registration_destroy(same);
+  return in_effect ? WEFT_MEMORY_REGISTERED : WEFT_MEMORY_UNKNOWN;
+}
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 weft_status __real_weft_coll_call(weft_coll *, const weft_call *, weft_stream, const weft_call_options *);
@@ -28,6 +47,13 @@ weft_status __wrap_weft_coll_call(weft_coll *coll, const weft_call *call, weft_s
   weft_call_options ran = {sizeof ran};
   WEFT_TRY(__real_weft_coll_call(coll, call, stream, options));
   OK(weft_coll_choice(coll, call, options, &ran));
+  uint64_t capture;
+  OK(weft_stream_capture(stream, &capture));
+  if (call->collective != WEFT_BARRIER) {
+    machine.memories |= 1 << memory_of(weft_coll_comm(coll), call);
+    machine.hints |= 1 << options->memory;
+    machine.launches |= 1 << !!capture;
+  }
   machine.captured += machine.time(call->count * weft_type_bytes(call->type), ran);
   return WEFT_OK;
 }
@@ -43,6 +69,15 @@ weft_status __wrap_weft_time_capture(weft_comm *comm, weft_stream stream, weft_s
   machine.graphs++;
   return queued;
 }
+
+weft_status __wrap_weft_time_eagerly(weft_comm *comm, weft_stream stream, weft_queue_fn *queue, void *context,
+                                     const weft_timing_options *options, weft_timing *timing) {
+  (void)comm, (void)options;
+  weft_status status = queue(context, stream);
+  *timing = (weft_timing){machine.captured, machine.captured, machine.captured};
+  machine.captured = 0;
+  return status;
+}
 // NOLINTEND(bugprone-reserved-identifier)
 
 static void note_cell(void *context, const weft_tuned *cell) {
@@ -51,7 +86,7 @@ static void note_cell(void *context, const weft_tuned *cell) {
 }
 
 static weft_status tune(const tuned_coll *t, machine_fn *time, weft_tune_options options) {
-  machine = (struct machine){time, .warp = t->warp};
+  machine = (struct machine){time, .idle = t->r->stream, .warp = t->warp};
   options.size = sizeof options;
   options.progress = note_cell;
   options.context = &machine;
@@ -239,6 +274,80 @@ Test(tuner, leaves_the_file_and_the_coll_with_the_latest_choice_for_each_size) {
   RUN(tune_over_and_over, 2, /*seed*/ 7);
 }
 
+static void expect_timed(const tuned_coll *t, weft_tune_options options, weft_memory_kind memory) {
+  options.sizes = (size_t[]){1024}, options.size_count = 1;
+  OK(tune(t, flat, options));
+  EXPECT_THAT(machine.memories == 1U << memory, "%#x are the kinds of memory, not %s alone", machine.memories,
+              weft_memory_kind_name(memory));
+  EXPECT(machine.hints == 1U << options.memory && machine.launches == 1U << !options.eager);
+}
+
+static void time_each_memory(rank *r) {
+  tuned_coll t = open_coll(r);
+  bool graphs_register = r->argument;
+  expect_timed(&t, (weft_tune_options){0}, WEFT_MEMORY_PLAIN);
+  expect_timed(&t, (weft_tune_options){.windows = true}, WEFT_MEMORY_WINDOWS);
+  expect_timed(&t, (weft_tune_options){.eager = true}, WEFT_MEMORY_PLAIN);
+  expect_timed(&t, (weft_tune_options){.captured = true}, graphs_register ? WEFT_MEMORY_REGISTERED : WEFT_MEMORY_PLAIN);
+  for (weft_memory_kind memory = WEFT_MEMORY_PLAIN; weft_memory_kind_name(memory); memory++)
+    expect_timed(&t, (weft_tune_options){.memory = memory, .captured = graphs_register}, memory);
+  close_coll(&t);
+}
+
+Test(tuner, times_the_memory_and_the_calls_that_it_is_asked_to) {
+  RUN(time_each_memory, 2, true);
+  RUN(time_each_memory, 2, false, .settings = {"WEFT_GRAPH_REGISTER=0"});
+}
+
+static void tune_alone(rank *r) {
+  tuned_coll t = open_coll(r);
+  expect_timed(&t, (weft_tune_options){.captured = true}, WEFT_MEMORY_PLAIN);
+  FAILS(tune(&t, flat, (weft_tune_options){SIZES(8), .memory = WEFT_MEMORY_REGISTERED}), WEFT_UNSUPPORTED,
+        "cannot tune for registered memory");
+  close_coll(&t);
+}
+
+Test(tuner, takes_no_plain_memory_for_registered) { RUN(tune_alone, 1); }
+
+static void tune_with_conditions(rank *r) {
+  tuned_coll t = open_coll(r), later = open_coll(r);
+  const char *format = "\xef\xbb\xbf# 1\r\n WEFT tuning %s # 1\r\n%s\nallreduce 0 max two_shot 2 - # wide\n%s# end\n";
+  char wanted[1024], entries[512];
+  write_table(&t, format, "01", t.topology, "");
+  OK(weft_tuning_load(t.coll, t.path));
+  favoured_warps = 5;
+  OK(tune(&t, favour, (weft_tune_options){SIZES(4096, 8192), .path = t.path, .memory = WEFT_MEMORY_WINDOWS}));
+  favoured_warps = 9;
+  OK(tune(&t, favour, (weft_tune_options){SIZES(8192), .path = t.path, .memory = WEFT_MEMORY_WINDOWS}));
+  OK(tune(&t, flat, (weft_tune_options){SIZES(4096), .path = t.path, .memory = WEFT_MEMORY_PLAIN, .eager = true}));
+  snprintf(entries, sizeof entries,
+           "allreduce          3K     6K  staged                - %7d  windows\n"
+           "allreduce          6K    12K  staged                - %7d  windows\n"
+           "allreduce          3K     6K  -                     -       -  plain  eager\n",
+           5 * t.warp, 9 * t.warp);
+  snprintf(wanted, sizeof wanted, format, "2", t.topology, entries);
+  EXPECT_THAT(!strcmp(table_text(&t), wanted), "the table is\n%s", table_text(&t));
+
+  favoured_warps = 12;
+  OK(tune(&t, favour, (weft_tune_options){SIZES(8192), .path = t.path}));
+  OK(weft_tuning_load(later.coll, t.path));
+  for (const tuned_coll *each = &t; each; each = each == &t ? &later : NULL) {
+    EXPECT(choice_for(each, 4096, WEFT_MEMORY_WINDOWS, true).threads == 5 * t.warp);
+    EXPECT(choice_for(each, 8192, WEFT_MEMORY_WINDOWS, false).threads == 9 * t.warp);
+    EXPECT(chooses(each, 4096, "two_shot", 2, 0) && chooses(each, 8192, "staged", 0, 12 * t.warp));
+    EXPECT(is(choice_for(each, 4096, WEFT_MEMORY_PLAIN, true), "two_shot"));
+    EXPECT(!is(choice_for(each, 4096, WEFT_MEMORY_PLAIN, false), "two_shot"));
+  }
+
+  write_table(&t, "weft tuning 2");
+  OK(tune(&t, flat, (weft_tune_options){SIZES(8), .path = t.path, .windows = true}));
+  EXPECT(!strncmp(table_text(&t), "weft tuning 1\n", 14) && !strstr(table_text(&t), "windows"));
+  close_coll(&later);
+  close_coll(&t);
+}
+
+Test(tuner, replaces_only_entries_with_the_same_conditions) { RUN(tune_with_conditions, 2); }
+
 static void refuse(const tuned_coll *t, weft_tune_options options, weft_status status, const char *words) {
   FAILS(tune(t, flat, options), status, words);
   EXPECT(machine.graphs == 0);
@@ -260,6 +369,11 @@ static void refuse_early(rank *r) {
   refuse(&t, (weft_tune_options){.size_count = 2}, WEFT_INVALID, "both sizes and size_count");
   refuse(&t, (weft_tune_options){.collectives = 1 << WEFT_COLLECTIVES}, WEFT_INVALID, "collectives is");
   refuse(&t, (weft_tune_options){.type = 99}, WEFT_INVALID, "not a weft_type");
+  refuse(&t, (weft_tune_options){.memory = 4}, WEFT_INVALID, "not a weft_memory_kind");
+  refuse(&t, (weft_tune_options){.windows = true, .memory = WEFT_MEMORY_PLAIN}, WEFT_INVALID, "windows for plain");
+  refuse(&t, (weft_tune_options){.captured = true, .eager = true}, WEFT_INVALID, "tune twice");
+  refuse(&t, (weft_tune_options){SIZES(8), .memory = r->index}, WEFT_MISMATCH, "ask to tune different things");
+  refuse(&t, (weft_tune_options){SIZES(8), .eager = r->index}, WEFT_MISMATCH, "ask to tune different things");
   refuse(&t, (weft_tune_options){SIZES(8 + r->index)}, WEFT_MISMATCH, "ask to tune different things");
   write_table(&t, "%s", ""); /* as mktemp leaves it */
   OK(tune(&t, flat, (weft_tune_options){SIZES(8), .path = t.path}));

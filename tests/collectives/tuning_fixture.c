@@ -59,6 +59,12 @@ weft_call_options choice_at(const tuned_coll *t, weft_collective collective, siz
   return choice;
 }
 
+weft_call_options choice_for(const tuned_coll *t, size_t size, weft_memory_kind memory, bool captured) {
+  weft_call_options choice = {sizeof choice, .memory = memory, .captured = captured};
+  OK(weft_coll_choice(t->coll, &(weft_call){WEFT_ALLREDUCE, .count = size, .type = WEFT_U8}, &choice, &choice));
+  return choice;
+}
+
 bool same_choice(weft_call_options a, weft_call_options b) {
   return !strcmp(a.algorithm, b.algorithm) && a.blocks == b.blocks && a.threads == b.threads;
 }

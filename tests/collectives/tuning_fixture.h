@@ -29,6 +29,9 @@ const char *table_text(const tuned_coll *t);
 /* For a sum of bytes. */
 weft_call_options choice_at(const tuned_coll *t, weft_collective collective, size_t size);
 
+/* The same for an allreduce. */
+weft_call_options choice_for(const tuned_coll *t, size_t size, weft_memory_kind memory, bool captured);
+
 bool same_choice(weft_call_options a, weft_call_options b);
 
 /* Blocks or threads of 0 stand for any. */

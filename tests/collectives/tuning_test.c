@@ -36,6 +36,72 @@ static void choose_by_ranges(rank *r) {
 
 Test(tables, choose_by_collective_and_size) { RUN(choose_by_ranges, 2); }
 
+/* Each entry has a number of blocks of its own. */
+static void choose_by_conditions(rank *r) {
+  tuned_coll t = open_coll(r);
+  weft_call_options model = choice_for(&t, 5000, WEFT_MEMORY_WINDOWS, true);
+  write_table(
+      &t,
+      "weft tuning 2\n%s\n"
+      "allreduce 1K 2K staged 1 - Eager plain\nallreduce 0 max staged 2 -\nallreduce 1K 4K staged 3 - captured\n"
+      "allreduce 0 2K staged 4 - plain\nallreduce 0 4K staged 5 - registered captured # both\n"
+      "allreduce 4K 8K - - - windows\nallgather 0 max staged 6 - registered eager\n",
+      t.topology);
+  OK(weft_tuning_load(t.coll, t.path));
+  static const struct {
+    size_t size;
+    int blocks[4][2]; /* by kind of memory: eager, and captured */
+  } wanted[] = {{1023, {{2, 2}, {4, 4}, {2, 5}, {2, 2}}},
+                {1024, {{2, 3}, {1, 4}, {2, 5}, {2, 3}}},
+                {2048, {{2, 3}, {2, 3}, {2, 5}, {2, 3}}},
+                {8192, {{2, 2}, {2, 2}, {2, 2}, {2, 2}}}};
+  for (int i = 0; i < 4 * 4 * 2; i++) {
+    int row = i / 8, memory = i / 2 % 4, captured = i % 2;
+    int blocks = choice_for(&t, wanted[row].size, memory, captured).blocks;
+    EXPECT_THAT(blocks == wanted[row].blocks[memory][captured], "%zu bytes, %s, captured %d: %d blocks",
+                wanted[row].size, weft_memory_kind_name(memory), captured, blocks);
+  }
+  EXPECT(same_choice(model, choice_for(&t, 5000, WEFT_MEMORY_WINDOWS, true)));
+
+  write_table(&t, HEADING "%s\nallreduce 0 max staged 3 -\n", t.topology);
+  OK(weft_tuning_load(t.coll, t.path));
+  for (int i = 0; i < 4 * 2; i++) EXPECT(choice_for(&t, 1024, i / 2, i % 2).blocks == 3);
+  close_coll(&t);
+}
+
+Test(tables, prefer_the_most_specific_entry) { RUN(choose_by_conditions, 2); }
+
+/* Rank 0 replays a graph, and the other calls eagerly. */
+static weft_status call_both_ways(const tuned_coll *t, void *buffer) {
+  const rank *r = t->r;
+  weft_graph *graph = NULL;
+  if (r->index == 0) OK(weft_graph_begin(r->stream));
+  weft_allreduce(t->coll, buffer, buffer, 8, WEFT_F32, WEFT_SUM, r->stream, NULL);
+  if (r->index == 0) OK(weft_graph_end(r->stream, &graph));
+  if (r->index == 0) OK(weft_graph_launch(graph, r->stream));
+  OK(weft_stream_synchronize(r->stream));
+  weft_graph_destroy(graph);
+  return weft_comm_status(r->comm);
+}
+
+static void differ_in_capture(rank *r) {
+  tuned_coll t = open_coll(r);
+  void *buffer;
+  OK(weft_alloc(32, &buffer));
+  OK(weft_memset(buffer, 0, 32, r->stream));
+  for (size_t size = 1; size < 1 << 30; size += size / 2 + 1)
+    for (weft_memory_kind memory = 0; weft_memory_kind_name(memory); memory++)
+      EXPECT(same_choice(choice_for(&t, size, memory, false), choice_for(&t, size, memory, true)));
+  OK(call_both_ways(&t, buffer));
+  write_table(&t, "weft tuning 2\n%s\nallreduce 0 max staged - - captured\n", t.topology);
+  OK(weft_tuning_load(t.coll, t.path));
+  FAILS(call_both_ways(&t, buffer), WEFT_MISMATCH, "staged");
+  close_coll(&t);
+  weft_free(buffer);
+}
+
+Test(tables, make_ranks_agree_on_capturing_though_the_default_does_not) { RUN(differ_in_capture, 2); }
+
 static void pick_two_shot_for_200(void *context, const weft_query *query, weft_call_options *choice) {
   (void)context;
   if (query->bytes == 200) choice->algorithm = "two_shot";
@@ -108,6 +174,10 @@ static void refuse_broken(rank *r) {
       {"allredux 2K 4K bulk 1 -", "line 5: a line starts with"},
       {"allreduce 2K 4K bulk 1", "line 5: an entry has six fields"},
       {"allreduce 2K 4K bulk 1 - - - - - - - - - -", "line 5: an entry has six fields"},
+      {"allreduce 2K 4K bulk 1 - plain", "line 5: version 1 has no conditions"},
+      {"allreduce 2K 4K bulk 1 - unknown", "line 5: \"unknown\" is no condition"},
+      {"allreduce 2K 4K bulk 1 - plain windows", "line 5: an entry names at most one kind"},
+      {"allreduce 2K 4K bulk 1 - eager captured", "line 5: an entry is for captured or for eager"},
       {"allreduce 1.5K 4K bulk 1 -", "line 5: \"1.5k\" is not a size"},
       {"allreduce 2K 99999999999999999999 bulk 1 -", "line 5: \"99999999999999999999\" is more than"},
       {"allreduce 4K 4K bulk 1 -", "line 5: no size is"},
@@ -143,8 +213,10 @@ static void refuse_broken(rank *r) {
   }
   write_table(&t, HEADING "%c", 0);
   FAILS(weft_tuning_load(t.coll, t.path), WEFT_INVALID, "zero bytes");
-  write_table(&t, "#\nweft tuning 2\nsomething new");
-  FAILS(weft_tuning_load(t.coll, t.path), WEFT_UNSUPPORTED, "line 2: the table is of version 2");
+  write_table(&t, "weft tuning 2\n%s\nreduce 0 2 - - - plain eager\nreduce 1 3 - - - eager plain", t.topology);
+  FAILS(weft_tuning_load(t.coll, t.path), WEFT_INVALID, "line 4: these sizes overlap those of line 3");
+  write_table(&t, "#\nweft tuning 3\nsomething new");
+  FAILS(weft_tuning_load(t.coll, t.path), WEFT_UNSUPPORTED, "line 2: the table is of version 3");
   FAILS(weft_tuning_load(t.coll, t.folder), WEFT_SYSTEM, "Is a directory");
   EXPECT(chooses(&t, 8, "staged", 2, 0));
   close_coll(&t);
@@ -159,6 +231,8 @@ static void differ(rank *r) {
   FAILS(weft_tuning_load(t.coll, mine), WEFT_SYSTEM, "rank 2: cannot read the tuning table");
   FAILS(weft_tuning_load(t.coll, r->index == 1 ? NULL : t.path), WEFT_MISMATCH, "ranks 0 and 1 have different");
   write_table(&other, HEADING "%s\nallreduce 0 1K staged 3 -\nreduce 0 1K - - -\n", t.topology);
+  FAILS(weft_tuning_load(t.coll, mine), WEFT_MISMATCH, "ranks 0 and 2 have different");
+  write_table(&other, "weft tuning 2\n%s\nallreduce 0 1K staged 2 - eager\nreduce 0 1K - - -\n", t.topology);
   FAILS(weft_tuning_load(t.coll, mine), WEFT_MISMATCH, "ranks 0 and 2 have different");
   EXPECT(!chooses(&t, 8, "staged", 0, 0));
   write_table(&other, HEADING "# the same\n%s\nREDUCE 0 1024 - - -\r\nallreduce 0 1K staged 2 -", t.topology);
@@ -184,6 +258,28 @@ static void load_at_creation(rank *r) {
 }
 
 Test(tables, are_loaded_by_the_setting) { RUN(load_at_creation, 2, .processes = true); }
+
+typedef struct pauses {
+  int calls, milliseconds;
+} pauses;
+
+static weft_status pause_or_fail(void *context, weft_stream stream) {
+  pauses *p = context;
+  if (p->milliseconds < 0) return WEFT_ERROR(WEFT_INVALID, "no such pause");
+  return (void)stream, p->calls++, sleep_ms(p->milliseconds), WEFT_OK;
+}
+
+static void time_the_host(rank *r) {
+  weft_timing_options options = {sizeof options, .timings = 2, .replays = 3};
+  weft_timing timing;
+  FAILS(weft_time_eagerly(r->comm, r->stream, pause_or_fail, &(pauses){0, -r->index}, &options, &timing), WEFT_INVALID,
+        "no such pause");
+  pauses p = {0, 2 * r->index};
+  OK(weft_time_eagerly(r->comm, r->stream, pause_or_fail, &p, &options, &timing));
+  EXPECT(p.calls == 1 + 2 * (1 + 3) && timing.least >= 2000);
+}
+
+Test(timings, of_eager_work_have_the_time_of_the_slowest_host) { RUN(time_the_host, 2); }
 
 Test(sizes, are_read_as_they_are_written) {
   uint64_t state = 1;

@@ -55,6 +55,8 @@ static trial draw_trial(const fixture *f, weft_collective collective, const char
 static void random_calls(rank *r) {
   fixture f = set_up_for_plans(r);
   uint64_t shared = (uint64_t)r->count << 20;
+  weft_registration *registration = NULL; /* of the plain memory, on all but one rank of the larger jobs */
+  if (r->index != 3) OK(weft_registration_create(r->comm, f.memories[PLAIN], 1, &registration));
   for (char name[32], *at = NULL; next_name(&at, name);) {
     weft_collective collective = load(&f, name);
     int served = 0, trials = (int)r->argument / (SANITIZED ? 2 : 1);
@@ -66,6 +68,7 @@ static void random_calls(rank *r) {
     }
     EXPECT_THAT(served > trials / 3, "%s served only %d calls", name, served);
   }
+  weft_registration_destroy(registration);
   tear_down(&f);
 }
 

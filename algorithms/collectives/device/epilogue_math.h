@@ -4,31 +4,7 @@
 #include <weft/collectives/epilogue.h>
 #include <weft/device/scale.h>
 
-/* The elements of a unit, as f32. */
-typedef struct weft_floats {
-  float of[WEFT_UNIT_ELEMENTS];
-} weft_floats;
-
-/* Widens the eight elements of a 16-byte vector. */
-WEFT_INLINE weft_floats weft_unit_to_floats(weft_pair unit, weft_type type) {
-  weft_floats values;
-  weft_convert(values.of, WEFT_F32, &unit, type, WEFT_UNIT_ELEMENTS);
-  return values;
-}
-
-/* Rounds eight floats to `type`, and packs them. */
-WEFT_INLINE weft_pair weft_floats_to_unit(weft_floats values, weft_type type) {
-  weft_pair unit = {0, 0};
-  weft_convert(&unit, type, values.of, WEFT_F32, WEFT_UNIT_ELEMENTS);
-  return unit;
-}
-
-/* An add that the compiler may not fuse or reorder. */
-WEFT_INLINE float weft_float_add(float a, float b) {
-  return weft_bits_float(weft_add_f32(weft_float_bits(a), weft_float_bits(b)));
-}
-
-/* A multiply, likewise. */
+/* A multiply that the compiler may not fuse or reorder. */
 WEFT_INLINE float weft_float_multiply(float a, float b) {
   return weft_bits_float(weft_multiply_f32(weft_float_bits(a), weft_float_bits(b)));
 }
@@ -49,53 +25,78 @@ WEFT_INLINE float weft_inverse_root(float x) {
 }
 
 /* A word of shared memory for each warp's worth of a row's units. */
-WEFT_INLINE uint32_t *weft_row_partials(void) {
-  WEFT_SHARED uint32_t partials[WEFT_MOST_UNITS / (1024 / WEFT_MOST_WARPS)];
-  return partials;
+WEFT_INLINE uint32_t *weft_team_partials(const weft_rows *rows) {
+  WEFT_SHARED uint32_t partials[2][WEFT_MOST_UNITS / (1024 / WEFT_MOST_WARPS)];
+  return partials[rows->team];
 }
 
-WEFT_INLINE uint32_t weft_warp_total(uint32_t bits) {
+/* Over the lanes that are a multiple of `least` apart. */
+WEFT_INLINE uint32_t weft_lanes_total(uint32_t bits, uint32_t least) {
   WEFT_UNROLL
-  for (uint32_t apart = 1; apart < weft_warp_size(); apart *= 2)
+  for (uint32_t apart = least; apart < weft_warp_size(); apart *= 2)
     bits = weft_add_f32(bits, weft_lanes_swap(weft_warp_size(), bits, apart));
   return bits;
+}
+
+/* In an exact kernel even lanes go on with the first units and odd lanes with the second, which halves the swaps. */
+WEFT_INLINE void weft_write_partials(const weft_rows *rows, const float *by_unit) {
+  uint32_t *partials = weft_team_partials(rows), warp = weft_warp_size(), lane = rows->thread % warp;
+  if (rows->exact && warp > 1) {
+    uint32_t first = weft_float_bits(by_unit[0]), second = weft_float_bits(by_unit[1]);
+    uint32_t pair = weft_add_f32(lane % 2 ? second : first, weft_lanes_swap(warp, lane % 2 ? first : second, 1));
+    uint32_t total = weft_lanes_total(pair, 2);
+    if (lane < 2) partials[rows->thread / warp * 2 + lane] = total;
+    return;
+  }
+  WEFT_FOR_EACH_HELD(rows, i) {
+    bool within = weft_rows_has(rows, i);
+    uint32_t total = weft_lanes_total(within ? weft_float_bits(by_unit[i]) : 0, 1);
+    if (within && lane == 0) partials[weft_held_unit(rows, i) / warp] = total;
+  }
 }
 
 /* Gives the whole block the sum of one value for each of the row's units. They are added as a balanced tree over
  * their places in the row, which any shape of block can follow. */
 WEFT_INLINE float weft_rows_total(const weft_rows *rows, const float *by_unit) {
-  uint32_t *partials = weft_row_partials(), warp = weft_warp_size(), lane = rows->thread % warp;
+  uint32_t *partials = weft_team_partials(rows), warp = weft_warp_size(), lane = rows->thread % warp;
   uint32_t count = (rows->units + warp - 1) / warp, apart = 1;
-  WEFT_FOR_EACH_HELD(rows, i) {
-    bool within = weft_rows_has(rows, i);
-    uint32_t total = weft_warp_total(within ? weft_float_bits(by_unit[i]) : 0);
-    if (within && lane == 0) partials[weft_held_unit(rows, i) / warp] = total;
-  }
-  weft_block_sync();
+  weft_write_partials(rows, by_unit);
+  weft_team_sync(rows);
   WEFT_ROLLED
-  for (; apart * warp < count; apart *= 2) {
+  for (; WEFT_RARELY(apart * warp < count); apart *= 2) {
     WEFT_ROLLED
-    for (uint32_t i = 2 * apart * weft_thread_index(); i + apart < count; i += 2 * apart * weft_block_threads())
+    for (uint32_t i = 2 * apart * rows->thread; i + apart < count; i += 2 * apart * weft_team_threads(rows))
       partials[i] = weft_add_f32(partials[i], partials[i + apart]);
-    weft_block_sync();
+    weft_team_sync(rows);
   }
   uint32_t partial = lane * apart < count ? partials[lane * apart] : 0;
-  weft_block_sync();
+  weft_team_sync(rows);
   /* Minus zero survives only where nothing is padded. */
-  return weft_float_add(weft_bits_float(weft_warp_total(partial)), 0);
+  return weft_float_add(weft_bits_float(weft_lanes_total(partial, 1)), 0);
+}
+
+/* Takes a unit into the complements of two largest magnitudes, for there is an instruction for two minima. */
+WEFT_INLINE uint32_t weft_fold_magnitudes(uint32_t complements, weft_pair unit) {
+  weft_quad pairs = weft_pair_to_quad(unit);
+  WEFT_UNROLL
+  for (int i = 0; i < 4; i++) complements = weft_min_u16x2(complements, ~(pairs.lanes[i] & 0x7fff7fff));
+  return complements;
+}
+
+WEFT_INLINE uint32_t weft_larger_magnitude(uint32_t complements) {
+  return weft_larger(~complements >> 16, ~complements & 0xffff);
 }
 
 /* The largest magnitude in a unit, as the bits of an element. NaN is the largest. */
 WEFT_INLINE uint32_t weft_unit_largest(weft_pair unit) {
-  weft_quad pairs = weft_pair_to_quad(unit);
-  uint32_t least = ~0U; /* of the complements, for there is an instruction for two minima */
-  WEFT_UNROLL
-  for (int i = 0; i < 4; i++) least = weft_min_u16x2(least, ~(pairs.lanes[i] & 0x7fff7fff));
-  return weft_larger(~least >> 16, ~least & 0xffff);
+  return weft_larger_magnitude(weft_fold_magnitudes(~0U, unit));
 }
 
 /* Among aligned `lanes` of the warp, all of which takes part. */
 WEFT_INLINE uint32_t weft_lanes_largest(uint32_t lanes, uint32_t value) {
+#ifdef WEFT_WARP_MAX_HARDWARE
+  if (lanes == weft_warp_size()) return weft_warp_max(value);
+#endif
   WEFT_UNROLL
   for (uint32_t apart = 1; apart < lanes; apart *= 2)
     value = weft_larger(value, weft_lanes_swap(weft_warp_size(), value, apart));
@@ -104,23 +105,26 @@ WEFT_INLINE uint32_t weft_lanes_largest(uint32_t lanes, uint32_t value) {
 
 /* Gives the whole block the largest magnitude in the row. */
 WEFT_INLINE float weft_rows_largest(const weft_rows *rows, const weft_pair *units) {
-  WEFT_SHARED uint32_t by_warp[WEFT_MOST_WARPS];
-  uint32_t warp = weft_warp_size(), most = 0;
-  WEFT_FOR_EACH_HELD(rows, i) most = weft_larger(most, weft_rows_has(rows, i) ? weft_unit_largest(units[i]) : 0);
-  most = weft_lanes_largest(warp, most);
+  WEFT_SHARED uint32_t by_team[2][WEFT_MOST_WARPS];
+  uint32_t *by_warp = by_team[rows->team];
+  uint32_t warp = weft_warp_size(), complements = ~0U;
+  WEFT_FOR_EACH_HELD(rows, i)
+    complements = weft_rows_has(rows, i) ? weft_fold_magnitudes(complements, units[i]) : complements;
+  uint32_t most = weft_lanes_largest(warp, weft_larger_magnitude(complements));
   if (rows->thread % warp == 0) by_warp[rows->thread / warp] = most;
-  weft_block_sync();
+  weft_team_sync(rows);
+  uint32_t warps = weft_team_threads(rows) / warp, i = rows->thread % warp;
+  if (i < warps) most = by_warp[i];
   WEFT_ROLLED
-  for (uint32_t i = rows->thread % warp; i < rows->task->threads / warp; i += warp)
-    most = weft_larger(most, by_warp[i]);
-  weft_block_sync();
+  while (warp < WEFT_MOST_WARPS && (i += warp) < warps) most = weft_larger(most, by_warp[i]);
+  weft_team_sync(rows);
   return weft_to_float(weft_lanes_largest(warp, most), rows->type);
 }
 
 /* The same for the group that each unit is in, of a power of two of `elements` from 8 on. */
 WEFT_INLINE void weft_rows_largest_by(const weft_rows *rows, uint32_t elements, const weft_pair *units,
                                       float *largest) {
-  uint32_t *partials = weft_row_partials(), warp = weft_warp_size(), group = elements / WEFT_UNIT_ELEMENTS;
+  uint32_t *partials = weft_team_partials(rows), warp = weft_warp_size(), group = elements / WEFT_UNIT_ELEMENTS;
   WEFT_FOR_EACH_HELD(rows, i) {
     uint32_t unit = weft_held_unit(rows, i);
     uint32_t most =
@@ -129,7 +133,7 @@ WEFT_INLINE void weft_rows_largest_by(const weft_rows *rows, uint32_t elements, 
     if (group > warp && unit % warp == 0 && unit < rows->units) partials[unit / warp] = most;
   }
   if (group <= warp) return;
-  weft_block_sync();
+  weft_team_sync(rows);
   WEFT_FOR_EACH_HELD(rows, i) {
     uint32_t first = weft_held_unit(rows, i) / group * group, most = 0;
     WEFT_ROLLED
@@ -137,5 +141,5 @@ WEFT_INLINE void weft_rows_largest_by(const weft_rows *rows, uint32_t elements, 
       most = weft_larger(most, partials[unit / warp]);
     largest[i] = weft_to_float(most, rows->type);
   }
-  weft_block_sync();
+  weft_team_sync(rows);
 }

@@ -53,9 +53,64 @@ WEFT_INLINE bool weft_poll_row(const weft_rows *rows, const weft_packet16 *row, 
   return true;
 }
 
+/* The units that come before the current row in this launch's stretch of an input. */
+WEFT_INLINE size_t weft_units_before(const weft_rows *rows) {
+  return weft_units_of(rows, rows->index - (uint32_t)rows->task->first_row);
+}
+
 WEFT_INLINE void weft_load_input(const weft_rows *rows, weft_pair *units) {
-  const weft_rows_task *a = rows->task;
-  weft_rows_load_at(rows, a->task.in, (size_t)(rows->index - (uint32_t)a->first_row) * rows->units, units);
+  weft_rows_load_at(rows, rows->task->task.in, weft_units_before(rows), units);
+}
+
+/* Minus zero adds nothing at all. */
+WEFT_INLINE weft_floats weft_empty_sum(void) {
+  weft_floats sum = {{-0.0F, -0.0F, -0.0F, -0.0F, -0.0F, -0.0F, -0.0F, -0.0F}};
+  return sum;
+}
+
+WEFT_INLINE weft_floats weft_add_to_sum(weft_floats sum, weft_pair unit, weft_type type) {
+  weft_floats next = weft_unit_to_floats(unit, type);
+  WEFT_UNROLL
+  for (int j = 0; j < WEFT_UNIT_ELEMENTS; j++) sum.of[j] = weft_float_add(sum.of[j], next.of[j]);
+  return sum;
+}
+
+/* What is loaded of a row that need not be waited for: each rank's units if it is pulled, and otherwise its sums. */
+typedef struct weft_row_parts {
+  weft_pair of[WEFT_HELD][WEFT_MOST_PULLED];
+} weft_row_parts;
+
+/* An input that is within reach is aligned. */
+WEFT_INLINE void weft_pull_parts(const weft_rows *rows, weft_row_parts *parts) {
+  WEFT_UNROLL
+  for (int r = 0; r < WEFT_MOST_PULLED; r++) {
+    if (r >= rows->turn.ranks) continue;
+    WEFT_FOR_EACH_HELD(rows, i) {
+      const char *from = weft_held_at(rows, weft_turn_buffers()->in[r], weft_units_before(rows), i, 16);
+      parts->of[i][r] = weft_load_plain_if(weft_rows_has(rows, i), from, 16);
+    }
+  }
+}
+
+WEFT_INLINE weft_pair weft_sum_parts(const weft_pair *parts, int ranks, weft_type type) {
+  if (ranks == 2) return weft_add_units(parts[0], parts[1], type);
+  weft_floats sum = weft_unit_to_floats(parts[0], type);
+  WEFT_UNROLL
+  for (int r = 1; r < WEFT_MOST_PULLED; r++)
+    if (r < ranks) sum = weft_add_to_sum(sum, parts[r], type);
+  return weft_floats_to_unit(sum, type);
+}
+
+/* The whole block tells the peers that it has finished reading their inputs, which takes no fence. */
+WEFT_INLINE void weft_finish_pulling(const weft_rows *rows) {
+  const weft_task *a = rows->turn.task;
+  size_t count = weft_barrier_offset(&a->barrier, weft_block_index(), a->rank);
+  weft_block_sync();
+  WEFT_ROLLED
+  for (int peer = (int)rows->thread; peer < rows->turn.ranks && !rows->team; peer += (int)weft_team_threads(rows)) {
+    weft_fence_loads();
+    if (peer != a->rank) weft_store_relaxed((uint64_t *)(rows->turn.scratch[peer] + count), *weft_pulling_count());
+  }
 }
 
 WEFT_INLINE bool weft_sum_two_ranks(const weft_rows *rows, weft_pair *units) {
@@ -68,49 +123,64 @@ WEFT_INLINE bool weft_sum_two_ranks(const weft_rows *rows, weft_pair *units) {
 
 WEFT_INLINE bool weft_sum_one_shot(const weft_rows *rows, weft_pair *units) {
   weft_turn t = rows->turn;
-  weft_wide sums[WEFT_HELD][2], minus_zero = weft_widen(0x8000800080008000, rows->type); /* it adds nothing at all */
-  WEFT_FOR_EACH_HELD(rows, i) sums[i][0] = sums[i][1] = minus_zero;
+  weft_floats sums[WEFT_HELD];
+  WEFT_FOR_EACH_HELD(rows, i) sums[i] = weft_empty_sum();
   WEFT_ROLLED
   for (int r = 0; r < t.ranks; r++) {
     if (r == t.task->rank) weft_load_input(rows, units);
     else if (!weft_poll_row(rows, weft_row_packets(rows, weft_one_shot_inbox(t, r, t.task->rank)), units)) return false;
-    WEFT_FOR_EACH_HELD(rows, i) {
-      sums[i][0] = weft_add_wide(sums[i][0], weft_widen(units[i].low, rows->type), false);
-      sums[i][1] = weft_add_wide(sums[i][1], weft_widen(units[i].high, rows->type), false);
-    }
+    WEFT_FOR_EACH_HELD(rows, i) sums[i] = weft_add_to_sum(sums[i], units[i], rows->type);
   }
-  WEFT_FOR_EACH_HELD(rows, i) {
-    units[i].low = weft_narrow(sums[i][0], rows->type);
-    units[i].high = weft_narrow(sums[i][1], rows->type);
-  }
+  WEFT_FOR_EACH_HELD(rows, i) units[i] = weft_floats_to_unit(sums[i], rows->type);
   return true;
 }
 
-WEFT_INLINE void weft_fetch_bulk_results(const weft_rows *rows, weft_pair *units) {
+WEFT_INLINE void weft_fetch_bulk_results(const weft_rows *rows, weft_row_parts *parts) {
   weft_turn t = rows->turn;
-  uint32_t slice = weft_share_of_block(t).slice;
+  uint32_t slice = weft_slice_of_share(t, rows->end);
   WEFT_FOR_EACH_HELD(rows, i) {
     bool within = weft_rows_has(rows, i);
     uint32_t at = within ? rows->at + 16 * weft_held_unit(rows, i) : 0;
-    units[i] = weft_load_plain_if(within, t.scratch[at / slice] + weft_bulk_results(t.task) + at % slice, 16);
+    parts->of[i][0] = weft_load_plain_if(within, t.scratch[at / slice] + weft_bulk_results(t.task) + at % slice, 16);
   }
+}
+
+/* Whether the block has its rows without a wait, by the next two functions. */
+WEFT_INLINE bool weft_rows_are_ready(const weft_rows *rows) { return rows->pulls || rows->schedule == WEFT_ROWS_BULK; }
+
+WEFT_INLINE void weft_load_parts(const weft_rows *rows, weft_row_parts *parts) {
+  if (rows->pulls) weft_pull_parts(rows, parts);
+  else weft_fetch_bulk_results(rows, parts);
+}
+
+/* Each rank prefetches its own input, for all of them. */
+WEFT_INLINE void weft_sum_row_parts(const weft_rows *rows, const weft_row_parts *parts, weft_pair *units) {
+  if (rows->pulls) weft_rows_prefetch(rows, rows->task->task.in, weft_units_before(rows));
+  WEFT_FOR_EACH_HELD(rows, i)
+    units[i] = rows->pulls ? weft_sum_parts(parts->of[i], rows->turn.ranks, rows->type) : parts->of[i][0];
 }
 
 WEFT_INLINE bool weft_try_sum(const weft_rows *rows, weft_pair *units) {
   weft_turn t = rows->turn;
-  weft_row_schedule schedule = rows->schedule;
-  if (schedule == WEFT_ROWS_ONE_SHOT)
+  if (weft_rows_are_ready(rows)) {
+    weft_row_parts parts;
+    weft_load_parts(rows, &parts);
+    weft_sum_row_parts(rows, &parts, units);
+    return true;
+  }
+  if (rows->schedule == WEFT_ROWS_ONE_SHOT)
     return t.unrolled && t.ranks == 2 ? weft_sum_two_ranks(rows, units) : weft_sum_one_shot(rows, units);
-  if (schedule == WEFT_ROWS_TWO_SHOT)
+  if (rows->schedule == WEFT_ROWS_TWO_SHOT)
     return weft_poll_row(rows, weft_row_packets(rows, weft_two_shot_inboxes(t, 1)), units);
-  if (schedule == WEFT_ROWS_BULK) weft_fetch_bulk_results(rows, units);
-  else weft_load_input(rows, units);
+  weft_load_input(rows, units);
   return true;
 }
 
-/* Waits for this thread's packets of the row at `at`. Returns the thread's index, or all ones if the comm fails. */
-WEFT_OUTLINE uint32_t weft_await_sum(const weft_rows_task *a, uint32_t flag, uint32_t at) {
-  weft_turn t = {&a->task, a->task.ranks, false, true, NULL, NULL, NULL, flag};
+/* Waits for this thread's packets of the row at `at`, whose units are `stride` apart from `first` on. Returns the
+ * thread's index, or all ones if the comm fails. */
+WEFT_OUTLINE uint32_t weft_await_sum(const weft_rows_task *a, uint32_t flag, uint32_t at, uint32_t first,
+                                     uint32_t stride, uint32_t held) {
+  weft_turn t = {&a->task, a->task.ranks, false, true, NULL, NULL, NULL, flag, false};
   bool one_shot = a->schedule == WEFT_ROWS_ONE_SHOT;
   WEFT_ROLLED
   for (int r = 0; r < t.ranks && one_shot; r++) { /* a peer that is in another call will never send */
@@ -121,8 +191,8 @@ WEFT_OUTLINE uint32_t weft_await_sum(const weft_rows_task *a, uint32_t flag, uin
   for (int r = 0; r < (one_shot ? t.ranks : 1); r++) {
     if (one_shot && r == a->task.rank) continue;
     WEFT_ROLLED
-    for (uint32_t k = 0;; k++) {
-      uint32_t here = at + 8 * weft_held_packet(k / 2 * weft_block_threads() + weft_thread_index(), (int)(k % 2));
+    for (uint32_t k = 0; k < 2 * held; k++) {
+      uint32_t here = at + 8 * weft_held_packet(first + k / 2 * stride, (int)(k % 2));
       if (here >= at + 16 * a->units) break;
       size_t inbox = one_shot ? weft_one_shot_inbox(t, r, a->task.rank) : weft_two_shot_inboxes(t, 1);
       int sender = one_shot ? r : (int)(here / weft_share_of_block(t).slice);
@@ -134,11 +204,16 @@ WEFT_OUTLINE uint32_t weft_await_sum(const weft_rows_task *a, uint32_t flag, uin
   return weft_thread_index();
 }
 
+WEFT_INLINE uint32_t weft_await_row(const weft_rows *rows) {
+  return weft_await_sum(rows->task, rows->turn.flag, rows->at, weft_held_unit(rows, 0), weft_held_stride(rows),
+                        rows->exact ? 2 : WEFT_HELD);
+}
+
 /* What lives across a call is spilled to memory, also where the call is not made. So the units get new values after
  * it, and so does the thread's index, or every address that depends on it would be worked out before the first row. */
 WEFT_INLINE void weft_rows_await(weft_rows *rows, weft_pair *units) {
-  uint32_t thread = weft_await_sum(rows->task, rows->turn.flag, rows->at);
+  uint32_t thread = weft_await_row(rows);
   rows->ok = weft_all(weft_warp(), rows->ok && thread != ~0U);
-  rows->thread = thread != ~0U ? thread : weft_thread_index();
+  rows->thread = (thread != ~0U ? thread : weft_thread_index()) - rows->team * weft_team_threads(rows);
   WEFT_FOR_EACH_HELD(rows, i) units[i].low = units[i].high = 0;
 }

@@ -23,7 +23,8 @@ typedef struct weft_turn {
   const uint64_t *factors; /* of a pre-multiplied sum, likewise; or NULL */
   const weft_part *parts;  /* of an uneven call, or NULL */
   uint32_t
-      flag; /* of this turn's packets: the epoch's low bits under a one; 0 in a thread that found the comm failed */
+      flag;     /* of this turn's packets: the epoch's low bits under a one; 0 in a thread that found the comm failed */
+  bool guessed; /* see weft_turn_enter_direct */
 } weft_turn;
 
 /* The offset of this turn's packet area. */
@@ -40,21 +41,54 @@ WEFT_INLINE weft_mailbox *weft_turn_mailbox(weft_turn t, void *head, int sender)
   return &((weft_scratch_head *)head)->mailboxes[t.flag % 2][sender];
 }
 
-WEFT_INLINE void weft_turn_post(weft_turn t) {
+WEFT_INLINE uint64_t weft_place_id(uint64_t place) { return place % (1U << WEFT_WINDOW_ID_BITS); }
+WEFT_INLINE bool weft_is_registered(uint64_t place) { return place & WEFT_REGISTERED; }
+
+WEFT_INLINE const weft_span *weft_span_entry(const weft_task *a, int peer, uint64_t place) {
+  return &a->windows[weft_span_row(place) * a->ranks + peer];
+}
+
+/* A descriptor goes to every rank, this one too. Each lane of a warp has one word for one rank, so that the warp posts
+ * or polls all of them with one instruction. The statement that follows sees `peer` and `word`. */
+enum { WEFT_COUNT_WORD, WEFT_FORM_WORD, WEFT_IN_WORD, WEFT_OUT_WORD, WEFT_DESCRIPTOR_WORDS };
+
+#define WEFT_FOR_EACH_WORD(ranks)                                                                             \
+  WEFT_ROLLED                                                                                                 \
+  for (int first_ = 0, peer, word; first_ < WEFT_DESCRIPTOR_WORDS * (ranks); first_ += (int)weft_warp_size()) \
+    if (peer = (int)((first_ + weft_warp().index) / WEFT_DESCRIPTOR_WORDS),                                   \
+        word = (int)((first_ + weft_warp().index) % WEFT_DESCRIPTOR_WORDS), peer < (ranks))
+
+WEFT_INLINE uint64_t weft_own_word(const weft_task *a, int word) { return ((const weft_alias64 *)&a->call)[word]; }
+
+/* A registration is done once this rank's own span bears its id. That may come about while the kernel runs, so one
+ * thread decides by the `own_id` that it has seen, and this rank's other blocks hear it as the peers do. */
+WEFT_INLINE void weft_turn_post(weft_turn t, int last_word, uint64_t own_id) {
   const weft_task *a = t.task;
-  weft_group warp = weft_warp();
-  if (!t.flag) return;
-  weft_fence_earlier_kernels(); /* the descriptor invites peers to read what those left in the input */
-  WEFT_ROLLED
-  for (int peer = (int)warp.index; peer < t.ranks; peer += (int)warp.size) {
-    if (peer == a->rank) continue;
-    weft_packet16 *to = (weft_packet16 *)weft_turn_mailbox(t, t.scratch[peer], a->rank)->descriptor;
-    weft_packet16_write(&to[0], a->call.count, t.flag);
-    weft_packet16_write(&to[1], a->call.form, t.flag);
-    weft_packet16_write(&to[2], a->call.in, t.flag);
-    weft_packet16_write(&to[3], a->call.out, t.flag);
+  bool pending = false;
+  if (weft_is_registered(a->call.in)) {
+    weft_acquire_again(&weft_span_entry(a, a->rank, a->call.in)->window);
+    pending = !weft_all(weft_warp(), weft_warp().index || own_id == weft_place_id(a->call.in));
   }
-  if (warp.index == 0) weft_journal_note(a->journal, t.flag, a->call.count, a->call.form);
+  weft_fence_earlier_kernels(); /* the descriptor invites peers to read what those left in the input */
+  WEFT_FOR_EACH_WORD(t.ranks) {
+    weft_packet16 *to = (weft_packet16 *)weft_turn_mailbox(t, t.scratch[peer], a->rank)->descriptor + word;
+    uint64_t value = pending && word == WEFT_IN_WORD ? (uint64_t)WEFT_OUT_OF_REACH : weft_own_word(a, word);
+    weft_store_pair_if(t.flag && word <= last_word, to, weft_pack16(value, t.flag));
+  }
+  if (weft_warp().index == 0 && t.flag) weft_journal_note(a->journal, t.flag, a->call.count, a->call.form);
+}
+
+/* Whether a word of `peer`'s descriptor comes soon, and equals this rank's. */
+WEFT_INLINE bool weft_turn_hear_alike(weft_turn t, int peer, int word) {
+  const weft_packet16 *from = (const weft_packet16 *)weft_turn_mailbox(t, t.task->head, peer)->descriptor + word;
+  uint64_t own = weft_own_word(t.task, word);
+  WEFT_ROLLED
+  for (int spins = 0; spins < WEFT_SPINS; spins++) {
+    weft_packet16 packet = weft_load_pair_if(true, from);
+    if (!weft_packet16_strays(packet, t.flag)) return weft_unpack16(packet) == own;
+    weft_pause();
+  }
+  return false;
 }
 
 /* Fails the comm unless `peer`, as the comm numbers it, has described the same call. */
@@ -93,15 +127,20 @@ WEFT_INLINE void weft_turn_release_successor(weft_turn t) {
   if (t.task->early) weft_release_successor();
 }
 
+WEFT_OUTLINE bool weft_turn_hear_slowly(const weft_task *a, uint32_t flag, int peer) {
+  weft_turn t = {a, a->ranks, false, true, NULL, NULL, NULL, flag, false};
+  weft_descriptor theirs;
+  return weft_turn_hear(t, peer, &theirs);
+}
+
 /* The steward checks every peer's call. If the movers wait for data that a mismatched peer will never send, this
  * is what stops them. */
 WEFT_INLINE bool weft_turn_agree(weft_turn t) {
-  weft_group warp = weft_warp();
-  weft_descriptor theirs;
   bool agreed = t.flag;
-  WEFT_ROLLED
-  for (int peer = (int)warp.index; peer < t.ranks && agreed; peer += (int)warp.size)
-    if (peer != t.task->rank) agreed = weft_turn_hear(t, peer, &theirs);
+  WEFT_FOR_EACH_WORD(t.ranks) {
+    if (agreed && word <= WEFT_FORM_WORD && peer != t.task->rank && WEFT_RARELY(!weft_turn_hear_alike(t, peer, word)))
+      agreed = weft_turn_hear_slowly(t.task, t.flag, peer);
+  }
   return agreed;
 }
 
@@ -141,25 +180,37 @@ WEFT_INLINE bool weft_turn_share_factors(weft_turn t, uint64_t *factors) {
   return weft_block_all(ok);
 }
 
-/* The first half of entering: it lists every rank's scratch, and waits for the kernel before. Loads that are made
- * between the halves travel beside those of the second. */
-WEFT_INLINE char *const *weft_turn_await(const weft_task *a, int ranks) {
+WEFT_INLINE char *const *weft_list_scratch(const weft_task *a, int ranks) {
   WEFT_SHARED char *scratch[WEFT_MAX_DOMAIN];
   WEFT_ROLLED
   for (int r = (int)weft_thread_index(); r < ranks; r += (int)weft_block_threads()) scratch[r] = a->scratch[r];
   weft_block_sync();
+  return scratch;
+}
 
+/* The first half of entering: it lists every rank's scratch, and waits for the kernel before. Loads that are made
+ * between the halves travel beside those of the second. */
+WEFT_INLINE char *const *weft_turn_await(const weft_task *a, int ranks) {
+  char *const *scratch = weft_list_scratch(a, ranks);
   weft_await_predecessor();
   return scratch;
+}
+
+/* The turn that is next, before anything is posted. */
+WEFT_INLINE weft_turn weft_turn_read(const weft_task *a, char *const *scratch, int ranks, bool unrolled, bool common) {
+  uint32_t epoch = (uint32_t)weft_epoch_read(&a->head->epoch), stop = (uint32_t)weft_load_cached(&a->watch->stop);
+  weft_turn t = {a, ranks, unrolled, common, scratch, NULL, NULL, stop ? 0 : weft_packet_flag(epoch), false};
+  return t;
 }
 
 /* Turns alternate between two packet areas and two sets of mailboxes. Two are enough, because no turn ends without
  * every peer's descriptor, which shows that the peer has finished the turn before. */
 WEFT_INLINE weft_turn weft_turn_begin(const weft_task *a, char *const *scratch, int ranks, bool unrolled, bool common) {
   WEFT_SHARED uint64_t factors[WEFT_MAX_DOMAIN];
-  uint32_t epoch = (uint32_t)weft_epoch_read(&a->head->epoch), stop = (uint32_t)weft_load_cached(&a->watch->stop);
-  weft_turn t = {a, ranks, unrolled, common, scratch, NULL, NULL, stop ? 0 : weft_packet_flag(epoch)};
-  if (weft_block_index() == 0 && weft_is_steward()) weft_turn_post(t);
+  bool posts = weft_block_index() == 0 && weft_is_steward(), looks = posts && weft_is_registered(a->call.in);
+  uint64_t own_id = looks ? weft_load_relaxed(&weft_span_entry(a, a->rank, a->call.in)->window) : 0;
+  weft_turn t = weft_turn_read(a, scratch, ranks, unrolled, common);
+  if (posts) weft_turn_post(t, WEFT_OUT_WORD, own_id);
   /* Were a turn returned on each side of a branch, the compiler would merge them whole and lose the constants. */
   bool weighs = !common && a->premultiplied;
   if (weighs && !weft_turn_share_factors(t, factors)) t.flag = 0;
@@ -197,7 +248,7 @@ WEFT_INLINE bool weft_turn_take_staging(weft_turn t) {
   bool ok = !weft_is_steward() || weft_turn_agree_and_release(t);
   WEFT_ROLLED
   for (int peer = (int)weft_warp().index; peer < t.ranks && weft_is_steward(); peer += (int)weft_warp_size())
-    weft_load_acquire(weft_turn_mailbox(t, t.task->head, peer)->descriptor); /* the peer's last turn came before it */
+    weft_acquire_again(weft_turn_mailbox(t, t.task->head, peer)->descriptor); /* the peer's last turn came before it */
   return weft_block_all(ok);
 }
 

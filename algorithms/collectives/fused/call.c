@@ -101,6 +101,8 @@ weft_status weft_rows_launch(const weft_epilogue *epilogue, const weft_rows_call
   WEFT_TRY(
       weft_request_read(coll, &(weft_call){WEFT_ALLREDUCE, .out = coll->sums, .type = epilogue->type}, options, sum));
   WEFT_REQUIRE(weft_is_common(sum->query.how), "a call with an epilogue accumulates in f32; leave out the option");
+  WEFT_ON_STREAM(&coll->order, stream);
+  sum->query.captured = coll->order.capture != 0;
   sum->query.row_wise = sum->part_of_uneven = true;
   sum->rows = (row_count){{call->rows, units, epilogue->number}};
   WEFT_TRY(weft_rows_choose(epilogue, call->rows, 2 * call->width, &sum->options, &j.launches));
@@ -110,10 +112,8 @@ weft_status weft_rows_launch(const weft_epilogue *epilogue, const weft_rows_call
   if (epilogue->extra_bytes) memcpy(j.args.bytes + sizeof(weft_rows_task), call->extra, epilogue->extra_bytes);
   j.epilogue = *sum;
   j.epilogue.call.out = NULL;
-  const weft_algorithm *exact =
-      call->aligned && units == 2U * j.launches.threads ? epilogue->exact[j.launches.schedule] : NULL;
   j.epilogue.options =
-      (weft_call_options){sizeof(weft_call_options), (exact ?: epilogue->algorithms[j.launches.schedule])->name,
+      (weft_call_options){sizeof(weft_call_options), weft_rows_algorithm(epilogue, call, j.launches)->name,
                           j.launches.blocks, j.launches.threads, .extra = j.args.bytes + sizeof(weft_task)};
   if (coll->site.topology.domains == 1) sum->options = (weft_call_options){sizeof sum->options};
   if (sum->options.algorithm && !strcasecmp(sum->options.algorithm, weft_schedule_name(WEFT_ROWS_UNFUSED)))

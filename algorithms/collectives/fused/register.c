@@ -59,7 +59,7 @@ static weft_status create_entry(const weft_coll *coll, const weft_epilogue_optio
   algorithm.kernel = kernel;
   algorithm.extra_bytes = sizeof(weft_rows_task) - sizeof(weft_task) + given->extra_bytes;
   algorithm.spans_domains = schedule == WEFT_ROWS_UNFUSED;
-  algorithm.reads_inputs = schedule == WEFT_ROWS_BULK;
+  algorithm.reads_inputs = schedule != WEFT_ROWS_UNFUSED;
   weft_kernel_info info;
   WEFT_TRY(weft_kernel_load(kernel, weft_place_threads(algorithm.max_threads, coll->site.block_threads), &info));
   d->mine.max_blocks = MIN(d->mine.max_blocks, info.resident_blocks / coll->site.topology.ranks_per_device);

@@ -31,5 +31,9 @@ typedef struct row_launches {
 weft_status weft_rows_choose(const weft_epilogue *epilogue, size_t rows, size_t row_bytes,
                              const weft_call_options *options, row_launches *launches);
 
+/* The entry whose kernel runs this rank's launches: an exact one if there is one, and the call suits it. */
+const weft_algorithm *weft_rows_algorithm(const weft_epilogue *epilogue, const weft_rows_call *call,
+                                          row_launches launches);
+
 /* The functions of an epilogue's entries in the table. Their extra arguments are the rest of a weft_rows_task. */
 extern const weft_algorithm weft_epilogue_rules;

@@ -2,7 +2,7 @@
  * whose time is mostly bandwidth. After a handshake they use peers' buffers directly, or else a pipeline of pieces
  * through the staging area:
  *
- *   pipeline pipe = open_pipeline(t, &peers, phases, cuts);
+ *   pipeline pipe = open_pipeline(t, pushes, phases, cuts);
  *   if (pipe.direct) ...;
  *   for (piece p; next_step(t, &pipe);) {
  *     if (has_work(t, pipe, 0, &p)) ...;
@@ -22,10 +22,14 @@
 
 typedef struct pipeline {
   bool ok, direct;
-  bool switched; /* it uses multicast addresses */
-  int phases;    /* that a piece goes through */
-  int cuts;      /* slices in a piece */
+  bool pushes;    /* it is direct, and writes to peers' outputs */
+  bool switched;  /* it uses multicast addresses */
+  int phases;     /* that a piece goes through */
+  int cuts;       /* slices in a piece */
+  int pieces;     /* of this block */
+  uint32_t slice; /* the bytes of a whole one */
   int step;
+  weft_turn_arrival arrival;
 } pipeline;
 
 typedef struct piece {
@@ -38,6 +42,7 @@ typedef struct piece {
 /* Memory would stand idle during the handshake, so it fetches the start of each of the input's `parts`. */
 WEFT_INLINE void warm_input(weft_turn t, int parts, size_t stride, size_t total) {
   weft_group grid = weft_grid();
+  if (!t.task->warms || weft_thread_index() < weft_warp_size()) return; /* the first warp has the handshake to make */
   WEFT_UNROLL
   for (int i = 0; i < WEFT_IN_FLIGHT; i++) {
     size_t within = ((size_t)(i / parts) * grid.size + grid.index) * 32, at = i % parts * stride + within;
@@ -45,51 +50,64 @@ WEFT_INLINE void warm_input(weft_turn t, int parts, size_t stride, size_t total)
   }
 }
 
-WEFT_INLINE pipeline pipeline_for(weft_reach reach, weft_reach needed, int phases, int cuts) {
-  pipeline pipe = {reach != WEFT_REACH_FAILED, reach >= needed, needed == WEFT_REACH_ALIKE, phases, cuts, -1};
+WEFT_INLINE pipeline staged_pipeline(weft_turn t, bool ok, int phases, int cuts) {
+  pipeline pipe = {
+      ok, false, false, false, phases, cuts, t.task->pieces, (uint32_t)t.task->slice, -1, weft_turn_prepare_arrival(t)};
   return pipe;
 }
 
-WEFT_INLINE pipeline open_pipeline(weft_turn t, weft_buffers *peers, int phases, int cuts) {
-  pipeline pipe = pipeline_for(weft_turn_shake_hands(t, peers, false), WEFT_REACH_ALL, phases, cuts);
-  if (!pipe.direct) weft_turn_mark_staging(t);
+/* After a handshake. */
+WEFT_INLINE pipeline direct_or_staged(weft_turn t, uint32_t found, bool direct, bool pushes, int phases, int cuts) {
+  pipeline pipe = staged_pipeline(t, found, phases, cuts);
+  pipe.direct = direct, pipe.pushes = direct && pushes;
   return pipe;
 }
 
-WEFT_INLINE bool rank_barrier(weft_turn t, pipeline pipe, weft_group group) {
-  if (pipe.switched) return weft_switch_sync(group, &t.task->barrier, weft_block_index());
-  return weft_barrier_sync(group, &t.task->barrier, weft_block_index());
+/* For a collective that has one direct schedule. */
+WEFT_INLINE pipeline open_pipeline(weft_turn t, bool pushes, int phases, int cuts) {
+  uint32_t found = weft_turn_find_buffers(t);
+  bool direct = weft_has_found(found, WEFT_FOUND_INPUTS | WEFT_FOUND_OUTPUTS);
+  if (!direct) weft_turn_mark_staging(t);
+  return direct_or_staged(t, found, direct, pushes, phases, cuts);
+}
+
+/* By the steward. */
+WEFT_INLINE bool rank_barrier(weft_turn t, pipeline *pipe) {
+  if (pipe->switched) return weft_switch_sync(weft_warp(), &t.task->barrier, weft_block_index());
+  return weft_turn_sync(t, &pipe->arrival, !pipe->direct || pipe->pushes);
 }
 
 /* Ends a step, and returns whether another follows. */
 WEFT_INLINE bool next_step(weft_turn t, pipeline *pipe) {
-  int pieces = t.task->pieces, steps = pieces + 2 * (pipe->phases - 1), ended = pipe->step++;
-  if (!pipe->ok || pipe->direct) return false;
+  int pieces = pipe->pieces, steps = pieces + 2 * (pipe->phases - 1), ended = pipe->step++;
+  if (pipe->direct || (ended < 0 && !pipe->ok)) return false;
   if (pipe->switched) weft_fence_alias();
   if (ended < 0) return true;
   bool nothing_new = ended == steps - 1 || (ended == 2 && pieces == 1);
-  if (weft_is_steward())
-    pipe->ok = ended == 0 ? weft_turn_agree_and_release(t) : nothing_new || rank_barrier(t, *pipe, weft_warp());
+  if (weft_is_steward()) pipe->ok = ended == 0 ? weft_turn_agree_and_release(t) : nothing_new || rank_barrier(t, pipe);
   pipe->ok = weft_block_all(pipe->ok);
   if (pipe->switched) weft_fence_alias();
   return pipe->ok && pipe->step < steps;
 }
 
-/* Whether the block has such a piece. It is cut into `cuts` slices, each a multiple of `grain`. */
-WEFT_INLINE bool piece_at(const weft_task *a, int index, uint32_t cuts, uint32_t grain, piece *p) {
-  if (index < 0 || index >= a->pieces) return false;
-  uint32_t block = weft_block_index(), whole = cuts * (uint32_t)a->slice;
+/* Whether the block has such a piece, of `pieces`. It is cut into `cuts` slices, each a multiple of `grain`, and of up
+ * to `slice` bytes. */
+WEFT_INLINE bool piece_at(const weft_task *a, int index, int pieces, uint32_t cuts, uint32_t slice, uint32_t grain,
+                          piece *p) {
+  if (index < 0 || index >= pieces) return false;
+  uint32_t block = weft_block_index(), whole = cuts * slice;
   uint32_t bytes = (uint32_t)weft_slice_bytes(whole, weft_slice_bytes(a->share, a->bytes, (int)block), index);
   uint32_t grains = (bytes + cuts * grain - 1) / (cuts * grain);
   piece found = {block * a->share + (size_t)index * whole, bytes, (size_t)grains * grain,
-                 (STAGES * block + index % STAGES) * a->slice, index};
+                 (size_t)(STAGES * block + index % STAGES) * slice, index};
   *p = found;
   return true;
 }
 
 /* Whether this thread has a piece to take through `phase` in this step. */
 WEFT_INLINE bool has_work(weft_turn t, pipeline pipe, int phase, piece *p) {
-  return !weft_is_steward() && piece_at(t.task, pipe.step - 2 * phase, pipe.cuts, WEFT_LINE, p);
+  return !weft_is_steward() &&
+         piece_at(t.task, pipe.step - 2 * phase, pipe.pieces, pipe.cuts, pipe.slice, WEFT_LINE, p);
 }
 
 /* The offset of the piece's inbox for `sender`, where each stage has one for each rank. */
@@ -103,6 +121,11 @@ WEFT_INLINE weft_operands staged_on_peers(weft_turn t, piece p) {
 
 WEFT_INLINE weft_operands staged_here(weft_turn t, piece p) {
   return weft_by_rank(t, (char *)t.task->head + inbox_of(t, p, 0), t.task->slice);
+}
+
+/* What a piece is reduced from. With more than two ranks, its slices are too short for the long loop to pay. */
+WEFT_INLINE weft_operands staged_sources(weft_turn t, weft_operands slices, const char *own) {
+  return weft_long(weft_with_own(slices, t.task->rank, own), t.ranks == 2);
 }
 
 /* Where a staged piece ends up: at `start` in the output, or in each of its parts but this rank's. The output is
@@ -137,5 +160,6 @@ WEFT_INLINE void copy_piece(piece p, weft_operands to, const char *from) {
 }
 
 WEFT_INLINE void close_pipeline(weft_turn t, pipeline pipe) {
-  weft_turn_leave_agreed(t, pipe.ok && (!pipe.direct || rank_barrier(t, pipe, weft_block())));
+  bool ok = pipe.direct ? weft_block_all(pipe.ok) : pipe.ok;
+  weft_turn_leave_agreed(t, ok && (!pipe.direct || !weft_is_steward() || rank_barrier(t, &pipe)));
 }

@@ -1,34 +1,27 @@
 /* The collectives that only copy, on raw data. */
+#define WEFT_128_REGISTERS 1
 #include "algorithms/collectives/kernels/bulk.h"
+#include "algorithms/collectives/kernels/pull.h"
 
-/* For a call that needs only one of the two: a rank `pushes` if it can write every output, and else goes direct if it
- * can read every input. */
-WEFT_INLINE pipeline open_either_way(weft_turn t, weft_buffers *peers, bool *pushes) {
-  weft_reach reach = weft_turn_shake_hands(t, peers, false);
-  *pushes = reach == WEFT_REACH_ALL || (reach == WEFT_REACH_NOT_ALL && weft_found_all(t, peers->out));
-  if (*pushes || (reach == WEFT_REACH_NOT_ALL && weft_found_all(t, peers->in))) reach = WEFT_REACH_ALL;
-  else weft_turn_mark_staging(t);
-  return pipeline_for(reach, WEFT_REACH_ALL, 2, 1);
-}
-
-/* Fetches each part of the output from `offset` in its rank's input. In place, peers are reading this rank's part. */
-WEFT_INLINE void pull_parts(weft_turn t, const weft_buffers *peers, size_t offset) {
-  const weft_task *a = t.task;
-  bool in_place = a->in + offset == a->out + a->rank * a->stride;
-  weft_copy_each(weft_grid(), weft_without_own(weft_by_rank(t, a->out, a->stride), in_place ? a->rank : -1),
-                 weft_on_ranks(t, peers->in, offset), a->bytes, t.ranks * a->bytes, NULL);
+/* For a call that needs only one of the two: to write every output, or to read every input. Reading takes no fence, but
+ * a long call is faster if each source is read once. */
+WEFT_INLINE pipeline open_either_way(weft_turn t) {
+  uint32_t found = weft_turn_find_buffers(t);
+  bool may_pull = found & WEFT_FOUND_INPUTS, may_push = found & WEFT_FOUND_OUTPUTS;
+  if (!may_pull && !may_push) weft_turn_mark_staging(t);
+  return direct_or_staged(t, found, may_pull || may_push, may_push && !(may_pull && t.task->pulls_whole), 2, 1);
 }
 
 /* A rank writes every output, reads every input, or stages each piece once for all to fetch. */
 WEFT_INLINE void allgather(weft_turn t) {
-  WEFT_SHARED weft_buffers peers;
+  const weft_buffers *peers = weft_turn_buffers();
   const weft_task *a = t.task;
   size_t mine = a->rank * a->stride;
   warm_input(t, 1, a->bytes, a->bytes);
-  bool pushes;
-  pipeline pipe = open_either_way(t, &peers, &pushes);
-  if (pushes) weft_copy(weft_grid(), weft_into_ranks(t, peers.out, mine), weft_buffer(a->in), a->bytes, a->watch);
-  else if (pipe.direct) pull_parts(t, &peers, 0);
+  pipeline pipe = open_either_way(t);
+  if (pipe.pushes)
+    pipe.ok = weft_copy(weft_grid(), weft_into_ranks(t, peers->out, mine), weft_buffer(a->in), a->bytes, a->watch);
+  else if (pipe.direct) pull_parts(t, weft_grid(), 0, false);
   for (piece p; next_step(t, &pipe);) {
     if (has_work(t, pipe, 0, &p))
       copy_piece(p,
@@ -41,16 +34,15 @@ WEFT_INLINE void allgather(weft_turn t) {
 }
 
 WEFT_INLINE void alltoall(weft_turn t) {
-  WEFT_SHARED weft_buffers peers;
+  const weft_buffers *peers = weft_turn_buffers();
   const weft_task *a = t.task;
   size_t mine = a->rank * a->stride;
   warm_input(t, t.ranks, a->stride, t.ranks * a->bytes);
-  bool pushes;
-  pipeline pipe = open_either_way(t, &peers, &pushes);
-  if (pushes)
-    weft_copy_each(weft_grid(), weft_into_ranks(t, peers.out, mine), weft_by_rank(t, a->in, a->stride), a->bytes,
-                   t.ranks * a->bytes, a->watch);
-  else if (pipe.direct) pull_parts(t, &peers, mine);
+  pipeline pipe = open_either_way(t);
+  if (pipe.pushes)
+    pipe.ok = weft_copy_each(weft_grid(), weft_into_ranks(t, peers->out, mine), weft_by_rank(t, a->in, a->stride),
+                             a->bytes, t.ranks * a->bytes, a->watch);
+  else if (pipe.direct) pull_parts(t, weft_grid(), mine, false);
   for (piece p; next_step(t, &pipe);) {
     if (has_work(t, pipe, 0, &p))
       copy_pieces(t, p, weft_streamed(weft_with_own(staged_on_peers(t, p), a->rank, a->out + mine + p.start)),
@@ -62,20 +54,21 @@ WEFT_INLINE void alltoall(weft_turn t) {
 
 /* Each rank but the root passes one slice on to the others, so the root's link carries the buffer only once. */
 WEFT_INLINE void broadcast(weft_turn t) {
-  WEFT_SHARED weft_buffers peers;
+  const weft_buffers *peers = weft_turn_buffers();
   WEFT_SHARED char *relays[WEFT_MAX_DOMAIN];
   const weft_task *a = t.task;
   int count = t.ranks > 1 ? t.ranks - 1 : 1, relay = a->rank - (a->rank > a->root);
   bool is_root = a->rank == a->root;
   for (int i = (int)weft_thread_index(); i < count; i += (int)weft_block_threads())
     relays[i] = t.scratch[(i + (i >= a->root)) % t.ranks];
-  pipeline pipe = open_pipeline(t, &peers, 2, count);
+  pipeline pipe = open_pipeline(t, true, 2, count);
   if (pipe.direct && is_root) {
     weft_copy(weft_grid(), weft_buffer(a->out), weft_buffer(a->in), a->in == a->out ? 0 : a->bytes, NULL);
   } else if (pipe.direct) {
     size_t mine = relay * a->direct_slice;
-    weft_copy(weft_grid(), weft_without_own(weft_into_ranks(t, peers.out, mine), a->root),
-              weft_buffer(peers.in[a->root] + mine), weft_slice_bytes(a->direct_slice, a->bytes, relay), a->watch);
+    pipe.ok =
+        weft_copy(weft_grid(), weft_without_own(weft_into_ranks(t, peers->out, mine), a->root),
+                  weft_buffer(peers->in[a->root] + mine), weft_slice_bytes(a->direct_slice, a->bytes, relay), a->watch);
   }
   for (piece p; next_step(t, &pipe);) {
     if (!has_work(t, pipe, is_root ? 0 : 1, &p)) continue;
@@ -90,12 +83,12 @@ WEFT_INLINE void broadcast(weft_turn t) {
 }
 
 WEFT_INLINE void gather(weft_turn t) {
-  WEFT_SHARED weft_buffers peers;
+  const weft_buffers *peers = weft_turn_buffers();
   const weft_task *a = t.task;
-  pipeline pipe = open_pipeline(t, &peers, 2, 1);
+  pipeline pipe = open_pipeline(t, true, 2, 1);
   if (pipe.direct)
-    weft_copy(weft_grid(), weft_unless_failed(weft_buffer(peers.out[a->root] + a->rank * a->stride)),
-              weft_buffer(a->in), a->bytes, a->watch);
+    pipe.ok = weft_copy(weft_grid(), weft_unless_failed(weft_buffer(peers->out[a->root] + a->rank * a->stride)),
+                        weft_buffer(a->in), a->bytes, a->watch);
   for (piece p; next_step(t, &pipe);) {
     if (a->rank != a->root && has_work(t, pipe, 0, &p))
       copy_piece(p, weft_buffer(t.scratch[a->root] + inbox_of(t, p, a->rank)), a->in + p.start);
@@ -107,11 +100,11 @@ WEFT_INLINE void gather(weft_turn t) {
 }
 
 WEFT_INLINE void scatter(weft_turn t) {
-  WEFT_SHARED weft_buffers peers;
+  const weft_buffers *peers = weft_turn_buffers();
   const weft_task *a = t.task;
-  pipeline pipe = open_pipeline(t, &peers, 2, 1);
+  pipeline pipe = open_pipeline(t, false, 2, 1);
   if (pipe.direct)
-    weft_copy(weft_grid(), weft_buffer(a->out), weft_buffer(peers.in[a->root] + a->rank * a->stride), a->bytes, NULL);
+    weft_copy(weft_grid(), weft_buffer(a->out), weft_buffer(peers->in[a->root] + a->rank * a->stride), a->bytes, NULL);
   for (piece p; next_step(t, &pipe);) {
     if (a->rank == a->root && has_work(t, pipe, 0, &p))
       copy_pieces(t, p, weft_with_own(weft_on_ranks(t, t.scratch, a->staging + p.stage), a->rank, a->out + p.start),
@@ -122,8 +115,8 @@ WEFT_INLINE void scatter(weft_turn t) {
   close_pipeline(t, pipe);
 }
 
-COPYING(BY_RANKS, weft_allgather_bulk, BULK_THREADS, allgather)
-COPYING(BY_RANKS, weft_alltoall_bulk, BULK_THREADS, alltoall)
-COPYING(BY_RANKS, weft_broadcast_bulk, BULK_THREADS, broadcast)
-COPYING(ANY_RANKS, weft_gather_bulk, BULK_THREADS, gather)
-COPYING(ANY_RANKS, weft_scatter_bulk, BULK_THREADS, scatter)
+COPYING(DIRECT_BY_RANKS, weft_allgather_bulk, BULK_THREADS, allgather)
+COPYING(DIRECT_BY_RANKS, weft_alltoall_bulk, BULK_THREADS, alltoall)
+COPYING(DIRECT_BY_RANKS, weft_broadcast_bulk, BULK_THREADS, broadcast)
+COPYING(DIRECT_ANY_RANKS, weft_gather_bulk, BULK_THREADS, gather)
+COPYING(DIRECT_ANY_RANKS, weft_scatter_bulk, BULK_THREADS, scatter)

@@ -12,15 +12,35 @@ enum {
   STAGES = 4, /* of a pipeline through the staging area */
 };
 
-/* Each defines kernels that run body(turn). Those for any number of ranks serve the collectives that are seldom hot. */
-#define ANY_RANKS(name, threads, body, common) \
-  WEFT_BOUNDED_KERNEL(name##_any, threads, weft_task, a) { body(weft_turn_enter_as(&a, a.ranks, false, common)); }
+/* The number of ranks, as weft_weights have it. */
+WEFT_ANYWHERE uint64_t divisor_of(int ranks, weft_type type) {
+  float single = (float)ranks;
+  double twice = ranks;
+  uint32_t single_bits;
+  uint64_t twice_bits;
+  WEFT_MEMCPY(&single_bits, &single, sizeof single);
+  WEFT_MEMCPY(&twice_bits, &twice, sizeof twice);
+  return weft_is_integer(type) ? (uint64_t)ranks : type == WEFT_F64 ? twice_bits : single_bits;
+}
 
-#define BY_RANKS(name, threads, body, common)                                                             \
-  WEFT_BOUNDED_KERNEL(name##_2, threads, weft_task, a) { body(weft_turn_enter_as(&a, 2, true, common)); } \
-  WEFT_BOUNDED_KERNEL(name##_4, threads, weft_task, a) { body(weft_turn_enter_as(&a, 4, true, common)); } \
-  WEFT_BOUNDED_KERNEL(name##_8, threads, weft_task, a) { body(weft_turn_enter_as(&a, 8, true, common)); } \
-  ANY_RANKS(name, threads, body, common)
+/* Each defines kernels that run body(turn). Those for any number of ranks serve the collectives that are seldom hot. */
+#define ENTERED(enter, name, threads, body, ranks, unrolled, common) \
+  WEFT_BOUNDED_KERNEL(name, threads, weft_task, a) { body(enter(&a, ranks, unrolled, common)); }
+
+#define ENTERED_BY_RANKS(enter, name, threads, body, common) \
+  ENTERED(enter, name##_2, threads, body, 2, true, common)   \
+  ENTERED(enter, name##_4, threads, body, 4, true, common)   \
+  ENTERED(enter, name##_8, threads, body, 8, true, common)   \
+  ENTERED(enter, name##_any, threads, body, a.ranks, false, common)
+
+#define ANY_RANKS(name, threads, body, common) \
+  ENTERED(weft_turn_enter_as, name##_any, threads, body, a.ranks, false, common)
+#define BY_RANKS(...) ENTERED_BY_RANKS(weft_turn_enter_as, __VA_ARGS__)
+
+/* The same for bodies that use <weft/collectives/direct.h>. */
+#define DIRECT_ANY_RANKS(name, threads, body, common) \
+  ENTERED(weft_turn_enter_direct, name##_any, threads, body, a.ranks, false, common)
+#define DIRECT_BY_RANKS(...) ENTERED_BY_RANKS(weft_turn_enter_direct, __VA_ARGS__)
 
 #define COPYING(kernels, name, threads, body) kernels(name, threads, body, true)
 
@@ -28,9 +48,12 @@ enum {
 #define REDUCING(kernels, name, threads, body) \
   kernels(name##_common, threads, body, true) kernels(name, threads, body, false)
 
-/* The same, where only the common sums are hot. */
+/* The same, where the other reductions are seldom hot, or their code is too long to have four times. */
 #define SELDOM_REDUCING(name, threads, body) \
   BY_RANKS(name##_common, threads, body, true) ANY_RANKS(name, threads, body, false)
+
+#define DIRECT_SELDOM_REDUCING(name, threads, body) \
+  DIRECT_BY_RANKS(name##_common, threads, body, true) DIRECT_ANY_RANKS(name, threads, body, false)
 
 #define DECLARE_BY_RANKS(name) WEFT_API const weft_kernel name##_2, name##_4, name##_8, name##_any
 
@@ -38,11 +61,14 @@ DECLARE_BY_RANKS(weft_allreduce_one_shot);
 DECLARE_BY_RANKS(weft_allreduce_one_shot_common);
 DECLARE_BY_RANKS(weft_allreduce_two_shot);
 DECLARE_BY_RANKS(weft_allreduce_two_shot_common);
-DECLARE_BY_RANKS(weft_allreduce_bulk);
+DECLARE_BY_RANKS(weft_allreduce_short_bulk_common);
+DECLARE_BY_RANKS(weft_allreduce_pull_packets_common);
+DECLARE_BY_RANKS(weft_reduce_scatter_pull_packets_common);
+DECLARE_BY_RANKS(weft_allgather_pull_packets);
+DECLARE_BY_RANKS(weft_alltoall_pull_packets);
 DECLARE_BY_RANKS(weft_allreduce_bulk_common);
 DECLARE_BY_RANKS(weft_reduce_scatter_one_shot);
 DECLARE_BY_RANKS(weft_reduce_scatter_one_shot_common);
-DECLARE_BY_RANKS(weft_reduce_scatter_bulk);
 DECLARE_BY_RANKS(weft_reduce_scatter_bulk_common);
 DECLARE_BY_RANKS(weft_reduce_one_shot_common);
 DECLARE_BY_RANKS(weft_reduce_bulk_common);
@@ -53,11 +79,13 @@ DECLARE_BY_RANKS(weft_alltoall_bulk);
 DECLARE_BY_RANKS(weft_broadcast_one_shot);
 DECLARE_BY_RANKS(weft_broadcast_bulk);
 
-WEFT_API const weft_kernel weft_reduce_one_shot_any, weft_reduce_bulk_any, weft_gather_one_shot_any,
-    weft_gather_bulk_any, weft_scatter_one_shot_any, weft_scatter_bulk_any, weft_barrier_one_shot_any;
+WEFT_API const weft_kernel weft_allreduce_bulk_any, weft_reduce_scatter_bulk_any, weft_allreduce_short_bulk_any,
+    weft_allreduce_pull_packets_any, weft_reduce_scatter_pull_packets_any, weft_reduce_one_shot_any,
+    weft_reduce_bulk_any, weft_gather_one_shot_any, weft_gather_bulk_any, weft_scatter_one_shot_any,
+    weft_scatter_bulk_any, weft_barrier_one_shot_any;
 
 WEFT_API const weft_kernel weft_allgatherv_one_shot, weft_allgatherv_staged, weft_reduce_scatterv_one_shot,
-    weft_reduce_scatterv_staged, weft_poison_if_failed;
+    weft_reduce_scatterv_staged, weft_poison_if_failed, weft_gate;
 
 WEFT_API const weft_kernel weft_allreduce_switch_packets_any, weft_allreduce_switch_packets_common_any,
     weft_allgather_switch_packets_any, weft_broadcast_switch_packets_any, weft_allreduce_switch_any,

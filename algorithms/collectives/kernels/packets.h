@@ -13,7 +13,7 @@
   }
 
 WEFT_INLINE bool send_to_all(weft_turn t, weft_operands to) {
-  return weft_copy(weft_grid_movers(), to, weft_buffer(t.task->in), t.task->bytes, t.task->watch);
+  return weft_copy(weft_grid_movers(), to, weft_short(weft_buffer(t.task->in), true), t.task->bytes, t.task->watch);
 }
 
 /* Copies one part for each rank. */
@@ -42,6 +42,13 @@ WEFT_INLINE bool receive_parts(weft_turn t) {
   return copy_parts(t, weft_without_own(weft_by_rank(t, a->out, a->stride), a->rank), weft_inboxes_here(t, 0));
 }
 
+/* Fills in the output's slices but this rank's own, from a `row` of inboxes. */
+WEFT_INLINE bool receive_slices(weft_turn t, int row, size_t slice) {
+  const weft_task *a = t.task;
+  return weft_copy_each(weft_grid_movers(), weft_without_own(weft_by_rank(t, a->out, slice), a->rank),
+                        weft_inboxes_here(t, row), slice, a->bytes, a->watch);
+}
+
 /* Every rank sends everything to every other, and reduces everything. */
 WEFT_INLINE bool allreduce_in_one_shot(weft_turn t) {
   return send_to_all(t, to_peers(t)) && reduce_inboxes(t, t.task->in, t.task->bytes);
@@ -55,8 +62,7 @@ WEFT_INLINE bool allreduce_in_two_shots(weft_turn t) {
   return weft_copy_each(grid, to_peers(t), weft_by_rank(t, a->in, a->slice), a->slice, a->bytes, a->watch) &&
          weft_turn_combine(t, grid, to_peers_and(t, 1, a->out + mine),
                            weft_with_own(weft_inboxes_here(t, 0), a->rank, a->in + mine), my_bytes) &&
-         weft_copy_each(grid, weft_without_own(weft_by_rank(t, a->out, a->slice), a->rank), weft_inboxes_here(t, 1),
-                        a->slice, a->bytes, a->watch);
+         receive_slices(t, 1, a->slice);
 }
 
 WEFT_INLINE bool reduce_scatter_in_one_shot(weft_turn t) {

@@ -52,7 +52,8 @@ WEFT_INLINE bool is_on_rail(rail_state r) { return r.rail < r.args->map.rails; }
 
 /* Whether the block has a piece with that index. */
 WEFT_INLINE bool has_piece(const rails_task *a, int index, piece *p) {
-  return piece_at(&a->task, index, a->map.rails * (a->two_hops ? a->map.domains : 1), CELL_GRAIN, p);
+  return piece_at(&a->task, index, a->task.pieces, a->map.rails * (a->two_hops ? a->map.domains : 1),
+                  (uint32_t)a->task.slice, CELL_GRAIN, p);
 }
 
 WEFT_INLINE int ranks_in(const rails_task *a, int domain) { return a->map.starts[domain + 1] - a->map.starts[domain]; }

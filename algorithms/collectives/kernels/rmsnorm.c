@@ -60,7 +60,7 @@ WEFT_INLINE void quantise(const weft_rows *rows, const rmsnorm_task *a, weft_pai
     }
   } else {
     float inverse = a->extra.scale_kind == WEFT_SCALE_PER_ROW
-                        ? set_scale(rows, a, weft_rows_largest(rows, row), weft_held_unit(rows, 0) == 0, 0)
+                        ? set_scale(rows, a, weft_rows_largest(rows, row), rows->thread == 0, 0)
                         : weft_bits_float(weft_divide_f32(weft_float_bits(1), weft_float_bits(static_scale)));
     WEFT_FOR_EACH_HELD(rows, i) inverses[i] = inverse;
   }
@@ -77,11 +77,15 @@ WEFT_INLINE void quantise(const weft_rows *rows, const rmsnorm_task *a, weft_pai
   weft_rows_store_as(rows, codes, row, WEFT_UNIT_ELEMENTS);
 }
 
-WEFT_INLINE void rmsnorm(const rmsnorm_task *a, weft_rows rows) {
+/* If it `looks_ahead`, the next row travels during the last step, which needs the fewest registers. */
+WEFT_INLINE void take_rows(const rmsnorm_task *a, weft_rows rows, bool looks_ahead) {
   const weft_row_output *outputs = a->rows.outputs;
+  weft_row_ahead ahead;
+  if (looks_ahead) weft_rows_load_ahead(&rows, a->extra.residual, &ahead);
   while (weft_rows_next(&rows)) {
     weft_pair row[WEFT_HELD], residual[WEFT_HELD], gamma[WEFT_HELD];
-    weft_rows_sum_and_load(&rows, row, a->extra.residual, residual);
+    if (looks_ahead) weft_rows_sum_ahead(&rows, row, a->extra.residual, residual, &ahead);
+    else weft_rows_sum_and_load(&rows, row, a->extra.residual, residual);
     weft_rows_load_at(&rows, a->extra.gamma, 0, gamma);
     float static_scale = a->extra.static_scale ? *a->extra.static_scale : 0;
     weft_rows_store(&rows, outputs[SUM_OUTPUT], row);
@@ -91,23 +95,35 @@ WEFT_INLINE void rmsnorm(const rmsnorm_task *a, weft_rows rows) {
     weft_rows_store(&rows, outputs[RESIDUAL_OUTPUT], row);
     normalise(&rows, &a->extra, row, gamma);
     weft_rows_store(&rows, outputs[NORM_OUTPUT], row);
+    if (looks_ahead) weft_rows_load_ahead(&rows, a->extra.residual, &ahead);
     if (outputs[CODES_OUTPUT].data) quantise(&rows, a, row, static_scale);
   }
   weft_rows_leave(&rows);
 }
 
+WEFT_INLINE weft_rows in_teams_if_bulk(weft_rows rows, weft_row_schedule schedule) {
+  return schedule == WEFT_ROWS_BULK ? weft_rows_form_teams(rows) : rows;
+}
+
+/* Rows that are pulled get a loop of their own, which has no call that waits, and so has registers to look ahead. */
+WEFT_INLINE void take_exact_rows(const rmsnorm_task *a, weft_type type, weft_row_schedule schedule, int ranks) {
+  weft_rows rows = weft_rows_begin(&a->rows, type, schedule, ranks ? ranks : a->rows.task.ranks, true);
+  if (rows.pulls) take_rows(a, in_teams_if_bulk(rows, schedule), true);
+  else take_rows(a, in_teams_if_bulk(weft_rows_share(rows), schedule), schedule == WEFT_ROWS_BULK);
+}
+
 #define EXACT(name, type, schedule, ranks) \
-  WEFT_KERNEL(name, rmsnorm_task, a) { rmsnorm(&a, weft_rows_enter_exact(&a.rows, type, schedule, ranks)); }
+  WEFT_KERNEL(name, rmsnorm_task, a) { take_exact_rows(&a, type, schedule, ranks); }
 
 /* One kernel serves every call. A schedule has exact ones for the numbers of ranks at which it is hot. */
-#define DEFINE_RMSNORM(name, type)                                                    \
-  WEFT_KERNEL(name, rmsnorm_task, a) { rmsnorm(&a, weft_rows_enter(&a.rows, type)); } \
-  EXACT(name##_one_shot_2, type, WEFT_ROWS_ONE_SHOT, 2)                               \
-  EXACT(name##_two_shot_4, type, WEFT_ROWS_TWO_SHOT, 4)                               \
-  EXACT(name##_two_shot_8, type, WEFT_ROWS_TWO_SHOT, 8)                               \
-  EXACT(name##_bulk_2, type, WEFT_ROWS_BULK, 2)                                       \
-  EXACT(name##_bulk_4, type, WEFT_ROWS_BULK, 4)                                       \
-  EXACT(name##_bulk_8, type, WEFT_ROWS_BULK, 8)                                       \
+#define DEFINE_RMSNORM(name, type)                                                             \
+  WEFT_KERNEL(name, rmsnorm_task, a) { take_rows(&a, weft_rows_enter(&a.rows, type), false); } \
+  EXACT(name##_one_shot_2, type, WEFT_ROWS_ONE_SHOT, 2)                                        \
+  EXACT(name##_two_shot_4, type, WEFT_ROWS_TWO_SHOT, 4)                                        \
+  EXACT(name##_two_shot_8, type, WEFT_ROWS_TWO_SHOT, 8)                                        \
+  EXACT(name##_bulk_2, type, WEFT_ROWS_BULK, 2)                                                \
+  EXACT(name##_bulk_4, type, WEFT_ROWS_BULK, 4)                                                \
+  EXACT(name##_bulk_8, type, WEFT_ROWS_BULK, 8)                                                \
   EXACT(name##_unfused, type, WEFT_ROWS_UNFUSED, 0)
 
 DEFINE_RMSNORM(weft_rmsnorm_f16, WEFT_F16)

@@ -5,9 +5,11 @@
 WEFT_INLINE pipeline open_switch(weft_turn t, int phases, int cuts) {
   WEFT_SHARED weft_buffers peers;
   const weft_task *a = t.task;
-  pipeline pipe = pipeline_for(weft_turn_shake_hands(t, &peers, true), WEFT_REACH_ALIKE, phases, cuts);
-  pipe.direct &=
-      (a->multicast_in || a->call.in == WEFT_NOT_NEEDED) && (a->multicast_out || a->call.out == WEFT_NOT_NEEDED);
+  weft_reach reach = weft_turn_shake_hands(t, &peers, true);
+  pipeline pipe = staged_pipeline(t, reach != WEFT_REACH_FAILED, phases, cuts);
+  pipe.switched = true;
+  pipe.direct = reach == WEFT_REACH_ALIKE && (a->multicast_in || a->call.in == WEFT_NOT_NEEDED) &&
+                (a->multicast_out || a->call.out == WEFT_NOT_NEEDED);
   if (!pipe.direct) weft_turn_mark_staging(t);
   weft_fence_alias();
   return pipe;

@@ -44,9 +44,7 @@ WEFT_INLINE bool reduce_scatterv_in_one_shot(weft_turn t) {
 WITH_STEWARD(allgatherv_by_packets, allgatherv_in_one_shot)
 WITH_STEWARD(reduce_scatterv_by_packets, reduce_scatterv_in_one_shot)
 
-WEFT_INLINE pipeline open_staged(weft_turn t) {
-  return pipeline_for(weft_turn_take_staging(t) ? WEFT_REACH_NOT_ALL : WEFT_REACH_FAILED, WEFT_REACH_ALL, 2, 1);
-}
+WEFT_INLINE pipeline open_staged(weft_turn t) { return staged_pipeline(t, weft_turn_take_staging(t), 2, 1); }
 
 WEFT_INLINE void allgatherv_staged(weft_turn t) {
   const weft_task *a = t.task;

@@ -19,6 +19,16 @@ static weft_type wire_of(weft_reduction how, bool f32_wire) {
   return weft_is_fp8(how.type) ? WEFT_BF16 : how.type;
 }
 
+const char *weft_memory_kind_name(weft_memory_kind memory) {
+  static const char *const names[] = {"unknown", "plain", "registered", "windows"};
+  return (unsigned)memory < sizeof names / sizeof *names ? names[memory] : NULL;
+}
+
+weft_status weft_check_memory_kind(weft_memory_kind memory) {
+  WEFT_REQUIRE(weft_memory_kind_name(memory), "%d is not a weft_memory_kind", memory);
+  return WEFT_OK;
+}
+
 weft_status weft_check_own_tag(const weft_call_options *options, weft_type type, bool reduces) {
   WEFT_REQUIRE(!options->type_tags || (*options->type_tags >= WEFT_OWN_TAGS && type == WEFT_U8 && !reduces),
                "a collective takes a type tag only from %d on, and only to move u8; leave type_tags out",
@@ -33,6 +43,7 @@ weft_status weft_request_read(const weft_coll *coll, const weft_call *call, cons
   *asked = (request){*call};
   WEFT_TRY(weft_options_read(options, &asked->options, sizeof asked->options));
   asked->options.size = sizeof asked->options; /* so that they can be passed on */
+  WEFT_TRY(weft_check_memory_kind(asked->options.memory));
   weft_call *kept = &asked->call;
   weft_collective c = call->collective;
   int rank = weft_comm_rank(coll->comm), ranks = coll->site.ranks;
@@ -50,8 +61,12 @@ weft_status weft_request_read(const weft_coll *coll, const weft_call *call, cons
   size_t element = weft_type_bytes(how.type);
   WEFT_REQUIRE(kept->count <= (SIZE_MAX >> 16) / element, "a count of %zu is more than any memory holds", kept->count);
   bool crosses = weft_reduces(c) && coll->site.topology.domains > 1;
-  asked->query = (weft_query){&coll->site, c, kept->count * element, how,
-                              .wire = crosses ? wire_of(how, asked->options.f32_wire) : how.type};
+  asked->query = (weft_query){&coll->site,
+                              c,
+                              kept->count * element,
+                              how,
+                              .wire = crosses ? wire_of(how, asked->options.f32_wire) : how.type,
+                              .memory = asked->options.memory};
   return WEFT_OK;
 }
 
@@ -68,7 +83,7 @@ weft_status weft_check_factor(const request *asked) {
   return asked->options.factor_on_device ? weft_check_buffer(asked->options.factor, 1, asked->call.type) : WEFT_OK;
 }
 
-static weft_status check_buffers(const request *asked, int rank) {
+weft_status weft_check_buffers(const request *asked, int rank) {
   const weft_call *call = &asked->call;
   weft_collective c = call->collective;
   size_t part = asked->query.bytes, whole = part * asked->query.site->ranks;
@@ -89,7 +104,9 @@ static weft_status call_even(weft_coll *coll, const weft_call *call, weft_stream
   request asked;
   WEFT_TRY(weft_request_read(coll, call, options, &asked));
   WEFT_TRY(weft_check_factor(&asked));
-  WEFT_TRY(check_buffers(&asked, weft_comm_rank(coll->comm)));
+  WEFT_TRY(weft_check_buffers(&asked, weft_comm_rank(coll->comm)));
+  WEFT_ON_STREAM(&coll->order, stream);
+  asked.query.captured = coll->order.capture != 0;
   return weft_request_launch(coll, &asked, stream);
 }
 
@@ -100,13 +117,19 @@ weft_status weft_coll_call(weft_coll *coll, const weft_call *call, weft_stream s
   return weft_refuse_if_error(coll, call ? weft_collective_name(call->collective) : NULL, status, stream);
 }
 
+static weft_status choose_without_stream(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
+                                         request *asked, choice *made) {
+  WEFT_TRY(weft_request_read(coll, call, options, asked));
+  asked->query.captured = asked->options.captured;
+  return weft_choose(coll, &asked->query, &asked->options, made);
+}
+
 weft_status weft_coll_choice(const weft_coll *coll, const weft_call *call, const weft_call_options *options,
                              weft_call_options *chosen) {
   WEFT_REQUIRE(chosen, "weft_coll_choice needs a place for the choice");
   request asked;
   choice made;
-  WEFT_TRY(weft_request_read(coll, call, options, &asked));
-  WEFT_TRY(weft_choose(coll, &asked.query, &asked.options, &made));
+  WEFT_TRY(choose_without_stream(coll, call, options, &asked, &made));
   chosen->algorithm = made.entry->name;
   chosen->blocks = made.shape.blocks;
   chosen->threads = made.shape.threads;
@@ -118,8 +141,7 @@ weft_status weft_coll_estimate(const weft_coll *coll, const weft_call *call, con
   WEFT_REQUIRE(microseconds, "weft_coll_estimate needs a place for the time");
   request asked;
   choice made;
-  WEFT_TRY(weft_request_read(coll, call, options, &asked));
-  WEFT_TRY(weft_choose(coll, &asked.query, &asked.options, &made));
+  WEFT_TRY(choose_without_stream(coll, call, options, &asked, &made));
   if (!made.entry->algorithm.cost)
     return WEFT_ERROR(WEFT_UNSUPPORTED, "%s states no cost; give it one, or measure the call", made.entry->name);
   *microseconds = weft_entry_cost(made.entry, &asked.query);

@@ -1,5 +1,6 @@
 #include "algorithms/collectives/launch/descriptor.h"
 
+#include <weft/registration.h>
 #include <weft/support.h>
 
 static uint64_t uneven_count(const request *asked) {
@@ -24,9 +25,20 @@ weft_descriptor weft_call_descriptor(const request *asked, choice chosen) {
   return (weft_descriptor){query->uneven ? uneven_count(asked) : asked->call.count, f.word};
 }
 
+static uint64_t location(uint64_t id, size_t offset) {
+  return offset >> (63 - WEFT_WINDOW_ID_BITS) ? WEFT_OUT_OF_REACH : offset << WEFT_WINDOW_ID_BITS | id;
+}
+
 uint64_t weft_buffer_location(weft_comm *comm, const void *buffer, size_t bytes) {
   uint64_t id;
   size_t offset;
-  if ((uintptr_t)buffer % 16 || !weft_window_find(comm, buffer, bytes, &id, &offset)) return WEFT_OUT_OF_REACH;
-  return offset >> (64 - WEFT_WINDOW_ID_BITS) ? WEFT_OUT_OF_REACH : offset << WEFT_WINDOW_ID_BITS | id;
+  if (!weft_window_find(comm, buffer, bytes, &id, &offset)) return WEFT_OUT_OF_REACH;
+  return location(id, offset);
+}
+
+uint64_t weft_registered_location(weft_comm *comm, const void *input, size_t bytes, weft_stream stream) {
+  uint64_t id;
+  size_t offset;
+  bool found = weft_library_find_registration(comm, input, bytes, stream, &id, &offset);
+  return found ? location(id, offset) : WEFT_OUT_OF_REACH;
 }

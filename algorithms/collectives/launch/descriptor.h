@@ -28,5 +28,8 @@ enum { SUM_BITS = 40 };
 /* With buffers that are out of reach. */
 weft_descriptor weft_call_descriptor(const request *asked, choice chosen);
 
-/* Where peers can find a buffer, or WEFT_OUT_OF_REACH if it is misaligned or in no window. */
+/* Where peers can find a buffer, or WEFT_OUT_OF_REACH if it is in no window. */
 uint64_t weft_buffer_location(weft_comm *comm, const void *buffer, size_t bytes);
+
+/* The same by a registration, which a captured call starts if need be. Peers may only read such a buffer. */
+uint64_t weft_registered_location(weft_comm *comm, const void *input, size_t bytes, weft_stream stream);

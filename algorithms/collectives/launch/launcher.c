@@ -8,8 +8,10 @@
 #include <weft/support.h>
 #include <weft/trace.h>
 
+#include "algorithms/collectives/kernels/kernels.h"
 #include "algorithms/collectives/launch/descriptor.h"
 #include "algorithms/collectives/select/choice.h"
+#include "algorithms/collectives/select/model.h"
 
 weft_status weft_coll_enqueue(weft_coll *coll, weft_stream stream, weft_launch_fn *launch, void *context) {
   return weft_stream_order_enqueue(&coll->order, stream, launch, context);
@@ -26,16 +28,27 @@ typedef struct job {
   } args;
 } job;
 
+static size_t stretch_bytes(const weft_task *task, bool has_parts) {
+  return task->bytes + (has_parts ? (task->ranks - 1) * task->stride : 0);
+}
+
+/* A switch is slow on a misaligned buffer, and plans, epilogues and a program's own algorithms are promised aligned
+ * ones. */
+static bool may_offer(const job *j, const char *buffer) {
+  const algorithm_entry *e = j->chosen.entry;
+  return (uintptr_t)buffer % 16 == 0 || (e->id < FIRST_OWN_ID && !has_trait(&e->algorithm, BY_SWITCH));
+}
+
 /* Where peers can find the stretch of a buffer that this launch takes. */
 static uint64_t publish(const job *j, const char *buffer, bool has_parts, bool needed, char **multicast) {
   const weft_task *task = &j->args.task;
   if (!needed || !buffer) return WEFT_NOT_NEEDED;
-  size_t bytes = task->bytes + (has_parts ? (task->ranks - 1) * task->stride : 0);
+  size_t bytes = stretch_bytes(task, has_parts);
   if (task->multicast) *multicast = weft_multicast_find(j->coll->comm, buffer, bytes);
-  return weft_buffer_location(j->coll->comm, buffer, bytes);
+  return may_offer(j, buffer) ? weft_buffer_location(j->coll->comm, buffer, bytes) : WEFT_OUT_OF_REACH;
 }
 
-static void publish_buffers(job *j) {
+static void publish_buffers(job *j, weft_stream stream) {
   const weft_algorithm *algorithm = &j->chosen.entry->algorithm;
   weft_task *task = &j->args.task;
   bool parts_in = weft_in_has_parts(task->collective), parts_out = weft_out_has_parts(task->collective);
@@ -44,10 +57,30 @@ static void publish_buffers(job *j) {
   if (!(algorithm->reads_inputs || algorithm->writes_outputs) || j->asked->query.uneven || clashes || !task->bytes)
     return;
   task->call.in = publish(j, task->in, parts_in, algorithm->reads_inputs, &task->multicast_in);
+  /* A switch reads only windows. */
+  if (task->call.in == WEFT_OUT_OF_REACH && !has_trait(algorithm, BY_SWITCH) && !j->coll->ignores_registrations &&
+      may_offer(j, task->in))
+    task->call.in = weft_registered_location(j->coll->comm, task->in, stretch_bytes(task, parts_in), stream);
   task->call.out = publish(j, task->out, parts_out, algorithm->writes_outputs, &task->multicast_out);
   /* A peer that was held up would write late, so it may write only where a shrink can stop that. */
   if (task->call.out > WEFT_NOT_NEEDED && !weft_window_revocable(j->coll->comm, task->call.out))
     task->call.out = WEFT_OUT_OF_REACH;
+}
+
+/* A long call holds no SMs while it waits for a rank that is late, and no kernel waits behind it on others. */
+static bool is_long(const job *j) {
+  enum { LONG = 8 << 20, LONG_IN_A_GRAPH = 64 << 20 }; /* ranks that replay graphs seldom wait, and launches count */
+  const weft_query *query = &j->asked->query;
+  size_t bytes = query->bytes * (weft_has_parts(query->collective) ? query->site->ranks : 1);
+  return bytes >= (query->captured ? LONG_IN_A_GRAPH : LONG) && j->chosen.entry->id < FIRST_OWN_ID &&
+         query->site->topology.domains == 1 && query->site->ranks > 1;
+}
+
+static weft_status launch_gate(job *j, weft_stream stream) {
+  bool early = j->coll->can_start_early;
+  j->args.task.early = false;
+  j->chosen.shape.early = early;
+  return weft_launch(&weft_gate, (weft_shape){1, 2 * j->coll->site.warp_size, early, true}, &j->args.task, stream);
 }
 
 static weft_status launch_in_stretches(void *context, weft_stream stream) {
@@ -56,28 +89,17 @@ static weft_status launch_in_stretches(void *context, weft_stream stream) {
   const weft_algorithm *algorithm = &j->chosen.entry->algorithm;
   weft_task *task = &j->args.task;
   size_t capacity = weft_entry_capacity(j->chosen.entry, query);
+  if (is_long(j)) WEFT_TRY(launch_gate(j, stream));
   do {
     task->in = j->asked->call.in ? (const char *)j->asked->call.in + task->done : NULL;
     task->out = j->asked->call.out ? (char *)j->asked->call.out + task->done : NULL;
     task->bytes = MIN(query->bytes - task->done, capacity);
-    publish_buffers(j);
+    publish_buffers(j, stream);
     algorithm->divide(algorithm, query, j->chosen.shape, task);
     WEFT_TRY(weft_launch(j->kernel, j->chosen.shape, task, stream));
     weft_journal_launched(j->coll->comm, &j->coll->journal, task->call.count, task->call.form, stream);
   } while ((task->done += task->bytes) < query->bytes);
   return WEFT_OK;
-}
-
-/* The number of ranks, as weft_weights have it. */
-static uint64_t divisor_of(int ranks, weft_type type) {
-  union {
-    uint64_t bits;
-    float single;
-    double twice;
-  } divisor = {weft_is_integer(type) ? ranks : 0};
-  if (weft_fits_f32(type)) divisor.single = (float)ranks;
-  if (type == WEFT_F64) divisor.twice = ranks;
-  return divisor.bits;
 }
 
 static void write_task(const job *j, weft_task *task) {
@@ -126,7 +148,8 @@ weft_status weft_request_launch(weft_coll *coll, const request *asked, weft_stre
            weft_collective_name(query->collective), query->bytes, algorithm->name, j.chosen.shape.blocks,
            j.chosen.shape.threads, j.chosen.reason);
 
-  bool common = weft_is_common(query->how) && algorithm->common_kernel;
+  bool built_in = j.chosen.entry->id < FIRST_OWN_ID;
+  bool common = algorithm->common_kernel && (built_in ? weft_is_common_work(query) : weft_is_common(query->how));
   j.kernel = query->uneven ? algorithm->uneven_kernel : common ? algorithm->common_kernel : algorithm->kernel;
   write_task(&j, &j.args.task);
   memset(j.args.bytes + sizeof(weft_task), 0, j.kernel->args_bytes - sizeof(weft_task));

@@ -77,6 +77,7 @@ static weft_status request_part(const weft_coll *coll, const request *whole, int
   if (part.bytes && single.collective == WEFT_BROADCAST) single.out = (char *)call->out + part.offset;
   WEFT_TRY(weft_request_read(coll, &single, &whole->options, asked));
   asked->part_of_uneven = true;
+  asked->query.captured = whole->query.captured;
   return WEFT_OK;
 }
 
@@ -108,6 +109,8 @@ static weft_status launch_parts(weft_coll *coll, request *asked, weft_parts give
   asked->query.uneven = true;
   for (int r = 0; r < ranks; r++) asked->query.bytes = MAX(asked->query.bytes, parts[r].bytes);
   WEFT_TRY(check_buffers(asked, weft_comm_rank(coll->comm)));
+  WEFT_ON_STREAM(&coll->order, stream);
+  asked->query.captured = coll->order.capture != 0;
   return coll->site.topology.domains > 1 ? launch_across_domains(coll, asked, stream)
                                          : weft_request_launch(coll, asked, stream);
 }

@@ -5,6 +5,7 @@
 #include <weft/port.h>
 #include <weft/support.h>
 
+#include "algorithms/collectives/launch/calls.h"
 #include "algorithms/collectives/messages/messenger.h"
 
 enum {
@@ -198,6 +199,7 @@ static weft_status choose_shape(messenger *m, weft_call_options options) {
     return WEFT_ERROR(WEFT_EXHAUSTED, "%d blocks can serve %d peers and directions, not %d; allow more blocks",
                       m->shape.blocks, m->shape.blocks * MOST_CURSORS, m->group.cursors);
   bool alone = weft_comm_topology(m->comm)->ranks_per_device == 1;
+  m->shape.remote = true;
   m->group.early = m->shape.early =
       m->can_start_early && (alone || places_each == 1) && 2 * m->shape.blocks * places_each <= site->places &&
       2 * m->shape.blocks <= site->resident_blocks; /* the next kernel starts while this one may yet have to wait */
@@ -208,6 +210,7 @@ weft_status weft_messenger_prepare(messenger *m, const weft_message *messages, i
                                    const weft_call_options *given) {
   weft_call_options options;
   WEFT_TRY(weft_options_read(given, &options, sizeof options));
+  WEFT_TRY(weft_check_memory_kind(options.memory));
   WEFT_REQUIRE(count >= 0 && (messages || !count), "a group needs a count and that many messages");
   if (count > m->most_messages)
     return WEFT_ERROR(WEFT_EXHAUSTED,

@@ -150,6 +150,7 @@ static weft_status complete_grid(const weft_coll *coll, const weft_query *query,
   int room = made->entry->places ?: site->places;
   bool alone = site->topology.ranks_per_device == 1;
   shape->early = coll->can_start_early && (alone || places_each == 1) && 2 * shape->blocks * places_each <= room;
+  shape->remote = true;
   return WEFT_OK;
 }
 
@@ -180,7 +181,7 @@ static weft_status follow_setting(const weft_coll *coll, const weft_query *query
 static void follow_table(const weft_coll *coll, const weft_query *query, const weft_call_options *options,
                          choice *made) {
   size_t size = weft_size_of_count(query->collective, WEFT_U8, coll->site.ranks, query->bytes);
-  const tuned_choice *found = weft_tuning_find(&coll->tuning, query->collective, size);
+  const tuned_choice *found = weft_tuning_find(&coll->tuning, query, size);
   if (!found) return;
   suggest(coll, query, options,
           (choice){found->algorithm, {found->entry.blocks, found->entry.threads}, "the tuning table"}, made);

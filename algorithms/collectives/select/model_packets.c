@@ -79,6 +79,57 @@ static void two_shot_divide(const weft_algorithm *self, const weft_query *query,
   task->slice = weft_slice_of(task->bytes, query->site->ranks);
 }
 
+/* What pull_packets sends when it cannot pull. */
+static const weft_algorithm *fallback_of(const weft_query *query) {
+  return weft_falls_back_on_two_shots(query) ? &weft_two_shot_rules : &weft_one_shot_rules;
+}
+
+static size_t pull_capacity(const weft_algorithm *self, const weft_query *query) {
+  return fallback_of(query)->capacity(self, query);
+}
+
+/* An allreduce's rank reads its slice, and sends the sums as packets. */
+static double pull_and_send_time(const weft_query *query) {
+  const weft_site *site = query->site;
+  double slice = (double)query->bytes / site->ranks;
+  return weft_pull_time(query, slice) - 0.1 * weft_hop_time(site) +
+         weft_transfer_time(site, 2 * slice * (site->ranks - 1), weft_link_model(site)->packet_rate, false);
+}
+
+static bool pulls_whole(const weft_query *query) {
+  return query->collective != WEFT_ALLREDUCE ||
+         weft_pull_time(query, (double)query->bytes) <= pull_and_send_time(query);
+}
+
+/* Its packets take a little longer than those of a kernel that has nothing else. */
+static double pull_cost(const weft_algorithm *self, const weft_query *query) {
+  double pulled = pulls_whole(query) ? weft_pull_time(query, (double)query->bytes) : pull_and_send_time(query);
+  return weft_time_for_memory(query, (memory_times){1.1 * fallback_of(query)->cost(self, query), pulled, pulled});
+}
+
+/* Reads are bound by the SMs that make them, so all take part. A thread reads twice as much at once as it sends. */
+static void pull_shape(const weft_algorithm *self, const weft_query *query, weft_shape *shape) {
+  weft_shape sending = *shape;
+  weft_query halved = *query;
+  fallback_of(query)->shape(self, query, &sending);
+  halved.bytes /= pulls_whole(query) ? 2 : query->site->ranks;
+  one_shot_shape(self, &halved, shape);
+  if (sending.threads > shape->threads) shape->threads = sending.threads;
+}
+
+static void pull_divide(const weft_algorithm *self, const weft_query *query, weft_shape shape, weft_task *task) {
+  fallback_of(query)->divide(self, query, shape, task);
+  task->pulls_whole = pulls_whole(query);
+  task->direct_slice = weft_slice_of(task->bytes, query->site->ranks);
+  weft_mark_overwritten(task);
+}
+
+const weft_algorithm weft_pull_packets_rules = {.max_threads = PACKET_THREADS,
+                                                .capacity = pull_capacity,
+                                                .cost = pull_cost,
+                                                .shape = pull_shape,
+                                                .divide = pull_divide};
+
 const weft_algorithm weft_one_shot_rules = {.max_threads = PACKET_THREADS,
                                             .capacity = one_shot_capacity,
                                             .cost = one_shot_cost,

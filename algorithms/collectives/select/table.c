@@ -21,10 +21,11 @@ typedef struct built_in {
 } built_in;
 
 #define ANY(name) {&name##_any}
-#define ALL(name) {&name##_any, &name##_2, &name##_4, &name##_8}
 #define BOTH(kernels, name) kernels(name), kernels(name##_common)
 
 #define ONE_SHOT 0, "one_shot", &weft_one_shot_rules
+#define PULL_PACKETS READS_INPUTS, "pull_packets", &weft_pull_packets_rules
+#define SHORT_BULK READS_INPUTS | WRITES_OUTPUTS, "short_bulk", &weft_short_bulk_rules
 #define BULK(traits) (traits), "bulk", &weft_bulk_rules
 #define STAGED 0, "staged", &weft_staged_rules
 #define SWITCH_PACKETS BY_SWITCH, "switch_packets", &weft_switch_packets_rules
@@ -39,8 +40,10 @@ typedef struct built_in {
 static const built_in built_ins[] = {
     {WEFT_ALLREDUCE, ONE_SHOT, BOTH(ALL, weft_allreduce_one_shot)},
     {WEFT_ALLREDUCE, 0, "two_shot", &weft_two_shot_rules, BOTH(ALL, weft_allreduce_two_shot)},
-    {WEFT_ALLREDUCE, BULK(READS_INPUTS | WRITES_OUTPUTS), BOTH(ALL, weft_allreduce_bulk)},
-    {WEFT_ALLREDUCE, STAGED, BOTH(ALL, weft_allreduce_bulk)},
+    {WEFT_ALLREDUCE, PULL_PACKETS, ANY(weft_allreduce_pull_packets), ALL(weft_allreduce_pull_packets_common)},
+    {WEFT_ALLREDUCE, SHORT_BULK, ANY(weft_allreduce_short_bulk), ALL(weft_allreduce_short_bulk_common)},
+    {WEFT_ALLREDUCE, BULK(READS_INPUTS | WRITES_OUTPUTS), ANY(weft_allreduce_bulk), ALL(weft_allreduce_bulk_common)},
+    {WEFT_ALLREDUCE, STAGED, ANY(weft_allreduce_bulk), ALL(weft_allreduce_bulk_common)},
     {WEFT_ALLREDUCE, SWITCH_PACKETS, BOTH(ANY, weft_allreduce_switch_packets)},
     {WEFT_ALLREDUCE, SWITCH(IN_ANY_ORDER | READS_INPUTS | WRITES_OUTPUTS), ANY(weft_allreduce_switch)},
     {WEFT_ALLREDUCE, RAILS_PACKETS},
@@ -48,6 +51,7 @@ static const built_in built_ins[] = {
     {WEFT_ALLREDUCE, TWO_HOPS},
 
     {WEFT_ALLGATHER, ONE_SHOT, ALL(weft_allgather_one_shot), .uneven_kernel = &weft_allgatherv_one_shot},
+    {WEFT_ALLGATHER, PULL_PACKETS, ALL(weft_allgather_pull_packets), .uneven_kernel = &weft_allgatherv_one_shot},
     {WEFT_ALLGATHER, BULK(READS_INPUTS | WRITES_OUTPUTS), ALL(weft_allgather_bulk),
      .uneven_kernel = &weft_allgatherv_staged},
     {WEFT_ALLGATHER, STAGED, ALL(weft_allgather_bulk), .uneven_kernel = &weft_allgatherv_staged},
@@ -57,8 +61,12 @@ static const built_in built_ins[] = {
     {WEFT_ALLGATHER, RAILS},
 
     {WEFT_REDUCE_SCATTER, ONE_SHOT, BOTH(ALL, weft_reduce_scatter_one_shot), &weft_reduce_scatterv_one_shot},
-    {WEFT_REDUCE_SCATTER, BULK(READS_INPUTS), BOTH(ALL, weft_reduce_scatter_bulk), &weft_reduce_scatterv_staged},
-    {WEFT_REDUCE_SCATTER, STAGED, BOTH(ALL, weft_reduce_scatter_bulk), &weft_reduce_scatterv_staged},
+    {WEFT_REDUCE_SCATTER, PULL_PACKETS, ANY(weft_reduce_scatter_pull_packets),
+     ALL(weft_reduce_scatter_pull_packets_common), &weft_reduce_scatterv_one_shot},
+    {WEFT_REDUCE_SCATTER, BULK(READS_INPUTS), ANY(weft_reduce_scatter_bulk), ALL(weft_reduce_scatter_bulk_common),
+     &weft_reduce_scatterv_staged},
+    {WEFT_REDUCE_SCATTER, STAGED, ANY(weft_reduce_scatter_bulk), ALL(weft_reduce_scatter_bulk_common),
+     &weft_reduce_scatterv_staged},
     {WEFT_REDUCE_SCATTER, SWITCH(IN_ANY_ORDER | READS_INPUTS), ANY(weft_reduce_scatter_switch)},
     {WEFT_REDUCE_SCATTER, RAILS_PACKETS},
     {WEFT_REDUCE_SCATTER, RAILS},
@@ -92,6 +100,7 @@ static const built_in built_ins[] = {
     {WEFT_SCATTER, RAILS},
 
     {WEFT_ALLTOALL, ONE_SHOT, ALL(weft_alltoall_one_shot)},
+    {WEFT_ALLTOALL, PULL_PACKETS, ALL(weft_alltoall_pull_packets)},
     {WEFT_ALLTOALL, BULK(READS_INPUTS | WRITES_OUTPUTS), ALL(weft_alltoall_bulk)},
     {WEFT_ALLTOALL, STAGED, ALL(weft_alltoall_bulk)},
     {WEFT_ALLTOALL, RAILS_PACKETS},
@@ -105,7 +114,7 @@ static const built_in built_ins[] = {
 enum { BUILT_INS = sizeof built_ins / sizeof *built_ins };
 _Static_assert(sizeof built_ins / sizeof *built_ins <= FIRST_OWN_ID, "ids would collide");
 
-static const weft_kernel *kernel_for(const weft_kernel *const kernels[4], int ranks) {
+const weft_kernel *weft_kernel_for(const weft_kernel *const kernels[4], int ranks) {
   return kernels[ranks == 2 ? 1 : ranks == 4 ? 2 : ranks == 8 ? 3 : 0] ?: kernels[0];
 }
 
@@ -114,8 +123,8 @@ static weft_algorithm algorithm_of(const built_in *b, int ranks) {
   algorithm.size = sizeof algorithm;
   algorithm.name = b->name;
   algorithm.collective = b->collective;
-  algorithm.kernel = kernel_for(b->kernels, ranks);
-  algorithm.common_kernel = kernel_for(b->common_kernels, ranks);
+  algorithm.kernel = weft_kernel_for(b->kernels, ranks);
+  algorithm.common_kernel = weft_kernel_for(b->common_kernels, ranks);
   algorithm.uneven_kernel = b->uneven_kernel;
   algorithm.spans_domains = b->traits & ACROSS_DOMAINS;
   algorithm.reads_inputs = b->traits & READS_INPUTS;
@@ -150,6 +159,7 @@ weft_status weft_table_load(weft_coll *coll, int block_threads, int *places) {
     if (!lacking(&algorithm, b->traits, topology->domains, topology->multicast, true))
       WEFT_TRY(weft_algorithm_load(&algorithm, weft_place_threads(algorithm.max_threads, block_threads), &least));
   }
+  WEFT_TRY(weft_kernel_load(&weft_gate, block_threads, NULL));
   coll->can_start_early = least.can_start_early;
   *places = least.resident_blocks;
   return WEFT_OK;

@@ -2,6 +2,10 @@
 
 #include "algorithms/collectives/state/coll.h"
 
+/* A kernel for any number of ranks, and then those for 2, 4 and 8, which may be NULL. */
+#define ALL(name) {&name##_any, &name##_2, &name##_4, &name##_8}
+const weft_kernel *weft_kernel_for(const weft_kernel *const kernels[4], int ranks);
+
 /* Loads the kernels that the comm may need, and says how many places for them this rank's device has in all. */
 weft_status weft_table_load(weft_coll *coll, int block_threads, int *places);
 

@@ -55,7 +55,8 @@ struct weft_coll {
   rail_map rails; /* its tables are one allocation, which starts with the channels */
   struct messenger *messenger;
   bool can_start_early;
-  double blocks_taken; /* as weft_resident_take was told */
+  bool ignores_registrations; /* while the tuner times plain memory, which its graphs would otherwise register */
+  double blocks_taken;        /* as weft_resident_take was told */
 
   algorithm_entry *entries[WEFT_COLLECTIVES];
   int own_algorithms;

@@ -29,7 +29,7 @@ weft_status weft_tuning_compare(weft_comm *comm, weft_status mine, uint64_t dige
 }
 
 void weft_tuning_bind(weft_coll *coll) {
-  for (int i = 0; i < coll->tuning.starts[WEFT_COLLECTIVES]; i++) {
+  for (int i = 0; i < coll->tuning.starts[TUNING_LISTS]; i++) {
     tuned_choice *c = &coll->tuning.choices[i];
     c->algorithm = weft_table_find(coll, c->entry.collective, c->entry.algorithm);
   }
@@ -42,28 +42,27 @@ static weft_status make_room(tuning *t, int entries) {
 
 static void append(tuning *t, const tuning_entry *entry) {
   if (entry->from >= entry->to) return;
-  t->choices[t->starts[WEFT_COLLECTIVES]].entry = *entry;
-  for (int c = (int)entry->collective + 1; c <= WEFT_COLLECTIVES; c++) t->starts[c]++;
+  t->choices[t->starts[TUNING_LISTS]].entry = *entry;
+  for (int list = weft_tuning_list_of(entry) + 1; list <= TUNING_LISTS; list++) t->starts[list]++;
 }
 
-static int by_collective_and_size(const void *a, const void *b) {
+static int by_list_and_size(const void *a, const void *b) {
   const tuning_entry *x = &((const tuned_choice *)a)->entry, *y = &((const tuned_choice *)b)->entry;
-  return x->collective != y->collective ? (int)x->collective - (int)y->collective
-                                        : (x->from > y->from) - (x->from < y->from);
+  return weft_tuning_list_of(x) - weft_tuning_list_of(y) ?: (x->from > y->from) - (x->from < y->from);
 }
 
 /* Gives `made` to the coll if all ranks have agreed to, and otherwise frees it. */
 static weft_status install(weft_coll *coll, tuning made, weft_status agreed) {
   free(agreed == WEFT_OK ? coll->tuning.choices : made.choices);
   WEFT_TRY(agreed);
-  if (made.choices) qsort(made.choices, made.starts[WEFT_COLLECTIVES], sizeof *made.choices, by_collective_and_size);
+  if (made.choices) qsort(made.choices, made.starts[TUNING_LISTS], sizeof *made.choices, by_list_and_size);
   coll->tuning = made;
   weft_tuning_bind(coll);
   return WEFT_OK;
 }
 
 weft_status weft_tuning_add(weft_coll *coll, tuning_results results) {
-  int older = coll->tuning.starts[WEFT_COLLECTIVES];
+  int older = coll->tuning.starts[TUNING_LISTS];
   tuning made = {0};
   weft_status status = make_room(&made, 2 * older + results.count);
   for (int i = 0; i < older && status == WEFT_OK; i++) {

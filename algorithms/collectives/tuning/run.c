@@ -7,20 +7,20 @@
 #include <weft/support.h>
 #include <weft/weft.h>
 
+#include "algorithms/collectives/launch/calls.h"
 #include "algorithms/collectives/select/table.h"
+#include "algorithms/collectives/tuning/buffers.h"
 #include "algorithms/collectives/tuning/search.h"
 #include "algorithms/collectives/tuning/tuning.h"
 
-enum { ALL_COLLECTIVES = (1 << WEFT_COLLECTIVES) - 1, BUFFER_ALIGNMENT = 4096 };
+enum { ALL_COLLECTIVES = (1 << WEFT_COLLECTIVES) - 1 };
 
 typedef struct run {
   weft_coll *coll;
   weft_comm *comm;
   weft_tune_options options;
   size_t usual_sizes[64];
-  size_t buffer_bytes;
-  char *buffers;
-  weft_window *window; /* that holds them, if any */
+  tuning_buffers buffers;
   weft_stream stream;
   tuning_results results;
 } run;
@@ -32,6 +32,10 @@ static weft_status read_tune_options(run *r, const weft_tune_options *given) {
                o->collectives);
   WEFT_REQUIRE(o->size_count >= 0 && !o->size_count == !o->sizes, "give both sizes and size_count, or neither");
   WEFT_REQUIRE(weft_type_name(o->type), "%d is not a weft_type", o->type);
+  WEFT_TRY(weft_check_memory_kind(o->memory));
+  WEFT_REQUIRE(!o->windows || !o->memory || o->memory == WEFT_MEMORY_WINDOWS,
+               "cannot time windows for %s memory; ask for one of the two", weft_memory_kind_name(o->memory));
+  WEFT_REQUIRE(!o->captured || !o->eager, "cannot tune for captured and for eager calls at once; tune twice");
   WEFT_REQUIRE(!weft_setting("WEFT_ALGORITHM"),
                "WEFT_ALGORITHM hides the model's choice, and any table; unset it to tune");
   if (!o->collectives) o->collectives = ALL_COLLECTIVES;
@@ -44,7 +48,6 @@ static weft_status read_tune_options(run *r, const weft_tune_options *given) {
     WEFT_REQUIRE(o->sizes[i] > (i ? o->sizes[i - 1] : 0) && o->sizes[i] <= (size_t)1 << 48,
                  "cannot tune for %zu bytes there; give sizes from 1 that ascend, and that memory can hold",
                  o->sizes[i]);
-  r->buffer_bytes = roundup(o->sizes[o->size_count - 1], (size_t)BUFFER_ALIGNMENT);
   return WEFT_OK;
 }
 
@@ -58,16 +61,13 @@ static weft_status prepare_rank(run *r, const weft_tune_options *given) {
   WEFT_TRY(save(r)); /* with no results yet, a rehearsal */
   r->results.entries = calloc(r->options.size_count, WEFT_COLLECTIVES * sizeof *r->results.entries);
   WEFT_ENSURE(r->results.entries, "tune");
-  WEFT_TRY(weft_stream_create(&r->stream));
-  if (r->options.windows) return WEFT_OK;
-  WEFT_TRY(weft_alloc(2 * r->buffer_bytes, (void **)&r->buffers));
-  return weft_memset(r->buffers, 0, 2 * r->buffer_bytes, r->stream);
+  return weft_stream_create(&r->stream);
 }
 
 static weft_status prepare_ranks(run *r, const weft_tune_options *given) {
   const weft_tune_options *o = &r->options;
   weft_status prepared = prepare_rank(r, given);
-  uint8_t kinds[] = {o->type, o->windows, o->exhaustive};
+  uint8_t kinds[] = {o->type, o->windows, o->exhaustive, o->memory, o->captured, o->eager};
   uint64_t digest = weft_hash(weft_hash(WEFT_HASH_START, &o->collectives, sizeof o->collectives), kinds, sizeof kinds);
   if (prepared == WEFT_OK) digest = weft_hash(digest, o->sizes, o->size_count * sizeof *o->sizes);
   int odd_rank;
@@ -76,10 +76,7 @@ static weft_status prepare_ranks(run *r, const weft_tune_options *given) {
   if (odd_rank)
     return WEFT_ERROR(WEFT_MISMATCH, "ranks 0 and %d ask to tune different things; give all the same options",
                       odd_rank);
-  if (o->windows) {
-    WEFT_TRY(weft_window_alloc(r->comm, 2 * r->buffer_bytes, &r->window));
-    r->buffers = weft_window_local(r->window);
-  }
+  WEFT_TRY(weft_tuning_buffers_create(r->comm, o, r->stream, &r->buffers));
   return weft_coll_barrier(r->coll, r->stream, NULL); /* an eager call follows the earlier ones; a graph would not */
 }
 
@@ -101,7 +98,9 @@ static bool same_choice(const tuning_entry *a, const tuning_entry *b) {
 }
 
 static void add_results(run *r, weft_collective collective, size_t from, size_t to, const weft_call_options *kept) {
-  tuning_entry entry = {from, to, collective, kept->blocks, kept->threads};
+  const weft_tune_options *o = &r->options;
+  tuning_launch launch = o->eager ? TUNING_EAGER : o->captured ? TUNING_CAPTURED : TUNING_ANY_LAUNCH;
+  tuning_entry entry = {from, to, collective, kept->blocks, kept->threads, .only = {o->memory, launch}};
   if (kept->algorithm) {
     snprintf(entry.algorithm, sizeof entry.algorithm, "%s", kept->algorithm);
     entry.users = !weft_built_in_name(weft_table_find(r->coll, collective, kept->algorithm)->id);
@@ -125,7 +124,7 @@ static weft_status search_cases(run *r) {
     for (int i = 0; i < cases_of(o, c); i++) {
       found = (weft_tuned){found.done + 1, found.total, c, c == WEFT_BARRIER ? 0 : o->sizes[i]};
       size_t count = weft_count_of_size(c, o->type, weft_comm_ranks(r->comm), found.bytes);
-      weft_call call = {c, r->buffers, r->buffers + r->buffer_bytes, count, o->type, WEFT_SUM};
+      weft_call call = {c, r->buffers.in, r->buffers.out, count, o->type, WEFT_SUM};
       WEFT_TRY(weft_tuning_search(&bench, &call, &kept, &found));
       if (c == WEFT_BARRIER) add_results(r, c, 0, SIZE_MAX, &kept);
       else add_results(r, c, boundary(o, i), boundary(o, i + 1), &kept);
@@ -139,7 +138,9 @@ static weft_status tune(run *r, const weft_tune_options *options) {
   WEFT_TRY(prepare_ranks(r, options));
   tuning in_use = r->coll->tuning;
   r->coll->tuning = (tuning){0}; /* so that the model's choice is the one to beat */
+  r->coll->ignores_registrations = !r->buffers.registration;
   weft_status status = search_cases(r);
+  r->coll->ignores_registrations = false;
   r->coll->tuning = in_use;
   WEFT_TRY(status);
   WEFT_TRY(weft_tuning_add(r->coll, r->results));
@@ -153,9 +154,7 @@ weft_status weft_coll_tune(weft_coll *coll, const weft_tune_options *options) {
   weft_status status = tune(&r, options);
   if (r.stream) weft_stream_synchronize(r.stream);
   weft_stream_destroy(r.stream);
-  if (r.window) weft_window_destroy(r.window);
-  else weft_free(r.buffers);
-  if (r.window) weft_comm_trim(r.comm);
+  weft_tuning_buffers_destroy(r.comm, &r.buffers);
   free(r.results.entries);
   return status;
 }

@@ -51,8 +51,21 @@ static void displace_line(editor *e, const tuning_line *line) {
   write_entry(e, &left[1]);
 }
 
+/* The version is the first that can hold the entries, so that as many releases as possible read the table. */
+static void write_heading(editor *e, const tuning_table *old) {
+  int version = e->results.count ? weft_tuning_entry_version(e->results.entries) : 1;
+  for (int i = 0; i < old->count; i++) version = MAX(version, weft_tuning_entry_version(&old->lines[i].entry));
+  if (!old->text) {
+    fprintf(e->out, TUNING_HEADING "%d\n", version);
+  } else if (version != old->version) {
+    fprintf(e->out, "%.*s%d", (int)(old->version_start - old->text), old->text, version);
+    e->copied = old->version_end;
+  }
+}
+
 static void write_table(FILE *out, const tuning_table *old, const tuning_topology *topology, tuning_results results) {
-  editor e = {out, old->text ? old->text : TUNING_HEADING, results};
+  editor e = {out, old->text ?: "", results};
+  write_heading(&e, old);
   const char *text_end = strchr(e.copied, '\0'), *section_end = NULL;
   for (int i = 0; i < old->count; i++) {
     if (!weft_same_topology(&old->lines[i].topology, topology)) continue;

@@ -1,4 +1,4 @@
-/* Short graphs find a few finalists, which are then timed with care. Only the public calls are used, so a user's
+/* Short timings find a few finalists, which are then timed with care. Only the public calls are used, so a user's
  * algorithm is tuned like any other. */
 #include "algorithms/collectives/tuning/search.h"
 
@@ -17,8 +17,9 @@ static const int block_warps[] = {2, 4, 5, 8, 9, 12, 16, 24, 32};
 enum {
   BLOCK_SIZES = sizeof block_warps / sizeof *block_warps,
   MOST_GRID_SIZES = 64,
-  WALKS = 2,     /* an algorithm's best block sizes, for which other numbers of blocks are tried */
-  FINALISTS = 3, /* beside the untuned choice and that of the size before */
+  WALKS = 2,        /* an algorithm's best block sizes, for which other numbers of blocks are tried */
+  FINALISTS = 3,    /* beside the untuned choice and that of the size before */
+  EAGER_FACTOR = 4, /* eager timings have more calls, since they start on an idle device and have the host's noise */
 };
 
 /* Ratios of times. */
@@ -54,17 +55,33 @@ static bool resolve(const search *s, weft_call_options asked, weft_trial *ran) {
 }
 
 static weft_call_options ask(const search *s, const char *algorithm, int blocks, int threads) {
-  return (weft_call_options){sizeof(weft_call_options), algorithm, blocks, threads, .extra = s->bench->options->extra};
+  const weft_tune_options *o = s->bench->options;
+  return (weft_call_options){
+      sizeof(weft_call_options), algorithm, blocks, threads, .extra = o->extra, .memory = o->memory,
+      .captured = !o->eager};
+}
+
+typedef struct timed_call {
+  const search *search;
+  const weft_call_options *asked;
+} timed_call;
+
+static weft_status queue_call(void *context, weft_stream stream) {
+  const timed_call *c = context;
+  return weft_coll_call(c->search->bench->coll, c->search->call, stream, c->asked);
 }
 
 /* Microseconds a call. */
 static weft_status time_calls(const search *s, const weft_call_options *asked, effort e, weft_timing *each) {
   const tuning_bench *b = s->bench;
   int calls = (int)MAX(1, MIN(e.microseconds / s->usual, e.most_calls));
+  timed_call call = {s, asked};
+  weft_comm *comm = weft_coll_comm(b->coll);
+  weft_timing_options options = {sizeof options, e.timings, .replays = b->options->eager ? EAGER_FACTOR * calls : 1};
+  if (b->options->eager) return weft_time_eagerly(comm, b->stream, queue_call, &call, &options, each);
   weft_status queued = weft_graph_begin(b->stream);
-  for (int i = 0; i < calls && queued == WEFT_OK; i++) queued = weft_coll_call(b->coll, s->call, b->stream, asked);
-  weft_timing_options options = {sizeof options, e.timings, .replays = 1};
-  WEFT_TRY(weft_time_capture(weft_coll_comm(b->coll), b->stream, queued, &options, each));
+  for (int i = 0; i < calls && queued == WEFT_OK; i++) queued = queue_call(&call, b->stream);
+  WEFT_TRY(weft_time_capture(comm, b->stream, queued, &options, each));
   *each = (weft_timing){each->median / calls, each->least / calls, each->most / calls};
   return WEFT_OK;
 }

@@ -9,10 +9,11 @@
 #include <weft/measure.h>
 #include <weft/support.h>
 
-enum { MOST_WORDS = 12, MOST_OF_A_GRID = 1024 };
+enum { MOST_WORDS = 12, ENTRY_FIELDS = 6, MOST_OF_A_GRID = 1024, LATEST_VERSION = 2 };
 
 static const char *const link_words[] = {
     [WEFT_LINK_LOCAL] = "local", [WEFT_LINK_FABRIC] = "fabric", [WEFT_LINK_PEER] = "peer", [WEFT_LINK_HOST] = "host"};
+static const char *const launch_words[] = {[TUNING_CAPTURED] = "captured", [TUNING_EAGER] = "eager"};
 static const char users_mark[] = "user:", left_to_model[] = "-", no_limit[] = "max";
 
 tuning_text weft_topology_text(const tuning_topology *t) {
@@ -32,6 +33,10 @@ tuning_text weft_tuning_entry_text(const tuning_entry *e) {
   snprintf(line.text, sizeof line.text, "%-14.14s %6s %6s  %-16s %6s %7s", weft_collective_name(e->collective),
            weft_size_write(e->from).text, e->to == SIZE_MAX ? no_limit : weft_size_write(e->to).text, algorithm, blocks,
            threads);
+  const char *conditions[] = {e->only.memory ? weft_memory_kind_name(e->only.memory) : NULL,
+                              launch_words[e->only.launch]};
+  for (int i = 0; i < 2; i++)
+    if (conditions[i]) snprintf(strchr(line.text, '\0'), sizeof line.text - strlen(line.text), "  %s", conditions[i]);
   return line;
 }
 
@@ -56,16 +61,15 @@ static weft_status read_name(const char *what, const char *word, char name[TUNIN
   return memcpy(name, word, length + 1), WEFT_OK;
 }
 
-static weft_status read_heading(char **words, int count) {
-  int version;
+static weft_status read_heading(char **words, int count, int *version) {
   WEFT_REQUIRE(count == 3 && !strcmp(words[0], "weft") && !strcmp(words[1], "tuning"),
-               "this is no tuning table, which would start with \"" TUNING_HEADING "\"");
-  WEFT_TRY(read_count("the version", words[2], INT_MAX, &version));
-  if (version == 1) return WEFT_OK;
+               "this is no tuning table, which would start with \"" TUNING_HEADING "1\"");
+  WEFT_TRY(read_count("the version", words[2], INT_MAX, version));
+  if (*version <= LATEST_VERSION) return WEFT_OK;
   return WEFT_ERROR(WEFT_UNSUPPORTED,
-                    "the table is of version %d, and this weft reads version 1; use a newer weft, "
+                    "the table is of version %d, and this weft reads up to version %d; use a newer weft, "
                     "or tune into another file",
-                    version);
+                    *version, LATEST_VERSION);
 }
 
 static weft_status read_fact(const char *key, const char *value, tuning_topology *t) {
@@ -102,13 +106,31 @@ static weft_status read_choice(char **words, tuning_entry *e) {
   return WEFT_OK;
 }
 
+static weft_status read_condition(const char *word, tuning_conditions *only) {
+  for (weft_memory_kind memory = WEFT_MEMORY_PLAIN; weft_memory_kind_name(memory); memory++) {
+    if (strcmp(word, weft_memory_kind_name(memory)) != 0) continue;
+    WEFT_REQUIRE(!only->memory, "an entry names at most one kind of memory; write a line for each");
+    return only->memory = memory, WEFT_OK;
+  }
+  for (tuning_launch launch = TUNING_CAPTURED; launch < TUNING_LAUNCHES; launch++) {
+    if (strcmp(word, launch_words[launch]) != 0) continue;
+    WEFT_REQUIRE(!only->launch, "an entry is for captured or for eager calls; for both, name neither");
+    return only->launch = launch, WEFT_OK;
+  }
+  return WEFT_ERROR(WEFT_INVALID, "\"%s\" is no condition; give plain, registered or windows, and captured or eager",
+                    word);
+}
+
 static weft_status read_entry(char **words, int count, tuning_entry *e) {
   while (e->collective < WEFT_COLLECTIVES && strcmp(words[0], weft_collective_name(e->collective)) != 0)
     e->collective++;
   WEFT_REQUIRE(e->collective < WEFT_COLLECTIVES,
                "a line starts with \"topology\" or a collective, such as allreduce or reduce_scatter, not \"%s\"",
                words[0]);
-  WEFT_REQUIRE(count == 6, "an entry has six fields: collective, from, to, algorithm, blocks and threads");
+  WEFT_REQUIRE(
+      count >= ENTRY_FIELDS && count <= ENTRY_FIELDS + 2,
+      "an entry has six fields: collective, from, to, algorithm, blocks and threads; and up to two conditions");
+  for (int i = ENTRY_FIELDS; i < count; i++) WEFT_TRY(read_condition(words[i], &e->only));
   WEFT_TRY(weft_size_read(words[1], &e->from));
   e->to = SIZE_MAX;
   if (strcmp(words[2], no_limit) != 0) WEFT_TRY(weft_size_read(words[2], &e->to));
@@ -121,7 +143,7 @@ static weft_status check_against_earlier(const tuning_table *table, const tuning
     if (other->has_entry != line->has_entry || !weft_same_topology(&other->topology, &line->topology)) continue;
     WEFT_REQUIRE(line->has_entry, "line %d has this topology already; join the two sections", other->number);
     const tuning_entry *a = &other->entry, *b = &line->entry;
-    WEFT_REQUIRE(a->collective != b->collective || a->to <= b->from || b->to <= a->from,
+    WEFT_REQUIRE(weft_tuning_list_of(a) != weft_tuning_list_of(b) || a->to <= b->from || b->to <= a->from,
                  "these sizes overlap those of line %d; narrow one of the two", other->number);
   }
   return WEFT_OK;
@@ -133,6 +155,8 @@ static weft_status read_line(tuning_table *table, char **words, int count) {
   line->has_entry = strcmp(words[0], "topology") != 0;
   if (line->has_entry) {
     WEFT_TRY(read_entry(words, count, &line->entry));
+    WEFT_REQUIRE(weft_tuning_entry_version(&line->entry) <= table->version,
+                 "version 1 has no conditions; start the table with \"" TUNING_HEADING "2\"");
     WEFT_REQUIRE(table->count, "this entry has no topology; put a line that starts with \"topology\" above it");
     line->topology = line[-1].topology;
   } else {
@@ -163,19 +187,22 @@ static const char *line_end(const char *start) {
 static weft_status read_lines(tuning_table *table, char *buffer) {
   static const char byte_order_mark[] = "\xef\xbb\xbf";
   const char *start = table->text + (strncmp(table->text, byte_order_mark, 3) ? 0 : 3);
-  bool has_heading = false;
   for (int number = 1; *start; number++, start = line_end(start)) {
     char *words[MOST_WORDS];
     int count = split_words(start, buffer, words);
     if (!count) continue;
+    if (!table->version) {
+      WEFT_TRY(weft_tuning_blame(table, number, read_heading(words, count, &table->version)));
+      table->version_start = start + (words[2] - buffer);
+      table->version_end = table->version_start + strlen(words[2]);
+      continue;
+    }
     tuning_line *lines = reallocarray(table->lines, table->count + 1, sizeof *lines);
     if (!lines) return WEFT_ERROR(WEFT_EXHAUSTED, "out of host memory for the tuning table %s", table->path);
     (table->lines = lines)[table->count] = (tuning_line){number, start, line_end(start)};
-    WEFT_TRY(
-        weft_tuning_blame(table, number, has_heading ? read_line(table, words, count) : read_heading(words, count)));
-    has_heading = true;
+    WEFT_TRY(weft_tuning_blame(table, number, read_line(table, words, count)));
   }
-  return has_heading ? WEFT_OK : weft_tuning_blame(table, 1, read_heading(NULL, 0));
+  return table->version ? WEFT_OK : weft_tuning_blame(table, 1, read_heading(NULL, 0, NULL));
 }
 
 static weft_status read_text(tuning_table *table) {
@@ -215,7 +242,7 @@ weft_status weft_tuning_blame(const tuning_table *table, int line, weft_status s
 bool weft_tuning_entry_displace(const tuning_entry *old, tuning_results results, tuning_entry left[2]) {
   size_t from = SIZE_MAX, to = 0;
   for (const tuning_entry *e = results.entries; e < results.entries + results.count; e++)
-    if (e->collective == old->collective) from = MIN(from, e->from), to = MAX(to, e->to);
+    if (weft_tuning_list_of(e) == weft_tuning_list_of(old)) from = MIN(from, e->from), to = MAX(to, e->to);
   bool overlaps = from < old->to && old->from < to;
   left[0] = left[1] = *old;
   if (overlaps) left[0].to = MAX(from, old->from);

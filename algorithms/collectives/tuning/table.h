@@ -24,6 +24,8 @@ typedef struct tuning_line {
 typedef struct tuning_table {
   const char *path;
   char *text;
+  int version;
+  const char *version_start, *version_end; /* of its digits in the text */
   int count;
   tuning_line *lines;
 } tuning_table;
@@ -45,9 +47,13 @@ typedef struct tuning_text {
 tuning_text weft_topology_text(const tuning_topology *topology);
 tuning_text weft_tuning_entry_text(const tuning_entry *entry);
 
-#define TUNING_HEADING "weft tuning 1"
+#define TUNING_HEADING "weft tuning " /* and the version */
 
-/* Entries that the tuner has just made. Those of a collective follow each other, in order and without gaps. */
+/* The first version of the format that can hold the entry. */
+static inline int weft_tuning_entry_version(const tuning_entry *e) { return e->only.memory || e->only.launch ? 2 : 1; }
+
+/* Entries that the tuner has just made, all with the same conditions. Those of a collective follow each other, in order
+ * and without gaps. */
 typedef struct tuning_results {
   int count;
   tuning_entry *entries;

@@ -40,23 +40,24 @@ WEFT_INLINE weft_transfer transfer_of(const thread_state *t, action a, uint32_t 
                         task->how,
                         (flags & PAIRED) != 0,
                         true,
-                        {NULL, 0}};
+                        {NULL, 0},
+                        {0, NULL, 0}};
   return move;
 }
 
-/* The fast half, for constant numbers of `sources` and `targets`, or with 0 for any. Returns where it has stopped. */
+/* The fast loop, for constant numbers of `sources` and `targets`, or with 0 for any. Returns where it has stopped. */
 WEFT_INLINE size_t move_fast(const thread_state *t, action a, uint32_t flags, int sources, int targets) {
   if (sources) a.sources = sources;
   if (targets) a.targets = targets, a.own_target = 0;
   weft_transfer move = transfer_of(t, a, flags);
   move.from = weft_unrolled(move.from, sources);
   move.to = weft_rolled(move.to, !targets);
-  return weft_move_fast(t->group, move, a.end, flags & PAIRED || sources == 1 ? WEFT_ONLY_COPIES : WEFT_COMMON_SUMS);
+  return weft_move_fast(t->group, move, a.end, flags & PAIRED || sources == 1 ? WEFT_ONLY_COPIES : WEFT_REDUCTIONS);
 }
 
-/* Hands what move_fast has left, from `at` on, to the general half. All of a kernel's forms share this one call. */
+/* Hands what move_fast has left, from `at` on, to the general loop. All of a kernel's forms share this one call. */
 WEFT_INLINE bool move_rest(const thread_state *t, action a, uint32_t flags, size_t at) {
-  return !WEFT_RARELY(at < a.bytes) || weft_finish(t->group, transfer_of(t, a, flags), at);
+  return !WEFT_RARELY(at < a.bytes) || weft_finish(t->group, transfer_of(t, a, flags), at, WEFT_REDUCTIONS);
 }
 
 /* By the block's first `threads`, and with a `watch` only while the comm is healthy. Copies have no type, so steps and
