@@ -33,7 +33,9 @@ static void number(batch b, operation *op, int *comms) {
  * turns, or one rank's launches could fill the device's queue while its first kernel waits for another's. */
 static int by_launch_order(const void *left, const void *right) {
   const operation *a = left, *b = right;
-  int turn = a->phase == COLLECTIVE ? a->collectives_before - b->collectives_before : 0;
+  int turn = a->phase == COLLECTIVE
+                 ? a->collectives_before / COLLECTIVES_AT_ONCE - b->collectives_before / COLLECTIVES_AT_ONCE
+                 : 0;
   return a->comm_id - b->comm_id ?: (int)a->phase - (int)b->phase ?: turn ?: a->comm_index - b->comm_index ?: a->index - b->index;
 }
 
@@ -147,9 +149,13 @@ static ncclResult_t for_each_comm(batch b, int comms, bool (*is_wanted)(const op
 
 ncclResult_t weft_nccl_run(batch b) {
   int comms = 0;
-  for (operation *op = b.begin; op < b.end; op++) number(b, op, &comms);
+  bool ordered = true;
+  for (operation *op = b.begin; op < b.end; op++) {
+    number(b, op, &comms);
+    ordered = ordered && (op == b.begin || by_launch_order(op - 1, op) < 0);
+  }
   if (!comms) return ncclSuccess;
-  qsort(b.begin, b.end - b.begin, sizeof *b.begin, by_launch_order);
+  if (!ordered) qsort(b.begin, b.end - b.begin, sizeof *b.begin, by_launch_order);
   outcome ended = {ncclSuccess};
   weft_nccl_keep(&ended, for_each_comm(b, comms, sets_up, set_up));
   if (ended.result != ncclSuccess) weft_nccl_mark_refused(b, EVERY_COMM, &ended);

@@ -5,6 +5,9 @@
 
 #include "bindings/nccl/comm.h"
 
+/* How many collectives of one comm are launched before another rank of its job has its turn. */
+enum { COLLECTIVES_AT_ONCE = 64 };
+
 /* In the order in which a batch runs them. */
 typedef enum phase { SET_UP, COLLECTIVE, MESSAGE, TEAR_DOWN } phase;
 

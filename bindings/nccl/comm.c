@@ -2,6 +2,7 @@
 #include "bindings/nccl/comm.h"
 
 #include <stdlib.h>
+#include <weft/registration.h>
 
 #include "bindings/nccl/background.h"
 #include "bindings/nccl/fallback.h"
@@ -75,9 +76,7 @@ void weft_nccl_comm_each(void (*visit)(ncclComm_t comm, void *context), void *co
 }
 
 ncclComm_t weft_nccl_comm_hold(ncclComm_t comm) {
-  pthread_mutex_lock(&list_lock);
   comm->holds++;
-  pthread_mutex_unlock(&list_lock);
   return comm;
 }
 
@@ -104,18 +103,14 @@ static void dismantle(void *argument) {
   if (entered) weft_device_leave(&scope);
   for (resource *t = comm->resources, *next; t; t = next) {
     next = t->next;
+    weft_registration_destroy(t->registration);
     free(t);
   }
   free(comm->early);
   free(comm);
 }
 
-static bool drop_hold(ncclComm_t comm) {
-  pthread_mutex_lock(&list_lock);
-  bool last = --comm->holds == 0;
-  pthread_mutex_unlock(&list_lock);
-  return last;
-}
+static bool drop_hold(ncclComm_t comm) { return --comm->holds == 0; }
 
 /* Without a thread the comm's memory is lost, which is better than a wait here. */
 static void dismantle_elsewhere(ncclComm_t comm) {

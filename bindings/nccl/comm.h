@@ -16,6 +16,7 @@ typedef struct resource {
   ncclDataType_t type; /* these three are an operator's */
   bool on_device;
   uint64_t factor; /* or its address */
+  struct weft_registration *registration;
   struct weft_window *window;
   void *buffer;        /* a window's start, which becomes its key once it is deregistered */
   void *fallback_comm; /* the fall-back's own registration or window */
@@ -53,8 +54,9 @@ struct ncclComm {
   outcome deferred;  /* of a call that returned ncclInProgress */
   int early_shrinks; /* that were refused while the comm was in progress, and that peers have yet to hear of */
 
+  atomic_int holds; /* the list has one, so none that is found there can have lost its last */
+
   /* Guarded by the list's lock. */
-  int holds;
   struct ncclComm *next;
   bool destroyed;
   pthread_t destroyer;

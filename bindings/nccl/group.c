@@ -124,10 +124,11 @@ static batch take_queued(void) {
 static ncclResult_t enqueue(const operation *op) {
   size_t count = own.queued.end - own.queued.begin;
   if (count == own.capacity) {
-    operation *grown = realloc(own.queued.begin, (2 * count + 1) * sizeof *grown);
+    size_t capacity = own.depth ? 2 * count + COLLECTIVES_AT_ONCE : 1;
+    operation *grown = realloc(own.queued.begin, capacity * sizeof *grown);
     if (!grown) return OUT_OF_MEMORY;
     own.queued = (batch){grown, grown + count};
-    own.capacity = 2 * count + 1;
+    own.capacity = capacity;
   }
   void *arguments = op->argument_bytes ? malloc(op->argument_bytes) : NULL;
   if (op->argument_bytes && !arguments) return OUT_OF_MEMORY;

@@ -12,9 +12,8 @@
 
 #pragma weak weft_nccl_extend
 
-/* PyTorch makes a comm for each pair that sends, and for each group of one. With a third of the usual scratch, a pair
- * has more for each peer than eight ranks have. */
-enum { PAIR_SCRATCH = 16 << 20, MOST_BLOCKS = 1024 };
+/* PyTorch makes a comm for each group of one rank, which has nobody to stage data for. */
+enum { LONE_SCRATCH = 16 << 20, MOST_BLOCKS = 1024 };
 
 typedef struct terms {
   uint64_t comm_id;
@@ -66,7 +65,7 @@ ncclResult_t weft_nccl_init_comm(ncclComm_t comm, weft_comm *made) {
   TRY_WEFT(negotiate(comm, &agreed));
   comm->comm_id = agreed.comm_id;
   weft_coll_options options = {sizeof options};
-  if (weft_comm_ranks(made) <= 2 && !weft_setting("WEFT_SCRATCH_BYTES")) options.scratch_bytes = PAIR_SCRATCH;
+  if (weft_comm_ranks(made) == 1 && !weft_setting("WEFT_SCRATCH_BYTES")) options.scratch_bytes = LONE_SCRATCH;
   if (agreed.max_blocks < INT_MAX) options.max_blocks = MIN(agreed.max_blocks, MOST_BLOCKS);
   TRY_WEFT(weft_coll_create(made, &options, &comm->coll));
   TRY_WEFT(weft_plan_load_setting(comm->coll));

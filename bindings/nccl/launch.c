@@ -54,14 +54,19 @@ static weft_status launch_messages(batch b) {
   return weft_nccl_comm_fail(comm, join_streams(b, false));
 }
 
-static weft_status launch_collective(const operation *op) {
+static weft_status launch_collectives(batch b) {
+  const operation *op = b.begin;
   weft_coll *coll = op->comm->coll;
   if (op->refusal) return weft_coll_refuse(coll, weft_collective_name(op->call.collective), refusal_of(op), op->stream);
   weft_call_options options = options_of(op);
-  return weft_coll_call(coll, &op->call, op->stream, &options);
+  int count = (int)(b.end - b.begin);
+  if (count == 1) return weft_coll_call(coll, &op->call, op->stream, &options);
+  weft_call calls[COLLECTIVES_AT_ONCE];
+  for (int i = 0; i < count; i++) calls[i] = op[i].call;
+  return weft_coll_group(coll, calls, count, op->stream, &options);
 }
 
-/* `b` is one collective, or all the messages of a comm. */
+/* `b` is collectives that follow each other on one stream, or all the messages of a comm. */
 static weft_status serve(batch b) {
   const operation *op = b.begin;
   ncclComm_t comm = op->comm;
@@ -70,7 +75,7 @@ static weft_status serve(batch b) {
   bool synchronous = weft_nccl_is_synchronous(op);
   if (synchronous) weft_nccl_begin_waiting(comm);
   weft_status status = weft_nccl_comm_fail(comm, weft_nccl_comm_hold_for_graph(comm, op->stream));
-  if (status == WEFT_OK) status = op->phase == MESSAGE ? launch_messages(b) : launch_collective(op);
+  if (status == WEFT_OK) status = op->phase == MESSAGE ? launch_messages(b) : launch_collectives(b);
   if (synchronous) weft_nccl_end_waiting(comm);
   if (status == WEFT_OK) comm->served_calls += b.end - b.begin;
   weft_device_leave(&scope);
@@ -81,9 +86,17 @@ static bool is_of(const operation *op, int comm_index) {
   return comm_index == EVERY_COMM || op->comm_index == comm_index;
 }
 
+/* A factor is an option, which a group has only once. */
+static bool may_share_launch(const operation *first, const operation *op) {
+  return op->phase == COLLECTIVE && !op->forwarded && !op->refusal && !first->refusal && op->stream == first->stream &&
+         op->factor == first->factor && op->factor_on_device == first->factor_on_device;
+}
+
 static bool goes_with(const operation *first, const operation *op, int comm_index) {
   if (first->forwarded) return is_of(op, comm_index) && op->forwarded;
-  return first->phase == MESSAGE && op->phase == MESSAGE && op->comm == first->comm;
+  if (op->comm != first->comm) return false;
+  if (first->phase == MESSAGE) return op->phase == MESSAGE;
+  return may_share_launch(first, op) && op - first < COLLECTIVES_AT_ONCE;
 }
 
 /* A refusal may have come before the operation's arguments were read. */

@@ -1,5 +1,6 @@
 /* Allocations, registrations and windows. */
 #include <weft/memory.h>
+#include <weft/registration.h>
 #include <weft/window.h>
 
 #include "bindings/nccl/fallback.h"
@@ -43,26 +44,33 @@ static ncclResult_t deallocate(void *pointer) {
 
 ncclResult_t ncclMemFree(void *pointer) { return weft_nccl_report(deallocate(pointer)); }
 
-/* It is a hint, of which only the fall-back can make use: weft's peers need a window, which takes all ranks. */
+/* It is a hint: calls on memory that cannot be registered are staged. */
 static ncclResult_t register_locally(ncclComm_t handle, void *buffer, size_t bytes, void **registration) {
   REQUIRE(registration && (buffer || !bytes), "ncclCommRegister needs a buffer, and a place for the registration");
   HOLD(comm, handle);
   TRY(weft_nccl_comm_ready(comm));
   resource t = {REGISTRATION};
   if (comm->fallback_comm) TRY(FALLBACK(ncclCommRegister, comm->fallback_comm, buffer, bytes, &t.fallback_comm));
-  TRY(weft_nccl_resource_add(comm, &t));
-  *registration = (void *)t.key;
-  return ncclSuccess;
+  if (bytes && !weft_library_has_failed(comm->comm) &&
+      weft_registration_create(comm->comm, buffer, bytes, &t.registration) != WEFT_OK)
+    weft_log(WEFT_LOG_INFO, "a buffer stays unregistered: %s", weft_last_error());
+  ncclResult_t result = weft_nccl_resource_add(comm, &t);
+  if (result == ncclSuccess) *registration = (void *)t.key;
+  else weft_registration_destroy(t.registration);
+  return result;
 }
 
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *buffer, size_t bytes, void **registration) {
   return weft_nccl_report(register_locally(comm, buffer, bytes, registration));
 }
 
+/* A free follows, as a rule, which waits for the device. Peers are freeing too, and need this rank to unmap. */
 static ncclResult_t deregister_locally(ncclComm_t handle, void *registration) {
   HOLD(comm, handle);
   resource t = {REGISTRATION, (uintptr_t)registration};
   REQUIRE(!registration || weft_nccl_resource_take(comm, &t), "%p is not registered with this comm", registration);
+  weft_registration_destroy(t.registration);
+  if (t.registration) weft_library_trim_registrations(comm->comm);
   return t.fallback_comm && comm->fallback_comm ? FALLBACK(ncclCommDeregister, comm->fallback_comm, t.fallback_comm)
                                                 : ncclSuccess;
 }

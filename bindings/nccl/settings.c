@@ -19,6 +19,7 @@ static const char *default_of(const char *name) {
   for (size_t i = 0; i < sizeof spelled_alike / sizeof *spelled_alike; i++)
     if (!strcmp(name, spelled_alike[i][0])) return weft_setting(spelled_alike[i][1]);
   if (!strcmp(name, "WEFT_NETWORK")) return strcmp(weft_setting("NCCL_IB_DISABLE") ?: "0", "0") ? "tcp" : NULL;
+  if (!strcmp(name, "WEFT_GRAPH_REGISTER")) return strcmp(weft_setting("NCCL_GRAPH_REGISTER") ?: "1", "0") ? NULL : "0";
   if (!strcmp(name, "WEFT_LOG")) return log_level();
   return !strcmp(name, "WEFT_TIMEOUT_MS") ? "0" : NULL; /* NCCL's users count on a rank being waited for */
 }

@@ -2,6 +2,7 @@
 #define Py_LIMITED_API 0x030a0000
 #include <Python.h>
 #include <weft/coll.h>
+#include <weft/support.h>
 #include <weft/task.h>
 
 #include "bindings/python/dlpack.h"
@@ -104,17 +105,48 @@ static PyObject *lend(PyObject *module, PyObject *args) {
   return capsule;
 }
 
+static bool read_word(PyObject *integer, size_t *word) {
+  return integer && ((*word = PyLong_AsSize_t(integer)) != (size_t)-1 || !PyErr_Occurred());
+}
+
+enum { CALL_FIELDS = 7 };
+
+static weft_call call_of(const size_t fields[CALL_FIELDS]) {
+  return (weft_call){(weft_collective)fields[0], (void *)fields[1],  (void *)fields[2], fields[3],
+                     (weft_type)fields[4],       (weft_op)fields[5], (int)fields[6]};
+}
+
 /* call(coll, collective, in, out, count, type, op, root, stream, options) is weft_coll_call, on integers. */
 static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count) {
   (void)module;
   size_t words[10];
   if (count != 10) return PyErr_Format(PyExc_TypeError, "call takes 10 integers");
   for (int i = 0; i < count; i++)
-    if ((words[i] = PyLong_AsSize_t(args[i])) == (size_t)-1 && PyErr_Occurred()) return NULL;
-  weft_call what = {(weft_collective)words[1], (void *)words[2],  (void *)words[3], words[4],
-                    (weft_type)words[5],       (weft_op)words[6], (int)words[7]};
+    if (!read_word(args[i], &words[i])) return NULL;
+  weft_call what = call_of(words + 1);
   PyThreadState *python = PyEval_SaveThread();
   weft_status status = weft_coll_call((weft_coll *)words[0], &what, (weft_stream)words[8], (void *)words[9]);
+  PyEval_RestoreThread(python);
+  return PyLong_FromLong(status);
+}
+
+/* group(coll, calls, stream, options) is weft_coll_group, on integers. `calls` is a list of tuples of their fields. */
+static PyObject *group(PyObject *module, PyObject *args) {
+  (void)module;
+  unsigned long long coll, stream, options;
+  PyObject *listed;
+  if (!PyArg_ParseTuple(args, "KO!KK", &coll, &PyList_Type, &listed, &stream, &options)) return NULL;
+  Py_ssize_t count = PyList_Size(listed);
+  WEFT_SCOPED weft_call *calls = count <= INT_MAX ? malloc((count + 1) * sizeof *calls) : NULL;
+  if (!calls) return PyErr_NoMemory();
+  for (Py_ssize_t i = 0; i < count; i++) {
+    size_t fields[CALL_FIELDS];
+    for (int k = 0; k < CALL_FIELDS; k++)
+      if (!read_word(PyTuple_GetItem(PyList_GetItem(listed, i), k), &fields[k])) return NULL;
+    calls[i] = call_of(fields);
+  }
+  PyThreadState *python = PyEval_SaveThread();
+  weft_status status = weft_coll_group((weft_coll *)coll, calls, (int)count, (weft_stream)stream, (void *)options);
   PyEval_RestoreThread(python);
   return PyLong_FromLong(status);
 }
@@ -127,6 +159,7 @@ PyMODINIT_FUNC PyInit_native(void) {
                                     {"borrow", (PyCFunction)(void (*)(void))borrow, METH_FASTCALL},
                                     {"lend", lend, METH_VARARGS},
                                     {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL},
+                                    {"group", group, METH_VARARGS},
                                     {NULL}};
   static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)add_constants}, {0}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "native", .m_methods = functions, .m_slots = slots};

@@ -44,6 +44,11 @@ Test(collectives, run_alone) { RUN(every_collective, 1); }
 Test(collectives, run_between_threads) { RUN(every_collective, 4); }
 Test(collectives, run_across_domains) { RUN(every_collective, 4, .processes = true, .domains = "0011"); }
 
+static void await_mappings(int wanted) {
+  for (int ms = 0; on_cpu() && shared_mappings() != wanted; ms++, sleep_ms(1))
+    EXPECT_THAT(ms < 20000, "%d pieces of memory are mapped, not %d", shared_mappings(), wanted);
+}
+
 static void on_a_window(rank *r) {
   enum { COUNT = SANITIZED ? 1001 : 300001 };
   ncclComm_t comm = join(r, NULL);
@@ -67,10 +72,33 @@ static void on_a_window(rank *r) {
   DONE(ncclCommWindowDeregister, comm, window);
   if (window) REFUSED(ncclInvalidArgument, "is not a window", ncclCommWindowDeregister, comm, window);
   DONE(ncclMemFree, buffer);
-  if (on_cpu()) EXPECT_THAT(shared_mappings() == mappings, "the window is still mapped");
+  if (on_cpu() && r->index == 0) EXPECT_THAT(shared_mappings() == mappings, "the window is still mapped");
+  await_mappings(mappings); /* rank 1 unmaps the registration in its own time */
   tear_down(&f);
   DONE(ncclCommDestroy, comm);
 }
+
+static void registered(rank *r) {
+  enum { COUNT = SANITIZED ? 1001 : 100001 };
+  ncclComm_t comm = join(r, NULL);
+  int64_t *words, on_host;
+  DONE(ncclMemAlloc, (void **)&words, COUNT * sizeof *words);
+  OK(weft_memcpy(words, words_from(r, r->index, COUNT), COUNT * sizeof *words, r->stream));
+  int mappings = shared_mappings();
+  meet(r);
+  void *registration, *hint;
+  DONE(ncclCommRegister, comm, words, COUNT * sizeof *words, &registration);
+  DONE(ncclCommRegister, comm, &on_host, sizeof on_host, &hint);
+  await_mappings(mappings + r->count - 1);
+  DONE(ncclAllReduce, words, words, COUNT, ncclInt64, ncclMax, comm, r->stream);
+  expect_words(r, words, r->count - 1, COUNT);
+  meet(r);
+  DONE(ncclCommDeregister, comm, registration);
+  await_mappings(mappings);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(memory, peers_map_what_is_registered_until_it_is_deregistered) { RUN(registered, 3, .processes = true); }
 
 Test(memory, a_window_is_unmapped_when_it_is_freed) { RUN(on_a_window, 2, true, .processes = true); }
 Test(memory, a_window_is_null_without_peer_access) {

@@ -225,11 +225,11 @@ Test(settings, nccl_debug_and_nccl_ib_disable) {
 
 static void pair(rank *r) {
   const char *log = log_of_a_job(r, ncclSuccess);
-  HEARD(log, "opened 16777216 bytes");
+  HEARD(log, "opened 50331648 bytes");
   if (r->index == 0 && on_cpu()) HEARD(log, "no_multicast");
 }
 
-Test(comms, of_two_ranks_take_little_memory_and_no_multicast) {
+Test(comms, of_two_ranks_have_the_whole_scratch_and_no_multicast) {
   RUN(pair, 2, .bare = true, .processes = true, .settings = {"WEFT_LOG=debug"});
 }
 

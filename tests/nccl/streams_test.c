@@ -282,7 +282,8 @@ static void two_streams(rank *r) {
 
 Test(groups, join_the_streams_of_their_messages) { RUN(two_streams, 2, .bare = true, .processes = true); }
 
-/* Rank 0's calls come first in the program, but the log shows that the two ranks' launches alternate. */
+/* Rank 0's calls come first in the program, but the log shows that the two ranks' launches alternate, and that each has
+ * up to 64 calls. */
 static void in_turns(rank *r) {
   ncclComm_t comms[2];
   weft_stream streams[2];
@@ -290,17 +291,79 @@ static void in_turns(rank *r) {
   DONE(ncclCommInitAll, comms, 2, (int[]){0, 0});
   for (int i = 0; i < 2; i++) OK(weft_stream_create(&streams[i]));
   DONE(ncclGroupStart);
-  for (int i = 0; i < 6; i++) DONE(ncclBcast, NULL, 0, ncclInt8, 0, comms[i / 3], streams[i / 3]);
+  for (int i = 0; i < 2 * 130; i++) DONE(ncclBcast, NULL, 0, ncclInt8, 0, comms[i / 130], streams[i / 130]);
   listen_to_stderr();
   ncclResult_t result = NCCL(ncclGroupEnd);
   char order[8] = "";
   const char *line = stderr_heard();
-  for (int i = 0; i < 7 && (line = strstr(line, ": broadcast")); i++) order[i] = line++ [-1];
+  for (int i = 0; i < 7 && (line = strstr(line, ": group of")); i++) order[i] = line++ [-1];
   EXPECT_THAT(result == ncclSuccess && !strcmp(order, "010101"), "the ranks launched in the order %s", order);
   for (int i = 0; i < 2; i++) DONE(ncclCommDestroy, comms[i]), weft_stream_destroy(streams[i]);
 }
 
 Test(groups, let_the_ranks_of_one_thread_take_turns) { RUN(in_turns, 1, .bare = true, .settings = {"WEFT_LOG=debug"}); }
+
+/* Rank 0 has one group on two streams, rank 1 has one on one stream, and rank 2 has none. */
+static void grouped_differently(rank *r) {
+  enum { CALLS = 6, COUNT = 10 };
+  ncclComm_t comm = join(r, NULL);
+  rank second = *r;
+  OK(weft_stream_create(&second.stream));
+  int64_t *words = words_from(r, 1000L * r->index, (size_t)CALLS * COUNT);
+  if (r->index < 2) DONE(ncclGroupStart);
+  for (long i = 0; i < CALLS; i++)
+    DONE(ncclBcast, words + i * COUNT, COUNT, ncclInt64, i % 3, comm,
+         r->index == 0 && i < 2 ? second.stream : r->stream);
+  if (r->index < 2) DONE(ncclGroupEnd);
+  for (long i = 0; i < CALLS; i++) expect_words(r, words + i * COUNT, 1000 * (i % 3) + i * COUNT, COUNT);
+  DONE(ncclCommDestroy, comm);
+  weft_stream_destroy(second.stream);
+}
+
+Test(groups, may_differ_between_ranks) { RUN(grouped_differently, 3, .bare = true, .processes = true); }
+
+/* An uneven reduce-scatter and an uneven allgather, as PyTorch makes them, and an allreduce of another type. */
+static void one_launch(rank *r) {
+  static const long counts[] = {7, 0, 12}, starts[] = {0, 7, 7};
+  ncclComm_t comm = join(r, NULL);
+  int64_t *in = words_from(r, r->index, 19), *part = words_from(r, 0, 12), *all = words_from(r, 0, 19);
+  int64_t *most = words_from(r, r->index, 1);
+  listen_to_stderr();
+  DONE(ncclGroupStart);
+  for (int root = 0; root < 3; root++)
+    DONE(ncclReduce, in + starts[root], part, counts[root], ncclInt64, ncclMax, root, comm, r->stream);
+  for (int root = 0; root < 3; root++)
+    DONE(ncclBroadcast, in, all + starts[root], counts[root], ncclInt64, root, comm, r->stream);
+  DONE(ncclAllReduce, most, most, 2, ncclUint32, ncclSum, comm, r->stream);
+  DONE(ncclGroupEnd);
+  const char *log = stderr_heard();
+  HEARD(log, "group of 7 calls");
+  expect_words(r, part, 2 + starts[r->index], counts[r->index]);
+  for (int root = 0; root < 3; root++) expect_words(r, all + starts[root], root, counts[root]);
+  expect_words(r, most, 3, 1);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(groups, of_mixed_collectives_are_one_launch) {
+  RUN(one_launch, 3, .bare = true, .processes = true, .settings = {"WEFT_LOG=debug"});
+}
+
+/* Rank 0 has the same factor throughout, and rank 1 changes its own halfway. */
+static void several_factors(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  ncclRedOp_t ops[2];
+  int64_t *words = words_from(r, 1, 4);
+  for (int i = 0; i < 2; i++)
+    DONE(ncclRedOpCreatePreMulSum, &ops[i], &(int64_t){r->index ? 10 + 10 * i : 3}, ncclInt64, ncclScalarHostImmediate,
+         comm);
+  DONE(ncclGroupStart);
+  for (int i = 0; i < 4; i++) DONE(ncclAllReduce, words + i, words + i, 1, ncclInt64, ops[i / 2], comm, r->stream);
+  DONE(ncclGroupEnd);
+  for (long i = 0; i < 4; i++) expect_words(r, words + i, (i + 1) * (i < 2 ? 13 : 23), 1);
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(groups, keep_each_calls_factor) { RUN(several_factors, 2, .bare = true, .processes = true); }
 
 /* Rank 1's kernel waits for rank 0, whose thread is in ncclMemFree. */
 static void freeing_beside_a_peer(rank *r) {

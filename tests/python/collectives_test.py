@@ -1,6 +1,9 @@
 """The collectives on NumPy's arrays, against NumPy's own results."""
 
 import ctypes
+import os
+import subprocess
+import sys
 
 import numpy
 import pytest
@@ -193,6 +196,54 @@ def test_counts_may_be_an_array():
         assert (part.tolist(), heard.sum()) == ([2] * (rank + 1), 2 * (rank + 1))
 
     on_colls(body, 2)
+
+
+@pytest.mark.parametrize("hosts", [None, "aab"])
+def test_a_group_mixes_collectives_and_types(hosts):
+    def body(coll, rank):
+        total, most, whole = data(rank), numpy.zeros(15, numpy.float32), numpy.zeros(45, numpy.int16)
+        flags, part = numpy.full(3, rank == 2), numpy.zeros(5, numpy.float32)
+        calls = [
+            weft.Call("allreduce", total),
+            weft.Call("reduce", data(rank), most, "max", 1),
+            weft.Call("allgather", data(rank, dtype=numpy.int16), whole),
+            weft.Call("broadcast", flags, root=2),
+            weft.Call("barrier"),
+            weft.Call("reduce_scatter", total, part, "premultiplied_sum"),
+        ]
+        coll.group(iter(calls), factor=2)
+        assert_array_equal(total, ALL.sum(0))
+        assert_array_equal(most, ALL.max(0) * (rank == 1))
+        assert_array_equal(whole, ALL.ravel())
+        assert flags.all()
+        assert_array_equal(part, 2 * RANKS * PARTS.sum(0)[rank])
+        coll.group([])
+
+    on_colls(body, hosts=hosts)
+
+
+def test_an_allreduce_of_lists_is_one_launch():
+    script = """
+import numpy, weft
+with weft.Comm(weft.create_id(), rank=0, ranks=1, target="cpu") as comm:
+    weft.Coll(comm).allreduce([numpy.ones(count) for count in range(5)])
+"""
+    debug = os.environ | {"WEFT_LOG": "debug"}
+    printed = subprocess.run([sys.executable, "-c", script], env=debug, capture_output=True, text=True, check=True)
+    assert "group of 5 calls" in printed.stderr and ": allreduce of" not in printed.stderr, printed.stderr
+
+
+def test_an_allreduce_of_lists_meets_single_calls():
+    def body(coll, rank):
+        inputs = [data(rank, dtype=dtype) for dtype in (numpy.float32, numpy.int64, numpy.float16)]
+        outputs = [numpy.zeros_like(each) for each in inputs]
+        coll.allreduce(inputs, outputs, "max")
+        for each in [inputs] if rank else inputs:
+            coll.allreduce(each)
+        assert_array_equal(outputs, [ALL.max(0)] * 3)
+        assert_array_equal(inputs, [ALL.sum(0)] * 3)
+
+    on_colls(body)
 
 
 def test_uneven_calls_and_messages():

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.python.ranks import torchrun, triton_environment
+import weft
+from tests.python.ranks import torchrun, triton_environment, weft_run
 
 
 def assert_right(ranks, name, *arguments, **environment):
@@ -29,3 +30,11 @@ def test_triton_peers():
 def test_the_benchmark_of_host_costs_runs():
     output = torchrun(2, "tests/bench/python_overhead.py", "--backend=gloo", "--batches=2")
     assert re.search(r"weft\.Coll\.allreduce +\d", output) and re.search(r"all_reduce \(gloo\) +\d", output)
+
+
+def test_the_cells_of_the_benchmark_run_through_python(tmp_path):
+    pytest.importorskip("torch")
+    bench = "-m", "weft", "bench", "--seed=1", "--cells=30", "-e4K", "-n1", "-G0", "--memory=all"
+    weft_run(3, *bench, "--library", weft.get_nccl(), "-J", tmp_path / "cells.json")
+    output = weft_run(3, "tests/bench/cells.py", tmp_path / "cells.json")
+    assert re.search(r"# all: the geometric mean is \S+ over 30 cells", output), output

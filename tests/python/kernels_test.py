@@ -121,7 +121,13 @@ def test_an_algorithm_by_name_and_by_selector():
         coll.select(lambda query: asked.append(query) or weft.Choice("add", 2, 64))
         assert added(coll, 7) == 8
         assert coll.choice("allreduce", 300, "i32") == ("add", 2, 64)
-        assert asked[0] == (coll.site, "allreduce", 1200, "i32", "sum", "auto", False, "i32")
+        assert asked[0] == (coll.site, "allreduce", 1200, "i32", "sum", "auto", False, "i32", "unknown", False)
+        assert added(coll, memory="registered") == 6
+        assert (asked[-1].memory, asked[-1].captured) == ("registered", False)
+        coll.choice("allreduce", 300, "i32", memory="windows", captured=True)
+        assert (asked[-1].memory, asked[-1].captured) == ("windows", True)
+        with pytest.raises(weft.InvalidError, match="no kind of memory 'pinned'"):
+            added(coll, memory="pinned")
         coll.select(None)
         assert (added(coll), coll.site.ranks, coll.site.architecture) == (2, 2, "cpu")
 
@@ -180,5 +186,11 @@ def test_the_tuners_table_is_used_saved_and_loaded(tmp_path):
         # Which is kept depends on the times, and the table has a dash for the default.
         kept, untuned = cases[1].kept[:3], cases[1].untuned[:3]
         assert table.read_text().split()[-3] in ({kept[0], "-"} if kept == untuned else {kept[0]})
+        coll.tune(["barrier"], [1], memory="registered", eager=True, path=table)
+        coll.tune(["barrier"], [1], captured=True, path=table)
+        assert [line.split()[6:] for line in table.read_text().splitlines()[-2:]] == [
+            ["registered", "eager"],
+            ["captured"],
+        ]
 
     on_ranks(2, body)

@@ -54,6 +54,7 @@ def test_every_enumeration(tmp_path):
         ("", [*abi.COLLECTIVES, "collectives"]),
         ("", ["ok", *errors]),
         ("ACCUMULATE_", abi.ACCUMULATIONS),
+        ("MEMORY_", abi.MEMORY_KINDS),
         ("SCALE_", abi.SCALE_KINDS),
         ("TRANSPORT_", abi.TRANSPORTS),
         ("LINK_", abi.LINKS),

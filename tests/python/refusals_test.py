@@ -48,6 +48,16 @@ REFUSALS = {
     "op": (lambda c, x: c.allreduce(x, op="xor"), weft.InvalidError, "no op 'xor'; choose one of sum"),
     "root": (lambda c, x: c.broadcast(x, root=-1), weft.InvalidError, "the root is -1"),
     "peer": (lambda c, x: c.sendrecv([(x, "next")]), weft.DTypeError, "a peer must be an integer"),
+    "group's array": (lambda c, x: c.allreduce([x, ONES[::2].copy()[::-1]]), weft.StrideError, "not contiguous"),
+    "group's outputs": (lambda c, x: c.allreduce([ONES, ONES], [x]), weft.SizeError, "as many outputs"),
+    "group's call": (lambda c, x: c.group([("allreduce", x)]), weft.DTypeError, "made of weft.Call"),
+    "group's name": (lambda c, x: c.group([weft.Call("sum", x)]), weft.InvalidError, "has no 'sum'"),
+    "group's overlap": (lambda c, x: c.allreduce([x[1:], x], [x[:3], x]), weft.InvalidError, "call 0 of the group"),
+    "group's factor": (
+        lambda c, x: c.allreduce([x, x.view("i4")], op=WEIGHTED, factor=2),
+        weft.DTypeError,
+        "must have one type",
+    ),
     "option": (lambda c, x: c.allreduce(x, block=2), TypeError, "no option 'block'"),
     "algorithm": (lambda c, x: c.allreduce(x, algorithm="magic"), weft.InvalidError, "choose one of: .*one_shot"),
     "threads": (lambda c, x: c.allreduce(x, threads=33), weft.InvalidError, "threads is 33"),
@@ -108,6 +118,18 @@ def test_one_rank_errs_and_its_next_call_meets_no_earlier_one(name):
         CALLS[name](coll, rank, x[:8])
 
     fail_alike(body, f"rank 0 called {name}, which was refused")
+
+
+@pytest.mark.parametrize("unbound", [False, True])
+def test_each_call_of_a_refused_group_takes_its_turn(unbound):
+    def body(coll, rank):
+        x = numpy.ones(8)
+        calls = [weft.Call("broadcast", x, root=9), weft.Call("allreduce", x)]
+        with pytest.raises(TypeError if unbound and not rank else weft.InvalidError):
+            coll.broadcast(x, root=9) if rank else coll.group(calls, *[None] * unbound)
+        coll.allreduce(x)
+
+    fail_alike(body, "rank 0 called allreduce, which was refused")
 
 
 UNBOUND = {

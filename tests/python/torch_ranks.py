@@ -127,14 +127,17 @@ def model(coll, x):
     uneven, heard = x.new_empty(3), torch.empty_like(x)
     coll.allgatherv(x[: RANK + 1], uneven, [1, 2])
     coll.sendrecv([(part, 1 - RANK)], [(heard, 1 - RANK)])
-    return heard + uneven.sum() + (sent if RANK else 0)
+    first, second, copy = x + 1, x + 2, torch.empty_like(x)
+    coll.allreduce([first, second], op="max")
+    coll.group([weft.Call("broadcast", x, copy, root=1), weft.Call("allreduce", copy)])
+    return heard + uneven.sum() + (sent if RANK else 0) + 100 * first + 1000 * second + 10000 * copy
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_torch_compile_makes_one_graph_of_every_kind_of_call(coll, backend):
     compiled = torch.compile(model, fullgraph=True, backend=backend, dynamic=True)
     for count in (4, 6):
-        expected = [3 + (1 - RANK) + 5 + 11 * RANK] * count
+        expected = [3 + (1 - RANK) + 5 + 11 * RANK + 44300] * count
         assert compiled(coll, mine(count)).tolist() == model(coll, mine(count)).tolist() == expected
 
 

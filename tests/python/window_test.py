@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import time
 import weakref
 
 import numpy
@@ -175,3 +176,22 @@ def test_a_pools_segments_become_windows_though_ranks_differ():
         assert all(map(is_shared, mine))
 
     on_ranks(2, body)
+
+
+def test_a_registration_comes_into_effect_and_changes_no_result():
+    def body(comm):
+        coll = small_coll(comm)
+        with comm.split(0) as other:  # a window of another comm is plain memory to this one
+            array = other.symmetric(1 << 16, numpy.int32)
+            array[:] = comm.rank + 1
+            with weft.Registration(comm, array) as registration:
+                while not registration.in_effect():
+                    time.sleep(0.001)
+                coll.allreduce(array, algorithm="bulk")
+            with pytest.raises(weft.InvalidError, match="closed"):
+                registration.in_effect()
+            with pytest.raises(weft.UnsupportedError, match="peers can map"):
+                weft.Registration(comm, numpy.zeros(8)).in_effect()
+            return set(array.tolist())
+
+    assert on_ranks(2, body) == [{3}, {3}]

@@ -1,5 +1,6 @@
 """The package's public names."""
 
+from weft._collectives.calls import Call
 from weft._collectives.coll import Coll
 from weft._collectives.options import CallOptions
 from weft._collectives.selection import Choice, Query, Site, Trial, Tuned
@@ -29,6 +30,7 @@ from weft._runtime.handles import Barrier, Channel, Flags, Handle, Switch, View
 from weft._runtime.joining import Placement, create_id, device_count, placement
 from weft._runtime.port import Port
 from weft._runtime.proxy import Proxy, Request
+from weft._runtime.registration import Registration
 from weft._runtime.window import Span, Window
 from weft.plan import CompiledPlan, Plan, PlanError, compile
 
@@ -37,6 +39,7 @@ __all__ = [
     "Barrier",
     "Bootstrap",
     "Buffer",
+    "Call",
     "CallOptions",
     "Channel",
     "Choice",
@@ -62,6 +65,7 @@ __all__ = [
     "Port",
     "Proxy",
     "Query",
+    "Registration",
     "Request",
     "Site",
     "SizeError",

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from weft import _paths
-from weft._collectives.calls import Calls, Counts
+from weft._collectives.calls import Call, Calls, Counts
 from weft._collectives.coll import Coll as EagerColl
 from weft._collectives.options import CallOptions
 from weft._collectives.rmsnorm import Norm
@@ -118,6 +118,22 @@ def _run_exchange(coll: Calls, sends: Any, to: Any, receives: Any, sources: Any,
     Calls._exchange(coll, list(zip(sends, to)), list(zip(receives, sources)), options)
 
 
+def _run_group(coll: Calls, read: Any, written: Any, table: Sequence[int], options: CallOptions) -> None:
+    arrays = [None, *written, *read]
+    rows = zip(*(table[column::5] for column in range(5)))
+    calls = [Call(abi.COLLECTIVES[c], arrays[i], arrays[o], abi.OPS[op], root) for c, i, o, op, root in rows]
+    Calls._call_group(coll, calls, options)
+
+
+def _index(arrays: list[Array | None], array: Array | None) -> int:
+    """Adds the array, unless it is there: an op's arguments must not alias what it writes."""
+    for index, other in enumerate(arrays):
+        if other is array:
+            return index
+    arrays.append(array)
+    return len(arrays) - 1
+
+
 def _run_rmsnorm(coll: EagerColl, *arguments: Any) -> None:
     *fields, in_place, options = arguments
     for position, output in enumerate(in_place):
@@ -131,6 +147,7 @@ for _name in abi.COLLECTIVES:
 for _name in ("allgather", "reduce_scatter", "alltoall"):
     _define(f"{_name}v", f"Tensor input, Tensor(b!) output, str op, {_PARTS}", functools.partial(_run_uneven, _name))
 _define("sendrecv", "Tensor[] sends, int[] to, Tensor(b!)[] receives, int[] sources", _run_exchange)
+_define("group", "Tensor[] read, Tensor(b!)[] written, int[] table", _run_group)
 _define("allreduce_rmsnorm", _NORM, _run_rmsnorm)
 
 
@@ -161,6 +178,17 @@ class Coll(EagerColl):
             return Calls._call(self, collective, input, output, op, root, options)
         source = None if input is output else input  # an op's arguments must not alias what it writes
         getattr(torch.ops.weft, collective)(self._order, self._number, source, output, op, root, *_flatten(options))
+
+    def _call_group(self, calls: Sequence[Call], options: CallOptions) -> None:
+        if not torch.compiler.is_compiling():
+            return Calls._call_group(self, calls, options)
+        arrays: list[Array | None] = [None]
+        outputs = [_index(arrays, call.input if call.output is None else call.output) for call in calls]
+        end, table = len(arrays), []
+        for call, output in zip(calls, outputs):
+            collective, op = abi.COLLECTIVES.index(call.collective), abi.OPS.index(call.op)
+            table += [collective, _index(arrays, call.input), output, op, call.root]
+        torch.ops.weft.group(self._order, self._number, arrays[end:], arrays[1:end], table, *_flatten(options))
 
     def _call_uneven(
         self,

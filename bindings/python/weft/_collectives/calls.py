@@ -45,6 +45,16 @@ _NOTHING: Found = (0, 0, 1 << 16 | 8, 0, 0, True, True, None)
 Counts = Sequence[int]
 
 
+class Call(NamedTuple):
+    """One call of a group: the name of a method from `allreduce` to `barrier`, and its arguments."""
+
+    collective: str
+    input: Array | None = None
+    output: Array | None = None
+    op: str = "sum"
+    root: int = 0
+
+
 def _common_format(collective: str, source: Found, result: Found) -> int:
     if source is _NOTHING:
         return result[2]
@@ -102,9 +112,42 @@ def _parts(
     )
 
 
+def _checked(call: Call) -> Call:
+    if not isinstance(call, Call):
+        raise DTypeError(f"a group is made of weft.Call, and not of {type(call).__name__}")
+    if call.collective not in _FORMS:
+        raise InvalidError(f"a group has no {call.collective!r}; choose one of {', '.join(_FORMS)}")
+    return call
+
+
+def _names_of(calls: Any) -> list[str]:
+    """As much as can be told of the collectives of a refused group, each of which has a turn to take."""
+    listed = calls if isinstance(calls, list | tuple) else [None]
+    return [str(call.collective) if isinstance(call, Call) else "group" for call in listed]
+
+
+def _group_options(
+    held: CollResource, calls: Sequence[Call], forms: Sequence[int], options: CallOptions
+) -> abi.weft_call_options | None:
+    tags = [abi.WEFT_UNTAGGED if form in TYPE_OF_FORMAT else _tag(form) for form in forms]
+    if len(options) == ("stream" in options) and not any(tags):
+        return None
+    weighed = {form for call, form in zip(calls, forms) if call.op == "premultiplied_sum"}
+    if len(weighed) > 1:
+        raise DTypeError("a group has one factor, so its pre-multiplied sums must have one type")
+    extra_bytes = {name: room for call in calls for name, room in held.extra_bytes[call.collective].items()}
+    form, op = (weighed.pop(), "premultiplied_sum") if weighed else (_NOTHING[2], "sum")
+    return read_options(options, held.reader, form, extra_bytes, op, tags)
+
+
 def in_turn(method: Method) -> Method:
     """Makes a collective take its turn even if its arguments do not fit its signature."""
     return if_unbound(lambda coll, error, _, options: coll._held().refuse(method.__name__, error, options))(method)
+
+
+def _refuse_calls(coll: "Calls", error: TypeError, arguments: tuple[Any, ...], keywords: Any) -> None:
+    for name in _names_of(arguments[0] if arguments else keywords.get("calls")):
+        coll._held().refuse(name, error, keywords)
 
 
 def _refuse_group(coll: "Calls", error: TypeError, arguments: tuple[Any, ...], keywords: Any) -> None:
@@ -119,7 +162,9 @@ class Calls(Closable[CollResource]):
     def allreduce(
         self, input: Array, output: Array | None = None, op: str = "sum", **options: "Unpack[CallOptions]"
     ) -> None:
-        """Gives every rank the reduction of all inputs; in place if there is no output."""
+        """Gives every rank the reduction of all inputs; in place if there is no output. Lists make a group."""
+        if type(input) is list and not (input and isinstance(input[0], int | float)):  # numbers are no arrays
+            return self._allreduce_each(input, output, op, options)
         self._call("allreduce", input, input if output is None else output, op, 0, options)
 
     @in_turn
@@ -171,6 +216,11 @@ class Calls(Closable[CollResource]):
         """No rank's stream gets past this until every rank's has come to it."""
         self._call("barrier", None, None, "sum", 0, options)
 
+    @if_unbound(_refuse_calls)
+    def group(self, calls: Sequence[Call], **options: "Unpack[CallOptions]") -> None:
+        """Makes the calls as if one after the other, but up to 64 small ones in each launch."""
+        self._call_group(calls, options)
+
     @in_turn
     def allgatherv(
         self,
@@ -220,49 +270,87 @@ class Calls(Closable[CollResource]):
         """A group of messages, each an array and a peer, which all progress together."""
         self._exchange(sends, receives, options)
 
-    def _call(
-        self, collective: str, input: Array | None, output: Array | None, op: str, root: int, options: CallOptions
-    ) -> None:
-        """Every eager call comes through here, so what is rare is kept behind one test."""
-        held = self._held()
+    def _read(
+        self, held: CollResource, collective: str, input: Array | None, output: Array | None, op: str, root: int
+    ) -> tuple[tuple[int, ...], int, int | None]:
+        """Returns the fields of a weft_call, the format of its elements, and its arrays' stream if they have one.
+        Every eager call comes through here, so what is rare is kept behind one test."""
         reader, comm = held.reader, held.comm
         number, _, in_parts, out_parts, from_root, to_root = _FORMS[collective]
         has_input = has_output = collective != "barrier"
+        if from_root or to_root:
+            root = abi.checked(root, ctypes.c_int, "the root")
+            if not 0 <= root < comm.ranks:
+                raise InvalidError(f"the root is {root}, but ranks are from 0 to {comm.ranks - 1}")
+            has_input, has_output = to_root or root == comm.rank, from_root or root == comm.rank
+        else:
+            root = 0
+        source = result = reader.read(output, "the output", True) if has_output else _NOTHING
+        if input is not output or has_input != has_output:
+            source = reader.read(input, "the input", False) if has_input else _NOTHING
+        form = result[2] if source is result else _common_format(collective, source, result)
+        count = source[1] if has_input else result[1]
+        if in_parts or out_parts or source is not result:
+            count = self._count(collective, source, result, comm.ranks)
+        kind = TYPE_OF_FORMAT.get(form)
+        if kind is None:
+            kind, scale = _as_bytes(collective, form)
+            count *= scale
+        operator = _OPS[op] if op in _OPS else abi.number_of(op, abi.OPS, "op")
+        stream = result[7] if source[7] is None else source[7]
+        return (number, source[0], result[0], count, kind, operator, root), form, stream
+
+    def _call(
+        self, collective: str, input: Array | None, output: Array | None, op: str, root: int, options: CallOptions
+    ) -> None:
+        held = self._held()
         try:
-            if from_root or to_root:
-                root = abi.checked(root, ctypes.c_int, "the root")
-                if not 0 <= root < comm.ranks:
-                    raise InvalidError(f"the root is {root}, but ranks are from 0 to {comm.ranks - 1}")
-                has_input, has_output = to_root or root == comm.rank, from_root or root == comm.rank
-            source = result = reader.read(output, "the output", True) if has_output else _NOTHING
-            if input is not output or has_input != has_output:
-                source = reader.read(input, "the input", False) if has_input else _NOTHING
-            form = result[2] if source is result else _common_format(collective, source, result)
-            count = source[1] if has_input else result[1]
-            if in_parts or out_parts or source is not result:
-                count = self._count(collective, source, result, comm.ranks)
-            kind = TYPE_OF_FORMAT.get(form)
-            tags = None
-            if kind is None:
-                kind, scale = _as_bytes(collective, form)
-                count, tags = count * scale, [_tag(form)]
-            operator = _OPS[op] if op in _OPS else abi.number_of(op, abi.OPS, "op")
-            stream, c, c_address = result[7] if source[7] is None else source[7], None, 0
+            fields, form, stream = self._read(held, collective, input, output, op, root)
+            tags, c, c_address = None if form in TYPE_OF_FORMAT else [_tag(form)], None, 0
             if options or tags or stream is None:
-                stream = reader.stream(options.get("stream"), stream)
+                stream = held.reader.stream(options.get("stream"), stream)
                 if tags or len(options) > ("stream" in options):
-                    c = read_options(options, reader, form, held.extra_bytes[collective], op, tags)
+                    c = read_options(options, held.reader, form, held.extra_bytes[collective], op, tags)
                     c_address = ctypes.addressof(c)
         except Exception as error:
             held.refuse(collective, error, options)
             raise
-        call = comm.library.native.call, number, source[0], result[0], count, kind, operator, root, stream, c_address
+        call = held.comm.library.native.call, *fields, stream, c_address
         if held.on_gpu or stream:
             held.run(collective, stream, *call)
         else:
             interruptibly(
-                functools.partial(held.run, collective, stream, *call), comm.abort, (input, output, options, c)
+                functools.partial(held.run, collective, stream, *call), held.comm.abort, (input, output, options, c)
             )
+
+    def _allreduce_each(self, inputs: list[Array], outputs: Any, op: str, options: CallOptions) -> None:
+        if outputs is not None and (type(outputs) is not list or len(outputs) != len(inputs)):
+            error = SizeError(f"an allreduce of {len(inputs)} inputs needs a list of as many outputs, or none")
+            for _ in inputs:
+                self._held().refuse("allreduce", error, options)
+            raise error
+        pairs = zip(inputs, inputs if outputs is None else outputs)
+        self._call_group([Call("allreduce", input, output, op) for input, output in pairs], options)
+
+    def _call_group(self, calls: Sequence[Call], options: CallOptions) -> None:
+        held = self._held()
+        fields, forms, own = [], [], None
+        try:
+            calls = list(calls)  # an iterator would let go of each array as it gave the next
+            for call in calls:
+                collective, input, output, op, root = _checked(call)
+                read, form, stream = self._read(held, collective, input, input if output is None else output, op, root)
+                fields.append(read)
+                forms.append(form)
+                own = stream if own is None else own
+            stream = held.reader.stream(options.get("stream"), own)
+            c = _group_options(held, calls, forms, options)
+        except Exception as error:
+            for name in _names_of(calls):
+                held.refuse(name, error, options)
+            raise
+        function, c_address = held.comm.library.native.group, 0 if c is None else ctypes.addressof(c)
+        held.queue("group", stream, function, fields, stream, c_address, holding=(calls, options, c))
 
     @staticmethod
     def _count(collective: str, source: Found, result: Found, ranks: int) -> int:

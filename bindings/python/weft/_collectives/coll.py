@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from weft._collectives.calls import Calls, in_turn, peer_or_unknown
-from weft._collectives.options import CallOptions, extra_arguments, read_options
+from weft._collectives.options import CallOptions, extra_arguments, memory_kind, read_options
 from weft._collectives.resource import CollResource
 from weft._collectives.rmsnorm import Norm, read_norm
 from weft._collectives.selection import Choice, Query, Selector, Site, Tuned
@@ -253,10 +253,14 @@ class Coll(Calls):
         extra: Sequence[object] | bytes | None = None,
         path: str | os.PathLike[str] | None = None,
         progress: Callable[[Tuned], object] | None = None,
+        memory: str | None = None,
+        captured: bool = False,
+        eager: bool = False,
     ) -> list[Tuned]:
         """Collective. Times algorithms and grids at ascending sizes in bytes, and uses the fastest from then on.
 
-        With `windows`, the buffers that are timed lie in windows. Rank 0 saves the table at `path`.
+        With `windows`, the buffers that are timed lie in windows. With `memory`, `captured` or `eager`, such calls are
+        timed, and the result holds only for them. Rank 0 saves the table at `path`.
         """
         held = self._held()
         with held.comm.voting():
@@ -275,6 +279,9 @@ class Coll(Calls):
                 extra=None if packed is None else ctypes.addressof(packed),
                 path=_path(path),
                 progress=held.callbacks.progress(cases, progress),
+                memory=memory_kind(memory),
+                captured=captured,
+                eager=eager,
             )
             held.comm.trim()
         held.block("weft_coll_tune", options, holding=packed)

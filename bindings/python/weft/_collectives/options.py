@@ -23,6 +23,12 @@ class CallOptions(TypedDict, total=False):
     f32_wire: bool
     factor: float | Array | None
     extra: Sequence[object] | bytes | None
+    memory: str | None
+    captured: bool  # only for `choice`, since a call asks its stream
+
+
+def memory_kind(name: str | None) -> int:
+    return abi.WEFT_MEMORY_UNKNOWN if name is None else abi.number_of(name, abi.MEMORY_KINDS, "kind of memory")
 
 
 def _element(value: Any, name: str) -> bytes:
@@ -67,6 +73,8 @@ def read_options(
         threads=options.get("threads"),
         accumulation=abi.number_of(options.get("accumulation", "auto"), abi.ACCUMULATIONS, "accumulation"),
         f32_wire=options.get("f32_wire"),
+        memory=memory_kind(options.get("memory")),
+        captured=options.get("captured"),
     )
     kept: list[Any] = []
     if tags:

@@ -57,7 +57,7 @@ class CollResource(Resource):
     def block(self, name: str, *arguments: Any, holding: object = None) -> None:
         interruptibly(lambda: self.run_named(name, *arguments), self.comm.abort, holding)
 
-    def _queue(self, call: str, stream: int, function: Callable[..., int], *arguments: Any, holding: object) -> None:
+    def queue(self, call: str, stream: int, function: Callable[..., int], *arguments: Any, holding: object) -> None:
         """A GPU's launch returns at once. The CPU target's runs the kernel, and so may wait for a peer."""
         if self.on_gpu:
             self.run(call, stream, function, *arguments)
@@ -67,7 +67,7 @@ class CollResource(Resource):
     def launch(
         self, call: str, *arguments: Any, stream: int, options: abi.weft_call_options | None, holding: object
     ) -> None:
-        self._queue(call, stream, self._named(f"weft_{call}"), *arguments, stream, options, holding=holding)
+        self.queue(call, stream, self._named(f"weft_{call}"), *arguments, stream, options, holding=holding)
 
     def refuse(
         self, call: str, error: Exception, options: CallOptions, group: "ctypes.Array[abi.weft_message] | None" = None
@@ -83,4 +83,4 @@ class CollResource(Resource):
             return self._named(what[0])(pointer, *what[1:], self.comm.library.report(error), stream)
 
         with contextlib.suppress(Error):
-            self._queue(call, stream, take_turn, holding=None)
+            self.queue(call, stream, take_turn, holding=None)

@@ -39,6 +39,8 @@ class Query(NamedTuple):
     accumulation: str
     uneven: bool
     wire: str
+    memory: str = "unknown"
+    captured: bool = False
 
 
 class Choice(NamedTuple):
@@ -113,6 +115,8 @@ class Callbacks:
             abi.ACCUMULATIONS[c.how.accumulation],
             c.uneven,
             abi.TYPES[c.wire],
+            abi.MEMORY_KINDS[c.memory],
+            c.captured,
         )
 
     def _attempt(self, function: Callable[[], Any], otherwise: Any) -> Any:

@@ -231,8 +231,12 @@ class Comm(Closable[CommResource]):
         self._call("weft_comm_wake")
 
     def trim(self) -> None:
-        """Waits for the device and unmaps the windows that are gone, as making a window or a coll also does."""
-        self._held().trim()
+        """Waits for the device and unmaps the windows and peers' registrations that are gone, as making a window or a
+        coll also does."""
+        held = self._held()
+        with held.trimming:
+            held.trim()
+            held.block("weft_comm_trim", held.pointer)
 
     @_votes
     def split(

@@ -92,10 +92,10 @@ def shape_of(shape: int | Sequence[int]) -> tuple[int, ...]:
     return lengths
 
 
-def _owner(array: Array) -> object:
+def owner_of(array: Array) -> object:
     """What keeps an array's memory alive. A tensor does not: `Module.to` and `.data =` give it another storage."""
     if isinstance(array, Buffer):
-        return _owner(array.memory)
+        return owner_of(array.memory)
     return array.untyped_storage() if hasattr(array, "untyped_storage") else array
 
 
@@ -127,7 +127,7 @@ class Window(Closable[WindowResource]):
         held = comm._held()
         with held.voting():
             address, count, form, *_ = Reader(held.library, held.device).read(array, "the array", True)
-        return cls._of(make(held, "weft_window_register", [address, count * element_bytes(form)], _owner(array)))
+        return cls._of(make(held, "weft_window_register", [address, count * element_bytes(form)], owner_of(array)))
 
     @classmethod
     def find(cls, comm: "Comm", array: Array) -> "tuple[Window, int] | None":
