@@ -17,11 +17,22 @@ static const char usage[] =
     "Finds the fastest algorithm and grid for each collective (by default all) and size, under any launcher.\n"
     "Rank 0 adds them to the table in FILE, which programs load by WEFT_TUNING=FILE.\n" SWEEP_USAGE
     "  -d, --type TYPE       f16\n"
-    "      --window          time registered buffers instead of plain memory\n"
+    "      --window          time buffers in windows instead of plain memory, for all calls\n"
+    "      --memory LIST     plain, registered, windows or all: tune for the calls that say they have such memory\n"
+    "      --captured        tune for captured calls alone\n"
+    "      --eager           tune for eager calls alone\n"
     "      --exhaustive      time also the algorithms and grids that look hopeless\n"
     "      --compare         print the default's time beside the fastest, for each case\n";
 
-enum { WINDOWS = 256, EXHAUSTIVE, COMPARE };
+enum { WINDOWS = 256, MEMORY, CAPTURED, EAGER, EXHAUSTIVE, COMPARE };
+
+/* The tuner runs once for each pair of these. */
+typedef struct passes {
+  uint32_t memories; /* 1 << m for each weft_memory_kind */
+  bool captured, eager;
+} passes;
+
+static const char *hinted_memory_name(int index) { return weft_memory_kind_name(WEFT_MEMORY_PLAIN + index); }
 
 typedef struct watcher {
   bool compare;
@@ -77,10 +88,13 @@ static bool looks_like_a_later_argument(const char *word) {
 }
 
 static void read_tune_arguments(int argc, char **argv, weft_tune_options *options, size_t sizes[MOST_SIZES],
-                                watcher *w) {
+                                passes *asked, watcher *w) {
   static const struct option flags[] = {SWEEP_OPTIONS,
                                         {"type", required_argument, NULL, 'd'},
                                         {"window", no_argument, NULL, WINDOWS},
+                                        {"memory", required_argument, NULL, MEMORY},
+                                        {"captured", no_argument, NULL, CAPTURED},
+                                        {"eager", no_argument, NULL, EAGER},
                                         {"exhaustive", no_argument, NULL, EXHAUSTIVE},
                                         {"compare", no_argument, NULL, COMPARE},
                                         {"help", no_argument, NULL, 'h'},
@@ -89,10 +103,16 @@ static void read_tune_arguments(int argc, char **argv, weft_tune_options *option
   for (int flag; (flag = getopt_long(argc, argv, SWEEP_FLAGS "d:h", flags, NULL)) != -1;) {
     if (flag == 'd') options->type = name_argument("type", optarg, type_name);
     else if (flag == WINDOWS) options->windows = true;
+    else if (flag == MEMORY)
+      asked->memories |= names_argument("memory", optarg, hinted_memory_name) << WEFT_MEMORY_PLAIN;
+    else if (flag == CAPTURED) asked->captured = true;
+    else if (flag == EAGER) asked->eager = true;
     else if (flag == EXHAUSTIVE) options->exhaustive = true;
     else if (flag == COMPARE) w->compare = true;
     else if (!sweep_argument(&range, flag, optarg)) exit_with_usage(usage, flag == 'h');
   }
+  if (options->windows && asked->memories) errx(USAGE_ERROR, "give either --window or --memory");
+  if (!asked->memories) asked->memories = 1 << WEFT_MEMORY_UNKNOWN;
   if (!(options->path = argv[optind])) exit_with_usage(usage, false);
   if (looks_like_a_later_argument(options->path))
     errx(USAGE_ERROR, "the first argument is the file to save to; for one of that name, write ./%s", options->path);
@@ -104,11 +124,35 @@ static void read_tune_arguments(int argc, char **argv, weft_tune_options *option
   options->size_count += sweep_sizes(&range, options->size_count, sizes);
 }
 
+/* Where nothing can be registered, the other kinds of memory in a list are still tuned. */
+static void tune_pass(weft_coll *coll, const weft_tune_options *o, bool alone) {
+  if (o->progress && (o->memory || o->captured || o->eager)) {
+    printf("# For %scalls", o->captured ? "captured " : o->eager ? "eager " : "");
+    if (o->memory) printf(" whose memory is %s", weft_memory_kind_name(o->memory));
+    puts(":");
+  }
+  weft_status status = weft_coll_tune(coll, o);
+  if (status != WEFT_UNSUPPORTED || o->memory != WEFT_MEMORY_REGISTERED || alone) check(status);
+  else if (o->progress) printf("# Skipped: %s\n", weft_last_error());
+}
+
+static void tune_passes(weft_coll *coll, weft_tune_options options, passes asked) {
+  FOR_EACH_BIT(memory, asked.memories) {
+    options.memory = memory;
+    bool alone = asked.memories == 1U << memory;
+    options.captured = asked.captured, options.eager = false;
+    if (asked.captured || !asked.eager) tune_pass(coll, &options, alone);
+    options.captured = false, options.eager = true;
+    if (asked.eager) tune_pass(coll, &options, alone);
+  }
+}
+
 int tune_command(int argc, char **argv) {
   size_t sizes[MOST_SIZES];
+  passes asked = {0};
   watcher w = {0};
   weft_tune_options options = {sizeof options, .sizes = sizes, .type = WEFT_F16, .context = &w};
-  read_tune_arguments(argc, argv, &options, sizes, &w);
+  read_tune_arguments(argc, argv, &options, sizes, &asked, &w);
   setlinebuf(stdout);
   unsetenv("WEFT_TUNING"); /* it plays no part in tuning, and may name the file that is yet to be made */
   weft_comm *comm = join();
@@ -116,7 +160,7 @@ int tune_command(int argc, char **argv) {
   check(weft_coll_create(comm, NULL, &coll));
   check(weft_plan_load_setting(coll));
   if (weft_comm_rank(comm) == 0) options.progress = watch;
-  check(weft_coll_tune(coll, &options));
+  tune_passes(coll, options, asked);
   if (options.progress)
     printf(
         "# The table changes %d of %d choices. At worst the default takes %.2f of the fastest's time: %s, %s.\n"

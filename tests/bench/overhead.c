@@ -17,7 +17,7 @@ static const char usage[] = "usage: weft run -n RANKS overhead [LIBNCCL]\n";
 /* A batch is far shorter than a stream's queue, so no call waits for the device. */
 enum { COUNT = 256, BATCH = 32, BATCHES = 201, BARE_LAUNCH = -1 };
 
-typedef struct bench {
+typedef struct session {
   weft_bootstrap *ranks; /* the benchmark's own, so that nothing of a comm is there beforehand */
   int rank, count;
   int sharers; /* the ranks on this one's device */
@@ -28,16 +28,16 @@ typedef struct bench {
   nccl *library; /* or else the next two */
   weft_comm *comm;
   weft_coll *coll;
-} bench;
+} session;
 
-static double slowest(const bench *b, double mine) {
+static double slowest(const session *b, double mine) {
   double all[b->count];
   check(weft_bootstrap_allgather(b->ranks, &mine, all, sizeof mine));
   for (int r = 0; r < b->count; r++) mine = MAX(mine, all[r]);
   return mine;
 }
 
-static int count_sharers(const bench *b, int device) {
+static int count_sharers(const session *b, int device) {
   weft_device_info info;
   uint8_t all[b->count][sizeof info.uuid];
   check(weft_device_describe(device, &info));
@@ -47,15 +47,15 @@ static int count_sharers(const bench *b, int device) {
   return sharers;
 }
 
-static weft_status call(const bench *b, int operation) {
+static weft_status call(const session *b, int operation) {
   if (operation == BARE_LAUNCH) {
     WEFT_TRY(weft_launch(&do_nothing, (weft_shape){1, 32}, &(int){0}, b->stream));
     return weft_event_record(b->event, b->stream);
   }
   size_t count = operation == WEFT_ALLGATHER ? COUNT / b->count : COUNT;
   if (b->library) {
-    bench_case c = {.operation = operation, .type = WEFT_F32, .op = WEFT_SUM, .count = count};
-    return nccl_call(b->library, &c, b->in, b->out, b->stream);
+    bench_case c = {.operation = operation, .type = WEFT_F32, .op = WEFT_SUM, .count = count, .group = 1};
+    return nccl_call(b->library, &c, &(buffers){(char *)b->in, (char *)b->out}, b->stream);
   }
   if (operation == WEFT_ALLGATHER) return weft_allgather(b->coll, b->in, b->out, count, WEFT_F32, b->stream, NULL);
   if (operation == WEFT_BROADCAST) return weft_broadcast(b->coll, b->in, b->out, count, WEFT_F32, 0, b->stream, NULL);
@@ -63,7 +63,7 @@ static weft_status call(const bench *b, int operation) {
 }
 
 /* Leaves the device's context made and in use, and the library's file read. */
-static void prepare(bench *b) {
+static void prepare(session *b) {
   weft_placement place;
   int devices;
   float ones[COUNT];
@@ -86,7 +86,7 @@ static void prepare(bench *b) {
 }
 
 /* By an id, as NCCL's ranks join. */
-static void join_weft(bench *b) {
+static void join_weft(session *b) {
   weft_id id;
   if (b->rank == 0) check(weft_id_create(NULL, &id));
   check(weft_bootstrap_broadcast(b->ranks, &id, sizeof id, 0));
@@ -95,7 +95,7 @@ static void join_weft(bench *b) {
 }
 
 /* While no rank allocates. */
-static double free_mib(const bench *b) {
+static double free_mib(const session *b) {
   size_t bytes;
   check(weft_bootstrap_barrier(b->ranks));
   check(weft_device_free_bytes(&bytes));
@@ -104,13 +104,13 @@ static double free_mib(const bench *b) {
 }
 
 /* A first call is part of it, since a library may leave connecting and loading until then. */
-static void measure_creation(bench *b, const char *which) {
+static void measure_creation(session *b, const char *which) {
   float sums[COUNT];
   check(weft_memset(b->out, 0, sizeof sums, b->stream));
   check(weft_stream_synchronize(b->stream));
   double before = free_mib(b);
   int64_t start = weft_now_ns();
-  if (b->path) b->library = nccl_join(b->path, b->ranks);
+  if (b->path) b->library = nccl_join(b->path, (block_range){0}, b->ranks);
   else join_weft(b);
   check(call(b, WEFT_ALLREDUCE));
   check(weft_stream_synchronize(b->stream));
@@ -124,7 +124,7 @@ static void measure_creation(bench *b, const char *which) {
 }
 
 /* Microseconds a call. */
-static double time_batch(const bench *b, int operation) {
+static double time_batch(const session *b, int operation) {
   check(weft_bootstrap_barrier(b->ranks));
   check(call(b, operation)); /* the first after a rest finds the processor's caches cold */
   int64_t start = weft_now_ns();
@@ -135,7 +135,7 @@ static double time_batch(const bench *b, int operation) {
 }
 
 /* Batches of the two take turns, so that both see the machine in the same state. */
-static void measure_call(const bench *b, weft_collective collective) {
+static void measure_call(const session *b, weft_collective collective) {
   const char *name = weft_collective_name(collective);
   if (weft_bootstrap_agree(b->ranks, call(b, collective)) != WEFT_OK) {
     if (!b->library) errx(1, "%s", weft_last_error());
@@ -157,11 +157,17 @@ static void measure_call(const bench *b, weft_collective collective) {
   if (b->rank == 0) printf("%5d  %-26s%10.2f%14.2f%10.2f\n", b->count, name, own, bare, more);
 }
 
+static void leave(const session *b) {
+  if (b->library) check(nccl_leave(b->library, NULL, 0));
+  weft_coll_destroy(b->coll);
+  weft_comm_destroy(b->comm);
+}
+
 int main(int argc, char **argv) {
   if (argc > 2 || (argc == 2 && *argv[1] == '-')) return fputs(usage, stderr), 2;
-  bench first = {.path = argv[1]};
+  session first = {.path = argv[1]};
   prepare(&first);
-  bench second = first;
+  session second = first;
   if (first.rank == 0) printf("%5s  %-26s%10s%14s\n", "ranks", "a comm and one allreduce", "ms", "MiB a rank");
   measure_creation(&first, "the process's first");
   measure_creation(&second, "a second beside it");
@@ -171,10 +177,8 @@ int main(int argc, char **argv) {
   measure_call(&second, WEFT_ALLGATHER);
   measure_call(&second, WEFT_BROADCAST);
   check(weft_bootstrap_barrier(first.ranks));
-  weft_coll_destroy(first.coll);
-  weft_coll_destroy(second.coll);
-  weft_comm_destroy(first.comm);
-  weft_comm_destroy(second.comm);
+  leave(&first);
+  leave(&second);
   weft_event_destroy(first.event);
   weft_stream_destroy(first.stream);
   check(weft_free(first.in));

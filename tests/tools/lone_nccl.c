@@ -2,6 +2,7 @@
  * on one rank, and wrong in known ways on more. It works at once, not on the stream, and also during a capture. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "bindings/nccl/abi.h"
 
@@ -23,14 +24,20 @@ ncclResult_t ncclMemAlloc(void **pointer, size_t bytes) {
 ncclResult_t ncclMemFree(void *pointer) { return free(pointer), ncclSuccess; }
 ncclResult_t ncclCommDestroy(ncclComm_t comm) { return (void)comm, ncclSuccess; }
 
+ncclResult_t ncclGroupStart(void) { return ncclSuccess; }
+ncclResult_t ncclGroupEnd(void) { return ncclSuccess; }
+
 static size_t bytes_of(size_t count, ncclDataType_t type) { return count * weft_type_bytes(weft_type_of_nccl[type]); }
 
-/* Of 4,000 elements it drops the last three. Of 5,000 it serves only the first call. */
+/* Of 4,000 elements it drops the last three. Of 5,000 it serves only the first call. Of 6,000 it never
+ * returns. Of 7,000 it serves only buffers that are aligned to 16 bytes. */
 ncclResult_t ncclAllReduce(const void *in, void *out, size_t count, ncclDataType_t type, ncclRedOp_t op,
                            ncclComm_t comm, void *stream) {
   static int calls_of_5000;
   (void)comm, (void)stream;
   if (op != ncclSum) return ncclInvalidArgument;
+  if (count == 6000) pause();
+  if (count == 7000 && (uintptr_t)in % 16) return ncclSuccess;
   if (count != 5000 || !calls_of_5000++) memmove(out, in, bytes_of(count == 4000 ? count - 3 : count, type));
   return ncclSuccess;
 }

@@ -37,6 +37,24 @@ Test(tune, loads_a_table_saved_earlier) {
   SAYS("one_shot:1:8\n");
 }
 
+Test(tune, adds_conditions_to_a_table_saved_earlier) {
+  if (!on_cpu()) cr_skip_test("it is a table for the CPU target");
+  IN_FOLDER(0,
+            "cat tests/tools/saved.tuning >$d/t && on 2 tune $d/t barrier --memory all && "
+            "on 1 tune $d/t allgather 1K --memory registered,windows --eager --captured && cat $d/t && "
+            "diff tests/tools/saved.tuning $d/t | grep '^<' | xargs echo gone: && "
+            "WEFT_TUNING=$d/t on 2 bench allreduce -n 1 64K");
+  SAYS("# For eager calls whose memory is windows:\n");
+  SAYS("# Skipped: ");
+  SAYS("\nweft tuning 2\n");
+  SAYS("  plain\n");
+  SAYS("  registered\n");
+  SAYS("  windows  captured\n");
+  SAYS("  windows  eager\n");
+  SAYS("gone: < weft tuning 1\n");
+  SAYS("two_shot:3:8\n");
+}
+
 Test(tune, waits_for_another_job_that_is_saving) {
   IN_FOLDER(0,
             "exec 9<$d; flock 9; on 1 tune $d/t barrier 9<&- & sleep 1; "
@@ -61,6 +79,12 @@ Test(tune, explains_its_use) {
   SAYS("the first argument is the file");
   IN_FOLDER(2, "tools/weft tune $d/t sendrecv");
   SAYS("no collective \"sendrecv\"");
+  IN_FOLDER(2, "tools/weft tune $d/t --memory unknown");
+  SAYS("choose from: plain registered windows");
+  IN_FOLDER(2, "tools/weft tune $d/t --memory plain --window");
+  SAYS("either --window or --memory");
+  IN_FOLDER(1, "tools/weft tune $d/t 1K --memory registered");
+  SAYS("cannot tune for registered memory");
   IN_FOLDER(1, "WEFT_ALGORITHM=bulk tools/weft tune $d/t");
   SAYS("unset it to tune");
 }

@@ -23,7 +23,7 @@ struct checker {
   weft_stream stream;
   weft_shape shape;
   workspace *device;
-  uint64_t seed;
+  uint64_t seed; /* of a group's first call; the others have the numbers after it */
 };
 
 checker *checker_create(weft_comm *comm, weft_stream stream) {
@@ -44,9 +44,7 @@ void checker_destroy(checker *k) {
 }
 
 static uint64_t random_bits(uint64_t seed, int rank, uint32_t phase) {
-  uint64_t x = seed << 40 ^ (uint64_t)rank << 16 ^ phase;
-  for (int round = 0; round < 3; round++) x = (x ^ x >> 32) * 0x9e3779b97f4a7c15;
-  return x ^ x >> 32;
+  return scramble(seed << 32 ^ (uint64_t)rank << 16 ^ phase);
 }
 
 static uint64_t encode(double value, weft_type type) {
@@ -115,8 +113,8 @@ static uint64_t element_bits(const bench_case *c, uint64_t seed, int source, uin
 }
 
 /* Runs a kernel over `parts` of `buffer`, with the pattern of the source's input from part `first` on. */
-static void run_pattern(checker *k, const weft_kernel *kernel, const bench_case *c, char *buffer, int parts, int source,
-                        int first) {
+static void run_pattern(checker *k, const weft_kernel *kernel, const bench_case *c, int call, char *buffer, int parts,
+                        int source, int first) {
   pattern_args args = {buffer,
                        parts * c->count,
                        (uint32_t)weft_type_bytes(c->type),
@@ -124,19 +122,22 @@ static void run_pattern(checker *k, const weft_kernel *kernel, const bench_case 
                        k->device->pattern,
                        &k->device->wrong};
   uint64_t pattern[PERIOD];
-  for (uint32_t i = 0; i < args.period; i++)
-    pattern[i] = element_bits(c, k->seed, source, (first * c->count + i) % args.period);
+  size_t used = MIN(args.period, args.count);
+  for (size_t i = 0; i < used; i++)
+    pattern[i] = element_bits(c, k->seed + call, source, (first * c->count + i) % args.period);
   weft_shape shape = {(int)MIN(args.count / k->shape.threads + 1, (size_t)k->shape.blocks), k->shape.threads};
-  check(weft_memcpy(k->device->pattern, pattern, args.period * sizeof *pattern, k->stream));
+  check(weft_memcpy(k->device->pattern, pattern, used * sizeof *pattern, k->stream));
   check(weft_launch(kernel, shape, &args, k->stream));
   check(weft_stream_synchronize(k->stream));
 }
 
-void fill_buffers(checker *k, const bench_case *c, char *in, char *out) {
-  k->seed++;
-  check(weft_memset(out, 0xff, (weft_out_has_parts(c->operation) ? c->ranks : 1) * c->count * weft_type_bytes(c->type),
-                    k->stream));
-  run_pattern(k, &write_pattern, c, in, weft_in_has_parts(c->operation) ? c->ranks : 1, c->rank, 0);
+void fill_buffers(checker *k, const bench_case *c, const buffers *at) {
+  size_t out_bytes = (weft_out_has_parts(c->operation) ? c->ranks : 1) * part_bytes(c);
+  k->seed += MOST_IN_GROUP;
+  for (int i = 0; i < c->group; i++) {
+    check(weft_memset(at[i].out, 0xff, out_bytes, k->stream));
+    run_pattern(k, &write_pattern, c, i, at[i].in, weft_in_has_parts(c->operation) ? c->ranks : 1, c->rank, 0);
+  }
 }
 
 static int source_of(const bench_case *c, int part) {
@@ -145,12 +146,13 @@ static int source_of(const bench_case *c, int part) {
   return c->operation == SENDRECV ? (c->rank + c->ranks - 1) % c->ranks : part;
 }
 
-uint64_t count_wrong(checker *k, const bench_case *c, const char *out) {
+uint64_t count_wrong(checker *k, const bench_case *c, const buffers *at) {
   int parts = weft_to_root(c->operation) && c->rank != c->root ? 0 : weft_out_has_parts(c->operation) ? c->ranks : 1;
   check(weft_memset(&k->device->wrong, 0, sizeof k->device->wrong, k->stream));
-  for (int part = 0; part < parts; part++)
-    run_pattern(k, &compare_pattern, c, (char *)out + part * c->count * weft_type_bytes(c->type), 1, source_of(c, part),
-                weft_in_has_parts(c->operation) ? c->rank : 0);
+  for (int i = 0; i < c->group; i++)
+    for (int part = 0; part < parts; part++)
+      run_pattern(k, &compare_pattern, c, i, at[i].out + part * part_bytes(c), 1, source_of(c, part),
+                  weft_in_has_parts(c->operation) ? c->rank : 0);
   int ranks = weft_comm_ranks(k->comm);
   uint64_t mine, all[ranks], total = 0;
   check(weft_memcpy(&mine, &k->device->wrong, sizeof mine, k->stream));

@@ -94,15 +94,20 @@ bool sweep_argument(sweep *s, int flag, const char *text) {
   }
 }
 
+void sweep_bounds(const sweep *s, size_t *least, size_t *most) {
+  *least = s->least ? size_argument(s->least) : WEFT_TUNE_LEAST_BYTES;
+  *most = s->most ? size_argument(s->most) : MAX(*least, WEFT_TUNE_MOST_BYTES);
+  if (!s->least) *least = MIN(*least, *most);
+  if (*least > *most) errx(USAGE_ERROR, "-b %s is more than -e %s", s->least, s->most);
+}
+
 int sweep_sizes(const sweep *s, bool listed, size_t sizes[MOST_SIZES]) {
   if (listed && (s->least || s->most || s->factor || s->step))
     errx(USAGE_ERROR, "give either a list of sizes or -b, -e, -f and -i, not both");
   if (listed) return 0;
-  size_t least = s->least ? size_argument(s->least) : WEFT_TUNE_LEAST_BYTES;
-  size_t most = s->most ? size_argument(s->most) : MAX(least, WEFT_TUNE_MOST_BYTES);
+  size_t least, most;
+  sweep_bounds(s, &least, &most);
   size_t factor = s->factor ? number_argument("-f", s->factor, 2, 128) : 2, step = s->step ? size_argument(s->step) : 0;
-  if (!s->least) least = MIN(least, most);
-  if (least > most) errx(USAGE_ERROR, "-b %s is more than -e %s", s->least, s->most);
   if (s->step && (s->factor || !step)) errx(USAGE_ERROR, "give either -f, or -i with a size above 0");
   int count = 0;
   for (size_t bytes = least; bytes <= most; bytes = step ? bytes + step : MAX(bytes * factor, 1)) {

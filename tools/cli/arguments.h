@@ -44,6 +44,9 @@ typedef struct sweep {
 /* Returns false if the flag is not one of those. */
 bool sweep_argument(sweep *s, int flag, const char *text);
 
+/* The sizes of -b and -e, or their defaults. */
+void sweep_bounds(const sweep *s, size_t *least, size_t *most);
+
 /* Returns how many there are. If sizes have been `listed` apart, the flags are refused and there are none. */
 int sweep_sizes(const sweep *s, bool listed, size_t sizes[MOST_SIZES]);
 

@@ -1,4 +1,6 @@
 /* Times the fused call by each of its schedules, beside a bare allreduce: bf16, a residual in place, a scale a row.
+ * The input is plain memory whose registration is in effect, as it is after a graph's first replays. In the last
+ * column the new residual overwrites it.
  *
  *   weft run -n RANKS schedules ROWSxWIDTH[:BLOCKS[:THREADS]]...
  */
@@ -6,6 +8,8 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
+#include <weft/registration.h>
 #include <weft/rmsnorm.h>
 
 #include "tests/bench/timing.h"
@@ -17,7 +21,6 @@ typedef struct bench {
   weft_coll *coll;
   weft_stream stream;
   char *buffers[BUFFERS];
-  weft_window *window;
 } bench;
 
 typedef struct cell {
@@ -84,7 +87,7 @@ static void time_cell(const bench *b, const char *text) {
   time_calls(b, &call, false, options);
   const char *algorithms[] = {NULL, "one_shot", "two_shot", "unfused", "bulk"};
   for (int i = 0; i < 5; i++) options.algorithm = algorithms[i], time_calls(b, &call, true, options);
-  call.in = weft_window_local(b->window);
+  call.new_residual = b->buffers[IN], options.algorithm = NULL;
   time_calls(b, &call, true, options);
   if (!weft_comm_rank(b->comm)) puts(""), fflush(stdout);
 }
@@ -96,17 +99,18 @@ int main(int argc, char **argv) {
   int rank = weft_comm_rank(b.comm);
   check(weft_coll_create(b.comm, NULL, &b.coll));
   check(weft_stream_create(&b.stream));
-  check(weft_window_alloc(b.comm, 2 * most, &b.window));
-  fill(&b, weft_window_local(b.window), most, rank);
   for (int i = 0; i < BUFFERS; i++) check(weft_alloc(2 * most, (void **)&b.buffers[i]));
   for (int i = IN; i <= GAMMA; i++) fill(&b, b.buffers[i], most, i == IN ? rank : -i);
+  weft_registration *registration;
+  check(weft_registration_create(b.comm, b.buffers[IN], 2 * most, &registration));
+  for (bool in_effect = false; !in_effect; usleep(1000)) check(weft_registration_status(registration, &in_effect));
   if (!rank)
     printf("%d ranks, us a call  %10s%10s%10s%10s%10s%10s%10s\n", weft_comm_ranks(b.comm), "allreduce", "default",
-           "one_shot", "two_shot", "unfused", "bulk", "in window");
+           "one_shot", "two_shot", "unfused", "bulk", "in place");
   for (int i = 1; i < argc; i++) time_cell(&b, argv[i]);
+  weft_registration_destroy(registration);
   for (int i = 0; i < BUFFERS; i++) check(weft_free(b.buffers[i]));
   weft_stream_destroy(b.stream);
-  weft_window_destroy(b.window);
   weft_coll_destroy(b.coll);
   weft_comm_destroy(b.comm);
   return 0;

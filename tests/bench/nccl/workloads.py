@@ -16,10 +16,14 @@ WORDS, WIDTH, LENGTH, BATCH, LAYERS = 4096, 512, 128, 8, 4
 STEPS, WARM_UP = 30, 10
 
 
-def transformer(device: torch.device) -> nn.Sequential:
+def transformer(device: torch.device, words: int = WORDS, width: int = WIDTH, layers: int = LAYERS) -> nn.Sequential:
     torch.manual_seed(0)
-    layers = [nn.TransformerEncoderLayer(WIDTH, 8, 4 * WIDTH, dropout=0.0, batch_first=True) for _ in range(LAYERS)]
-    return nn.Sequential(nn.Embedding(WORDS, WIDTH), *layers, nn.Linear(WIDTH, WORDS)).to(device)
+    with device:
+        blocks = [
+            nn.TransformerEncoderLayer(width, width // 64, 4 * width, dropout=0.0, batch_first=True)
+            for _ in range(layers)
+        ]
+        return nn.Sequential(nn.Embedding(words, width), *blocks, nn.Linear(width, words))
 
 
 def replicated(model: nn.Sequential) -> nn.Module:
