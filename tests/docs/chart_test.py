@@ -49,7 +49,7 @@ def words(path, tag="text"):
 
 def test_the_readmes_chart_is_that_of_its_figures(tmp_path):
     """By the numbers that it carries, since its outlines differ between versions of matplotlib."""
-    files = [f"docs/allreduce/{name}.json" for name in ("weft", "NCCL", "MSCCL++")]
+    files = [f"docs/allreduce/{name}.json" for name in ("weft", "vLLM", "FlashInfer", "MSCCL++", "NCCL")]
     chart.main([*files, "-o", str(tmp_path / "chart.svg")])
     (description,) = words("docs/allreduce/chart.svg", "description")
     assert "1024 bytes in" in description and [description] == words(tmp_path / "chart.svg", "description")
