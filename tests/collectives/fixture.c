@@ -221,13 +221,18 @@ void check_trial(const fixture *f, trial t) {
   verify(f, &t);
 }
 
-/* The failure may be known by the time the launch returns, or only later. */
-void run_doomed(const fixture *f, const trial *t) {
+weft_graph *capture_trial(const fixture *f, const trial *t) {
   weft_graph *graph;
-  prepare(f, t);
   OK(weft_graph_begin(f->r->stream));
   OK(start(f, t, f->r->stream));
   OK(weft_graph_end(f->r->stream, &graph));
+  return graph;
+}
+
+/* The failure may be known by the time the launch returns, or only later. */
+void run_doomed(const fixture *f, const trial *t) {
+  prepare(f, t);
+  weft_graph *graph = capture_trial(f, t);
   meet(f->r);
   for (int replay = 0; replay < 2; replay++) { /* the second shows that the failure is final */
     prepare(f, t);

@@ -61,6 +61,7 @@ weft_status start(const fixture *f, const trial *t, weft_stream stream);
 void verify(const fixture *f, const trial *t);
 
 void check_trial(const fixture *f, trial t);
+weft_graph *capture_trial(const fixture *f, const trial *t);
 
 /* The output must be NaN, or all ones, but for the input that a call in place leaves as it is. */
 void verify_failed(const fixture *f, const trial *t);

@@ -17,10 +17,7 @@ static void replay_with_eager_calls_between(rank *r) {
   fixture f = set_up(r, 8192, usual);
   FOR_EACH_ALGORITHM(f) {
     trial captured = {500, WEFT_F16, .algorithm = algorithm, .in = WINDOW, .out = WINDOW};
-    weft_graph *graph;
-    OK(weft_graph_begin(r->stream));
-    OK(start(&f, &captured, r->stream)); /* for the first algorithm, this is the coll's very first call */
-    OK(weft_graph_end(r->stream, &graph));
+    weft_graph *graph = capture_trial(&f, &captured); /* for the first algorithm, this is the coll's very first call */
     meet(r);
     for (int replay = 0; replay < (SANITIZED ? 30 : 1000); replay++) {
       captured.seed = replay;

@@ -30,14 +30,6 @@ trial gathering(size_t bytes) {
   return (trial){bytes / sizeof(int64_t), WEFT_I64, .algorithm = "bulk", .collective = WEFT_ALLGATHER};
 }
 
-weft_graph *capture_trial(const fixture *f, const trial *t) {
-  weft_graph *graph;
-  OK(weft_graph_begin(f->r->stream));
-  OK(start(f, t, f->r->stream));
-  OK(weft_graph_end(f->r->stream, &graph));
-  return graph;
-}
-
 static void run(const fixture *f, const trial *t, weft_graph *graph) {
   prepare(f, t);
   OK(graph ? weft_graph_launch(graph, f->r->stream) : start(f, t, f->r->stream));

@@ -18,8 +18,6 @@ weft_status await_registration(const weft_registration *registration);
 /* An allgather of `bytes` by an algorithm that reads registered inputs. */
 trial gathering(size_t bytes);
 
-weft_graph *capture_trial(const fixture *f, const trial *t);
-
 /* Runs the graph, or with NULL makes an eager call, and verifies it. */
 void check_replay(const fixture *f, const trial *t, weft_graph *graph);
 

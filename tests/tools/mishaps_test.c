@@ -14,14 +14,6 @@ enum { MISHAP = 3, IN_GRAPH = 4, IN_FLIGHT = 8 };
 static const trial usual = {COUNT, WEFT_F32, WEFT_SUM, .seed = 1};
 static const trial wrong = {COUNT / RANKS, WEFT_F32, .collective = WEFT_ALLGATHER};
 
-static weft_graph *capture(const fixture *f, const trial *t) {
-  weft_graph *graph;
-  OK(weft_graph_begin(f->r->stream));
-  OK(start(f, t, f->r->stream));
-  OK(weft_graph_end(f->r->stream, &graph));
-  return graph;
-}
-
 /* A launch may already know of the failure that it has caused. */
 static void launch(const fixture *f, const trial *t, weft_graph *graph) {
   weft_status status = graph ? weft_graph_launch(graph, f->r->stream) : start(f, t, f->r->stream);
@@ -77,8 +69,8 @@ static void go_wrong(rank *r) {
   mishap what = r->argument & MISHAP;
   bool culprit = r->index == CULPRIT, in_flight = r->argument & IN_FLIGHT;
   fixture f = set_up(r, COUNT * sizeof(float), (weft_coll_options){.scratch_bytes = 1 << 20});
-  weft_graph *graph = r->argument & IN_GRAPH ? capture(&f, &usual) : NULL;
-  weft_graph *other = graph ? capture(&f, &wrong) : NULL;
+  weft_graph *graph = r->argument & IN_GRAPH ? capture_trial(&f, &usual) : NULL;
+  weft_graph *other = graph ? capture_trial(&f, &wrong) : NULL;
   prepare(&f, &usual);
   for (int i = 1; i <= GOOD_CALLS; i++) {
     launch(&f, &usual, graph);
