@@ -71,10 +71,16 @@ def weft_run(ranks, *arguments, **environment):
     return run(sys.executable, "-m", "weft", "run", "-n", ranks, sys.executable, *arguments, **environment)
 
 
-def torchrun(ranks, *arguments, **environment):
-    pytest.importorskip("torch")
+def newest_torch():
+    """A Python that has the newest PyTorch, in its CUDA build, and transformers."""
+    return os.environ.get("WEFT_TEST_NEWEST_TORCH") or pytest.skip("needs WEFT_TEST_NEWEST_TORCH")
+
+
+def torchrun(ranks, *arguments, python=sys.executable, **environment):
+    if python == sys.executable:
+        pytest.importorskip("torch")
     place = "--master-addr=127.0.0.1", f"--master-port={free_port()}", f"--nproc-per-node={ranks}"
-    return run(sys.executable, "-m", "torch.distributed.run", *place, *arguments, **environment)
+    return run(python, "-m", "torch.distributed.run", *place, *arguments, **environment)
 
 
 def pytest_on_each_rank(launcher, ranks, path, capsys, **environment):
