@@ -1,7 +1,8 @@
-/* What ctypes cannot do, or not fast enough: DLPack in both directions, and a collective's call. */
+/* What ctypes cannot do, or not fast enough: DLPack in both directions, a collective's call, and answering signals. */
 #define Py_LIMITED_API 0x030a0000
 #include <Python.h>
 #include <weft/coll.h>
+#include <weft/interrupt.h>
 #include <weft/support.h>
 #include <weft/task.h>
 
@@ -151,6 +152,36 @@ static PyObject *group(PyObject *module, PyObject *args) {
   return PyLong_FromLong(status);
 }
 
+/* What a signal's handler has raised in this thread's wait. ctypes must not find it set when the C call returns. */
+static _Thread_local struct {
+  PyObject *type, *value, *traceback;
+} raised;
+
+static bool run_signal_handlers(void) {
+  PyGILState_STATE state = PyGILState_Ensure();
+  if (!raised.type && PyErr_CheckSignals()) PyErr_Fetch(&raised.type, &raised.value, &raised.traceback);
+  PyGILState_Release(state);
+  return raised.type;
+}
+
+/* answer_signals(work, cancel) calls `work`, whose waits run signals' handlers. If one raises, it calls `cancel`, and
+ * raises that in place of what `work` gave. */
+static PyObject *answer_signals(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+  (void)module;
+  if (count != 2) return PyErr_Format(PyExc_TypeError, "answer_signals takes two functions");
+  weft_interrupt_fn *before = weft_interrupt_set(run_signal_handlers);
+  PyObject *result = PyObject_CallNoArgs(args[0]);
+  weft_interrupt_set(before);
+  if (!raised.type) return result;
+  typeof(raised) interruption = raised;
+  raised.type = NULL;
+  Py_XDECREF(result);
+  PyErr_Clear();
+  Py_XDECREF(PyObject_CallNoArgs(args[1]));
+  PyErr_Restore(interruption.type, interruption.value, interruption.traceback);
+  return NULL;
+}
+
 static int add_constants(PyObject *module) { return PyModule_AddIntConstant(module, "TASK_BYTES", sizeof(weft_task)); }
 
 PyMODINIT_FUNC PyInit_native(void) {
@@ -160,6 +191,7 @@ PyMODINIT_FUNC PyInit_native(void) {
                                     {"lend", lend, METH_VARARGS},
                                     {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL},
                                     {"group", group, METH_VARARGS},
+                                    {"answer_signals", (PyCFunction)(void (*)(void))answer_signals, METH_FASTCALL},
                                     {NULL}};
   static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)add_constants}, {0}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "native", .m_methods = functions, .m_slots = slots};

@@ -1,4 +1,4 @@
-"""Lets Ctrl-C reach a call that blocks in C."""
+"""Lets Ctrl-C reach a call that blocks in C, and whose wait cannot run signals' handlers itself."""
 
 import threading
 from collections.abc import Callable

@@ -107,6 +107,10 @@ class CommResource(Resource):
         """Calls a C function that waits. Nothing but an abort ends such a wait, so that is what Ctrl-C does."""
         interruptibly(lambda: self.library(name, *arguments), self.abort)
 
+    def answering_signals(self, wait: Callable[[], object]) -> None:
+        """The same with no other thread, for the waits that <weft/interrupt.h> can end."""
+        self.library.native.answer_signals(wait, self.abort)
+
     @contextlib.contextmanager
     def voting(self) -> Iterator[None]:
         """For the checks ahead of a collective set-up call. That begins with a vote, to which an error still comes."""
