@@ -1,15 +1,22 @@
-/* The binary interface of NCCL 2.28.9, as far as the drop-in has it. */
+/* The binary interface of NCCL 2.32.7. */
 #pragma once
 
 #include <limits.h>
 #include <stddef.h>
 #include <weft/types.h>
 
+#include "bindings/nccl/abi_device.h"
+
+#define WEFT_NCCL_MAGIC 0xcafebeef
+
 enum {
-  NCCL_VERSION_CODE = 22809,
+  NCCL_VERSION_CODE = 23207,
   NCCL_CONFIG_UNDEF_INT = INT_MIN,
   NCCL_SPLIT_NOCOLOR = -1,
   NCCL_SHRINK_ABORT = 1,
+  NCCL_SUSPEND_MEM = 1,
+  NCCL_ENCRYPTION_MODE_NONE = 0,
+  ncclNvlsHostModeDisableTransport = 1,
 };
 
 typedef struct ncclComm *ncclComm_t;
@@ -28,6 +35,7 @@ typedef enum {
   ncclInvalidUsage,
   ncclRemoteError,
   ncclInProgress,
+  ncclTimeout,
 } ncclResult_t;
 
 typedef enum {
@@ -65,25 +73,71 @@ typedef struct {
   int splitShare, trafficClass;
   const char *commName;
   int collnetEnable, CTAPolicy, shrinkShare, nvlsCTAs, nChannelsPerNetPeer, nvlinkCentricSched;
+  int graphUsageMode, numRmaCtx, maxP2pPeers, graphStreamOrdering;
+  int launchOrderImplicit, numRmaSig, rmaEagerInit, hostCftMode, nvlsHostMode;
 } ncclConfig_t;
 
 static const ncclConfig_t weft_nccl_unset_config = {sizeof(ncclConfig_t),
-                                                    0xcafebeef,
+                                                    WEFT_NCCL_MAGIC,
                                                     NCCL_VERSION_CODE,
-                                                    INT_MIN,
-                                                    INT_MIN,
-                                                    INT_MIN,
-                                                    INT_MIN,
-                                                    NULL,
-                                                    INT_MIN,
-                                                    INT_MIN,
-                                                    NULL,
-                                                    INT_MIN,
-                                                    INT_MIN,
-                                                    INT_MIN,
-                                                    INT_MIN,
-                                                    INT_MIN,
-                                                    INT_MIN};
+                                                    .blocking = INT_MIN,
+                                                    .cgaClusterSize = INT_MIN,
+                                                    .minCTAs = INT_MIN,
+                                                    .maxCTAs = INT_MIN,
+                                                    .splitShare = INT_MIN,
+                                                    .trafficClass = INT_MIN,
+                                                    .collnetEnable = INT_MIN,
+                                                    .CTAPolicy = INT_MIN,
+                                                    .shrinkShare = INT_MIN,
+                                                    .nvlsCTAs = INT_MIN,
+                                                    .nChannelsPerNetPeer = INT_MIN,
+                                                    .nvlinkCentricSched = INT_MIN,
+                                                    .graphUsageMode = INT_MIN,
+                                                    .numRmaCtx = INT_MIN,
+                                                    .maxP2pPeers = INT_MIN,
+                                                    .graphStreamOrdering = INT_MIN,
+                                                    .launchOrderImplicit = INT_MIN,
+                                                    .numRmaSig = INT_MIN,
+                                                    .rmaEagerInit = INT_MIN,
+                                                    .hostCftMode = INT_MIN,
+                                                    .nvlsHostMode = INT_MIN};
+
+/* The same goes for the config of one collective. */
+typedef struct {
+  size_t size;
+  unsigned magic, version;
+  void *ext;
+  int minCTAs, maxCTAs, nvlsCTAs, cgaClusterSize;
+  const char *algSelection;
+  int forceAlgSelection, CTAPolicy;
+  uint64_t userProfilerTag;
+  void *launchCompletionEvent;
+} ncclCollConfig_t;
+
+static const ncclCollConfig_t weft_nccl_unset_call_config = {
+    sizeof(ncclCollConfig_t),  WEFT_NCCL_MAGIC,        NCCL_VERSION_CODE,
+    .minCTAs = INT_MIN,        .maxCTAs = INT_MIN,     .nvlsCTAs = INT_MIN,
+    .cgaClusterSize = INT_MIN, .forceAlgSelection = 1, .CTAPolicy = INT_MIN};
+
+typedef struct {
+  size_t size;
+  unsigned magic, version;
+  int mode;
+  const char *psk;
+} ncclEncryptionConfig_t;
+
+typedef struct {
+  int opCnt, peer, sigIdx, ctx;
+} ncclWaitSignalDesc_t;
+
+typedef enum {
+  ncclStatGpuMemSuspend,
+  ncclStatGpuMemSuspended,
+  ncclStatGpuMemPersist,
+  ncclStatGpuMemTotal,
+} ncclCommMemStat_t;
+
+typedef struct ncclParamHandle *ncclParamHandle_t;
 
 typedef struct {
   size_t size;

@@ -16,10 +16,11 @@ typedef struct operation {
   ncclComm_t comm;
   const outcome *refusal; /* why it is not to run, or NULL; it then only takes its turn, so that peers hear of that */
 
-  /* To set up and tear down. */
-  ncclResult_t (*run)(const struct operation *op);
-  const void *arguments; /* a batch keeps a copy */
+  ncclResult_t (*run)(const struct operation *op); /* to set up and tear down */
+  const void *arguments; /* a batch keeps a copy; a collective's are its call_config, or NULL */
   size_t argument_bytes;
+
+  /* To set up and tear down. */
   bool votes;                      /* it begins with a vote of the comm's ranks */
   bool shrinks;                    /* it begins with a shrink instead */
   bool blocks;                     /* even on a non-blocking comm */
@@ -32,6 +33,7 @@ typedef struct operation {
   bool premultiplied, factor_on_device; /* the operator may be gone by the time of the launch */
   uint64_t factor;                      /* or its address */
   bool receives, forwarded;
+  bool routed; /* its arguments have been read, and `forwarded` is final */
   weft_stream stream;
 
   /* Its place in the batch. Comms and comm ids are numbered as they first appear. */

@@ -139,6 +139,11 @@ void weft_nccl_end_waiting(ncclComm_t comm);
 /* Ends the calls under way, on every rank, but leaves the comm able to have children. */
 void weft_nccl_comm_revoke(ncclComm_t comm);
 
+/* teams.c */
+
+/* The ranks that NCCL would let this one reach by loads and stores. The comm has been made. */
+ncclTeam_t weft_nccl_lsa_team(ncclComm_t comm);
+
 /* memory.c */
 
 /* Unmaps the windows that have been deregistered. It can wait for the device. */

@@ -71,6 +71,7 @@ const char *ncclGetErrorString(ncclResult_t result) {
                                       "invalid argument (ncclGetLastError says which)",
                                       "invalid usage (ncclGetLastError says how)",
                                       "another rank has failed or cannot be reached (ncclGetLastError says which)",
-                                      "still in progress"};
-  return (unsigned)result <= ncclInProgress ? words[result] : "unknown result code";
+                                      "still in progress",
+                                      "a deadline has passed"};
+  return (unsigned)result <= ncclTimeout ? words[result] : "unknown result code";
 }

@@ -6,11 +6,10 @@
 #include <strings.h>
 #include <unistd.h>
 
-struct fallback weft_nccl_fallback;
-
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static outcome loading;
 static bool is_itself;
+static void *opened;
 
 /* The library calls its own functions by their public names, which would otherwise be the drop-in's. It is never
  * closed, as its threads and exit handlers outlive its comms. */
@@ -26,12 +25,7 @@ static ncclResult_t open_library(const char *path) {
       "before the program starts, or name a copy of the file",
       path);
   if (is_itself) weft_log(WEFT_LOG_WARN, "WEFT_NCCL_LIBRARY, %s, is this very library, which serves every call", path);
-#define FIND(name) weft_nccl_fallback.name = dlsym(library, #name);
-  if (!is_itself) {
-    FALLBACK_CALLS(FIND)
-  }
-  if (!is_itself && !weft_nccl_fallback.ncclAlltoAll) /* RCCL's has the same arguments */
-    weft_nccl_fallback.ncclAlltoAll = dlsym(library, "ncclAllToAll");
+  else opened = library;
   return ncclSuccess;
 }
 
@@ -47,8 +41,21 @@ __attribute__((constructor)) static void load_before_the_program(void) {
 
 ncclResult_t weft_nccl_fallback_load(bool *loaded) {
   pthread_once(&once, load);
-  *loaded = weft_nccl_fallback.ncclGetLastError;
+  *loaded = opened;
   return weft_nccl_recall(&loading);
+}
+
+/* RCCL's ncclAllToAll has the arguments of NCCL's ncclAlltoAll. */
+void *weft_nccl_fallback_find(const char *name) {
+  pthread_once(&once, load);
+  if (!opened) return NULL;
+  return dlsym(opened, name) ?: strcmp(name, "ncclAlltoAll") ? NULL : dlsym(opened, "ncclAllToAll");
+}
+
+ncclResult_t weft_nccl_fallback_missing(const char *name) {
+  TRY(weft_nccl_recall(&loading));
+  return opened ? FAILURE(ncclInvalidUsage, "WEFT_NCCL_LIBRARY has no %s; name a later version", name)
+                : weft_nccl_lacks(name);
 }
 
 static bool is_word(const char *text, size_t length, const char *word) {
@@ -84,7 +91,7 @@ ncclResult_t weft_nccl_lacks(const char *what) {
 
 ncclResult_t weft_nccl_fallback_result(const char *name, ncclResult_t result) {
   if (result == ncclSuccess || result == ncclInProgress) return result;
-  return FAILURE(result, "%s of WEFT_NCCL_LIBRARY has failed: %s", name, weft_nccl_fallback.ncclGetLastError(NULL));
+  return FAILURE(result, "%s of WEFT_NCCL_LIBRARY has failed: %s", name, FALLBACK_FUNCTION(ncclGetLastError)(NULL));
 }
 
 /* A watchdog asks while other threads abort, and an abort frees the fall-back comm. */

@@ -4,50 +4,27 @@
 
 #include "bindings/nccl/batch.h"
 
-#define FALLBACK_CALLS(X)     \
-  X(ncclGetLastError)         \
-  X(ncclGetUniqueId)          \
-  X(ncclCommInitRankConfig)   \
-  X(ncclCommFinalize)         \
-  X(ncclCommDestroy)          \
-  X(ncclCommAbort)            \
-  X(ncclCommGetAsyncError)    \
-  X(ncclMemAlloc)             \
-  X(ncclMemFree)              \
-  X(ncclCommRegister)         \
-  X(ncclCommDeregister)       \
-  X(ncclCommWindowRegister)   \
-  X(ncclCommWindowDeregister) \
-  X(ncclRedOpCreatePreMulSum) \
-  X(ncclRedOpDestroy)         \
-  X(ncclAllReduce)            \
-  X(ncclReduce)               \
-  X(ncclReduceScatter)        \
-  X(ncclBroadcast)            \
-  X(ncclAllGather)            \
-  X(ncclAlltoAll)             \
-  X(ncclGather)               \
-  X(ncclScatter)              \
-  X(ncclSend)                 \
-  X(ncclRecv)                 \
-  X(ncclGroupStart)           \
-  X(ncclGroupEnd)             \
-  X(ncclGroupSimulateEnd)     \
-  X(ncclDevCommCreate)        \
-  X(ncclDevCommDestroy)
+/* Any function of the library, or NULL if it lacks that or there is no library. Each use keeps what it has found. */
+#define FALLBACK_FUNCTION(name)                           \
+  ({                                                      \
+    static void *_Atomic found_;                          \
+    if (!found_) found_ = weft_nccl_fallback_find(#name); \
+    (__typeof__(name) *)found_;                           \
+  })
 
-#define FALLBACK_MEMBER(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
-
-/* NULL for what the library lacks. */
-extern struct fallback {
-  FALLBACK_CALLS(FALLBACK_MEMBER)
-} weft_nccl_fallback;
+void *weft_nccl_fallback_find(const char *name);
 
 /* Calls the library, and takes over its reason for a failure. */
-#define FALLBACK(name, ...)                                                                         \
-  (weft_nccl_fallback.name ? weft_nccl_fallback_result(#name, weft_nccl_fallback.name(__VA_ARGS__)) \
-                           : FAILURE(ncclInvalidUsage, "WEFT_NCCL_LIBRARY has no %s; name a later version", #name))
+#define FALLBACK(name, ...)                                                                                   \
+  ({                                                                                                          \
+    __typeof__(name) *function_ = FALLBACK_FUNCTION(name);                                                    \
+    function_ ? weft_nccl_fallback_result(#name, function_(__VA_ARGS__)) : weft_nccl_fallback_missing(#name); \
+  })
 
+/* The whole body of a call that only the fall-back has. */
+#define PASS_ON(name, ...) weft_nccl_report(FALLBACK(name, __VA_ARGS__))
+
+ncclResult_t weft_nccl_fallback_missing(const char *name);
 ncclResult_t weft_nccl_fallback_result(const char *name, ncclResult_t result);
 
 /* Loads the library on the first call, and says whether there is one. */

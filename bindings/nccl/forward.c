@@ -1,4 +1,5 @@
 /* The calls that the fall-back serves. */
+#include "bindings/nccl/call_config.h"
 #include "bindings/nccl/fallback.h"
 
 static ncclResult_t call_fallback(const operation *op, ncclComm_t fallback_comm, ncclRedOp_t reduce) {
@@ -6,21 +7,20 @@ static ncclResult_t call_fallback(const operation *op, ncclComm_t fallback_comm,
   if (op->phase == MESSAGE)
     return op->receives ? FALLBACK(ncclRecv, c->out, c->count, op->type, c->root, fallback_comm, op->stream)
                         : FALLBACK(ncclSend, c->out, c->count, op->type, c->root, fallback_comm, op->stream);
+  ncclCollConfig_t config;
+  bool has_config = weft_nccl_call_config_for_fallback(op, &config);
+#define CALL(name, ...)                                                                                     \
+  (has_config ? FALLBACK(name##Config, c->in, c->out, c->count, op->type, __VA_ARGS__, op->stream, &config) \
+              : FALLBACK(name, c->in, c->out, c->count, op->type, __VA_ARGS__, op->stream))
   switch (c->collective) {
-    case WEFT_ALLREDUCE:
-      return FALLBACK(ncclAllReduce, c->in, c->out, c->count, op->type, reduce, fallback_comm, op->stream);
-    case WEFT_REDUCE:
-      return FALLBACK(ncclReduce, c->in, c->out, c->count, op->type, reduce, c->root, fallback_comm, op->stream);
-    case WEFT_REDUCE_SCATTER:
-      return FALLBACK(ncclReduceScatter, c->in, c->out, c->count, op->type, reduce, fallback_comm, op->stream);
-    case WEFT_BROADCAST:
-      return FALLBACK(ncclBroadcast, c->in, c->out, c->count, op->type, c->root, fallback_comm, op->stream);
-    case WEFT_ALLGATHER: return FALLBACK(ncclAllGather, c->in, c->out, c->count, op->type, fallback_comm, op->stream);
-    case WEFT_GATHER:
-      return FALLBACK(ncclGather, c->in, c->out, c->count, op->type, c->root, fallback_comm, op->stream);
-    case WEFT_SCATTER:
-      return FALLBACK(ncclScatter, c->in, c->out, c->count, op->type, c->root, fallback_comm, op->stream);
-    default: return FALLBACK(ncclAlltoAll, c->in, c->out, c->count, op->type, fallback_comm, op->stream);
+    case WEFT_ALLREDUCE: return CALL(ncclAllReduce, reduce, fallback_comm);
+    case WEFT_REDUCE: return CALL(ncclReduce, reduce, c->root, fallback_comm);
+    case WEFT_REDUCE_SCATTER: return CALL(ncclReduceScatter, reduce, fallback_comm);
+    case WEFT_BROADCAST: return CALL(ncclBroadcast, c->root, fallback_comm);
+    case WEFT_ALLGATHER: return CALL(ncclAllGather, fallback_comm);
+    case WEFT_GATHER: return CALL(ncclGather, c->root, fallback_comm);
+    case WEFT_SCATTER: return CALL(ncclScatter, c->root, fallback_comm);
+    default: return CALL(ncclAlltoAll, fallback_comm);
   }
 }
 
@@ -36,10 +36,11 @@ static ncclResult_t forward_one(const operation *op) {
   return called ?: destroyed;
 }
 
-/* NCCL's own ncclCommDestroy would wait until the graph is gone. */
-static weft_status hold_for_graph(const operation *op) {
+/* Without the hold, NCCL's own ncclCommDestroy would wait until the graph is gone. */
+static weft_status prepare(const operation *op) {
   WEFT_ON_DEVICE(op->comm->device);
-  return weft_nccl_comm_hold_for_graph(op->comm, op->stream);
+  WEFT_TRY(weft_nccl_comm_hold_for_graph(op->comm, op->stream));
+  return weft_nccl_announce_launch(op);
 }
 
 ncclResult_t weft_nccl_refuse_forwarded(batch b) {
@@ -58,7 +59,7 @@ ncclResult_t weft_nccl_refuse_forwarded(batch b) {
 ncclResult_t weft_nccl_forward(batch b, ncclSimInfo_t *estimate) {
   for (const operation *op = b.begin; op < b.end; op++) {
     TRY_WEFT(weft_comm_status(op->comm->comm));
-    if (!estimate) TRY_WEFT(hold_for_graph(op));
+    if (!estimate) TRY_WEFT(prepare(op));
   }
   outcome first = {ncclSuccess};
   TRY(FALLBACK(ncclGroupStart));

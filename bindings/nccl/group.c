@@ -156,7 +156,8 @@ static ncclResult_t keep_early(const operation *op, ncclResult_t result) {
   ncclComm_t comm = op->comm;
   operation *grown = realloc(comm->early, (comm->early_count + 1) * sizeof *grown);
   if (!grown) return weft_nccl_result(weft_nccl_comm_fail(comm, weft_system_error("keep a refused call")));
-  grown[comm->early_count++] = *op;
+  grown[comm->early_count] = *op;
+  grown[comm->early_count++].arguments = NULL; /* they are the caller's */
   comm->early = grown;
   return result;
 }

@@ -18,7 +18,8 @@ ncclResult_t ncclGetVersion(int *version) { return weft_nccl_report(get_version(
 
 static void print_version(void) {
   if (weft_nccl_logs() || !strcasecmp(weft_setting("NCCL_DEBUG") ?: "", "VERSION"))
-    fprintf(stderr, "weft stands in for NCCL version 2.28.9, on %s\n", weft_target());
+    fprintf(stderr, "weft stands in for NCCL version %d.%d.%d, on %s\n", NCCL_VERSION_CODE / 10000,
+            NCCL_VERSION_CODE / 100 % 100, NCCL_VERSION_CODE % 100, weft_target());
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {

@@ -3,7 +3,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "bindings/nccl/call_config.h"
 #include "bindings/nccl/fallback.h"
+#include "bindings/nccl/types.h"
 
 bool weft_nccl_is_synchronous(const operation *op) {
   return (op->phase == COLLECTIVE || op->phase == MESSAGE) && !op->stream && !strcmp(weft_target(), "cpu");
@@ -60,9 +62,10 @@ static weft_status launch_collectives(batch b) {
   if (op->refusal) return weft_coll_refuse(coll, weft_collective_name(op->call.collective), refusal_of(op), op->stream);
   weft_call_options options = options_of(op);
   int count = (int)(b.end - b.begin);
-  if (count == 1) return weft_coll_call(coll, &op->call, op->stream, &options);
   weft_call calls[COLLECTIVES_AT_ONCE];
-  for (int i = 0; i < count; i++) calls[i] = op[i].call;
+  for (int i = 0; i < count; i++) calls[i] = weft_nccl_call_of(&op[i]);
+  if (op->arguments) weft_nccl_call_config_apply(op, calls, &options);
+  if (count == 1) return weft_coll_call(coll, calls, op->stream, &options);
   return weft_coll_group(coll, calls, count, op->stream, &options);
 }
 
@@ -75,6 +78,7 @@ static weft_status serve(batch b) {
   bool synchronous = weft_nccl_is_synchronous(op);
   if (synchronous) weft_nccl_begin_waiting(comm);
   weft_status status = weft_nccl_comm_fail(comm, weft_nccl_comm_hold_for_graph(comm, op->stream));
+  if (status == WEFT_OK && !op->refusal) status = weft_nccl_comm_fail(comm, weft_nccl_announce_launch(op));
   if (status == WEFT_OK) status = op->phase == MESSAGE ? launch_messages(b) : launch_collectives(b);
   if (synchronous) weft_nccl_end_waiting(comm);
   if (status == WEFT_OK) comm->served_calls += b.end - b.begin;
@@ -86,10 +90,11 @@ static bool is_of(const operation *op, int comm_index) {
   return comm_index == EVERY_COMM || op->comm_index == comm_index;
 }
 
-/* A factor is an option, which a group has only once. */
+/* A factor and a config become options, which a group has only once. */
 static bool may_share_launch(const operation *first, const operation *op) {
   return op->phase == COLLECTIVE && !op->forwarded && !op->refusal && !first->refusal && op->stream == first->stream &&
-         op->factor == first->factor && op->factor_on_device == first->factor_on_device;
+         !op->arguments && !first->arguments && op->factor == first->factor &&
+         op->factor_on_device == first->factor_on_device;
 }
 
 static bool goes_with(const operation *first, const operation *op, int comm_index) {
@@ -101,6 +106,7 @@ static bool goes_with(const operation *first, const operation *op, int comm_inde
 
 /* A refusal may have come before the operation's arguments were read. */
 static bool is_for_fallback(const operation *op) {
+  if (op->routed) return op->forwarded;
   if (op->phase == MESSAGE) return op->comm->forwarded >> MESSAGES & 1;
   return op->phase == COLLECTIVE && (op->comm->forwarded >> op->call.collective & 1 ||
                                      (op->comm->fallback_comm && (unsigned)op->type >= ncclNumTypes));
@@ -138,7 +144,9 @@ static ncclResult_t estimate_by_model(batch b, ncclSimInfo_t *estimate) {
     for (const operation *op = first; earlier == first && op < b.end; op++) {
       if (op->comm != first->comm) continue;
       weft_call_options options = options_of(op);
-      TRY_WEFT(weft_coll_estimate(op->comm->coll, &op->call, &options, &microseconds));
+      weft_call call = weft_nccl_call_of(op);
+      if (op->arguments) weft_nccl_call_config_apply(op, &call, &options);
+      TRY_WEFT(weft_coll_estimate(op->comm->coll, &call, &options, &microseconds));
       sum += microseconds;
     }
     longest = MAX(longest, sum);

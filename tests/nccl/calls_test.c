@@ -179,8 +179,8 @@ static void refusals(rank *r) {
   REFUSED(ncclInvalidArgument, "the peer is -1", ncclSend, a, 1, ncclInt64, -1, comm, s);
   if (r->index) REFUSED(ncclInvalidArgument, "more than any memory", ncclSend, a, SIZE_MAX / 4, ncclInt64, 0, comm, s);
   else REFUSED(ncclInvalidArgument, "is NULL", ncclRecv, NULL, 1, ncclInt64, 1, comm, s);
-  REFUSED(ncclInvalidUsage, "device API", ncclDevCommCreate, comm, a, a);
-  REFUSED(ncclInvalidUsage, "device API", ncclDevCommDestroy, comm, a);
+  REFUSED(ncclInvalidUsage, "device API", ncclDevCommCreate, comm, NULL, NULL);
+  REFUSED(ncclInvalidUsage, "device API", ncclDevCommDestroy, comm, NULL);
   DONE(ncclRedOpCreatePreMulSum, &op, &(int64_t){2}, ncclInt64, ncclScalarHostImmediate, comm);
   REFUSED(ncclInvalidArgument, "made for type 4", ncclAllReduce, a, a, 1, ncclInt32, op, comm, s);
   DONE(ncclRedOpDestroy, op, comm);

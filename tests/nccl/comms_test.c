@@ -117,12 +117,12 @@ static void non_blocking(rank *r) {
   if (r->index == 0) {
     DONE(ncclCommGetAsyncError, comm, &state);
     EXPECT(state == ncclInProgress);
-    REFUSED(ncclInvalidArgument, "still in an earlier call", ncclBcast, NULL, 0, ncclInt8, 0, comm, r->stream);
+    REFUSED(ncclInvalidArgument, "still in an earlier call", ncclBcast, NULL, 1, ncclInt8, 0, comm, r->stream);
     r->board->flag = 1;
   }
   EXPECT(await_ready(comm) == ncclSuccess);
   if (r->index)
-    REFUSED(ncclInvalidArgument, "the root is -1", ncclBcast, NULL, 0, ncclInt8, -1, comm, r->stream); /* alike */
+    REFUSED(ncclInvalidArgument, "the root is -1", ncclBcast, NULL, 1, ncclInt8, -1, comm, r->stream); /* alike */
   EXPECT(sum_over(r, comm, 1) == r->count);
   exchange_with_all(r, comm, 10);
   GIVES(ncclInProgress, ncclCommSplit, comm, 0, 0, &child, NULL);
@@ -212,7 +212,7 @@ Test(settings, nothing_is_printed_unasked) { RUN(silent, 2, .bare = true, .proce
 
 static void talkative(rank *r) {
   const char *log = log_of_a_job(r, ncclSuccess);
-  if (r->index == 0) HEARD(log, "weft stands in for NCCL version 2.28.9");
+  if (r->index == 0) HEARD(log, "weft stands in for NCCL version 2.32.7");
   HEARD(log, "weft has served 1 of NCCL's calls, and the fall-back 0");
   HEARD(log, "by TCP");
 }
@@ -272,7 +272,7 @@ Test(library, has_nccls_name_and_exports_nothing_else) {
 
 Test(library, exports_all_that_it_declares) {
   SHELL(0,
-        "bash -c \"diff <(grep -o 'nccl[A-Za-z]*(' bindings/nccl/abi_calls.h | tr -d '(' | sort) "
+        "bash -c \"diff <(grep -o 'nccl[A-Za-z0-9]*(' bindings/nccl/abi_calls.h | tr -d '(' | sort) "
         "<(nm -D --defined-only --format=just-symbols " DROP_IN " | sort)\"");
 }
 
@@ -280,7 +280,7 @@ static void untouched(rank *r) {
   usage before = usage_now(r);
   int version;
   DONE(ncclGetVersion, &version);
-  EXPECT(version == 22809 && *NCCL(ncclGetErrorString, ncclRemoteError) && *NCCL(ncclGetErrorString, 99));
+  EXPECT(version == 23207 && *NCCL(ncclGetErrorString, ncclRemoteError) && *NCCL(ncclGetErrorString, 99));
   DONE(ncclGroupStart);
   DONE(ncclGroupEnd);
   expect_usage(r, before);

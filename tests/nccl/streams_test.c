@@ -288,10 +288,12 @@ static void in_turns(rank *r) {
   ncclComm_t comms[2];
   weft_stream streams[2];
   take_place(r);
+  char *bytes;
+  OK(weft_alloc(2L * 130, (void **)&bytes));
   DONE(ncclCommInitAll, comms, 2, (int[]){0, 0});
   for (int i = 0; i < 2; i++) OK(weft_stream_create(&streams[i]));
   DONE(ncclGroupStart);
-  for (int i = 0; i < 2 * 130; i++) DONE(ncclBcast, NULL, 0, ncclInt8, 0, comms[i / 130], streams[i / 130]);
+  for (int i = 0; i < 2 * 130; i++) DONE(ncclBcast, bytes + i, 1, ncclInt8, 0, comms[i / 130], streams[i / 130]);
   listen_to_stderr();
   ncclResult_t result = NCCL(ncclGroupEnd);
   char order[8] = "";
@@ -337,7 +339,7 @@ static void one_launch(rank *r) {
   DONE(ncclAllReduce, most, most, 2, ncclUint32, ncclSum, comm, r->stream);
   DONE(ncclGroupEnd);
   const char *log = stderr_heard();
-  HEARD(log, "group of 7 calls");
+  HEARD(log, "group of 5 calls"); /* the two empty ones are dropped */
   expect_words(r, part, 2 + starts[r->index], counts[r->index]);
   for (int root = 0; root < 3; root++) expect_words(r, all + starts[root], root, counts[root]);
   expect_words(r, most, 3, 1);

@@ -28,8 +28,8 @@ cc_library(
 
 cc_library(
     name = "nccl_header",
-    hdrs = glob(["nccl/vendor/nccl.h"], allow_empty = True),
-    includes = ["nccl"],
+    hdrs = glob(["nccl/vendor/**"], allow_empty = True),
+    includes = ["nccl", "nccl/vendor"],
     deps = [":cuda_headers"],
 )
 
@@ -61,6 +61,8 @@ def _find_nccl_header(ctx, cuda_headers):
     header = _first_existing(ctx, [home + "/include/nccl.h"] if home else ["%s/nccl.h" % cuda_headers, "/usr/include/nccl.h"])
     if header:
         ctx.symlink(header, "nccl/vendor/nccl.h")
+        if header.dirname.get_child("nccl_device").exists:
+            ctx.symlink(header.dirname.get_child("nccl_device"), "nccl/vendor/nccl_device")
 
 def _find_cuda(ctx):
     """Returns the architectures that it can compile for, and the folder of its libraries."""
