@@ -82,11 +82,16 @@ weft_status weft_interface_read(const char *given, char interface[WEFT_INTERFACE
   return WEFT_OK;
 }
 
+weft_status weft_job_set_timeout(weft_job *job, int64_t timeout_ms) {
+  WEFT_REQUIRE(timeout_ms >= WEFT_NO_DEADLINE && timeout_ms <= INT32_MAX,
+               "timeout_ms is %" PRId64 "; give up to %d, or WEFT_NO_DEADLINE", timeout_ms, INT32_MAX);
+  if (timeout_ms) job->timeout_ms = timeout_ms == WEFT_NO_DEADLINE ? 0 : timeout_ms;
+  return WEFT_OK;
+}
+
 /* Overwrites what the options give. */
 static weft_status read_terms(const weft_options *options, weft_job *job) {
-  WEFT_REQUIRE(options->timeout_ms >= WEFT_NO_DEADLINE && options->timeout_ms <= INT32_MAX,
-               "timeout_ms is %" PRId64 "; give up to %d, or WEFT_NO_DEADLINE", options->timeout_ms, INT32_MAX);
-  if (options->timeout_ms) job->timeout_ms = options->timeout_ms == WEFT_NO_DEADLINE ? 0 : options->timeout_ms;
+  WEFT_TRY(weft_job_set_timeout(job, options->timeout_ms));
   job->no_multicast = options->no_multicast;
   if (options->hold) job->hold = options->hold != WEFT_NO_HOLD;
   if (options->interface) WEFT_TRY(weft_interface_read(options->interface, job->interface));
@@ -111,14 +116,15 @@ weft_status weft_job_read(const weft_options *given, weft_job *job) {
                "there is no rank %d of %d; ranks count from 0, and a job has from 1 to %d", place.rank, place.ranks,
                WEFT_MAX_RANKS);
 
+  int64_t timeout_ms = DEFAULT_TIMEOUT_MS;
+  if (!options.timeout_ms) WEFT_TRY(weft_setting_number("WEFT_TIMEOUT_MS", 0, INT32_MAX, &timeout_ms));
   *job = (weft_job){.rank = place.rank,
                     .ranks = place.ranks,
                     .allgather = options.allgather,
                     .context = options.context,
-                    .timeout_ms = DEFAULT_TIMEOUT_MS,
+                    .timeout_ms = timeout_ms,
                     .heartbeat_ms = DEFAULT_HEARTBEAT_MS,
                     .stall_ms = WEFT_DEFAULT_STALL_MS};
-  if (!options.timeout_ms) WEFT_TRY(weft_setting_number("WEFT_TIMEOUT_MS", 0, INT32_MAX, &job->timeout_ms));
   WEFT_TRY(weft_setting_number("WEFT_HEARTBEAT_MS", 0, INT32_MAX, &job->heartbeat_ms));
   WEFT_TRY(weft_setting_number("WEFT_STALL_MS", 0, INT32_MAX, &job->stall_ms));
   if (!options.interface) WEFT_TRY(weft_interface_read(NULL, job->interface));

@@ -30,7 +30,8 @@ typedef struct weft_job {
   weft_allgather_fn *allgather;
   void *context;
   char interface[WEFT_INTERFACE_BYTES], host_id[WEFT_HOST_ID_BYTES];
-  int64_t timeout_ms, heartbeat_ms, stall_ms; /* 0 for none */
+  _Atomic int64_t timeout_ms;     /* 0 for none; any thread may change it */
+  int64_t heartbeat_ms, stall_ms; /* 0 for none */
   bool hold;
   bool is_child, no_multicast;
 } weft_job;
@@ -39,6 +40,9 @@ weft_status weft_job_read(const weft_options *options, weft_job *job);
 
 /* A child's job, but for `rank` and `ranks`. With no `interface`, it is to listen where the parent does. */
 weft_status weft_job_inherit(const weft_job *parent, const weft_options *options, weft_job *job);
+
+/* Takes the option of that name, of which 0 changes nothing. */
+weft_status weft_job_set_timeout(weft_job *job, int64_t timeout_ms);
 
 /* `given`, else the setting, else empty. */
 weft_status weft_interface_read(const char *given, char interface[WEFT_INTERFACE_BYTES]);

@@ -119,6 +119,18 @@ weft_failure weft_mesh_failure(const weft_mesh *mesh) {
 
 bool weft_mesh_failure_is_read(const weft_mesh *mesh) { return mesh->failure_read; }
 
+bool weft_mesh_is_last_error(const weft_mesh *mesh) {
+  return mesh->status != WEFT_OK && strstr(weft_last_error(), mesh->message);
+}
+
+bool weft_mesh_lost(const weft_mesh *mesh, int peer) { return mesh->peers[peer].lost; }
+
+void weft_mesh_lose(weft_mesh *mesh, int peer) {
+  pthread_mutex_lock(&mesh->lock);
+  weft_mesh_lose_locked(mesh, peer);
+  pthread_mutex_unlock(&mesh->lock);
+}
+
 weft_status weft_mesh_leave(weft_mesh *mesh, weft_status status) {
   pthread_mutex_lock(&mesh->lock);
   mesh->leaving = true;

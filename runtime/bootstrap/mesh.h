@@ -81,6 +81,9 @@ weft_failure weft_mesh_failure(const weft_mesh *mesh);
 /* Whether weft_mesh_status has given the failure to a call that answers the program. */
 bool weft_mesh_failure_is_read(const weft_mesh *mesh);
 
+/* Whether the job has failed, and this thread's last error says so. */
+bool weft_mesh_is_last_error(const weft_mesh *mesh);
+
 /* weft_mesh_fail for this rank alone: the others hear a goodbye instead. It does not wait for that to go out. */
 weft_status weft_mesh_leave(weft_mesh *mesh, weft_status status);
 
@@ -115,6 +118,10 @@ weft_status weft_mesh_end_shrink(weft_mesh *mesh, weft_status status, bool has_v
 
 /* Whether `peer` had a socket to this rank and has said goodbye. */
 bool weft_mesh_departed(const weft_mesh *mesh, int peer);
+
+/* Whether `peer` is lost, as weft_comm_lost has it. The second makes it so, for the reason in the last error. */
+bool weft_mesh_lost(const weft_mesh *mesh, int peer);
+void weft_mesh_lose(weft_mesh *mesh, int peer);
 
 /* Whether this rank has a socket to `peer`, which has thus neither died nor said goodbye. */
 bool weft_mesh_connected(weft_mesh *mesh, int peer);

@@ -18,7 +18,7 @@ weft_shrink weft_mesh_begin_shrink(weft_mesh *mesh, const bool *excluded) {
   own->question.rank = mesh->rank;
   own->question.exclusion_mark = weft_hash(WEFT_HASH_START, excluded, mesh->ranks);
   own->question.proof = proof_of(mesh, &own->question);
-  weft_shrink shrink = {mesh->ranks, leader, excluded, mesh->infos, own->question};
+  weft_shrink shrink = {mesh->ranks, leader, excluded, mesh->infos, own->question, .lost = -1};
   pthread_mutex_unlock(&mesh->lock);
   return shrink;
 }

@@ -10,7 +10,7 @@ typedef struct weft_peer {
   weft_frame *inbox, *last_in;
   uint64_t steps;   /* that it had begun at the latest roll call */
   bool owes_answer; /* to that */
-  atomic_bool departed;
+  atomic_bool departed, lost;
   _Atomic int64_t awaited_since;
 } weft_peer;
 
@@ -62,4 +62,5 @@ weft_proof weft_mesh_greeting(const weft_mesh *mesh, int from, int to);
 void weft_mesh_log(const weft_mesh *mesh, weft_log_level level, const char *message);
 void weft_mesh_answer_question(const weft_mesh *mesh, weft_socket *sock, const weft_question *question);
 void weft_mesh_fail_locked(weft_mesh *mesh, weft_status status, int blamed);
+void weft_mesh_lose_locked(weft_mesh *mesh, int peer);
 void weft_mesh_deliver(weft_mesh *mesh, int peer, weft_frame *frame);

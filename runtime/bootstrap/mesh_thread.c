@@ -20,8 +20,16 @@ void weft_mesh_log(const weft_mesh *mesh, weft_log_level level, const char *mess
   weft_log(level, "%s", as_parent ? renumbered : message);
 }
 
+/* Losses after the first failure are passed on too, so that the ranks that stay come to the same list. */
+void weft_mesh_lose_locked(weft_mesh *mesh, int peer) {
+  if (atomic_exchange(&mesh->peers[peer].lost, true) || mesh->status == WEFT_OK || mesh->fails_alone) return;
+  for (weft_socket *sock = mesh->server.sockets; sock; sock = sock->next)
+    if (sock->peer >= 0) weft_socket_send_failure(sock, WEFT_PEER_LOST, peer, weft_last_error());
+}
+
 void weft_mesh_fail_locked(weft_mesh *mesh, weft_status status, int blamed) {
   if (mesh->status != WEFT_OK) return;
+  if (status == WEFT_PEER_LOST && blamed >= 0) weft_mesh_lose_locked(mesh, blamed);
   memcpy(mesh->message, weft_last_error(), sizeof mesh->message);
   mesh->failure = (weft_failure){status, blamed, mesh->fails_alone ? WEFT_LOG_INFO : WEFT_LOG_WARN};
   mesh->status = status;
@@ -32,6 +40,12 @@ void weft_mesh_fail_locked(weft_mesh *mesh, weft_status status, int blamed) {
     if (sock->peer >= 0) send_failure(mesh, sock);
   pthread_cond_broadcast(&mesh->changed);
   eventfd_write(mesh->server.waker, 1);
+}
+
+/* For news from a socket. Whom this rank's calls miss once it has failed may only have gone on to another comm. */
+static void hear_failure(weft_mesh *mesh, weft_status status, int blamed) {
+  if (status == WEFT_PEER_LOST && blamed >= 0) weft_mesh_lose_locked(mesh, blamed);
+  weft_mesh_fail_locked(mesh, status, blamed);
 }
 
 static void fail_here(weft_mesh *mesh, weft_status status) {
@@ -92,8 +106,7 @@ static void on_frame(void *owner, weft_socket *sock, weft_frame *frame) {
       break;
     case WEFT_FRAME_DATA: weft_mesh_deliver(mesh, sock->peer, frame); return;
     case WEFT_FRAME_FAILURE:
-      weft_mesh_fail_locked(mesh, weft_frame_failure(frame),
-                            frame->header.note <= (uint64_t)mesh->ranks ? (int)frame->header.note - 1 : -1);
+      hear_failure(mesh, weft_frame_failure(frame), weft_frame_blamed(frame, mesh->ranks));
       break;
     case WEFT_FRAME_ROLL_CALL:
       weft_socket_send(sock, (weft_header){WEFT_FRAME_PRESENT, 0, mesh->steps, 0}, NULL);
@@ -124,7 +137,7 @@ static void on_close(void *owner, weft_socket *sock) {
             "an interface that routes to the other ranks",
       sock->peer, weft_address_format(&mesh->infos[sock->peer].address).text, mesh->rank,
       sock->error ? strerror(sock->error) : "closed");
-  weft_mesh_fail_locked(mesh, WEFT_PEER_LOST, sock->peer);
+  hear_failure(mesh, WEFT_PEER_LOST, sock->peer);
 }
 
 /* Beats go out whatever this rank's own limit is, since a peer's may be stricter. */
@@ -137,7 +150,7 @@ static void beat(weft_mesh *mesh) {
         "rank %d (%s) has been silent to rank %d for %ld ms: it is stopped or cut off; check its machine "
         "and WEFT_SOCKET_IFNAME, or raise WEFT_HEARTBEAT_MS",
         sock->peer, weft_address_format(&mesh->infos[sock->peer].address).text, mesh->rank, sock->quiet_ms);
-    weft_mesh_fail_locked(mesh, WEFT_PEER_LOST, sock->peer);
+    hear_failure(mesh, WEFT_PEER_LOST, sock->peer);
   }
 }
 

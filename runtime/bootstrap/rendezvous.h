@@ -44,6 +44,7 @@ typedef struct weft_shrink {
   const weft_rank_info *infos; /* the comm's */
   weft_question question;      /* this rank's */
   bool has_verdict;            /* the outcome is one that the leader gives to all */
+  int lost;                    /* the rank whose loss has failed it, or -1 */
 } weft_shrink;
 
 /* Listens at the address, filling in its port if that is 0. A thread of its own serves one rendezvous there and ends.

@@ -18,6 +18,7 @@ typedef struct host {
   weft_socket **sockets;
   int64_t deadline;
   weft_status status; /* its message is this thread's last error */
+  int lost;           /* the rank whose listener has gone, or -1 */
 
   /* For a shrink; otherwise zero. */
   weft_question question;
@@ -133,8 +134,10 @@ static void on_frame(void *owner, weft_socket *sock, weft_frame *taken) {
 static void on_close(void *owner, weft_socket *sock) {
   host *m = owner;
   if (sock == m->asking) {
-    if (sock->error == ECONNREFUSED && m->status == WEFT_OK && is_missing(m, m->asked))
-      m->status = WEFT_ERROR(WEFT_PEER_LOST, "rank %d has died or destroyed the comm; exclude it too", m->asked);
+    if (sock->error == ECONNREFUSED && m->status == WEFT_OK && is_missing(m, m->asked)) {
+      m->lost = m->asked;
+      m->status = WEFT_ERROR(WEFT_PEER_LOST, "rank %d has died or destroyed the comm; exclude it too", m->lost);
+    }
     return stop_asking(m);
   }
   m->sockets[sock->peer] = NULL;
@@ -201,7 +204,7 @@ static void *serve(void *argument) {
   weft_header table = m->status == WEFT_OK ? tables_header(m) : (weft_header){0};
   for (int r = m->ranks - 1; r >= 0; r--) {
     if (m->sockets[r] && m->status == WEFT_OK) weft_socket_send(m->sockets[r], table, m->infos);
-    else if (m->sockets[r]) weft_socket_send_failure(m->sockets[r], m->status, -1, weft_last_error());
+    else if (m->sockets[r]) weft_socket_send_failure(m->sockets[r], m->status, m->lost, weft_last_error());
   }
   for (int64_t end = weft_deadline(FAREWELL_MS); weft_socket_server_busy(&m->server) && weft_now_ms() < end;)
     weft_socket_server_serve(&m->server, WEFT_NAP_MS, NULL);
@@ -214,7 +217,8 @@ weft_status weft_rendezvous_host(weft_rendezvous_address *rendezvous, int64_t ti
   host *m = malloc(sizeof *m);
   WEFT_ENSURE(m, "host a rendezvous");
   *m = (host){.server = {-1, -1, .owner = m, .on_frame = on_frame, .on_close = on_close},
-              .deadline = weft_deadline(timeout_ms)};
+              .deadline = weft_deadline(timeout_ms),
+              .lost = -1};
   weft_status status = weft_random(&m->challenge, sizeof m->challenge);
   if (status == WEFT_OK && shrink) status = lay_shrinks_table(m, shrink);
   if (status == WEFT_OK) status = weft_listen(&rendezvous->address, &m->server.listener);

@@ -76,11 +76,14 @@ weft_status weft_rendezvous_rejoin(const weft_job *job, weft_shrink *shrink, wef
   int leader = shrink->leader;
   do {
     weft_status status = weft_visit_call(&v, job->rendezvous.address, job->rank != leader);
-    if (v.reply == WEFT_NOBODY_THERE && job->rank != leader)
+    if (v.reply == WEFT_NOBODY_THERE && job->rank != leader) {
+      shrink->lost = leader;
       return WEFT_ERROR(WEFT_PEER_LOST, "rank %d has died or destroyed the comm (%s); exclude it too", leader,
                         weft_last_error());
+    }
     if (v.reply == WEFT_REFERRAL) status = weft_visit_call(&v, v.address, false);
     shrink->has_verdict = v.reply == WEFT_VERDICT;
+    shrink->lost = v.lost;
     if (shrink->has_verdict || status != WEFT_PEER_LOST) return status;
     if (job->rank == leader) /* another rank was quicker, and has already been refused */
       return WEFT_ERROR(WEFT_MISMATCH,

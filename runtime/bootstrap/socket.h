@@ -85,6 +85,11 @@ void weft_socket_send_failure(weft_socket *sock, weft_status status, int blamed,
 /* Makes a failure frame this thread's last error, and returns its status. */
 weft_status weft_frame_failure(const weft_frame *frame);
 
+/* The rank that it blames, if that is one of `ranks`; or -1. */
+static inline int weft_frame_blamed(const weft_frame *frame, int ranks) {
+  return frame->header.note <= (uint64_t)ranks ? (int)frame->header.note - 1 : -1;
+}
+
 /* With `data` NULL, the frame is left to be filled. Returns NULL if memory is short. */
 weft_frame *weft_frame_create(weft_header header, const void *data);
 void weft_frames_free(weft_frame *frames);

@@ -69,6 +69,7 @@ static void on_frame(void *owner, weft_socket *sock, weft_frame *taken) {
   if (header.kind == WEFT_FRAME_TABLE && take_table(v, frame)) return;
   if (header.kind == WEFT_FRAME_FAILURE) {
     v->status = weft_frame_failure(frame);
+    v->lost = weft_frame_blamed(frame, v->job->ranks);
     return;
   }
   v->status = WEFT_ERROR(WEFT_PEER_LOST, "%s: something else answered", weft_address_format(&v->address).text);
@@ -124,6 +125,7 @@ weft_status weft_visit_call(weft_visit *v, weft_address address, bool asks) {
   v->has_joined = false;
   v->reply = WEFT_SILENCE;
   v->status = WEFT_OK;
+  v->lost = -1;
   weft_socket_server server = {-1, -1, .owner = v, .on_frame = on_frame, .on_close = on_close};
   weft_status status = converse(v, &server, asks);
   weft_socket_server_close(&server);

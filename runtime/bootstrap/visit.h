@@ -19,6 +19,7 @@ typedef struct weft_visit {
   bool has_joined;
   weft_reply reply;
   weft_status status;
+  int lost; /* the rank whose loss the verdict tells of, or -1 */
 } weft_visit;
 
 weft_visit weft_visit_begin(const weft_job *job, const weft_shrink *shrink, weft_rank_table *table);

@@ -132,6 +132,7 @@ weft_status weft_comm_shrink(weft_comm *parent, const int *listed, int count, co
   if (status != WEFT_OK) return weft_library_refuse_shrink(parent, status);
   weft_shrink shrink = weft_mesh_begin_shrink(mesh, excluded);
   status = meet_again(parent, &job, &shrink, &table);
+  if (shrink.lost >= 0) weft_mesh_lose(mesh, shrink.lost);
   WEFT_TRY(weft_mesh_end_shrink(mesh, status, shrink.has_verdict));
   for (int r = 0; r < parent->ranks; r++)
     if (!excluded[r]) enrol(parent, r, table.infos[r], &job, &table);

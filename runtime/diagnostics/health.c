@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 #include <stdio.h>
+#include <weft/elastic.h>
 #include <weft/types.h>
 
 #include "runtime/base/process.h"
@@ -210,6 +211,24 @@ bool weft_library_has_failed(const weft_comm *comm) {
   return weft_mesh_inherited(mesh) || weft_mesh_failure(mesh).status != WEFT_OK || weft_health_failed(comm);
 }
 
+bool weft_library_is_last_error(const weft_comm *comm) { return weft_mesh_is_last_error(comm->bootstrap->mesh); }
+
+int weft_comm_lost(const weft_comm *comm, int *ranks, int capacity) {
+  int count = 0;
+  for (int r = 0; r < comm->ranks; r++)
+    if (weft_mesh_lost(comm->bootstrap->mesh, r) && count++ < capacity) ranks[count - 1] = r;
+  return count;
+}
+
+weft_status weft_comm_set_timeout(weft_comm *comm, int64_t timeout_ms) {
+  WEFT_REQUIRE(comm && timeout_ms, "weft_comm_set_timeout needs a comm, and a positive time or WEFT_NO_DEADLINE");
+  if (weft_mesh_inherited(comm->bootstrap->mesh)) return weft_comm_status(comm);
+  WEFT_ON_DEVICE(comm->device);
+  weft_job *job = &comm->bootstrap->job;
+  WEFT_TRY(weft_job_set_timeout(job, timeout_ms));
+  return weft_comm_copy(comm, &weft_comm_watch(comm)->timeout_ms, &(uint32_t){job->timeout_ms}, sizeof(uint32_t));
+}
+
 void weft_comm_on_failure(weft_comm *comm, weft_failure_fn *notice, void *context) {
   comm->notice_context = context;
   comm->notice = notice;
@@ -265,7 +284,6 @@ weft_status weft_health_start(weft_comm *comm) {
       watch.neighbour_stops[watch.neighbours++] = &comm->members[r].control->watch.stop;
   WEFT_TRY(weft_comm_copy(comm, weft_comm_watch(comm), &watch, sizeof watch));
   record_of(comm)->host_ms = weft_now_ms();
-  weft_stall_start(comm);
   weft_mesh_observe(comm->bootstrap->mesh, (weft_mesh_observer){tick, weft_status_server_answer, weft_mismatch_hear,
                                                                 comm, log_unread_failure});
   __atomic_store_n(&comm->page->magic, WEFT_STATUS_PAGE_MAGIC, __ATOMIC_RELEASE);

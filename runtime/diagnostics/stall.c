@@ -56,15 +56,10 @@ static void log_stall(const weft_comm *comm, const weft_report *report, const we
       comm->rank, comm->ranks, (double)stall->waited_ms / 1000, who, weft_awaited_name(stall->kind), calls);
 }
 
-void weft_stall_start(weft_comm *comm) {
-  const weft_job *job = &comm->bootstrap->job;
-  if (!job->stall_ms || (job->timeout_ms && job->timeout_ms <= job->stall_ms)) comm->next_stall_look_ms = WEFT_NEVER;
-}
-
 void weft_stall_tick(weft_comm *comm) {
   const weft_job *job = &comm->bootstrap->job;
   int64_t now = weft_now_ms();
-  if (now < comm->next_stall_look_ms) return;
+  if (!job->stall_ms || (job->timeout_ms && job->timeout_ms <= job->stall_ms) || now < comm->next_stall_look_ms) return;
   comm->next_stall_look_ms = now + job->stall_ms / 32; /* a report takes a look at every rank */
   WEFT_SCOPED weft_report *report = weft_journals_report(comm);
   if (!report) return;

@@ -3,8 +3,5 @@
 
 #include "runtime/state/comm.h"
 
-/* Before the first tick. Nothing is logged if the comm's deadline would come first. */
-void weft_stall_start(weft_comm *comm);
-
-/* For the comm's thread, after the journals have been updated. */
+/* For the comm's thread, after the journals have been updated. Nothing is logged if the deadline comes first. */
 void weft_stall_tick(weft_comm *comm);

@@ -34,6 +34,9 @@ class TimeoutError(Error, builtins.TimeoutError):
 class PeerLostError(Error):
     """A rank died, left, or cannot be reached."""
 
+    ranks: tuple[int, ...] = ()
+    """Those that the comm knew to be lost at the time, as `Comm.shrink` takes them."""
+
 
 class MismatchError(Error):
     """Ranks made different calls."""

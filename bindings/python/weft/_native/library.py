@@ -5,11 +5,12 @@ import ctypes
 import functools
 import importlib.machinery
 import importlib.util
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from weft import _paths
-from weft._errors import BY_STATUS, Error
+from weft._errors import BY_STATUS, Error, PeerLostError
 from weft._native import abi
 
 
@@ -19,6 +20,7 @@ class Library:
         self.path = str(_paths.prefix(target) / "lib" / "libweft_python.so")
         self.c = ctypes.CDLL(self.path)
         self._functions: dict[str, Any] = {}
+        self.comms: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by pointer
         loader = importlib.machinery.ExtensionFileLoader(f"weft._targets.{target}.native", self.path)
         self.native: Any = importlib.util.module_from_spec(
             importlib.machinery.ModuleSpec(loader.name, loader, origin=self.path)
@@ -35,7 +37,12 @@ class Library:
 
     def error(self, status: int) -> Error:
         """Only on the thread whose call has failed."""
-        return BY_STATUS[status](self._function("weft_last_error")().decode(errors="replace"))
+        error = BY_STATUS[status](self._function("weft_last_error")().decode(errors="replace"))
+        if isinstance(error, PeerLostError):
+            for reference in self.comms.valuerefs():
+                if (comm := reference()) and self("weft_library_is_last_error", comm.pointer):
+                    error.ranks = comm.lost()
+        return error
 
     def attempt(self, name: str, *arguments: Any) -> Any:
         """Calls a C function, without the GIL. Structs that it takes by pointer are given as they are."""

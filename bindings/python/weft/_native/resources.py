@@ -1,9 +1,11 @@
 """The lives of C objects. Each ends with the last Python object, array or running call that holds it."""
 
 import contextlib
+import ctypes
 import os
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _LOOK_S = 0.1
+_FAILURE_LOOK_S = 0.02
 _REASON_S = 2.0  # a peer's reason comes after its kernel's stop, and an abort would take its place
 
 
@@ -55,6 +58,18 @@ def _log_unread_failure(reference: "weakref.ref[CommResource]") -> None:
         comm.library("weft_log", abi.WEFT_LOG_ALWAYS, f"{line}: {comm.library.error(status)}".replace("%", "%%"))
 
 
+def _await_failure(reference: "weakref.ref[CommResource]", function: Callable[[Error], object]) -> None:
+    """The comm's own thread cannot call Python: its heartbeats would wait for the GIL."""
+    while (comm := reference()) and not comm.closed:
+        if status := comm.library.attempt("weft_comm_status", comm.pointer).value:
+            error = comm.library.error(status)
+            del comm
+            function(error)
+            return
+        del comm
+        time.sleep(_FAILURE_LOOK_S)
+
+
 class CommResource(Resource):
     def __init__(self, library: Library, pointer: int) -> None:
         self.library = library
@@ -68,12 +83,21 @@ class CommResource(Resource):
         self.trimming = threading.RLock()
         device = self.device
         super().__init__(pointer, lambda: _destroy_comm(library, pointer, device), self.dropped_windows)
+        library.comms[pointer] = self
         if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
             # A forked child ends by os._exit, which leaves out the runtime's own report.
             processes.util.Finalize(self, _log_unread_failure, (weakref.ref(self),), exitpriority=0)
 
     def abort(self) -> None:
         self.library("weft_comm_abort", self.pointer)
+
+    def lost(self) -> tuple[int, ...]:
+        ranks = (ctypes.c_int * self.ranks)()
+        count = self.library("weft_comm_lost", self.pointer, ranks, self.ranks)
+        return tuple(ranks[:count])
+
+    def on_failure(self, function: Callable[[Error], object]) -> None:
+        threading.Thread(target=_await_failure, args=(weakref.ref(self), function), name="weft", daemon=True).start()
 
     def finish_kernels(self) -> None:
         _finish_kernels(self.library, self.device)

@@ -4,12 +4,12 @@ import contextlib
 import ctypes
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
 
-from weft._errors import DeviceError, Error, InvalidError
+from weft._errors import DeviceError, DTypeError, Error, InvalidError, PeerLostError
 from weft._native import abi
 from weft._native.arrays import Array, Reader, Stream
 from weft._native.blocking import interruptibly
@@ -21,6 +21,7 @@ from weft._runtime.bootstrap import Bootstrap
 from weft._runtime.window import Window, item_bytes, shape_of
 
 _PER_THREAD_STREAM = 2  # cudaStreamPerThread and hipStreamPerThread
+_LONGEST_S = (1 << 31) // 1000
 
 
 class Topology(NamedTuple):
@@ -201,6 +202,24 @@ class Comm(Closable[CommResource]):
         """Raises the first failure on any rank, if there has been one. It makes no GPU call."""
         self._call("weft_comm_status")
 
+    @property
+    def lost(self) -> tuple[int, ...]:
+        """The ranks that are known to have died, fallen silent, or left while they were needed. Any thread may ask."""
+        return self._held().lost()
+
+    def on_failure(self, function: Callable[[Error], object]) -> None:
+        """Has a thread of its own call `function` once, with the comm's first failure, unless the comm is closed by
+        then. The failure then counts as read."""
+        if not callable(function):
+            raise DTypeError(f"on_failure takes a function of the error, not a {type(function).__name__}")
+        self._held().on_failure(function)
+
+    def set_timeout(self, seconds: float | None) -> None:
+        """Local. Sets the deadline of the host's later waits, and of kernels launched afterwards. None is for none."""
+        if seconds is not None and not 0 < seconds <= _LONGEST_S:
+            raise InvalidError(f"the timeout is {seconds} s; give more than 0 and up to {_LONGEST_S}, or None")
+        self._call("weft_comm_set_timeout", -1 if seconds is None else math.ceil(seconds * 1000))
+
     def synchronize(self, stream: Stream | None = None) -> None:
         """Waits for a stream, by default the current one, and then raises any failure. Ctrl-C aborts the comm."""
         held = self._held()
@@ -275,7 +294,11 @@ class Comm(Closable[CommResource]):
         except Exception as error:
             _refuse_shrink(self, error)
             raise
-        child = self._child("weft_comm_shrink", listed, len(listed), options)
+        try:
+            child = self._child("weft_comm_shrink", listed, len(listed), options)
+        except PeerLostError as error:
+            error.ranks = tuple(sorted({*listed, *self.lost}))
+            raise
         assert child
         return child
 
