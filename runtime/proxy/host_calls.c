@@ -1,4 +1,5 @@
 /* <weft/port.h>: requests from the host, and its waits. */
+#include "runtime/base/interrupt.h"
 #include "runtime/proxy/state.h"
 
 /* A departed peer's last signal gets this long to be counted. */
@@ -40,6 +41,7 @@ static weft_status begin_vigil(weft_port *port, const char *awaited, vigil *v) {
 static weft_status keep_vigil(vigil *v) {
   weft_comm *comm = comm_of(v->port);
   WEFT_TRY(weft_comm_status(comm));
+  WEFT_TRY(weft_interrupt_check());
   if (weft_now_ms() < v->deadline) return weft_idle_rest(&v->idle, NULL), WEFT_OK;
   weft_set_last_error(
       "the host of rank %d waited %ld ms for rank %d %s; make the same calls on every rank, or raise "
