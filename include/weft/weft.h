@@ -3,6 +3,7 @@
 
 #include <weft/bootstrap.h>
 #include <weft/comm.h>
+#include <weft/elastic.h>
 #include <weft/gpu.h>
 #include <weft/journal.h>
 #include <weft/memory.h>
