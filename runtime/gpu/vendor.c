@@ -6,6 +6,8 @@
 #include <string.h>
 #include <weft/lanes.h>
 
+#include "runtime/base/interrupt.h"
+
 weft_status weft_device_count(int *count) {
   int found;
   GPU_TRY(GPU(GetDeviceCount)(&found), "count the GPUs");
@@ -59,7 +61,13 @@ weft_status weft_stream_create(weft_stream *stream) {
   return WEFT_OK;
 }
 
+static bool is_not_ready(GPU(Error_t) answer) {
+  weft_gpu_ignore(answer);
+  return answer == GPU(ErrorNotReady);
+}
+
 weft_status weft_stream_synchronize(weft_stream stream) {
+  WEFT_POLL_WHILE(is_not_ready(GPU(StreamQuery)(stream)));
   return weft_gpu_check(GPU(StreamSynchronize)(stream), "finish a stream's work");
 }
 
@@ -92,6 +100,7 @@ weft_status weft_event_record(weft_event *event, weft_stream stream) {
 }
 
 weft_status weft_event_synchronize(weft_event *event) {
+  WEFT_POLL_WHILE(is_not_ready(GPU(EventQuery)((GPU(Event_t))event)));
   return weft_gpu_check(GPU(EventSynchronize)((GPU(Event_t))event), "wait for an event");
 }
 

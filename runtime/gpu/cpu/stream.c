@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/base/process.h"
+#include "runtime/base/interrupt.h"
 #include "runtime/gpu/cpu/device.h"
 
 /* One recording of an event, or a hold on a graph. */
@@ -160,10 +160,18 @@ weft_status weft_stream_create(weft_stream *stream) {
   return status;
 }
 
+static bool is_busy(queue *q) {
+  pthread_mutex_lock(&q->lock);
+  bool busy = q->tasks.first;
+  pthread_mutex_unlock(&q->lock);
+  return busy;
+}
+
 weft_status weft_stream_synchronize(weft_stream stream) {
   queue *q = stream;
   if (!q) return WEFT_OK;
   WEFT_REQUIRE(!q->capture, "a stream cannot be synchronised while it is being captured");
+  WEFT_POLL_WHILE(is_busy(q));
   pthread_mutex_lock(&q->lock);
   while (q->tasks.first) pthread_cond_wait(&q->changed, &q->lock);
   weft_status status = q->status == WEFT_OK ? WEFT_OK : WEFT_ERROR(q->status, "%s", q->message);
@@ -254,7 +262,10 @@ weft_status weft_stream_wait(weft_stream stream, weft_event *event) {
   return event->latest ? submit(stream, &(task){WAIT, .marker = event->latest}, NULL) : WEFT_OK;
 }
 
-weft_status weft_event_synchronize(weft_event *event) { return weft_stream_wait(NULL, event); }
+weft_status weft_event_synchronize(weft_event *event) {
+  WEFT_POLL_WHILE(!weft_event_has_passed(event));
+  return weft_stream_wait(NULL, event);
+}
 
 void weft_event_destroy(weft_event *event) {
   if (event) release_marker(event->latest);

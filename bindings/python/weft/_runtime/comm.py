@@ -20,7 +20,6 @@ from weft._runtime import joining
 from weft._runtime.bootstrap import Bootstrap
 from weft._runtime.window import Window, item_bytes, shape_of
 
-_PER_THREAD_STREAM = 2  # cudaStreamPerThread and hipStreamPerThread
 _LONGEST_S = (1 << 31) // 1000
 
 
@@ -224,15 +223,8 @@ class Comm(Closable[CommResource]):
         """Waits for a stream, by default the current one, and then raises any failure. Ctrl-C aborts the comm."""
         held = self._held()
         handle = Reader(held.library, held.device).stream(stream)
-
-        def wait() -> None:
-            # This runs on a thread of its own, where the handle would name another stream than the caller's.
-            if held.library.target != "cpu" and handle == _PER_THREAD_STREAM:
-                return held.finish_kernels()
-            with held.library.on_device(held.device):
-                held.library("weft_stream_synchronize", handle)
-
-        interruptibly(wait, held.abort)
+        with held.library.on_device(held.device):
+            held.answering_signals(lambda: held.library("weft_stream_synchronize", handle))
         self.check()
 
     def abort(self) -> None:
