@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <sys/param.h>
+#include <weft/elastic.h>
 #include <weft/memory.h>
 #include <weft/support.h>
 
@@ -44,7 +45,7 @@ static weft_status allocate_tables(weft_coll *coll, table_offsets at, size_t ent
   char *device;
   WEFT_TRY(weft_kernel_load(&weft_poison_if_failed, coll->site.block_threads, NULL));
   WEFT_ENSURE(*host = calloc(at.end + entries * sizeof(int), 1), "connect the rails");
-  WEFT_TRY(weft_alloc(at.end, (void **)&device));
+  WEFT_TRY(weft_library_alloc(coll->comm, at.end, (void **)&device));
   map->channels = (weft_channel *)device;
   map->order = (int *)(device + at.order);
   map->starts = (int *)(device + at.starts);

@@ -1,13 +1,14 @@
 #include "algorithms/common/create.h"
 
 #include <string.h>
+#include <weft/elastic.h>
 
 static weft_status begin(weft_creation *creation) {
   creation->configs = calloc(weft_comm_ranks(creation->comm), creation->config_bytes);
   WEFT_ENSURE(creation->configs, "list the ranks");
   WEFT_TRY(weft_device_enter(weft_comm_device(creation->comm), &creation->scope));
   creation->on_device = true;
-  return WEFT_OK;
+  return weft_library_usable(creation->comm);
 }
 
 weft_creation weft_creation_begin(weft_comm *comm, size_t config_bytes) {

@@ -1,6 +1,7 @@
 #include "algorithms/common/order.h"
 
 #include <stdio.h>
+#include <weft/elastic.h>
 #include <weft/port.h>
 #include <weft/registration.h>
 #include <weft/support.h>
@@ -56,7 +57,7 @@ static weft_status could_not_launch(const weft_stream_order *order, weft_status 
 }
 
 weft_status weft_stream_order_enter(weft_stream_order *order, weft_stream stream) {
-  WEFT_TRY(weft_comm_status(order->comm));
+  WEFT_TRY(weft_library_usable(order->comm));
   weft_status status = enter(order, stream);
   return status == WEFT_OK ? WEFT_OK : could_not_launch(order, status);
 }
@@ -82,7 +83,7 @@ static weft_status launch_in_order(weft_stream_order *order, weft_stream stream,
 
 weft_status weft_stream_order_enqueue(weft_stream_order *order, weft_stream stream, weft_launch_fn *launch,
                                       void *context) {
-  WEFT_TRY(weft_comm_status(order->comm));
+  WEFT_TRY(weft_library_usable(order->comm));
   weft_status status = launch_in_order(order, stream, launch, context);
   /* Where the call has already run, as on the CPU target's NULL stream, its failure is known. */
   return status == WEFT_OK ? weft_comm_status(order->comm) : could_not_launch(order, status);
@@ -90,7 +91,7 @@ weft_status weft_stream_order_enqueue(weft_stream_order *order, weft_stream stre
 
 weft_status weft_stream_order_refuse(weft_stream_order *order, weft_stream stream, weft_status refusal,
                                      const char *call, weft_launch_fn *launch, void *context) {
-  if (refusal == WEFT_OK) return WEFT_OK;
+  if (refusal == WEFT_OK || weft_comm_suspended(order->comm)) return refusal;
   char reason[1024];
   snprintf(reason, sizeof reason, "%s", weft_last_error());
   if (!weft_library_has_failed(order->comm) && launch_in_order(order, stream, launch, context) != WEFT_OK) {

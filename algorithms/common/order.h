@@ -52,7 +52,8 @@ weft_status weft_stream_order_enqueue(weft_stream_order *order, weft_stream stre
  * launches a kernel that moves no data, and that matches only the same refusal on the other ranks. If that cannot be
  * enqueued, the comm fails with a message that names `call`, such as "allreduce".
  *
- * Returns `refusal` and keeps its last error. It does nothing if that is WEFT_OK, or if the comm has failed. */
+ * Returns `refusal` and keeps its last error. It does nothing if that is WEFT_OK, or if the comm has failed or
+ * is suspended. */
 weft_status weft_stream_order_refuse(weft_stream_order *order, weft_stream stream, weft_status refusal,
                                      const char *call, weft_launch_fn *launch, void *context);
 

@@ -34,6 +34,7 @@ typedef struct weft_job {
   int64_t heartbeat_ms, stall_ms; /* 0 for none */
   bool hold;
   bool is_child, no_multicast;
+  bool has_parent; /* which this rank grows; such a comm has numbers of its own, and so is no child */
 } weft_job;
 
 weft_status weft_job_read(const weft_options *options, weft_job *job);

@@ -11,7 +11,10 @@ enum { WEFT_KEY_BYTES = sizeof(weft_proof) };
 typedef struct weft_rank_info {
   weft_address address;
   uint8_t key[WEFT_KEY_BYTES];
-  int32_t parent_rank; /* in a child's table */
+  union {
+    int32_t parent_rank; /* in a child's table */
+    int32_t has_parent;  /* in any other: as in the rank's job */
+  };
 } weft_rank_info;
 
 /* The data of a WEFT_FRAME_JOIN. */

@@ -118,6 +118,7 @@ static weft_status meet_by_callback(const weft_job *job, weft_rank_table *table)
 weft_status weft_rendezvous_join(weft_job *job, weft_rank_table *table) {
   WEFT_ENSURE(table->infos = calloc(job->ranks, sizeof *table->infos), "list the ranks");
   WEFT_TRY(weft_random(table->infos[job->rank].key, WEFT_KEY_BYTES));
+  table->infos[job->rank].has_parent = job->has_parent;
   if (job->ranks == 1 && !job->hosted) return WEFT_OK;
   return job->allgather ? meet_by_callback(job, table) : join_rendezvous(job, table);
 }

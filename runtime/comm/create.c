@@ -75,14 +75,6 @@ weft_status weft_comm_start(weft_bootstrap *bootstrap, weft_comm **made) {
   return WEFT_ERROR(status, "%s", cause);
 }
 
-weft_status weft_comm_create(const weft_options *options, weft_comm **made) {
-  WEFT_REQUIRE(made, "weft_comm_create needs a place for the comm");
-  WEFT_RANGE(NULL, "weft_comm_create");
-  weft_bootstrap *bootstrap;
-  WEFT_TRY(weft_bootstrap_create(options, &bootstrap));
-  return weft_comm_start(bootstrap, made);
-}
-
 void weft_comm_destroy(weft_comm *comm) {
   if (!comm || weft_mesh_inherited(comm->bootstrap->mesh)) return;
   WEFT_RANGE(NULL, "weft_comm_destroy");

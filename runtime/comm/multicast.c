@@ -212,31 +212,42 @@ static size_t first_gap(const weft_multicast *m, size_t bytes) {
   return offset;
 }
 
+/* Binds this rank's part, which starts `lead` bytes into a granule. */
+static weft_status bind_at(const weft_window *window, extent place, size_t lead) {
+  const weft_comm *comm = window->comm;
+  weft_binding binding = {place.offset, place.bytes, &window->mappings[comm->rank]->region,
+                          window->spans[comm->rank].base - lead};
+  for (int r = 0, i = 0; r < comm->ranks; r++)
+    if (weft_is_neighbour(comm, r)) binding.all[i++] = window->spans[r].base - lead;
+  WEFT_ON_DEVICE(comm->device);
+  return weft_gpu_multicast_bind(&comm->multicast->object, &binding);
+}
+
+static extent *extent_of(const weft_window *window) {
+  return &window->comm->multicast->extents[window->id % WEFT_MAX_WINDOWS];
+}
+
 static weft_status bind_part(weft_window *window) {
   const weft_comm *comm = window->comm;
   weft_multicast *m = comm->multicast;
   if (window->in_host_memory) return WEFT_ERROR(WEFT_UNSUPPORTED, "a switch does not reach host memory");
   size_t lead = m->mine.part.lead, common = SIZE_MAX;
-  weft_binding binding = {.region = &window->mappings[comm->rank]->region,
-                          .own = window->spans[comm->rank].base - lead};
-  for (int r = 0, i = 0; r < comm->ranks; r++) {
+  for (int r = 0; r < comm->ranks; r++) {
     if (!weft_is_neighbour(comm, r)) continue;
     if (m->all[r].part.lead != lead)
       return WEFT_ERROR(WEFT_UNSUPPORTED, "its part and rank %d's start at different places in a page of %zu bytes", r,
                         m->object.granule);
     common = MIN(common, window->spans[r].bytes);
-    binding.all[i++] = window->spans[r].base - lead;
   }
   free_extents(comm);
-  binding.bytes = roundup(lead + common, m->object.granule);
-  binding.offset = first_gap(m, binding.bytes);
-  if (binding.offset + binding.bytes > m->object.bytes)
+  extent place = {.bytes = roundup(lead + common, m->object.granule)};
+  place.offset = first_gap(m, place.bytes);
+  if (place.offset + place.bytes > m->object.bytes)
     return WEFT_ERROR(WEFT_EXHAUSTED, "the comm's %zu bytes of multicast addresses have no room for %zu more",
-                      m->object.bytes, binding.bytes);
-  WEFT_ON_DEVICE(comm->device);
-  WEFT_TRY(weft_gpu_multicast_bind(&m->object, &binding));
-  m->extents[window->id % WEFT_MAX_WINDOWS] = (extent){binding.offset, binding.bytes};
-  window->multicast = m->object.base + binding.offset + lead;
+                      m->object.bytes, place.bytes);
+  WEFT_TRY(bind_at(window, place, lead));
+  *extent_of(window) = place;
+  window->multicast = m->object.base + place.offset + lead;
   window->multicast_bytes = common;
   return WEFT_OK;
 }
@@ -264,12 +275,23 @@ weft_status weft_multicast_bind(weft_window *window) {
   return WEFT_OK;
 }
 
-void weft_multicast_unbind(weft_window *window) {
+void weft_multicast_suspend(weft_window *window) {
   weft_device_scope scope;
-  if (!window->multicast || weft_device_enter(window->comm->device, &scope) != WEFT_OK) return;
-  const weft_multicast *m = window->comm->multicast;
-  extent bound = m->extents[window->id % WEFT_MAX_WINDOWS];
-  weft_gpu_multicast_unbind(&m->object, bound.offset, bound.bytes);
+  if (!window->multicast || window->unbound || weft_device_enter(window->comm->device, &scope) != WEFT_OK) return;
+  weft_gpu_multicast_unbind(&window->comm->multicast->object, extent_of(window)->offset, extent_of(window)->bytes);
   weft_device_leave(&scope);
+  window->unbound = true;
+}
+
+weft_status weft_multicast_resume(weft_window *window) {
+  if (!window->unbound) return WEFT_OK;
+  WEFT_TRY(bind_at(window, *extent_of(window), (uintptr_t)window->multicast % window->comm->multicast->object.granule));
+  window->unbound = false;
+  return WEFT_OK;
+}
+
+void weft_multicast_unbind(weft_window *window) {
+  weft_multicast_suspend(window);
   window->multicast = NULL;
+  window->unbound = false;
 }

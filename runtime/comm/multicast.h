@@ -14,3 +14,7 @@ void weft_multicast_stop(weft_comm *comm);
  * its reason for having none. */
 weft_status weft_multicast_bind(weft_window *window);
 void weft_multicast_unbind(weft_window *window);
+
+/* Local. A binding keeps memory alive, so this rank's part leaves the object for a while. The address stays. */
+void weft_multicast_suspend(weft_window *window);
+weft_status weft_multicast_resume(weft_window *window);

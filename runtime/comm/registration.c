@@ -1,4 +1,6 @@
 /* Starting a registration, for the program or for a captured call. The registrar's thread does the rest. */
+#include <weft/elastic.h>
+
 #include "runtime/comm/activity.h"
 #include "runtime/comm/registrar_state.h"
 
@@ -69,7 +71,7 @@ weft_status weft_registration_create(weft_comm *comm, void *pointer, size_t byte
   WEFT_REQUIRE(comm && made, "a registration needs a comm and a place to be stored");
   WEFT_REQUIRE(pointer && bytes && bytes <= UINTPTR_MAX - (uintptr_t)pointer,
                "cannot register %zu bytes at %p; give some device memory", bytes, pointer);
-  WEFT_TRY(weft_comm_status(comm));
+  WEFT_TRY(weft_library_usable(comm));
   WEFT_ON_DEVICE(comm->device);
   weft_registrar *registrar = comm->registrar;
   pthread_mutex_lock(&registrar->table_lock);

@@ -132,7 +132,7 @@ static void advance(weft_registrar *registrar, weft_registration *r, bool check,
 
 void weft_owner_advance(weft_registrar *registrar, bool trims) {
   pthread_mutex_lock(&registrar->stage_lock);
-  bool check = weft_now_ms() >= registrar->next_check_ms;
+  bool check = trims || weft_now_ms() >= registrar->next_check_ms;
   if (check) registrar->next_check_ms = weft_now_ms() + CHECK_MS;
   for (int slot = 0; slot < WEFT_MAX_WINDOWS; slot++)
     if (registrar->slots[slot]) advance(registrar, registrar->slots[slot], check, trims);

@@ -6,6 +6,7 @@
 #include "runtime/comm/registrar.h"
 #include "runtime/diagnostics/health.h"
 #include "runtime/diagnostics/status_page.h"
+#include "runtime/memory/backing.h"
 #include "runtime/proxy/registry.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -59,7 +60,7 @@ static bool any_window(weft_comm *comm, bool (*is_so)(const weft_window *window)
   return any;
 }
 
-weft_status weft_comm_settle(weft_comm *comm, const bool *excluded) {
+static weft_status settle(weft_comm *comm, const bool *excluded) {
   if (!memchr(excluded, true, comm->ranks) || !any_window(comm, holds_programs_memory)) return WEFT_OK;
   WEFT_ON_DEVICE(comm->device);
   weft_library_fail(
@@ -84,17 +85,9 @@ static weft_status renew(const weft_comm *comm, weft_mapping *mapping) {
   return WEFT_OK;
 }
 
-/* Kernels of other comms may wait for the same rank, and would then hold until an abort that comes after this. */
-static weft_status await_device(void) {
-  weft_health_release_holds(true);
-  weft_status status = weft_gpu_synchronize();
-  weft_health_release_holds(false);
-  return status;
-}
-
 /* Only a rank that is known to be `running`, or -1, is reason to give up: one that has said goodbye may have ended. */
 static weft_status revoke_windows(const weft_comm *comm, int running) {
-  WEFT_TRY(await_device());
+  WEFT_TRY(weft_health_await_device(comm));
   weft_status status = WEFT_OK;
   pthread_mutex_lock(&lock);
   for (const weft_window *w = windows; w && status == WEFT_OK; w = w->next_revocable) {
@@ -110,12 +103,11 @@ static weft_status revoke_windows(const weft_comm *comm, int running) {
   return status;
 }
 
-/* Its host may launch kernels before it hears of the failure. */
-static weft_status stop_kernels_of(const weft_comm *comm, int rank) {
+weft_status weft_comm_stop_kernels(const weft_comm *comm, int rank) {
   return weft_comm_copy(comm, &comm->members[rank].control->watch.stop, &(uint64_t){comm->rank + 1}, sizeof(uint64_t));
 }
 
-weft_status weft_comm_revoke(weft_comm *comm, const bool *excluded) {
+static weft_status revoke_memory(weft_comm *comm, const bool *excluded) {
   if (!weft_health_failed(comm)) return WEFT_OK;
   WEFT_ON_DEVICE(comm->device);
   weft_ports_sever(comm->ports);
@@ -127,9 +119,16 @@ weft_status weft_comm_revoke(weft_comm *comm, const bool *excluded) {
     /* A rank of this process has the same addresses, and is never stopped alone. */
     if (!excluded[r] || !weft_is_neighbour(comm, r) || control->exporter == weft_process_id()) continue;
     bool connected = weft_mesh_connected(mesh, r), may_live = connected || weft_mesh_departed(mesh, r);
-    if (connected || (may_live && !control->region.legacy)) WEFT_TRY(stop_kernels_of(comm, r)); /* legacy memory dies */
+    /* Its host may launch kernels before it hears of the failure. Legacy memory dies with its process. */
+    if (connected || (may_live && !control->region.legacy)) WEFT_TRY(weft_comm_stop_kernels(comm, r));
     if (connected) running = r;
     any_alive |= may_live;
   }
   return any_alive && any_window(comm, is_to_be_revoked) ? revoke_windows(comm, running) : WEFT_OK;
+}
+
+/* All ranks must end each step before any goes on. */
+weft_status weft_comm_cut_off(weft_comm *parent, const bool *excluded, const weft_comm *child) {
+  WEFT_TRY(weft_vote(child->bootstrap, parent ? settle(parent, excluded) : WEFT_OK));
+  return weft_vote(child->bootstrap, parent ? revoke_memory(parent, excluded) : WEFT_OK);
 }

@@ -11,7 +11,10 @@ void weft_revocable_remove(weft_window *window);
 /* Whether a window that has been destroyed must stay: its comm has failed, and the program still has its memory. */
 bool weft_awaits_revocation(const weft_window *window);
 
-/* The two steps, each of which all ranks that stay must end before any goes on. The first fails the comm if the
- * program has memory in its windows, and waits for this rank's calls. The second revokes that memory. */
-weft_status weft_comm_settle(weft_comm *comm, const bool *excluded);
-weft_status weft_comm_revoke(weft_comm *comm, const bool *excluded);
+/* Collective over the child, whose newcomers have no parent. It fails the parent if the program has memory in its
+ * windows, waits for this rank's calls, and revokes that memory. The child is only handed over after this, when no rank
+ * that it lacks can write to the memory of any that it has. */
+weft_status weft_comm_cut_off(weft_comm *parent, const bool *excluded, const weft_comm *child);
+
+/* Makes later kernels of `rank`, of this domain, find that the comm has failed before they touch a peer's memory. */
+weft_status weft_comm_stop_kernels(const weft_comm *comm, int rank);

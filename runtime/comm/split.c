@@ -109,16 +109,6 @@ static weft_status prepare_shrink(const weft_comm *parent, const int *listed, in
   return make_rank_info(parent, job, table);
 }
 
-/* The child is only handed over once no rank that it lacks can write to the memory of any that it has. */
-static weft_status cut_off(weft_comm *parent, const bool *excluded, weft_comm *made, weft_comm **child) {
-  weft_status status = weft_vote(made->bootstrap, weft_comm_settle(parent, excluded));
-  if (status == WEFT_OK) status = weft_vote(made->bootstrap, weft_comm_revoke(parent, excluded));
-  if (status == WEFT_OK) return *child = made, WEFT_OK;
-  weft_mesh_renumber_error(made->bootstrap->mesh);
-  weft_comm_destroy(made);
-  return status;
-}
-
 weft_status weft_comm_shrink(weft_comm *parent, const int *listed, int count, const weft_options *options,
                              weft_comm **child) {
   WEFT_REQUIRE(parent, "weft_comm_shrink needs a parent");
@@ -138,7 +128,11 @@ weft_status weft_comm_shrink(weft_comm *parent, const int *listed, int count, co
     if (!excluded[r]) enrol(parent, r, table.infos[r], &job, &table);
   weft_comm *made;
   WEFT_TRY(start_child(parent, &job, &table, &made));
-  return cut_off(parent, excluded, made, child);
+  status = weft_comm_cut_off(parent, excluded, made);
+  if (status == WEFT_OK) return *child = made, WEFT_OK;
+  weft_mesh_renumber_error(made->bootstrap->mesh);
+  weft_comm_destroy(made);
+  return status;
 }
 
 weft_status weft_library_refuse_shrink(weft_comm *parent, weft_status status) {

@@ -3,6 +3,7 @@
 
 #include <string.h>
 #include <sys/param.h>
+#include <weft/elastic.h>
 
 #include "runtime/comm/multicast.h"
 #include "runtime/comm/registrar.h"
@@ -33,6 +34,8 @@ void weft_window_unmap(weft_window *window) {
   if (!window) return;
   weft_revocable_remove(window);
   weft_multicast_unbind(window);
+  weft_mapping *own = window->mappings ? window->mappings[window->comm->rank] : NULL;
+  if (own && window->owns_memory) own->owner = NULL; /* others may hold it for longer than the comm lives */
   for (int r = 0; window->mappings && r < window->comm->ranks; r++) weft_mapping_release(window->mappings[r]);
   free((void *)window->mappings);
   free(window);
@@ -54,7 +57,7 @@ weft_status weft_comm_trim(weft_comm *comm) {
     weft_window *window = comm->windows[slot];
     bool destroyed = window && window->destroyed;
     pthread_mutex_unlock(&comm->lock);
-    if (!destroyed || weft_awaits_revocation(window)) continue;
+    if (!destroyed || window->gives_up_memory || weft_awaits_revocation(window)) continue;
     WEFT_TRY(weft_comm_await_tracked(comm));
     weft_ports_close_window(comm->ports, slot);
     /* First, so that a kernel that is told of this window finds it gone instead of faulting. */
@@ -82,6 +85,8 @@ static weft_status offer_share(weft_comm *comm, draft *d, source memory, void *p
   bool in_host_memory = d->window->in_host_memory = memory == NEW_ON_HOST || comm->topology.link == WEFT_LINK_HOST;
   if (memory != GIVEN) {
     WEFT_TRY(weft_mapping_alloc(bytes, in_host_memory, own));
+    d->window->owns_memory = true;
+    if (!in_host_memory) (*own)->owner = comm;
     pointer = (*own)->region.base;
     if (!(*own)->region.host) WEFT_TRY(weft_comm_fill(comm, pointer, 0, bytes));
   } else {
@@ -151,7 +156,7 @@ static weft_status complete(weft_comm *comm, draft *d, source memory, void *poin
 static weft_status create(weft_comm *comm, source memory, void *pointer, size_t bytes, weft_window **made) {
   WEFT_REQUIRE(comm && made, "a window needs a comm and a place to be stored");
   WEFT_RANGE(comm, memory == GIVEN ? "weft_window_register" : "weft_window_alloc");
-  WEFT_TRY(weft_comm_status(comm));
+  WEFT_TRY(weft_library_usable(comm));
   draft d = {0};
   weft_status status = complete(comm, &d, memory, pointer, bytes);
   weft_withdraw(d.offer);

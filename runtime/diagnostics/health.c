@@ -139,6 +139,12 @@ weft_status weft_comm_status(weft_comm *comm) {
   return fail_for(comm, fault);
 }
 
+weft_status weft_library_usable(weft_comm *comm) {
+  WEFT_TRY(weft_comm_status(comm));
+  WEFT_REQUIRE(!comm->suspended, "the comm is suspended; resume it on every rank first");
+  return WEFT_OK;
+}
+
 /* A death or an abort that has stopped no kernel of this rank leaves its results right. Whether the news comes before
  * the comm is closed is a race, which must not decide how the program ends. */
 static bool is_spared(const weft_comm *comm, weft_failure failure) {
@@ -241,7 +247,12 @@ void weft_comm_explain_faults(weft_comm *comm, weft_explain_fn *given) { comm->e
 
 static atomic_int releasers;
 
-void weft_health_release_holds(bool release) { releasers += release ? 1 : -1; }
+weft_status weft_health_await_device(const weft_comm *comm) {
+  releasers++;
+  weft_status status = weft_comm_await_tracked(comm) ?: weft_gpu_synchronize();
+  releasers--;
+  return status;
+}
 
 static void exchange_failures(weft_comm *comm) {
   weft_mesh *mesh = comm->bootstrap->mesh;

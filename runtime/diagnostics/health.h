@@ -7,5 +7,6 @@
  * ranks. */
 weft_status weft_health_start(weft_comm *comm);
 
-/* Between a call with true and one with false, the kernels of any of this process's comms end when it has failed. */
-void weft_health_release_holds(bool release);
+/* Waits for the comm's eager calls, and for the device. Meanwhile the kernels of any of this process's comms end when
+ * it has failed, since they would otherwise hold until an abort that comes after this. */
+weft_status weft_health_await_device(const weft_comm *comm);

@@ -54,8 +54,10 @@ weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int
 weft_status weft_gpu_open(const weft_ipc_handle *ipc, weft_handle_kind kind, int fd, size_t bytes, weft_region *region);
 void weft_gpu_release(const weft_region *region);
 
-/* Moves the contents of a region from weft_gpu_alloc, which is not legacy, to new memory at the same address. */
-weft_status weft_gpu_renew(weft_region *region, weft_stream stream);
+/* These two are for regions that were allocated or opened, and are not legacy. The first gives up the backing, and
+ * keeps the addresses. The second puts the backing of `other` there instead, and leaves `other` to be released. */
+weft_status weft_gpu_vacate(weft_region *region);
+weft_status weft_gpu_remap(weft_region *region, weft_region *other);
 
 /* Waits until no kernel could fault on memory that is unmapped for a moment. */
 weft_status weft_gpu_synchronize(void);

@@ -41,26 +41,26 @@ weft_status weft_host_alloc(size_t bytes, weft_region *region) {
   return WEFT_OK;
 }
 
-static weft_status exchange_backing(weft_region *region, weft_region *other) {
-  char *base;
-  memcpy(other->host, region->host, region->bytes);
+weft_status weft_host_vacate(weft_region *region) {
   weft_gpu_unpin(region->host);
-  WEFT_ENSURE(
-      mmap(region->host, region->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, other->fd, 0) != MAP_FAILED,
-      "map shared memory");
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+  WEFT_ENSURE(mmap(region->host, region->bytes, PROT_NONE, flags, -1, 0) != MAP_FAILED, "unmap shared memory");
+  if (region->fd >= 0) close(region->fd);
+  region->fd = -1;
+  return WEFT_OK;
+}
+
+/* With an old size of 0, mremap maps the same pages once more. A region that was opened has no file to map. */
+weft_status weft_host_remap(weft_region *region, weft_region *other) {
+  char *base;
+  weft_gpu_unpin(region->host);
+  WEFT_ENSURE(mremap(other->host, 0, region->bytes, MREMAP_MAYMOVE | MREMAP_FIXED, region->host) != MAP_FAILED,
+              "map shared memory");
   int old = region->fd;
   region->fd = other->fd;
   other->fd = old;
   WEFT_TRY(weft_gpu_pin(region->host, region->bytes, &base));
   return base == region->base ? WEFT_OK : WEFT_ERROR(WEFT_UNSUPPORTED, "pinned memory has moved to another address");
-}
-
-weft_status weft_host_renew(weft_region *region) {
-  weft_region other = {0};
-  WEFT_TRY(weft_host_alloc(region->bytes, &other));
-  weft_status status = exchange_backing(region, &other);
-  weft_host_release(&other);
-  return status;
 }
 
 void weft_host_release(const weft_region *region) {

@@ -11,7 +11,8 @@ weft_status weft_host_fill(int fd, size_t bytes, weft_region *region);
 
 weft_status weft_host_open(int fd, size_t bytes, weft_region *region);
 
-/* Moves the contents of a region from weft_host_alloc to new memory at the same address. */
-weft_status weft_host_renew(weft_region *region);
+/* As weft_gpu_vacate and weft_gpu_remap. */
+weft_status weft_host_vacate(weft_region *region);
+weft_status weft_host_remap(weft_region *region, weft_region *other);
 
 void weft_host_release(const weft_region *region);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/gpu/host_memory.h"
+#include "runtime/memory/backing.h"
 #include "runtime/memory/fd_passing.h"
 
 #define HANDLE_MAGIC 0x31686577U
@@ -144,6 +145,14 @@ static contents contents_of(const weft_handle *handle) {
   contents c;
   memcpy(&c, handle, sizeof c);
   return c;
+}
+
+weft_status weft_import_again(const weft_handle *handle, weft_mapping *mapping) {
+  contents c = contents_of(handle);
+  WEFT_REQUIRE(
+      c.magic == HANDLE_MAGIC && c.exporter == mapping->exporter && c.allocation_bytes == mapping->region.bytes,
+      "the handle is for another allocation");
+  return weft_mapping_reopen(mapping, c.id, open_by_any, &c);
 }
 
 void weft_handle_identity(const weft_handle *handle, uint64_t *exporter, uint64_t *id) {

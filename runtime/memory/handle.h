@@ -10,6 +10,9 @@ weft_status weft_offer_mapping(weft_mapping *mapping, const void *pointer, size_
 /* Takes a hold on the mapping, and yields the range that was offered. */
 weft_status weft_import_mapping(const weft_handle *handle, weft_mapping **mapping, char **pointer, size_t *bytes);
 
+/* Gives a vacant mapping of another process's allocation the backing that the handle leads to. */
+weft_status weft_import_again(const weft_handle *handle, weft_mapping *mapping);
+
 /* "descriptor", "fabric" or "legacy". */
 const char *weft_handle_kind_name(weft_handle_kind kind);
 

@@ -24,7 +24,11 @@ static void lock_table(void) {
   pthread_mutex_lock(&lock);
 }
 
-static void release_region(const weft_region *region) {
+weft_mapping *weft_mappings_lock(void) { return lock_table(), mappings; }
+void weft_mappings_unlock(void) { pthread_mutex_unlock(&lock); }
+uint64_t weft_mapping_new_id(void) { return ++last_id; }
+
+void weft_region_release(const weft_region *region) {
   int code = errno;
   weft_device_scope scope;
   if (weft_device_enter(region->device, &scope) != WEFT_OK) return; /* the process is ending, and takes it along */
@@ -37,9 +41,9 @@ static void release_region(const weft_region *region) {
 /* Takes the region, also on failure. An `id` of 0 asks for a new one. */
 static weft_status enter(weft_region region, uint64_t exporter, uint64_t id, weft_mapping **entered) {
   weft_mapping *mapping = malloc(sizeof *mapping);
-  if (!mapping) release_region(&region);
+  if (!mapping) weft_region_release(&region);
   WEFT_ENSURE(mapping, "keep track of an allocation");
-  *mapping = (weft_mapping){region, exporter, id ? id : ++last_id, .holds = 1, .next = mappings};
+  *mapping = (weft_mapping){region, exporter, id ?: weft_mapping_new_id(), .holds = 1, .next = mappings};
   *entered = mappings = mapping;
   return WEFT_OK;
 }
@@ -71,6 +75,8 @@ static weft_status find_or_adopt(void *pointer, size_t bytes, weft_mapping **fou
                  pointer);
     WEFT_REQUIRE(bytes <= (size_t)(mapping->region.base + mapping->region.bytes - (char *)pointer),
                  "%zu bytes from %p run past the end of their allocation", bytes, pointer);
+    WEFT_REQUIRE(!mapping->saved, "%p is memory of a comm that is suspended; resume it first", pointer);
+    mapping->resident = true;
     mapping->holds++;
     *found = mapping;
     return WEFT_OK;
@@ -140,25 +146,6 @@ weft_status weft_mapping_open(uint64_t exporter, uint64_t id, weft_open_fn *open
   return status;
 }
 
-bool weft_mapping_renewable(const weft_mapping *mapping) {
-  return mapping->region.origin == WEFT_ALLOCATED && !mapping->region.legacy && !mapping->exported;
-}
-
-static weft_status renew(weft_mapping *mapping, weft_stream stream) {
-  WEFT_TRY(mapping->region.host ? weft_host_renew(&mapping->region) : weft_gpu_renew(&mapping->region, stream));
-  mapping->id = ++last_id;
-  for (int device = 0; device < 64; device++)
-    if (mapping->granted >> device & 1) WEFT_TRY(weft_gpu_grant(&mapping->region, device));
-  return WEFT_OK;
-}
-
-weft_status weft_mapping_renew(weft_mapping *mapping, weft_stream stream) {
-  lock_table();
-  weft_status status = renew(mapping, stream);
-  pthread_mutex_unlock(&lock);
-  return status;
-}
-
 void weft_mapping_hold(weft_mapping *mapping) {
   lock_table();
   mapping->holds++;
@@ -184,7 +171,8 @@ static bool release(weft_mapping *mapping, bool may_wait) {
   if (last) *link = mapping->next;
   pthread_mutex_unlock(&lock);
   if (!last) return !kept;
-  release_region(&mapping->region);
+  weft_region_release(&mapping->region);
+  free(mapping->saved);
   free(mapping);
   return true;
 }

@@ -14,6 +14,12 @@ typedef struct weft_mapping {
   _Atomic bool exported; /* by weft_export, so to whom is not known */
   uint64_t granted;      /* a bit for each other device of this process that uses it */
   struct weft_mapping *next;
+
+  /* For suspension: see backing.h. */
+  _Atomic(const void *) owner; /* the comm that it was allocated for, or NULL */
+  _Atomic bool resident;       /* something besides that comm's own kernels and copies may rely on its backing */
+  bool vacant;                 /* it has only addresses */
+  void *saved;                 /* its contents, in host memory */
 } weft_mapping;
 
 /* Each call that yields a mapping takes a hold on it, and acts on the current device. */
@@ -27,12 +33,6 @@ typedef weft_status weft_open_fn(const void *context, weft_region *region);
 weft_status weft_mapping_open(uint64_t exporter, uint64_t id, weft_open_fn *open, const void *context,
                               weft_mapping **mapping);
 
-/* Whether it is weft's own, of a kind that can get new backing, and shared by windows alone. */
-bool weft_mapping_renewable(const weft_mapping *mapping);
-
-/* Gives it new backing with the same contents at the same address, and a new id. Other processes keep the old. */
-weft_status weft_mapping_renew(weft_mapping *mapping, weft_stream stream);
-
 void weft_mapping_hold(weft_mapping *mapping);
 
 /* Turns the caller's hold into one for weft_free. */
@@ -43,3 +43,9 @@ void weft_mapping_release(weft_mapping *mapping);
 
 /* The same, unless it would wait. It then keeps the hold, and returns false. */
 bool weft_mapping_release_at_once(weft_mapping *mapping);
+
+/* For backing.c. The first locks the table and returns its first entry; the third needs the lock. */
+weft_mapping *weft_mappings_lock(void);
+void weft_mappings_unlock(void);
+uint64_t weft_mapping_new_id(void);
+void weft_region_release(const weft_region *region);

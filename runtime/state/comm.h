@@ -39,10 +39,11 @@ struct weft_window {
   weft_comm *comm;
   uint64_t id;
   bool destroyed; /* but still mapped */
-  bool in_host_memory;
+  bool in_host_memory, owns_memory;
   bool revocable, revoked;
-  bool internal;               /* a library's, with nothing of the program's in it */
-  weft_window *next_revocable; /* of the process */
+  bool gives_up_memory, unbound; /* while the comm is suspended: this rank's part, and its multicast binding */
+  bool internal;                 /* a library's, with nothing of the program's in it */
+  weft_window *next_revocable;   /* of the process */
   weft_mapping **mappings;
   char *multicast;
   size_t multicast_bytes;
@@ -76,7 +77,7 @@ struct weft_comm {
   _Atomic(weft_failure_fn *) notice; /* stored after its context, and NULL again once it has been called */
   void *notice_context;
   int64_t failed_ms; /* when the comm's thread learned of a failure */
-  _Atomic bool calls_logged, has_notice;
+  _Atomic bool calls_logged, has_notice, suspended;
   _Atomic bool stopped_before_abort; /* by a peer's kernel, whose reason had not come yet */
   int64_t next_comparison_ms, next_stall_look_ms, waiting_since_ms;
   uint64_t stall_logged; /* marks the calls in which a stall was last logged */

@@ -89,3 +89,61 @@ def test_the_timeout_changes():
         done.wait()
 
     on_ranks(2, body)
+
+
+def test_a_replacement_takes_the_dead_ranks_place_at_the_same_address():
+    address, died = f"127.0.0.1:{free_port()}", threading.Event()
+
+    def survive_or_replace(rank):
+        if rank == 1:
+            assert died.wait(120)
+            with weft.Comm(address, rank=1, ranks=3, target="cpu") as comm:
+                return sum_of_ranks(small_coll(comm))
+        with weft.Comm(address, rank=rank, ranks=3, target="cpu") as comm:
+            with pytest.raises(weft.PeerLostError):
+                coll = small_coll(comm)
+                doomed.kill()
+                sum_of_ranks(coll)
+            died.set()
+            with comm.grow() as grown:
+                return sum_of_ranks(small_coll(grown))
+
+    with doomed_rank(address) as doomed:
+        assert in_threads(3, survive_or_replace) == [6] * 3
+
+
+def test_a_comm_grows_by_an_id():
+    rendezvous = weft.create_id(target="cpu")
+
+    def body(rank):
+        with contextlib.ExitStack() as stack:
+            if rank:
+                comm = stack.enter_context(weft.Comm(rendezvous, rank=rank, ranks=3, target="cpu"))
+            else:
+                alone = stack.enter_context(weft.Comm(target="cpu"))
+                with pytest.raises(weft.InvalidError, match="no rank 3 of 3"):
+                    alone.grow(rendezvous, rank=3, ranks=3)
+                comm = stack.enter_context(alone.grow(rendezvous, ranks=3))
+            return sum_of_ranks(small_coll(comm))
+
+    assert in_threads(3, body) == [6] * 3
+
+
+def test_arrays_and_colls_outlast_a_suspension():
+    def body(comm):
+        coll, x = small_coll(comm), comm.symmetric(1000, numpy.int32)
+        x[:] = comm.rank + 1
+        assert comm.memory.suspendable_bytes > 2 << 20 > comm.memory.resident_bytes > 0
+        with pytest.raises((TypeError, weft.InvalidError), match="positional argument"):
+            comm.suspend(*[1] * comm.rank)
+        comm.suspend()
+        assert comm.suspended
+        with pytest.raises(weft.InvalidError, match="the comm is suspended"):
+            coll.allreduce(x)
+        comm.resume()
+        assert not comm.suspended
+        coll.allreduce(x)
+        assert (x == 3).all()
+        comm.suspend()  # and it is closed so
+
+    on_ranks(2, body)

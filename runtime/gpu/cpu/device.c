@@ -96,7 +96,7 @@ weft_status weft_gpu_join(const weft_region *const *pieces, int count, weft_regi
   return WEFT_ERROR(WEFT_UNSUPPORTED, "the CPU target's allocations cannot be mapped side by side");
 }
 
-/* Only adopted memory comes to the next five. It is private to this process, all of whose devices can use it. */
+/* Only adopted memory comes to the next six. It is private to this process, all of whose devices can use it. */
 weft_status weft_gpu_export(const weft_region *region, weft_ipc_handle *ipc, int *fd) {
   (void)region;
   ipc->kinds = 0;
@@ -110,10 +110,11 @@ weft_status weft_gpu_open(const weft_ipc_handle *ipc, weft_handle_kind kind, int
   return WEFT_ERROR(WEFT_UNSUPPORTED, "it is a GPU's memory, and this rank runs the CPU target");
 }
 
-weft_status weft_gpu_renew(weft_region *region, weft_stream stream) {
-  (void)region, (void)stream;
-  return WEFT_ERROR(WEFT_UNSUPPORTED, "the program's own memory cannot get new backing");
+weft_status weft_gpu_vacate(weft_region *region) {
+  return (void)region, WEFT_ERROR(WEFT_UNSUPPORTED, "the program's own memory cannot get new backing");
 }
+
+weft_status weft_gpu_remap(weft_region *region, weft_region *other) { return (void)other, weft_gpu_vacate(region); }
 
 weft_status weft_gpu_grant(const weft_region *region, int device) { return (void)region, (void)device, WEFT_OK; }
 void weft_gpu_release(const weft_region *region) { (void)region; }

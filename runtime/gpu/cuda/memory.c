@@ -93,25 +93,20 @@ weft_status weft_gpu_alloc(size_t bytes, weft_region *region) {
   return map(handle, bytes, WEFT_ALLOCATED, region);
 }
 
-static weft_status exchange_backing(weft_region *region, weft_region *other, weft_stream stream) {
-  int device;
-  WEFT_TRY(weft_device_get(&device));
-  WEFT_TRY(weft_memcpy(other->base, region->base, region->bytes, stream));
-  WEFT_TRY(weft_stream_synchronize(stream));
+weft_status weft_gpu_vacate(weft_region *region) {
+  if (!region->vendor) return WEFT_OK;
   DRIVER_TRY(cuMemUnmap((CUdeviceptr)region->base, region->bytes), "unmap memory");
-  DRIVER_TRY(cuMemMap((CUdeviceptr)region->base, region->bytes, 0, other->vendor, 0), "map memory");
-  uint64_t old = region->vendor;
-  region->vendor = other->vendor;
-  other->vendor = old;
-  return weft_gpu_grant(region, device);
+  weft_driver.cuMemRelease(region->vendor);
+  region->vendor = 0;
+  return WEFT_OK;
 }
 
-weft_status weft_gpu_renew(weft_region *region, weft_stream stream) {
-  weft_region other = {0};
-  WEFT_TRY(weft_gpu_alloc(region->bytes, &other));
-  weft_status status = exchange_backing(region, &other, stream);
-  weft_gpu_release(&other);
-  return status;
+weft_status weft_gpu_remap(weft_region *region, weft_region *other) {
+  WEFT_TRY(weft_gpu_vacate(region));
+  DRIVER_TRY(cuMemMap((CUdeviceptr)region->base, region->bytes, 0, other->vendor, 0), "map memory");
+  region->vendor = other->vendor;
+  other->vendor = 0;
+  return weft_gpu_grant(region, region->device);
 }
 
 weft_status weft_gpu_adopt(void *pointer, size_t bytes, weft_region *adopted) {

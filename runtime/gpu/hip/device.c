@@ -50,10 +50,11 @@ void weft_device_leave(const weft_device_scope *scope) {
   weft_gpu_ignore(hipSetDevice((int)scope->saved[0]));
 }
 
-weft_status weft_gpu_renew(weft_region *region, weft_stream stream) {
-  (void)region, (void)stream;
-  return WEFT_ERROR(WEFT_UNSUPPORTED, "HIP's memory cannot get new backing");
+weft_status weft_gpu_vacate(weft_region *region) {
+  return (void)region, WEFT_ERROR(WEFT_UNSUPPORTED, "HIP's memory cannot get new backing");
 }
+
+weft_status weft_gpu_remap(weft_region *region, weft_region *other) { return (void)other, weft_gpu_vacate(region); }
 
 weft_atomics weft_gpu_atomics(int device, const uint8_t uuid[16]) {
   int peer = weft_device_with_uuid(uuid), native = 0;

@@ -42,6 +42,20 @@ class SlowWait(NamedTuple):
     seen: int
 
 
+class MemoryUse(NamedTuple):
+    suspendable_bytes: int
+    resident_bytes: int
+
+
+class _Terms(NamedTuple):
+    secret: str | None
+    interface: str | None
+    timeout_ms: int | None
+    hold: bool | None
+    host_id: str | None
+    no_multicast: bool
+
+
 def _options(timeout_ms: int | None, hold: bool | None, **others: Any) -> abi.weft_options:
     """C says "off" by -1, since its zero means the default."""
     if timeout_ms is not None and timeout_ms < 0:
@@ -82,6 +96,7 @@ class Comm(Closable[CommResource]):
     ranks: int
     device: int
     target: str
+    _address: tuple[str | None, str | None] = (None, None)  # where the ranks met, and with which secret
 
     def __init__(
         self,
@@ -107,6 +122,19 @@ class Comm(Closable[CommResource]):
 
         `device` is by default the current one.
         """
+        terms = _Terms(secret, interface, timeout_ms, hold, host_id, no_multicast)
+        self._join(None, source, rank, ranks, device, target, terms)
+
+    def _join(
+        self,
+        parent: CommResource | None,
+        source: object,
+        rank: int | None,
+        ranks: int | None,
+        device: Any,
+        target: str | None,
+        terms: _Terms,
+    ) -> None:
         group = None if isinstance(source, str | bytes | bytearray | None) else joining.Group(source)
         shared_id = (ctypes.c_uint8 * joining.ID_BYTES)()  # a group's is known only after the checks
         with group.voting() if group else contextlib.nullcontext():
@@ -121,27 +149,24 @@ class Comm(Closable[CommResource]):
             if isinstance(source, bytes | bytearray) and len(source) != joining.ID_BYTES:
                 raise InvalidError(f"an id has {joining.ID_BYTES} bytes, not {len(source)}; make one with create_id")
             options = _options(
-                timeout_ms,
-                hold,
+                **terms._asdict(),
                 rank=group.rank if group else rank,
                 ranks=group.ranks if group else ranks,
                 id=None if isinstance(source, str | None) else shared_id,
                 address=source if isinstance(source, str) else None,
-                secret=secret,
-                interface=interface,
-                host_id=host_id,
-                no_multicast=no_multicast,
             )
         if group:
-            source = group.share_id(library, interface)
+            source = group.share_id(library, terms.interface)
         if isinstance(source, bytes | bytearray):
             ctypes.memmove(shared_id, bytes(source), joining.ID_BYTES)
 
         def join() -> CommResource:
             with library.on_device(number):
-                return CommResource(library, library.output(ctypes.c_void_p, "weft_comm_create", options))
+                call = ("weft_comm_grow", parent.pointer) if parent else ("weft_comm_create",)
+                return CommResource(library, library.output(ctypes.c_void_p, *call, options))
 
         self._take(interruptibly(join))
+        self._address = (source, terms.secret) if isinstance(source, str) else (None, None)
 
     def _take(self, resource: CommResource) -> None:
         self._resource = resource
@@ -292,7 +317,61 @@ class Comm(Closable[CommResource]):
             error.ranks = tuple(sorted({*listed, *self.lost}))
             raise
         assert child
+        child._address = self._address
         return child
+
+    def grow(
+        self,
+        source: object = None,
+        *,
+        rank: int | None = None,
+        ranks: int | None = None,
+        secret: str | None = None,
+        interface: str | None = None,
+        timeout_ms: int | None = None,
+        hold: bool | None = None,
+        host_id: str | None = None,
+        no_multicast: bool = False,
+    ) -> "Comm":
+        """Collective over the ranks that stay and the newcomers, which call `Comm`. This comm may have failed.
+
+        `source` is as for `Comm`, and by default the address at which this comm's ranks met, if it was given one.
+        Unless it is a group, `rank` and `ranks` default to this comm's.
+        """
+        held = self._held()
+        if source is None:
+            source, secret = self._address[0], secret or self._address[1]
+        if isinstance(source, str | bytes | bytearray | None):
+            rank, ranks = self.rank if rank is None else rank, self.ranks if ranks is None else ranks
+        child = Comm.__new__(Comm)
+        terms = _Terms(secret, interface, timeout_ms, hold, host_id, no_multicast)
+        child._join(held, source, rank, ranks, self.device, self.target, terms)
+        return child
+
+    @_votes
+    def suspend(self) -> None:
+        """Collective. Waits for the device, and gives back the device memory of the comm's colls and of the windows
+        that weft has allocated. Until `resume`, no array of those windows may be used and no graph replayed."""
+        held = self._held()
+        with held.voting():
+            held.trim()
+        held.block("weft_comm_suspend", held.pointer)
+
+    @_votes
+    def resume(self) -> None:
+        """Collective. Restores that memory and its contents, at the same addresses."""
+        held = self._held()
+        held.block("weft_comm_resume", held.pointer)
+
+    @property
+    def suspended(self) -> bool:
+        return bool(self._call("weft_comm_suspended"))
+
+    @property
+    def memory(self) -> MemoryUse:
+        """The device memory that this rank has allocated for the comm: what `suspend` gives back, and what it keeps."""
+        use = self._call("weft_comm_memory")
+        return MemoryUse(use.suspendable_bytes, use.resident_bytes)
 
     def _child(self, function: str, *arguments: Any) -> "Comm | None":
         held = self._held()
