@@ -169,9 +169,10 @@ static bool run_signal_handlers(void) {
 static PyObject *answer_signals(PyObject *module, PyObject *const *args, Py_ssize_t count) {
   (void)module;
   if (count != 2) return PyErr_Format(PyExc_TypeError, "answer_signals takes two functions");
-  weft_interrupt_fn *before = weft_interrupt_set(run_signal_handlers);
+  weft_interrupt_fn *interrupted = run_signal_handlers;
+  weft_interrupt_swap(&interrupted);
   PyObject *result = PyObject_CallNoArgs(args[0]);
-  weft_interrupt_set(before);
+  weft_interrupt_swap(&interrupted);
   if (!raised.type) return result;
   typeof(raised) interruption = raised;
   raised.type = NULL;

@@ -8,17 +8,18 @@ enum { CHECK_NS = 50000000, SPIN_NS = 10000000, NAP_NS = 50000 };
 static _Thread_local weft_interrupt_fn *current;
 static _Thread_local int64_t checked_ns;
 
-weft_interrupt_fn *weft_interrupt_set(weft_interrupt_fn *interrupted) {
+void weft_interrupt_swap(weft_interrupt_fn **interrupted) {
   weft_interrupt_fn *before = current;
-  current = interrupted;
-  return before;
+  current = *interrupted;
+  *interrupted = before;
 }
 
 bool weft_is_interruptible(void) { return current; }
 
 weft_status weft_interrupt_check(void) {
   if (!current || weft_now_ns() - checked_ns < CHECK_NS) return WEFT_OK;
-  weft_interrupt_fn *interrupted = weft_interrupt_set(NULL); /* its own calls of weft wait as usual */
+  weft_interrupt_fn *interrupted = current;
+  current = NULL; /* its own calls of weft wait as usual */
   bool ends = interrupted();
   current = interrupted;
   checked_ns = weft_now_ns();

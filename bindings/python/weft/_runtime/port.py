@@ -2,7 +2,6 @@
 
 import ctypes
 
-from weft._native.blocking import interruptibly
 from weft._native.resources import WindowResource
 
 
@@ -15,7 +14,7 @@ class Port:
 
     def _call(self, name: str, *arguments: int) -> None:
         comm = self._window.comm
-        interruptibly(lambda: comm.library(name, self._pointer, *arguments), comm.abort)
+        comm.answering_signals(lambda: comm.library(name, self._pointer, *arguments))
 
     def put(self, to: int, source: int, bytes: int) -> None:
         self._call("weft_port_put", to, source, bytes)
