@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy
 import pytest
@@ -292,3 +293,33 @@ def test_messages_may_come_from_iterators():
         assert [x.tolist() for x in received] == [[10.0 + i] * 4 for i in range(3)]
 
     on_ranks(2, body)
+
+
+def test_a_coll_works_in_the_users_scratch_and_keeps_it_alive():
+    def body(comm):
+        with weft.Window(comm, 2 << 20) as window:
+            scratch = window.array(numpy.uint8, 2 << 20)
+        scratch[:] = 0xFF
+        alive, coll = weakref.ref(scratch), weft.Coll(comm, scratch=scratch, scratch_bytes=1 << 20)
+        x = data(comm.rank)
+        coll.allreduce(x)
+        assert (scratch[: 1 << 20] != 0xFF).any() and (scratch[1 << 20 :] == 0xFF).all()
+        del scratch
+        assert alive() is not None
+        comm.bootstrap.barrier()
+        coll.close()
+        assert alive() is None
+        return x
+
+    for result in on_ranks(RANKS, body):
+        assert_array_equal(result, ALL.sum(0))
+
+
+def test_one_ranks_scratch_that_is_too_small_is_refused_on_all():
+    def body(comm):
+        scratch = comm.symmetric(2 << 20, numpy.uint8)
+        with pytest.raises(weft.InvalidError, match="the scratch has only 64 bytes"):
+            weft.Coll(comm, scratch=scratch[: 64 if comm.rank == 1 else None], scratch_bytes=1 << 20)
+        comm.check()
+
+    on_ranks(RANKS, body)

@@ -162,8 +162,9 @@ class Coll(EagerColl):
         scratch_bytes: int | None = None,
         max_blocks: int | None = None,
         any_order: bool | None = None,
+        scratch: Array | None = None,
     ) -> None:
-        super().__init__(comm, scratch_bytes=scratch_bytes, max_blocks=max_blocks, any_order=any_order)
+        super().__init__(comm, scratch_bytes=scratch_bytes, max_blocks=max_blocks, any_order=any_order, scratch=scratch)
         self._number = next(_numbers)
         _colls[self._number] = self
         with torch.inference_mode(False):

@@ -12,13 +12,15 @@ from weft._collectives.options import CallOptions, extra_arguments, memory_kind,
 from weft._collectives.resource import CollResource
 from weft._collectives.rmsnorm import Norm, read_norm
 from weft._collectives.selection import Choice, Query, Selector, Site, Tuned
-from weft._errors import DTypeError, Error, InvalidError
+from weft._errors import DTypeError, Error, InvalidError, SizeError
 from weft._jit.module import Kernel
 from weft._native import abi
-from weft._native.arrays import FORMATS, Array, type_name
+from weft._native.arrays import FORMATS, Array, Reader, element_bytes, type_name
 from weft._native.blocking import interruptibly
+from weft._native.resources import CommResource
 from weft._native.signatures import if_unbound, refused_on_all, vote_against
 from weft._runtime.comm import Comm
+from weft._runtime.window import owner_of
 from weft.plan import CompiledPlan
 
 if TYPE_CHECKING:
@@ -34,6 +36,15 @@ def _path(path: str | os.PathLike[str] | None) -> str | None:
     text = None if path is None else os.fspath(path)
     abi.checked(text, ctypes.c_char_p, "a path")
     return text
+
+
+def _read_scratch(comm: CommResource, scratch: Array, wanted: int | None) -> tuple[int, int]:
+    """Its address, and how many of its bytes to use."""
+    address, count, form, *_ = Reader(comm.library, comm.device).read(scratch, "the scratch", True)
+    size = count * element_bytes(form)
+    if not size or (wanted or 0) > size:
+        raise SizeError(f"the scratch has only {size} bytes; give a larger array")
+    return address, wanted or size
 
 
 def _refuse_connect(coll: "Coll", error: Exception, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
@@ -58,19 +69,29 @@ class Coll(Calls):
         scratch_bytes: int | None = None,
         max_blocks: int | None = None,
         any_order: bool | None = None,
+        scratch: Array | None = None,
     ) -> None:
-        """Collective, with the same options on every rank. Later calls set nothing up, so any can be captured."""
+        """Collective, with the same options on every rank. Later calls set nothing up, so any can be captured.
+
+        `scratch` is an array for the coll to work in, which you leave alone until every rank has closed the coll.
+        """
         self.comm = comm
         held = comm._held()
         with held.voting():
+            address, size = (None, scratch_bytes) if scratch is None else _read_scratch(held, scratch, scratch_bytes)
             options = abi.weft_coll_options(
-                scratch_bytes=scratch_bytes, max_blocks=max_blocks, any_order=abi.switch(any_order)
+                scratch=address, scratch_bytes=size, max_blocks=max_blocks, any_order=abi.switch(any_order)
             )
             held.trim()
-        self._resource = interruptibly(
-            lambda: CollResource(held, held.library.output(ctypes.c_void_p, "weft_coll_create", held.pointer, options)),
-            held.abort,
-        )
+
+        def create() -> CollResource:
+            if scratch is not None:
+                held.finish_kernels()  # the array's earlier users must not write to it after weft has cleared it
+            made = CollResource(held, held.library.output(ctypes.c_void_p, "weft_coll_create", held.pointer, options))
+            made.kept["scratch"] = owner_of(scratch)
+            return made
+
+        self._resource = interruptibly(create, held.abort)
         held.dependants.add(self)
         self._resource.block("weft_plan_load_setting")
 
@@ -81,7 +102,8 @@ class Coll(Calls):
 
     def synchronize(self) -> None:
         """Waits for this rank's eager calls, on whichever streams, and then raises any failure."""
-        self._held().block("weft_coll_synchronize")
+        held = self._held()
+        held.comm.answering_signals(lambda: held.run_named("weft_coll_synchronize"))
 
     @in_turn
     def allreduce_rmsnorm(
