@@ -5,6 +5,7 @@ has made of them, and checks that.
 """
 
 import contextlib
+import os
 import pkgutil
 import re
 import shutil
@@ -18,7 +19,7 @@ import torch
 import weft
 import weft.torch
 from tests.docs.manual import PAGES, blocks, prose, text
-from tests.python.ranks import cubin_or_skip, small_coll
+from tests.python.ranks import cubin_or_skip, free_port, small_coll
 from weft._jit.compilers import Source
 
 KERNELS = Path("tests/docs/kernels.cu").absolute()
@@ -43,6 +44,15 @@ def channel_to_peer(comm):
 @setting_of("with weft.Comm()")
 def first_program(comm):
     made = yield {}
+    assert made["x"].eq(2).all()
+
+
+@setting_of('init_process_group("weft")')
+def backend(comm):
+    """torchrun would set these."""
+    port = comm.bootstrap.broadcast(f"{free_port():5}".encode(), 0).decode().strip()
+    with mock.patch.dict(os.environ, RANK=str(comm.rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port):
+        made = yield {}
     assert made["x"].eq(2).all()
 
 

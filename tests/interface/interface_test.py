@@ -131,7 +131,7 @@ def test_settings(host):
 def test_python():
     pytest.importorskip("torch"), pytest.importorskip("triton")
     lines = [*python_listing.offered(weft, weft._api.__all__)]
-    for module in [weft.plan, weft.ep, weft.torch, weft.triton]:
+    for module in [weft.plan, weft.distributed, weft.ep, weft.torch, weft.triton]:
         lines += python_listing.offered(module, module.__all__)
     may_change = rf"\.(({MADE_BY_WEFT})\.__init__|ep\.Handle\.|program$)"
     assert_pinned("python.txt", [line for line in lines if not re.search(may_change, line)])

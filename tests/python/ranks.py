@@ -83,11 +83,11 @@ def torchrun(ranks, *arguments, python=sys.executable, **environment):
     return run(python, "-m", "torch.distributed.run", *place, *arguments, **environment)
 
 
-def pytest_on_each_rank(launcher, ranks, path, capsys, **environment):
-    """Runs a file of tests in step on all ranks, and reports its cases as this suite's own."""
+def pytest_on_each_rank(launcher, ranks, paths, capsys, **environment):
+    """Runs files of tests, named with spaces, in step on all ranks, and reports their cases as this suite's own."""
     plugins = "-p", "tests.harness.pytest_plugin", "-p", "no:cacheprovider"
     options = "-qx", "--rootdir=.", "--import-mode=importlib"
-    output = launcher(ranks, "-m", "pytest", *plugins, *options, path, **environment)
+    output = launcher(ranks, "-m", "pytest", *plugins, *options, *paths.split(), **environment)
     with capsys.disabled():
         print("", *sorted({line for line in output.splitlines() if line.startswith(("[PASS", "[SKIP"))}), sep="\n")
     assert output.count(" passed") == ranks

@@ -68,6 +68,12 @@ class Library:
         self(name, *arguments, ctypes.byref(place))
         return int(place.value or 0)
 
+    def stall_ms(self) -> int:
+        """How long a wait lasts before it is logged; 0 for never."""
+        setting = ctypes.c_int64(abi.WEFT_DEFAULT_STALL_MS)
+        self("weft_setting_number", "WEFT_STALL_MS", 0, (1 << 31) - 1, ctypes.byref(setting))
+        return setting.value
+
     def report(self, error: BaseException) -> int:
         """Makes an exception this thread's last error, and returns the status for it."""
         text = f"{type(error).__name__}: {error}".replace("\0", "")

@@ -1,0 +1,77 @@
+"""The torch.distributed backend, in both of its forms: under this Python's PyTorch, and under the newest."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tomllib
+
+import weft
+from tests.python.ranks import newest_torch, pytest_on_each_rank, run, torchrun
+
+RANKS = 3  # the model has three heads of keys and values
+
+
+def on_each_rank(python, names, capsys, **environment):
+    paths = " ".join(f"tests/distributed/{name}_ranks.py" for name in names)
+    launcher = functools.partial(torchrun, python=python)
+    pytest_on_each_rank(launcher, RANKS, paths, capsys, WEFT_SCRATCH_BYTES=str(8 << 20), **environment)
+
+
+def test_this_pytorch(capsys):
+    on_each_rank(sys.executable, ["calls", "groups", "training"], capsys)
+
+
+def test_the_newest_pytorch(capsys):
+    on_each_rank(newest_torch(), ["calls", "groups", "training", "generation"], capsys)
+
+
+def test_the_newest_pytorch_finds_it_by_its_entry_point(tmp_path):
+    declared = tomllib.loads(Path("pyproject.toml").read_text())["project"]["entry-points"]
+    (tmp_path / "weft-0.dist-info").mkdir()
+    (tmp_path / "weft-0.dist-info/METADATA").write_text("Name: weft\nVersion: 0\n")
+    entry = declared["torch.distributed.backends"]["weft"]
+    (tmp_path / "weft-0.dist-info/entry_points.txt").write_text(f"[torch.distributed.backends]\nweft = {entry}\n")
+    script = """if True:
+        import torch.distributed as dist
+        for _ in range(2):
+            dist.init_process_group("weft", store=dist.HashStore(), rank=0, world_size=1)
+            dist.barrier()
+            print("by", dist.get_backend())
+            dist.destroy_process_group()"""
+    printed = run(newest_torch(), "-c", script, PYTHONPATH=f"{tmp_path}:{os.environ['PYTHONPATH']}")
+    assert printed.count("by weft") == 2
+
+
+def test_the_watchdog_ends_a_process_whose_failure_no_call_raises():
+    script = """if True:
+        import threading, weft
+        from tests.python.ranks import in_threads
+        from weft.distributed._communicator import watch
+        meeting = weft.create_id(target="cpu")
+        comms = in_threads(2, lambda rank: weft.Comm(meeting, rank=rank, ranks=2, target="cpu"))
+        library = comms[1]._held().library
+        library.attempt("weft_library_fail", comms[1]._held().pointer, library.report(weft.MismatchError("100% wrong")))
+        watch(comms[0], threading.Event())"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300, check=False)
+    assert ended.returncode == 1
+    assert "rank 0 of a process group exits" in ended.stderr and "100% wrong" in ended.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(weft.target() == "cpu", reason="needs a GPU")
+def test_nothing_runs_on_a_failed_calls_output(tmp_path):
+    (tmp_path / "job.py").write_text("""if True:
+        import torch, torch.distributed as dist
+        from tests.distributed.fixtures import RANK, data
+        dist.barrier()
+        x = data(RANK, 12 + RANK)
+        torch.cuda._sleep(500_000_000)
+        dist.all_reduce(x)
+        print("went on with", x.sum().item())""")
+    with pytest.raises(AssertionError, match=r"exits, since it has failed: .*allreduce\(13 x f32") as failure:
+        torchrun(2, tmp_path / "job.py")
+    assert "went on with" not in str(failure.value)
