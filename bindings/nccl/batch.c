@@ -3,14 +3,20 @@
 
 #include <stdlib.h>
 
+#include "bindings/nccl/settings.h"
+#include "bindings/nccl/signals.h"
+
 static bool needs_connection(const operation *op) {
   int peer = op->call.root; /* which a refused message may have wrong */
   return op->phase == MESSAGE && !op->forwarded && peer >= 0 && peer < weft_comm_ranks(op->comm->comm) &&
          !weft_connected(op->comm->coll, peer);
 }
 
-static bool sets_up(const operation *op) { return op->phase == SET_UP || needs_connection(op); }
-static bool launches(const operation *op) { return op->phase == COLLECTIVE || op->phase == MESSAGE; }
+static bool needs_signals(const operation *op) {
+  return op->phase == ONE_SIDED && !op->refusal && weft_nccl_signals_are_lacking(op->comm);
+}
+
+static bool sets_up(const operation *op) { return op->phase == SET_UP || needs_connection(op) || needs_signals(op); }
 static bool tears_down(const operation *op) { return op->phase == TEAR_DOWN; }
 
 bool weft_nccl_may_wait(const operation *op) { return sets_up(op) || tears_down(op); }
@@ -29,8 +35,8 @@ static void number(batch b, operation *op, int *comms) {
     if (before->comm->comm_id == op->comm->comm_id) op->comm_id = before->comm_id;
 }
 
-/* As in NCCL, jobs go one after the other, each with its collectives ahead of its messages. The ranks of a job take
- * turns, or one rank's launches could fill the device's queue while its first kernel waits for another's. */
+/* As in NCCL, jobs go one after the other, each with its puts, collectives and messages in that order. The ranks of a
+ * job take turns, or one rank's launches could fill the device's queue while its first kernel waits for another's. */
 static int by_launch_order(const void *left, const void *right) {
   const operation *a = left, *b = right;
   int turn = a->phase == COLLECTIVE
@@ -50,6 +56,7 @@ static ncclResult_t run_phase(batch b, int comm_index, phase which) {
   outcome ended = {ncclSuccess};
   for (const operation *op = b.begin; op < b.end; op++) {
     if (op->comm_index != comm_index || op->phase != which) continue;
+    weft_nccl_work_for(op->comm, op->child);
     if (op->refusal || ended.result != ncclSuccess) vote_against(op, op->refusal ?: &ended);
     else weft_nccl_keep(&ended, op->run(op));
   }
@@ -79,6 +86,9 @@ typedef struct worker {
 
 static ncclResult_t set_up(const worker *w) {
   TRY(run_phase(w->operations, w->comm_index, SET_UP));
+  weft_nccl_work_for(w->comm, NULL);
+  for (const operation *op = w->operations.begin; op < w->operations.end; op++)
+    if (op->comm_index == w->comm_index && needs_signals(op)) TRY_WEFT(weft_nccl_signals_create(w->comm));
   return connect_peers(w->operations, w->comm_index, w->comm);
 }
 
@@ -90,6 +100,7 @@ static ncclResult_t work_on_device(const worker *w) {
   TRY_WEFT(weft_device_enter(w->comm->device, &scope));
   pthread_mutex_lock(&w->comm->at_work);
   ncclResult_t result = w->work(w);
+  weft_nccl_work_for(NULL, NULL);
   pthread_mutex_unlock(&w->comm->at_work);
   weft_device_leave(&scope);
   return result;
@@ -160,8 +171,9 @@ ncclResult_t weft_nccl_run(batch b) {
   weft_nccl_keep(&ended, for_each_comm(b, comms, sets_up, set_up));
   if (ended.result != ncclSuccess) weft_nccl_mark_refused(b, EVERY_COMM, &ended);
   /* Other launches stay on the caller's thread, which the per-thread default stream needs. */
-  weft_nccl_keep(&ended, comms > 1 && any(b, weft_nccl_is_synchronous) ? for_each_comm(b, comms, launches, launch)
-                                                                       : weft_nccl_launch(b, EVERY_COMM));
+  weft_nccl_keep(&ended, comms > 1 && any(b, weft_nccl_is_synchronous)
+                             ? for_each_comm(b, comms, weft_nccl_launches, launch)
+                             : weft_nccl_launch(b, EVERY_COMM));
   TRY(weft_nccl_recall(&ended));
   return for_each_comm(b, comms, tears_down, tear_down);
 }

@@ -9,7 +9,7 @@
 enum { COLLECTIVES_AT_ONCE = 64 };
 
 /* In the order in which a batch runs them. */
-typedef enum phase { SET_UP, COLLECTIVE, MESSAGE, TEAR_DOWN } phase;
+typedef enum phase { SET_UP, ONE_SIDED, COLLECTIVE, MESSAGE, TEAR_DOWN } phase;
 
 typedef struct operation {
   phase phase;
@@ -26,7 +26,8 @@ typedef struct operation {
   bool blocks;                     /* even on a non-blocking comm */
   ncclComm_t child, *child_handle; /* the comm that it makes, and where the program has it */
 
-  /* To launch. A message has its buffer in `call.out`, and its peer in `call.root`. */
+  /* To launch. A message has its buffer in `call.out`, and its peer in `call.root`. A put has its destination in
+   * `call.out`, and a wait for signals `receives`. */
   weft_call call;
   ncclDataType_t type;
   ncclRedOp_t op;
@@ -39,6 +40,13 @@ typedef struct operation {
   /* Its place in the batch. Comms and comm ids are numbered as they first appear. */
   int index, comm_index, comm_id, collectives_before;
 } operation;
+
+static inline bool weft_nccl_launches(const operation *op) { return op->phase != SET_UP && op->phase != TEAR_DOWN; }
+
+/* A refusal keeps only its words: the caller has its result already. */
+static inline weft_status weft_nccl_refusal_of(const operation *op) {
+  return weft_nccl_recall(op->refusal), WEFT_INVALID;
+}
 
 typedef struct batch {
   operation *begin, *end;

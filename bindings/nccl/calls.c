@@ -1,8 +1,20 @@
 /* What collectives and messages go through before they join a batch. */
 #include "bindings/nccl/calls.h"
 
+#include <string.h>
+#include <weft/binding.h>
+#include <weft/nccl.h>
+
 #include "bindings/nccl/call_config.h"
 #include "bindings/nccl/types.h"
+
+static ncclResult_t ask_selector(operation *op) {
+  weft_call call = weft_nccl_call_of(op);
+  const char *algorithm;
+  TRY_WEFT(weft_library_ask_selector(op->comm->coll, &call, op->stream, &algorithm));
+  op->forwarded = algorithm && !strcmp(algorithm, WEFT_NCCL_FALLBACK);
+  return ncclSuccess;
+}
 
 static ncclResult_t read_arguments(operation *op) {
   ncclComm_t comm = op->comm;
@@ -19,6 +31,7 @@ static ncclResult_t read_arguments(operation *op) {
           op->phase == MESSAGE ? "peer" : "root", op->call.root, ranks - 1);
   REQUIRE(op->call.count <= SIZE_MAX >> 16, "a count of %zu is more than any memory holds", op->call.count);
   if (op->arguments) TRY(weft_nccl_call_config_route(op));
+  if (comm->selects && op->phase == COLLECTIVE && op->call.count && !op->forwarded) TRY(ask_selector(op));
   op->routed = true;
   return ncclSuccess;
 }

@@ -1,11 +1,13 @@
 /* The list of comms, the holds on them, and what a program may ask about one. */
 #include "bindings/nccl/comm.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <weft/registration.h>
 
 #include "bindings/nccl/background.h"
 #include "bindings/nccl/fallback.h"
+#include "bindings/nccl/ids.h"
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static ncclComm_t list;
@@ -18,12 +20,18 @@ static void forget_in_child(void) {
 
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_in_child); }
 
+static const char *keep_text(const char *text, char *copy, size_t capacity) {
+  return text ? (snprintf(copy, capacity, "%s", text), copy) : NULL;
+}
+
 ncclResult_t weft_nccl_comm_draft(const ncclConfig_t *config, int device, ncclComm_t *made) {
   ncclComm_t comm = malloc(sizeof *comm);
   if (!comm) return OUT_OF_MEMORY;
   *comm = (struct ncclComm){
       *config,   device, .in_progress = 1, .at_work = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER,
       .holds = 2};
+  comm->config.netName = keep_text(config->netName, comm->net_name, sizeof comm->net_name);
+  comm->config.commName = keep_text(config->commName, comm->name, sizeof comm->name);
   pthread_mutex_lock(&list_lock);
   comm->next = list;
   *made = list = comm;
@@ -106,6 +114,7 @@ static void dismantle(void *argument) {
     weft_registration_destroy(t->registration);
     free(t);
   }
+  if (comm->has_grow_id) weft_nccl_id_discard(&comm->grow_id);
   free(comm->early);
   free(comm);
 }

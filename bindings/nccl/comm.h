@@ -23,18 +23,22 @@ typedef struct resource {
 } resource;
 
 struct ncclComm {
-  ncclConfig_t config; /* without its strings */
+  ncclConfig_t config;
   int device;
+  char net_name[64], name[256]; /* what the config's strings point to */
 
   /* Set while the comm is made. */
   _Atomic(weft_comm *) comm;
   weft_coll *coll;
   weft_event *junction; /* between the streams of a group's messages */
   bool fnuz;
+  bool registers;                    /* ncclCommRegister has an effect */
   uint64_t comm_id;                  /* the same on all ranks, and on no other comm */
   _Atomic(ncclComm_t) fallback_comm; /* the fall-back's comm of the same ranks, or NULL */
   _Atomic(ncclComm_t) given_up;      /* that one, once it only awaits its abort */
-  unsigned forwarded;                /* a bit for each weft_collective, and one for MESSAGES */
+  unsigned forwarded;                /* a bit for each weft_collective, and for MESSAGES and PUTS */
+  bool selects;                      /* a selector may pass calls to the fall-back */
+  int contexts, signals;             /* the config's numRmaCtx and numRmaSig */
   bool made;
 
   atomic_bool finalized, revoked, aborted;
@@ -42,6 +46,9 @@ struct ncclComm {
   atomic_int waiters;     /* callers that cannot abort this rank's kernels: they wait for them, or have no handle */
 
   /* For the one thread that launches. */
+  struct weft_window *counts; /* of the signals, or NULL */
+  ncclUniqueId grow_id;       /* from ncclCommGetUniqueId, until a grow takes it */
+  bool has_grow_id;
   uint64_t held_capture;
   struct operation *early; /* calls that were refused since they came too early, and have yet to take their turns */
   size_t early_count;
@@ -62,7 +69,7 @@ struct ncclComm {
   pthread_t destroyer;
 };
 
-enum { MESSAGES = WEFT_COLLECTIVES };
+enum { MESSAGES = WEFT_COLLECTIVES, PUTS };
 
 /* Lists a comm that is yet to be made. The list has a hold on it, and so has the caller. */
 ncclResult_t weft_nccl_comm_draft(const ncclConfig_t *config, int device, ncclComm_t *comm);
@@ -121,8 +128,6 @@ bool weft_nccl_resource_read(ncclComm_t comm, resource *t);
 bool weft_nccl_resource_take(ncclComm_t comm, resource *t);
 
 /* health.c */
-
-bool weft_nccl_logs(void);
 
 /* Gives the comm its weft comm, whose failure is from then on printed. */
 void weft_nccl_comm_watch(ncclComm_t comm, weft_comm *made);

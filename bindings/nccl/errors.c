@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <strings.h>
 
 static pthread_mutex_t latest_lock = PTHREAD_MUTEX_INITIALIZER;
 static outcome latest;
@@ -10,6 +11,8 @@ static __thread outcome own;
 static void unlock_in_child(void) { latest_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER; }
 
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, unlock_in_child); }
+
+bool weft_nccl_logs(void) { return strcasecmp(weft_setting("WEFT_LOG") ?: "off", "off") != 0; }
 
 ncclResult_t weft_nccl_result(weft_status status) {
   switch (status) {

@@ -10,6 +10,9 @@ typedef struct outcome {
   char reason[1024];
 } outcome;
 
+/* Whether the user has asked for a log. */
+bool weft_nccl_logs(void);
+
 ncclResult_t weft_nccl_result(weft_status status);
 
 /* Stores a failure with the last error, unless `kept` has one already. */

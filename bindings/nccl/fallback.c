@@ -65,6 +65,7 @@ static bool is_word(const char *text, size_t length, const char *word) {
 static unsigned bits_of(const char *name, size_t length) {
   for (weft_collective c = 0; c < WEFT_BARRIER; c++)
     if (is_word(name, length, weft_collective_name(c))) return 1U << c;
+  if (is_word(name, length, "put_signal")) return 1U << PUTS;
   return is_word(name, length, "sendrecv") ? 1U << MESSAGES : is_word(name, length, "all") ? ~0U : 0;
 }
 
@@ -77,7 +78,7 @@ ncclResult_t weft_nccl_fallback_read(unsigned *forwarded, bool *loaded) {
     size_t length = strcspn(name, ", ");
     REQUIRE(bits_of(name, length),
             "WEFT_NCCL_FORWARD names \"%.*s\"; write all, or some of allreduce, allgather, reduce_scatter, broadcast, "
-            "reduce, gather, scatter, alltoall and sendrecv",
+            "reduce, gather, scatter, alltoall, sendrecv and put_signal",
             (int)length, name);
     *forwarded |= bits_of(name, length);
   }

@@ -1,6 +1,18 @@
 /* The calls that the fall-back serves. */
 #include "bindings/nccl/call_config.h"
 #include "bindings/nccl/fallback.h"
+#include "bindings/nccl/signals.h"
+
+static ncclResult_t forward_one_sided(const operation *op, ncclComm_t fallback_comm) {
+  if (op->receives)
+    return FALLBACK(ncclWaitSignal, (int)(op->argument_bytes / sizeof(ncclWaitSignalDesc_t)),
+                    (ncclWaitSignalDesc_t *)op->arguments, fallback_comm, op->stream);
+  const put_args *put = op->arguments;
+  ncclWaitSignalDesc_t to = put->signal;
+  if (!put->window) return FALLBACK(ncclSignal, to.peer, to.sigIdx, to.ctx, 0, fallback_comm, op->stream);
+  return FALLBACK(ncclPutSignal, op->call.in, op->call.count, op->type, to.peer, put->window, put->offset, to.sigIdx,
+                  to.ctx, 0, fallback_comm, op->stream);
+}
 
 static ncclResult_t call_fallback(const operation *op, ncclComm_t fallback_comm, ncclRedOp_t reduce) {
   const weft_call *c = &op->call;
@@ -26,6 +38,7 @@ static ncclResult_t call_fallback(const operation *op, ncclComm_t fallback_comm,
 
 static ncclResult_t forward_one(const operation *op) {
   ncclComm_t fallback_comm = op->comm->fallback_comm;
+  if (op->phase == ONE_SIDED) return forward_one_sided(op, fallback_comm);
   if (!op->premultiplied) return call_fallback(op, fallback_comm, op->op);
   ncclRedOp_t made;
   uint64_t factor = op->factor;

@@ -1,10 +1,7 @@
 /* How a comm's failure reaches the program. Nothing here makes a GPU call. */
 #include <stdio.h>
-#include <strings.h>
 
 #include "bindings/nccl/fallback.h"
-
-bool weft_nccl_logs(void) { return strcasecmp(weft_setting("WEFT_LOG") ?: "off", "off") != 0; }
 
 static void on_failure(void *context, weft_status status) {
   ncclComm_t comm = context;

@@ -5,34 +5,41 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/random.h>
+#include <weft/binding.h>
 #include <weft/nccl.h>
 #include <weft/plan.h>
 
+#include "bindings/nccl/config.h"
 #include "bindings/nccl/fallback.h"
+#include "bindings/nccl/signals.h"
+#include "bindings/nccl/variables.h"
 
 #pragma weak weft_nccl_extend
 
-/* PyTorch makes a comm for each group of one rank, which has nobody to stage data for. */
-enum { LONE_SCRATCH = 16 << 20, MOST_BLOCKS = 1024 };
-
 typedef struct terms {
   uint64_t comm_id;
-  int32_t max_blocks;
+  int32_t max_blocks, contexts, signals;
   uint32_t forwarded, has_fallback, unused;
 } terms;
+
+static int one_if_unset(int field) { return field == NCCL_CONFIG_UNDEF_INT ? 1 : field; }
 
 static weft_status prepare_locally(ncclComm_t comm, terms *mine) {
   bool has_fallback;
   if (weft_nccl_fallback_read(&comm->forwarded, &has_fallback) != ncclSuccess) return WEFT_INVALID;
-  *mine = (terms){0, comm->config.maxCTAs > 0 ? comm->config.maxCTAs : INT_MAX, comm->forwarded, has_fallback};
+  *mine = (terms){
+      0, 0, one_if_unset(comm->config.numRmaCtx), one_if_unset(comm->config.numRmaSig), comm->forwarded, has_fallback};
+  WEFT_TRY(weft_nccl_config_most_blocks(&comm->config, &mine->max_blocks));
+  comm->registers = weft_nccl_number("NCCL_LOCAL_REGISTER", 1);
   if (getentropy(&mine->comm_id, sizeof mine->comm_id)) return WEFT_ERROR(WEFT_SYSTEM, "cannot draw a number: %m");
   weft_device_info device;
   WEFT_TRY(weft_device_describe(comm->device, &device));
   comm->fnuz = !strncmp(device.architecture, "gfx94", strlen("gfx94")); /* as RCCL reads FP8 there */
+  WEFT_TRY(weft_nccl_signals_load());
   return weft_event_create(&comm->junction);
 }
 
-/* As in NCCL, the lowest limit on blocks holds for all. */
+/* As in NCCL, the lowest limit on blocks holds for all. Each rank gets the signals that any has asked for. */
 static weft_status agree_on_terms(const terms *all, int ranks, terms *agreed) {
   *agreed = all[0];
   for (int r = 1; r < ranks; r++) {
@@ -40,6 +47,8 @@ static weft_status agree_on_terms(const terms *all, int ranks, terms *agreed) {
       return WEFT_ERROR(WEFT_MISMATCH,
                         "ranks 0 and %d differ in WEFT_NCCL_LIBRARY or WEFT_NCCL_FORWARD; give every rank the same", r);
     agreed->max_blocks = MIN(agreed->max_blocks, all[r].max_blocks);
+    agreed->contexts = MAX(agreed->contexts, all[r].contexts);
+    agreed->signals = MAX(agreed->signals, all[r].signals);
   }
   return WEFT_OK;
 }
@@ -59,20 +68,30 @@ static weft_status extend(weft_coll *coll) {
   return weft_nccl_extend ? weft_bootstrap_agree(bootstrap, weft_nccl_extend(coll)) : WEFT_OK;
 }
 
+/* PyTorch makes a comm for each group of one rank, which has nobody to stage data for. A large comm has rings for more
+ * peers, and those are a share of the scratch. 0 stands for the setting or its default. */
+static size_t scratch_bytes_for(int ranks) {
+  if (weft_setting("WEFT_SCRATCH_BYTES")) return 0;
+  return ranks == 1 ? 16 << 20 : ranks <= 256 ? 0 : ranks <= 512 ? 96 << 20 : 192 << 20;
+}
+
 ncclResult_t weft_nccl_init_comm(ncclComm_t comm, weft_comm *made) {
   weft_nccl_comm_watch(comm, made);
   terms agreed = {0};
   TRY_WEFT(negotiate(comm, &agreed));
   comm->comm_id = agreed.comm_id;
-  weft_coll_options options = {sizeof options};
-  if (weft_comm_ranks(made) == 1 && !weft_setting("WEFT_SCRATCH_BYTES")) options.scratch_bytes = LONE_SCRATCH;
-  if (agreed.max_blocks < INT_MAX) options.max_blocks = MIN(agreed.max_blocks, MOST_BLOCKS);
+  comm->contexts = agreed.contexts;
+  comm->signals = agreed.signals;
+  if (agreed.has_fallback && weft_comm_topology(made)->domains > 1) comm->forwarded |= 1U << PUTS;
+  weft_coll_options options = {sizeof options, scratch_bytes_for(weft_comm_ranks(made))};
+  if (agreed.max_blocks < INT_MAX) options.max_blocks = agreed.max_blocks;
   TRY_WEFT(weft_coll_create(made, &options, &comm->coll));
   TRY_WEFT(weft_plan_load_setting(comm->coll));
   TRY_WEFT(extend(comm->coll));
+  comm->selects = agreed.has_fallback && weft_library_has_selector(comm->coll);
   if (agreed.has_fallback) TRY(weft_nccl_fallback_create(comm));
-  weft_log(WEFT_LOG_INFO, "rank %d of %d: weft serves NCCL's calls%s", weft_comm_rank(made), weft_comm_ranks(made),
-           agreed.has_fallback ? ", with a fall-back" : "");
+  weft_log(WEFT_LOG_INFO, "rank %d of %d: weft serves NCCL's calls%s%s%s", weft_comm_rank(made), weft_comm_ranks(made),
+           *comm->name ? " on " : "", comm->name, agreed.has_fallback ? ", with a fall-back" : "");
   comm->made = true;
   return ncclSuccess;
 }

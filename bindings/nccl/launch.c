@@ -1,14 +1,15 @@
 /* From operations to weft's collectives and groups of messages, or to the fall-back's. */
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "bindings/nccl/call_config.h"
 #include "bindings/nccl/fallback.h"
+#include "bindings/nccl/launch_messages.h"
+#include "bindings/nccl/signals.h"
 #include "bindings/nccl/types.h"
 
 bool weft_nccl_is_synchronous(const operation *op) {
-  return (op->phase == COLLECTIVE || op->phase == MESSAGE) && !op->stream && !strcmp(weft_target(), "cpu");
+  return weft_nccl_launches(op) && !op->stream && !strcmp(weft_target(), "cpu");
 }
 
 static weft_call_options options_of(const operation *op) {
@@ -16,50 +17,11 @@ static weft_call_options options_of(const operation *op) {
                              .factor = op->factor_on_device ? (const void *)op->factor : &op->factor};
 }
 
-/* Makes the first stream wait for the others, or the others for the first. */
-static weft_status join_streams(batch messages, bool into_first) {
-  weft_stream first = messages.begin->stream;
-  weft_event *junction = messages.begin->comm->junction;
-  for (const operation *op = messages.begin + 1; op < messages.end; op++) {
-    if (op->stream == first || op->stream == op[-1].stream) continue;
-    WEFT_TRY(weft_event_record(junction, into_first ? op->stream : first));
-    WEFT_TRY(weft_stream_wait(into_first ? first : op->stream, junction));
-  }
-  return WEFT_OK;
-}
-
-/* NCCL compares only bytes, so sends have no type. A receive's matters only where its NaN is not 0xff. */
-static uint8_t tag_of(const operation *op) {
-  return op->receives && weft_is_fnuz(op->call.type) ? WEFT_TYPE_TAGS + op->call.type : WEFT_UNTAGGED;
-}
-
-/* A refusal keeps only its words: the caller has its result already. */
-static weft_status refusal_of(const operation *op) { return weft_nccl_recall(op->refusal), WEFT_INVALID; }
-
-static weft_status launch_messages(batch b) {
-  const operation *first = b.begin;
-  ncclComm_t comm = first->comm;
-  int count = (int)(b.end - b.begin);
-  WEFT_SCOPED weft_message *messages = malloc(count * (sizeof *messages + 1)); /* and then the tags */
-  if (!messages) return weft_nccl_comm_fail(comm, weft_system_error("list a group's messages"));
-  uint8_t *tags = (uint8_t *)(messages + count);
-  for (int i = 0; i < count; i++) { /* NCCL lets a group's buffers overlap */
-    const operation *op = &first[i];
-    messages[i] = (weft_message){op->call.root, op->call.out, op->call.count * weft_type_bytes(op->call.type),
-                                 op->receives ? WEFT_RECEIVE_UNCHECKED : WEFT_SEND};
-    tags[i] = tag_of(op);
-  }
-  if (first->refusal) return weft_sendrecv_refuse(comm->coll, messages, count, refusal_of(first), first->stream);
-  WEFT_TRY(weft_nccl_comm_fail(comm, join_streams(b, true)));
-  weft_call_options options = {sizeof options, .type_tags = tags};
-  WEFT_TRY(weft_sendrecv(comm->coll, messages, count, first->stream, &options));
-  return weft_nccl_comm_fail(comm, join_streams(b, false));
-}
-
 static weft_status launch_collectives(batch b) {
   const operation *op = b.begin;
   weft_coll *coll = op->comm->coll;
-  if (op->refusal) return weft_coll_refuse(coll, weft_collective_name(op->call.collective), refusal_of(op), op->stream);
+  if (op->refusal)
+    return weft_coll_refuse(coll, weft_collective_name(op->call.collective), weft_nccl_refusal_of(op), op->stream);
   weft_call_options options = options_of(op);
   int count = (int)(b.end - b.begin);
   weft_call calls[COLLECTIVES_AT_ONCE];
@@ -69,7 +31,12 @@ static weft_status launch_collectives(batch b) {
   return weft_coll_group(coll, calls, count, op->stream, &options);
 }
 
-/* `b` is collectives that follow each other on one stream, or all the messages of a comm. */
+static weft_status launch_any(batch b) {
+  if (b.begin->phase == ONE_SIDED) return weft_nccl_signals_launch(b.begin);
+  return b.begin->phase == MESSAGE ? weft_nccl_launch_messages(b) : launch_collectives(b);
+}
+
+/* `b` is collectives that follow each other on one stream, all the messages of a comm, or one put or wait. */
 static weft_status serve(batch b) {
   const operation *op = b.begin;
   ncclComm_t comm = op->comm;
@@ -79,7 +46,7 @@ static weft_status serve(batch b) {
   if (synchronous) weft_nccl_begin_waiting(comm);
   weft_status status = weft_nccl_comm_fail(comm, weft_nccl_comm_hold_for_graph(comm, op->stream));
   if (status == WEFT_OK && !op->refusal) status = weft_nccl_comm_fail(comm, weft_nccl_announce_launch(op));
-  if (status == WEFT_OK) status = op->phase == MESSAGE ? launch_messages(b) : launch_collectives(b);
+  if (status == WEFT_OK) status = launch_any(b);
   if (synchronous) weft_nccl_end_waiting(comm);
   if (status == WEFT_OK) comm->served_calls += b.end - b.begin;
   weft_device_leave(&scope);
@@ -99,7 +66,7 @@ static bool may_share_launch(const operation *first, const operation *op) {
 
 static bool goes_with(const operation *first, const operation *op, int comm_index) {
   if (first->forwarded) return is_of(op, comm_index) && op->forwarded;
-  if (op->comm != first->comm) return false;
+  if (op->comm != first->comm || first->phase == ONE_SIDED) return false;
   if (first->phase == MESSAGE) return op->phase == MESSAGE;
   return may_share_launch(first, op) && op - first < COLLECTIVES_AT_ONCE;
 }
@@ -108,7 +75,7 @@ static bool goes_with(const operation *first, const operation *op, int comm_inde
 static bool is_for_fallback(const operation *op) {
   if (op->routed) return op->forwarded;
   if (op->phase == MESSAGE) return op->comm->forwarded >> MESSAGES & 1;
-  return op->phase == COLLECTIVE && (op->comm->forwarded >> op->call.collective & 1 ||
+  return op->phase == COLLECTIVE && (op->comm->forwarded >> op->call.collective & 1 || op->comm->selects ||
                                      (op->comm->fallback_comm && (unsigned)op->type >= ncclNumTypes));
 }
 
@@ -121,7 +88,8 @@ ncclResult_t weft_nccl_launch(batch b, int comm_index) {
   outcome ended = {ncclSuccess};
   for (batch run = {b.begin, b.begin}; run.begin < b.end; run.begin = run.end) {
     const operation *first = run.end++;
-    if (first->phase == SET_UP || first->phase == TEAR_DOWN || !is_of(first, comm_index)) continue;
+    if (!weft_nccl_launches(first) || !is_of(first, comm_index) || (first->phase == ONE_SIDED && first->refusal))
+      continue;
     while (run.end < b.end && goes_with(first, run.end, comm_index)) run.end++;
     ncclResult_t result = !first->forwarded ? weft_nccl_result(serve(run))
                           : first->refusal  ? weft_nccl_refuse_forwarded(run)
@@ -158,7 +126,7 @@ static ncclResult_t estimate_by_model(batch b, ncclSimInfo_t *estimate) {
 ncclResult_t weft_nccl_estimate(batch b, ncclSimInfo_t *estimate) {
   bool modelled = true, fallback_comms = true;
   for (const operation *op = b.begin; op < b.end; op++) {
-    if (op->phase == SET_UP || op->phase == TEAR_DOWN)
+    if (!weft_nccl_launches(op))
       return FAILURE(ncclInvalidUsage, "a simulated group may have only collectives, sends and receives");
     modelled &= op->phase == COLLECTIVE && !op->forwarded;
     fallback_comms &= op->comm->fallback_comm != NULL;

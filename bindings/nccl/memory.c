@@ -4,6 +4,7 @@
 #include <weft/window.h>
 
 #include "bindings/nccl/fallback.h"
+#include "bindings/nccl/signals.h"
 
 /* With a fall-back the memory is its own, since NCCL is the choosier about what it registers. */
 static ncclResult_t allocate(void **pointer, size_t bytes) {
@@ -51,7 +52,7 @@ static ncclResult_t register_locally(ncclComm_t handle, void *buffer, size_t byt
   TRY(weft_nccl_comm_ready(comm));
   resource t = {REGISTRATION};
   if (comm->fallback_comm) TRY(FALLBACK(ncclCommRegister, comm->fallback_comm, buffer, bytes, &t.fallback_comm));
-  if (bytes && !weft_library_has_failed(comm->comm) &&
+  if (bytes && comm->registers && !weft_library_has_failed(comm->comm) &&
       weft_registration_create(comm->comm, buffer, bytes, &t.registration) != WEFT_OK)
     weft_log(WEFT_LOG_INFO, "a buffer stays unregistered: %s", weft_last_error());
   ncclResult_t result = weft_nccl_resource_add(comm, &t);
@@ -101,6 +102,7 @@ static ncclResult_t make_window(const operation *op) {
   ncclComm_t comm = op->comm;
   TRY_WEFT(weft_comm_status(comm->comm));
   TRY(make_room(comm));
+  TRY_WEFT(weft_nccl_signals_create(comm));
   resource t = {WINDOW, .buffer = r->buffer};
   weft_status status = weft_window_register(comm->comm, r->buffer, r->bytes, &t.window);
   /* As in NCCL, memory that cannot be shared gets a NULL window, and collectives still work on it. */

@@ -67,9 +67,14 @@ static ncclResult_t query_properties(ncclComm_t handle, ncclCommProperties_t *as
           "ncclCommQueryProperties needs a struct that started as NCCL_COMM_PROPERTIES_INITIALIZER");
   HOLD(comm, handle);
   TRY(weft_nccl_comm_ready(comm));
-  if (comm->fallback_comm && FALLBACK_FUNCTION(ncclCommQueryProperties))
-    return FALLBACK(ncclCommQueryProperties, comm->fallback_comm, asked);
   const weft_topology *topology = weft_comm_topology(comm->comm);
+  bool puts = topology->domains == 1 && topology->link != WEFT_LINK_HOST && comm->contexts && comm->signals;
+  if (comm->fallback_comm && FALLBACK_FUNCTION(ncclCommQueryProperties)) {
+    TRY(FALLBACK(ncclCommQueryProperties, comm->fallback_comm, asked));
+    if (!(comm->forwarded >> PUTS & 1) && asked->size > offsetof(ncclCommProperties_t, hostRmaSupport))
+      asked->hostRmaSupport = puts;
+    return ncclSuccess;
+  }
   int ranks = weft_comm_ranks(comm->comm);
   ncclCommProperties_t all = {asked->size,
                               asked->magic,
@@ -80,6 +85,7 @@ static ncclResult_t query_properties(ncclComm_t handle, ncclCommProperties_t *as
                               .nvmlDev = -1,
                               .multimemSupport = topology->multicast,
                               .nLsaTeams = ranks / own_lsa_team(comm->comm).nRanks,
+                              .hostRmaSupport = puts,
                               .commHash = comm->comm_id};
   memcpy(asked, &all, MIN(asked->size, sizeof all));
   return ncclSuccess;

@@ -17,7 +17,8 @@ static const char names[] =
     "NCCL_FORWARD NCCL_LIBRARY NETWORK NETWORK_PEERS NO_INSTALL ORDER PEER_ACCESS PLANS PLAN_SCRATCH_BYTES "
     "PROXY_SPIN_US RANK "
     "RANKS RDMA_ACK_TIMEOUT RDMA_DATA_DIRECT RDMA_DEVICES RDMA_FLUSH RDMA_GDRCOPY RDMA_GID_INDEX RDMA_GPU_DIRECT "
-    "RDMA_LIBRARY RDMA_QUEUE_PAIRS RDMA_RELAXED_ORDERING RDMA_SERVICE_LEVEL RDMA_SIGNAL RDMA_TRAFFIC_CLASS "
+    "RDMA_LIBRARY RDMA_PKEY_INDEX RDMA_QUEUE_PAIRS RDMA_RELAXED_ORDERING RDMA_RETRIES RDMA_SERVICE_LEVEL RDMA_SIGNAL "
+    "RDMA_TRAFFIC_CLASS "
     "SCRATCH_BYTES SECRET SOCKET_IFNAME STAGE STALL_MS TARGET TCP_CONNECTIONS TIMEOUT_MS TRACE TUNING ";
 
 static const char prefix[] = "WEFT_", of_tests[] = "TEST_";
@@ -46,14 +47,21 @@ static const char *keep(const char *text, size_t length) {
 }
 
 /* Files of variables, such as Docker's, pass on their quotes and carriage returns. */
-const char *weft_setting(const char *name) {
-  const char *text = getenv(name) ?: "", *end = strchr(text, '\0');
+static const char *trim(const char *text, bool lasts) {
+  if (!text) return NULL;
+  const char *end = strchr(text, '\0');
   while (isspace((unsigned char)*text)) text++;
   while (end > text && isspace((unsigned char)end[-1])) end--;
   if (end - text >= 2 && (*text == '"' || *text == '\'') && end[-1] == *text) text++, end--;
-  if (text == end) return default_of ? default_of(name) : NULL;
-  return *end ? keep(text, end - text) : text;
+  if (text == end) return NULL;
+  return *end || !lasts ? keep(text, end - text) : text;
 }
+
+const char *weft_setting(const char *name) {
+  return trim(getenv(name), true) ?: default_of ? trim(default_of(name), false) : NULL;
+}
+
+bool weft_setting_is_own(const char *name) { return trim(getenv(name), true); }
 
 /* The characters to insert, delete, replace or swap with the next, to make one name of the other. */
 static int edit_distance(const char *a, const char *b) {

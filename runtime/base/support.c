@@ -9,11 +9,16 @@
 #include <strings.h>
 #include <sys/param.h>
 #include <unistd.h>
+#include <weft/binding.h>
 
 #include "runtime/base/settings.h"
 #include "runtime/base/support.h"
 
 static __thread char last_error[WEFT_MESSAGE_BYTES];
+static const weft_library_hooks *hooks;
+
+void weft_library_set_hooks(const weft_library_hooks *given) { hooks = given; }
+bool weft_gives_up(void) { return hooks && hooks->gives_up(); }
 
 const char *weft_status_name(weft_status status) {
   static const char *const names[] = {"WEFT_OK",  "WEFT_INVALID", "WEFT_UNSUPPORTED", "WEFT_EXHAUSTED", "WEFT_SYSTEM",
@@ -32,6 +37,7 @@ void weft_set_last_error(const char *format, ...) {
     memcpy(message + weft_text_mend(message), "...", sizeof "...");
   }
   va_end(args);
+  if (hooks) hooks->rename_settings(message, sizeof message);
   weft_text_mend(message);
   memcpy(last_error, message, sizeof message);
 }

@@ -27,3 +27,6 @@ void weft_json_text(FILE *out, const char *text);
 
 /* Refuses a wrong WEFT_LOG, which weft_log itself has no way to report. The first call logs unknown WEFT_ variables. */
 weft_status weft_settings_check(void);
+
+/* Whether a binding wants this thread to stop waiting at a rendezvous. */
+bool weft_gives_up(void);

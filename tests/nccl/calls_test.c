@@ -3,7 +3,7 @@
 
 #include "tests/nccl/fixture.h"
 
-const char *const library_path = DROP_IN;
+const char *library_path = DROP_IN;
 
 static void types_and_operators(rank *r) {
   ncclComm_t comm = join(r, NULL);
@@ -53,6 +53,7 @@ static void on_a_window(rank *r) {
   enum { COUNT = SANITIZED ? 1001 : 300001 };
   ncclComm_t comm = join(r, NULL);
   fixture f = set_up(r, 4L * COUNT, (weft_coll_options){0}), on_window = f;
+  DONE(ncclSignal, r->index, 0, 0, 0, comm, r->stream); /* or the window would bring the signals' counts with it */
   int mappings = shared_mappings();
   ncclWindow_t window = NULL;
   void *buffer, *registration = NULL;

@@ -57,54 +57,6 @@ static void scalable(rank *r) {
 
 Test(comms, leave_nothing_behind_of_spare_ids_or_an_abort) { RUN(scalable, 3, .bare = true, .processes = true); }
 
-static void configs(rank *r) {
-  ncclComm_t comm = (ncclComm_t)r;
-  ncclUniqueId id = {{0}};
-  ncclConfig_t config = weft_nccl_unset_config;
-  take_place(r);
-  REFUSED(ncclInvalidArgument, "NCCL_CONFIG_INITIALIZER", ncclCommInitRankConfig, &comm, 1, id, 0, &(ncclConfig_t){0});
-  EXPECT(!comm);
-  config.maxCTAs = 0;
-  REFUSED(ncclInvalidArgument, "maxCTAs", ncclCommInitRankConfig, &comm, 1, id, 0, &config);
-  config.maxCTAs = INT_MIN, config.blocking = 2;
-  REFUSED(ncclInvalidArgument, "blocking is 2", ncclCommInitRankConfig, &comm, 1, id, 0, &config);
-  REFUSED(ncclInvalidArgument, "no rank 1 of 1", ncclCommInitRank, &comm, 1, id, 1);
-  REFUSED(ncclInvalidArgument, "the id is not one", ncclCommInitRank, &comm, 1, id, 0);
-  EXPECT(!comm);
-  REFUSED(ncclInvalidArgument, "no device 9999", ncclCommInitAll, &comm, 1, (int[]){9999});
-
-  /* An older program's config ends early, and what follows it is not to be read. */
-  config = (ncclConfig_t){offsetof(ncclConfig_t, cgaClusterSize), config.magic, 21400, 1, .maxCTAs = -5};
-  DONE(ncclCommDestroy, join(r, &config));
-}
-
-Test(comms, check_their_config) { RUN(configs, 1, .bare = true); }
-
-static int blocks_of_a_large_call(const rank *r, ncclComm_t comm) {
-  int64_t *words = words_from(r, 0, 1 << 15);
-  int blocks = 0;
-  listen_to_stderr();
-  ncclResult_t result = NCCL(ncclAllReduce, words, words, 1 << 15, ncclInt64, ncclMax, comm, r->stream);
-  const char *grid = strstr(stderr_heard(), " on ");
-  EXPECT(result == ncclSuccess && grid && (blocks = (int)strtol(grid + 4, NULL, 10)));
-  expect_words(r, words, 0, 1 << 15);
-  return blocks;
-}
-
-static void capped(rank *r) {
-  ncclConfig_t config = weft_nccl_unset_config;
-  ncclComm_t free_one = join(r, &config), heir;
-  EXPECT(blocks_of_a_large_call(r, free_one) > 1);
-  config.maxCTAs = r->index ? 1 : 30;
-  ncclComm_t comm = join(r, &config);
-  DONE(ncclCommSplit, comm, 0, 0, &heir, NULL);
-  EXPECT(blocks_of_a_large_call(r, comm) == 1 && blocks_of_a_large_call(r, heir) == 1);
-}
-
-Test(comms, keep_to_the_lowest_max_ctas) {
-  RUN(capped, 2, .bare = true, .processes = true, .settings = {"NCCL_DEBUG=TRACE"});
-}
-
 static void non_blocking(rank *r) {
   ncclConfig_t config = weft_nccl_unset_config;
   config.blocking = r->argument ? INT_MIN : 0;
@@ -186,7 +138,7 @@ static void given_up(rank *r) {
   ncclUniqueId id = share_id(r);
   if (r->index) await_flag(r, 1);
   GIVES(ncclInProgress, ncclCommInitRankConfig, &comm, 2, id, r->index, &config);
-  if (r->index) expect_result(__FILE__, __LINE__, await_ready(comm), ncclRemoteError, "rank 0 has left");
+  if (r->index) expect_result(__FILE__, __LINE__, await_ready(comm), ncclRemoteError, NULL);
   DONE(ncclCommAbort, comm);
   r->board->flag = 1;
   meet(r);

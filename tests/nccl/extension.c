@@ -1,4 +1,5 @@
-/* What makes libextended.so of the drop-in: an allreduce called "borrowed", and a selector that chooses it. */
+/* What makes libextended.so of the drop-in: an allreduce called "borrowed", and a selector that chooses it,
+ * and that passes large broadcasts to the fall-back. */
 #include <weft/algorithm.h>
 #include <weft/nccl.h>
 #include <weft/support.h>
@@ -8,6 +9,7 @@
 static void select_borrowed(void *context, const weft_query *query, weft_call_options *choice) {
   (void)context;
   if (query->collective == WEFT_ALLREDUCE && query->site->topology.domains == 1) choice->algorithm = "borrowed";
+  if (query->collective == WEFT_BROADCAST && query->bytes > 1024) choice->algorithm = WEFT_NCCL_FALLBACK;
 }
 
 weft_status weft_nccl_extend(weft_coll *coll) {

@@ -98,7 +98,8 @@ static void revoked(rank *r) {
   DONE(ncclCommRevoke, comm, 0);
   EXPECT(await_ready(comm) == ncclSuccess);
   REFUSED(ncclInvalidUsage, "revoked", ncclBcast, NULL, 0, ncclInt8, 0, comm, r->stream);
-  REFUSED(ncclInvalidArgument, "the color is -7", ncclCommSplit, comm, r->index == 1 ? -7 : 0, 0, &child, NULL);
+  REFUSED(ncclInvalidArgument, "NCCL_CONFIG_INITIALIZER", ncclCommSplit, comm, 0, 0, &child,
+          r->index == 1 ? &(ncclConfig_t){0} : NULL);
   meet(r);
   REFUSED(ncclInvalidArgument, "the flags are 8", ncclCommShrink, comm, NULL, 0, &child, NULL, r->index == 2 ? 8 : 0);
   meet(r);

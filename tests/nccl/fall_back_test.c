@@ -6,7 +6,7 @@
 
 #include "tests/nccl/fixture.h"
 
-const char *const library_path = DROP_IN;
+const char *library_path = DROP_IN;
 
 #define SECOND_COPY "WEFT_NCCL_LIBRARY=" EXTENDED
 
@@ -233,4 +233,61 @@ static void exits(rank *r) {
 Test(fall_back, exits_without_a_word) {
   RUN(exits, 2, .bare = true, .processes = true, .settings = {SECOND_COPY, "WEFT_NCCL_FORWARD=all"},
       .wrapper = {"sh", "-c", "said=$(\"$@\" 2>&1) && [ -z \"$said\" ] || { echo \"$said\"; exit 1; }", "sh"});
+}
+
+static void expect_shares(ncclComm_t comm, const char *words) {
+  listen_to_stderr();
+  ncclResult_t result = NCCL(ncclCommDestroy, comm);
+  const char *log = stderr_heard();
+  EXPECT(result == ncclSuccess);
+  HEARD(log, words);
+}
+
+/* Here the copy with the selector is the one that the program calls. */
+static void selected(rank *r) {
+  library_path = EXTENDED;
+  ncclComm_t comm = join(r, NULL);
+  int64_t *words = words_from(r, 1000L * r->index, 400);
+  DONE(ncclGroupStart);
+  DONE(ncclBcast, words, 100, ncclInt64, 1, comm, r->stream);
+  DONE(ncclBcast, words + 100, 200, ncclInt64, 1, comm, r->stream);
+  DONE(ncclBcast, words + 300, 100, ncclInt64, 1, comm, r->stream);
+  DONE(ncclGroupEnd);
+  expect_words(r, words, 1000, 400);
+  expect_shares(comm, "served 2 of NCCL's calls, and the fall-back 1\n");
+}
+
+Test(fall_back, serves_what_a_selector_passes_to_it) {
+  RUN(selected, 2, .bare = true, .processes = true, .settings = {"WEFT_NCCL_LIBRARY=" DROP_IN, "NCCL_DEBUG=INFO"});
+}
+
+/* Only the second copy has the algorithm, and it serves the signals of a comm with several domains. */
+static void later_calls(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  ncclWindow_t window;
+  int64_t *word = words_from(r, 7 + r->index, 1), *inbox;
+  DONE(ncclMemAlloc, (void **)&inbox, 4096);
+  DONE(ncclCommWindowRegister, comm, inbox, 4096, &window, 1);
+  bool puts = r->index == 0 && r->argument == 1; /* on the CPU target, one copy cannot share the other's memory */
+  if (puts) DONE(ncclPutSignal, word, 1, ncclInt64, 0, window, 8, 0, 0, 0, comm, r->stream);
+  else DONE(ncclSignal, r->index, 0, 0, 0, comm, r->stream);
+  DONE(ncclWaitSignal, 1, &(ncclWaitSignalDesc_t){1, r->index}, comm, r->stream);
+  if (puts) expect_words(r, inbox + 1, 7, 1);
+  EXPECT(NCCL(ncclTeamLsa, comm).nRanks == r->argument);
+  REFUSED(ncclInvalidUsage, "ncclParamBind of WEFT_NCCL_LIBRARY", ncclParamBind, NULL, "");
+  if (r->argument == 1) return expect_shares(comm, "served 0 of NCCL's calls, and the fall-back 2\n");
+  ncclCollConfig_t config = weft_nccl_unset_call_config;
+  config.algSelection = "borrowed";
+  DONE(ncclAllReduceConfig, word, word, 1, ncclInt64, ncclSum, comm, r->stream, &config);
+  expect_words(r, word, 15, 1);
+  expect_shares(comm, "served 2 of NCCL's calls, and the fall-back 1\n");
+}
+
+Test(fall_back, serves_an_algorithm_that_a_config_insists_on) {
+  RUN(later_calls, 2, 2, .bare = true, .processes = true, .settings = {SECOND_COPY, "NCCL_DEBUG=INFO"});
+}
+
+Test(fall_back, serves_the_signals_of_several_domains) {
+  RUN(later_calls, 2, 1, .bare = true, .processes = true, .domains = "01",
+      .settings = {SECOND_COPY, "NCCL_DEBUG=INFO"});
 }

@@ -139,6 +139,14 @@ int64_t sum_over(const rank *r, ncclComm_t comm, int64_t mine) {
   return sum;
 }
 
+bool has_passed(const int64_t *word) {
+  rank aside = {0};
+  OK(weft_stream_create(&aside.stream));
+  bool passed = word_at(&aside, word) == 0;
+  weft_stream_destroy(aside.stream);
+  return passed;
+}
+
 void exchange_with_all(const rank *r, ncclComm_t comm, size_t count) {
   size_t n = r->count, half = count / 2;
   int64_t *in = words_from(r, (int64_t)r->index << 32, n * count), *out = words_from(r, -1, n * count);

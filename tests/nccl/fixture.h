@@ -10,7 +10,7 @@
 #define EXTENDED "tests/nccl/libextended.so"
 
 /* Each suite's own. NULL if the drop-in is linked into the suite, and so can use its streams on the CPU target. */
-extern const char *const library_path;
+extern const char *library_path;
 
 void *nccl_symbol(const char *name);
 
@@ -43,6 +43,9 @@ void expect_words(const rank *r, const int64_t *words, int64_t first, size_t cou
 
 /* The sum of `mine` over the comm's ranks. */
 int64_t sum_over(const rank *r, ncclComm_t comm, int64_t mine);
+
+/* Whether the work that was queued behind a call has set the word. */
+bool has_passed(const int64_t *word);
 
 /* Each rank sends to every rank and to itself, twice in one group. */
 void exchange_with_all(const rank *r, ncclComm_t comm, size_t count);

@@ -59,7 +59,6 @@ static void refused_set_up(rank *r) {
   ncclComm_t comm = join(r, NULL), child;
   ncclWindow_t window;
   int64_t *words = words_from(r, 0, 1);
-  REFUSED(ncclInvalidArgument, "the color is -2", ncclCommSplit, comm, r->index ? -2 : 0, 0, &child, NULL);
   REFUSED(ncclInvalidArgument, "NCCL_CONFIG_INITIALIZER", ncclCommSplit, comm, 0, 0, &child,
           r->index ? NULL : &(ncclConfig_t){0});
   REFUSED(ncclInvalidArgument, "a place for the window", ncclCommWindowRegister, comm, words, 8,

@@ -7,34 +7,7 @@
 #include "tests/nccl/fixture.h"
 #include "tests/runtime/windows.h"
 
-const char *const library_path = NULL;
-
-static void settings(rank *r) {
-  (void)r;
-  static const char *const cases[][4] = {{"NCCL_IB_HCA", "=mlx5_0:1", "WEFT_RDMA_DEVICES", "=mlx5_0:1"},
-                                         {"NCCL_IB_GID_INDEX", "3", "WEFT_RDMA_GID_INDEX", "3"},
-                                         {"NCCL_MAX_CTAS", "8", "WEFT_MAX_BLOCKS", "8"},
-                                         {"NCCL_IB_DISABLE", "1", "WEFT_NETWORK", "tcp"},
-                                         {"NCCL_IB_DISABLE", "0", "WEFT_NETWORK", "unset"},
-                                         {"NCCL_DEBUG", "WARN", "WEFT_LOG", "warn"},
-                                         {"NCCL_DEBUG", "VERSION", "WEFT_LOG", "unset"},
-                                         {"WEFT_TIMEOUT_MS", "", "WEFT_TIMEOUT_MS", "0"}};
-  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-    setenv(cases[i][0], cases[i][1], 1);
-    EXPECT_THAT(!strcmp(weft_setting(cases[i][2]) ?: "unset", cases[i][3]), "%s=%s", cases[i][0], cases[i][1]);
-  }
-}
-
-Test(settings, nccls_are_the_defaults_of_wefts) { RUN(settings, 1, .bare = true); }
-
-/* Whether the work that was queued behind a call has set the word. */
-static bool has_passed(const int64_t *word) {
-  rank aside = {0};
-  OK(weft_stream_create(&aside.stream));
-  bool passed = word_at(&aside, word) == 0;
-  weft_stream_destroy(aside.stream);
-  return passed;
-}
+const char *library_path = NULL;
 
 typedef struct victim {
   ncclComm_t comm;

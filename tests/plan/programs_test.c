@@ -5,7 +5,7 @@
 #include "tests/nccl/fixture.h"
 #include "tests/plan/plans.h"
 
-const char *const library_path = DROP_IN;
+const char *library_path = DROP_IN;
 
 TestSuite(programs, .init = open_folder, .fini = close_folder);
 

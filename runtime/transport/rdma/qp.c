@@ -7,7 +7,6 @@
 
 enum {
   PACKET_NUMBERS = 1 << 24,
-  RETRIES = 6,          /* the field holds 7, but Soft-RoCE takes that for no limit */
   RETRY_FOR_EVER = 7,   /* when the receiver is not ready; one that has stopped is noticed by its heartbeat */
   NOT_READY_PAUSE = 12, /* the code for 0.64 ms */
   SUBNET_PREFIX_BYTES = 8,
@@ -46,6 +45,7 @@ weft_status weft_rdma_qp_create(const weft_rdma_nic *nic, int sends, int receive
   if (!nic->mode.immediates) access |= IBV_ACCESS_REMOTE_ATOMIC;
   struct ibv_qp_attr change = {.qp_state = IBV_QPS_INIT,
                                .path_mtu = nic->port.active_mtu,
+                               .pkey_index = nic->settings.pkey_index,
                                .port_num = nic->port_number,
                                .qp_access_flags = access};
   return modify(nic, pair, change, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
@@ -91,7 +91,7 @@ weft_status weft_rdma_qp_connect(const weft_rdma_nic *nic, weft_rdma_qp *pair, c
                                .sq_psn = mine->first_packet,
                                .max_rd_atomic = MIN(mine->reads, theirs->reads),
                                .timeout = nic->settings.ack_timeout,
-                               .retry_cnt = RETRIES,
+                               .retry_cnt = nic->settings.retries,
                                .rnr_retry = RETRY_FOR_EVER};
   /* On Ethernet the kernel looks for the peer now, so this is where a wrong address shows first. */
   weft_status status = modify(

@@ -6,6 +6,8 @@
 #include <strings.h>
 #include <sys/param.h>
 
+#include "runtime/base/settings.h"
+
 static weft_status read_signal(weft_rdma_signal *signal) {
   const char *text = weft_setting("WEFT_RDMA_SIGNAL") ?: "auto";
   *signal = !strcasecmp(text, "atomic")      ? WEFT_SIGNAL_ATOMIC
@@ -21,6 +23,7 @@ weft_status weft_rdma_settings_read(weft_rdma_settings *read) {
                                  .gid_index = -1,
                                  .queue_pairs = 4,
                                  .ack_timeout = 18,
+                                 .retries = 6, /* the field holds 7, but Soft-RoCE takes that for no limit */
                                  .relaxed_ordering = 1,
                                  .gpu_direct = 1,
                                  .gdrcopy = 1,
@@ -31,11 +34,15 @@ weft_status weft_rdma_settings_read(weft_rdma_settings *read) {
   WEFT_TRY(weft_setting_number("WEFT_RDMA_TRAFFIC_CLASS", 0, 255, &settings.traffic_class));
   WEFT_TRY(weft_setting_number("WEFT_RDMA_SERVICE_LEVEL", 0, 15, &settings.service_level));
   WEFT_TRY(weft_setting_number("WEFT_RDMA_ACK_TIMEOUT", 1, 31, &settings.ack_timeout));
+  WEFT_TRY(weft_setting_number("WEFT_RDMA_RETRIES", 0, 7, &settings.retries));
+  WEFT_TRY(weft_setting_number("WEFT_RDMA_PKEY_INDEX", 0, UINT16_MAX, &settings.pkey_index));
   WEFT_TRY(weft_setting_number("WEFT_RDMA_RELAXED_ORDERING", 0, 1, &settings.relaxed_ordering));
   WEFT_TRY(weft_setting_number("WEFT_RDMA_GPU_DIRECT", 0, 1, &settings.gpu_direct));
   WEFT_TRY(weft_setting_number("WEFT_RDMA_FLUSH", 0, 1, &settings.flush));
   WEFT_TRY(weft_setting_number("WEFT_RDMA_GDRCOPY", 0, 1, &settings.gdrcopy));
   WEFT_TRY(weft_setting_number("WEFT_RDMA_DATA_DIRECT", 0, 1, &settings.data_direct));
+  settings.are_nccls = (settings.devices || settings.gid_index >= 0) && !weft_setting_is_own("WEFT_RDMA_DEVICES") &&
+                       !weft_setting_is_own("WEFT_RDMA_GID_INDEX");
   *read = settings;
   return WEFT_OK;
 }
@@ -132,10 +139,12 @@ weft_status weft_rdma_choose(const weft_rdma_port *ports, int count, const weft_
   WEFT_ENSURE(best, "choose an RDMA port");
   char reasons[WEFT_MESSAGE_BYTES] = "";
   int ties = 0;
+  bool any_is_up = false;
   int64_t lowest = INT64_MAX;
   for (int i = 0; i < count; i++) {
     bool wanted = true;
     if (settings->devices) WEFT_TRY(match(settings->devices, &ports[i], &wanted));
+    any_is_up |= wanted && ports[i].reliable && ports[i].active;
     if (!examine(&ports[i], wanted, settings)) {
       size_t used = strlen(reasons);
       snprintf(reasons + used, sizeof reasons - used, "%s%s:%d %s", used ? "; " : "", ports[i].device, ports[i].number,
@@ -148,6 +157,7 @@ weft_status weft_rdma_choose(const weft_rdma_port *ports, int count, const weft_
     lowest = MIN(lowest, own);
   }
   bool named = (settings->devices && *settings->devices != '^') || (count && settings->gid_index >= 0);
+  if (settings->are_nccls) named = any_is_up && settings->gid_index >= 0;
   if (!ties)
     return WEFT_ERROR(named ? WEFT_INVALID : WEFT_UNSUPPORTED, "no RDMA port can be used: %s",
                       count ? reasons : "this machine shows none; in a container, pass it /dev/infiniband");

@@ -12,8 +12,9 @@ typedef struct weft_rdma_settings {
   const char *devices; /* or NULL */
   int64_t gid_index;   /* or -1 */
   weft_rdma_signal signal;
-  int64_t queue_pairs, traffic_class, service_level, ack_timeout;
+  int64_t queue_pairs, traffic_class, service_level, ack_timeout, retries, pkey_index;
   int64_t relaxed_ordering, gpu_direct, flush, gdrcopy, data_direct;
+  bool are_nccls; /* the devices and the GID are a binding's defaults, by which a machine with no such port uses TCP */
 } weft_rdma_settings;
 
 weft_status weft_rdma_settings_read(weft_rdma_settings *settings);

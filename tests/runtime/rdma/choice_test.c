@@ -57,6 +57,19 @@ static void expect_error(weft_status got, weft_status wanted, const char *words)
 
 TestSuite(port, .init = start);
 
+static const char *as_from_nccl(const char *name) {
+  return !strcmp(name, "WEFT_RDMA_DEVICES") ? "mlx5_1" : !strcmp(name, "WEFT_RDMA_GID_INDEX") ? "3" : NULL;
+}
+
+Test(port, one_that_only_nccls_variable_names_may_be_absent) {
+  weft_setting_defaults(as_from_nccl);
+  start();
+  add_port("mlx5_0", "", 0);
+  expect_error(choose(0), WEFT_UNSUPPORTED, "is left out");
+  add_port("mlx5_1", "", 0);
+  expect_error(choose(0), WEFT_INVALID, "has no GID");
+}
+
 Test(port, the_nearest_active_one_is_chosen) {
   add_port("other_socket", OTHER_SOCKET "0000:81:00.0", 1);
   add_port("same_node", OTHER_BRIDGE "0000:41:00.0", 0);

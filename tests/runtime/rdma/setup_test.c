@@ -107,6 +107,7 @@ Test(setup, settings_reach_the_queue_pair) {
   setenv("WEFT_RDMA_GID_INDEX", "1", 1);
   setenv("WEFT_RDMA_TRAFFIC_CLASS", "104", 1);
   setenv("WEFT_RDMA_ACK_TIMEOUT", "21", 1);
+  setenv("WEFT_RDMA_RETRIES", "3", 1);
   open_both("auto", 64, false);
   expect_delivery(&ends[0], &ends[1]);
   __typeof__(&ibv_query_qp) query;
@@ -114,9 +115,28 @@ Test(setup, settings_reach_the_queue_pair) {
   const weft_rdma_qp *pair = ends[0].connection.state;
   struct ibv_qp_attr set;
   struct ibv_qp_init_attr kind;
-  cr_assert_eq(query(pair->qp, &set, IBV_QP_AV | IBV_QP_TIMEOUT, &kind), 0);
+  cr_assert_eq(query(pair->qp, &set, IBV_QP_AV | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT, &kind), 0);
+  cr_assert_eq(set.retry_cnt, 3);
   cr_assert(set.timeout == 21 && set.ah_attr.grh.traffic_class == 104 && set.ah_attr.grh.sgid_index == 1);
   cr_assert_eq(ends[0].endpoint.connections, 7);
+}
+
+static int (*real_modify_qp)(struct ibv_qp *, struct ibv_qp_attr *, int);
+static int partition_asked_for;
+
+/* Soft-RoCE has one partition key. */
+static int note_partition(struct ibv_qp *qp, struct ibv_qp_attr *change, int mask) {
+  if (mask & IBV_QP_PKEY_INDEX) partition_asked_for = change->pkey_index, change->pkey_index = 0;
+  return real_modify_qp(qp, change, mask);
+}
+
+Test(setup, the_partition_key_reaches_the_queue_pair) {
+  setenv("WEFT_RDMA_PKEY_INDEX", "2", 1);
+  SUCCEEDS(weft_verbs_load());
+  real_modify_qp = weft_verbs.ibv_modify_qp;
+  weft_verbs.ibv_modify_qp = note_partition;
+  open_both("auto", 64, false);
+  cr_assert_eq(partition_asked_for, 2);
 }
 
 static const char *gpu_address = "";
