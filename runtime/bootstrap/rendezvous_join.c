@@ -62,6 +62,10 @@ static weft_status join_rendezvous(weft_job *job, weft_rank_table *table) {
                         "cannot reach the id's rendezvous (%s); an id serves one rendezvous, its maker must "
                         "still run, and WEFT_SOCKET_IFNAME there must name an interface that routes here",
                         weft_last_error());
+    if (job->rank == 0 && v.reply == WEFT_NOBODY_THERE)
+      return WEFT_ERROR(WEFT_PEER_LOST,
+                        "the rendezvous ended before rank 0 came to it, since another rank left or was refused; look "
+                        "at the other ranks' output");
   } while (weft_visit_pause(&v));
   return WEFT_ERROR(
       WEFT_TIMEOUT, "rank 0 did not open the rendezvous before the deadline (%s); check that it has started%s",

@@ -91,7 +91,10 @@ static weft_status dial(weft_visit *v, weft_socket_server *server, weft_socket *
   bool local = v->address.any.sa_family == AF_UNIX;
   weft_address route = {0};
   int fd;
-  WEFT_TRY(weft_dial(&v->address, &fd, local ? NULL : &route));
+  weft_status status = weft_dial(&v->address, &fd, local ? NULL : &route);
+  if (status == WEFT_PEER_LOST && errno == ECONNREFUSED)
+    v->reply = WEFT_NOBODY_THERE; /* a Unix socket says so at once */
+  WEFT_TRY(status);
   WEFT_TRY(weft_socket_server_add(server, fd, 0, sock));
   if (v->table->listener >= 0) return WEFT_OK;
   if (*interface || local) WEFT_TRY(weft_address_choose(*interface ? interface : "=lo", &route));
