@@ -103,6 +103,10 @@ static weft_status dial(weft_visit *v, weft_socket_server *server, weft_socket *
   return WEFT_OK;
 }
 
+static weft_status give_up(const weft_visit *v) {
+  return WEFT_ERROR(WEFT_ABORTED, "rank %d was aborted while it waited for the other ranks", v->job->rank);
+}
+
 static weft_status converse(weft_visit *v, weft_socket_server *server, bool asks) {
   weft_socket *sock;
   WEFT_TRY(dial(v, server, &sock));
@@ -113,6 +117,8 @@ static weft_status converse(weft_visit *v, weft_socket_server *server, bool asks
     int64_t now = weft_now_ms();
     if (now - ANSWER_MS >= (v->challenge && !v->has_joined ? dialled : v->deadline))
       return WEFT_ERROR(WEFT_PEER_LOST, "%s: no answer", weft_address_format(&v->address).text);
+    /* It joins first if it can, since only a rank that leaves makes the host end. */
+    if ((v->has_joined || now - ANSWER_MS >= dialled) && weft_gives_up()) return give_up(v);
     if (now >= v->stall && !roll_called && v->has_joined) {
       weft_socket_send(sock, (weft_header){WEFT_FRAME_ROLL_CALL, 0, 0, 0}, NULL);
       roll_called = now;
@@ -132,7 +138,7 @@ weft_status weft_visit_call(weft_visit *v, weft_address address, bool asks) {
   weft_socket_server server = {-1, -1, .owner = v, .on_frame = on_frame, .on_close = on_close};
   weft_status status = converse(v, &server, asks);
   weft_socket_server_close(&server);
-  return status;
+  return status == WEFT_PEER_LOST && v->reply != WEFT_REFERRAL && weft_gives_up() ? give_up(v) : status;
 }
 
 /* A pause is a small part of the time waited so far, so it adds little to it. */
