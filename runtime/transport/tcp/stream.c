@@ -8,6 +8,9 @@
 
 enum { OPERATIONS_AT_ONCE = 64, RECEIVES_A_TURN = 4 };
 
+/* Below this size, a second copy out of the buffer costs less than a system call for each write. */
+enum { BULK_BYTES = 24 << 10, LOOK_AHEAD_BYTES = 4 << 10 };
+
 /* Turns the result of a socket call into the bytes moved, which are 0 if it would have had to wait. */
 static weft_status moved_by(ssize_t result, size_t *moved, bool *busy) {
   if (result == 0) return WEFT_ERROR(WEFT_PEER_LOST, "the peer closed it; look at that rank's output");
@@ -57,12 +60,20 @@ static weft_status send_operations(const weft_connection *connection, weft_tcp_s
 
 /* A read's data comes back bare, since this end knows how much to expect. */
 static weft_status complete_operations(weft_connection *connection, weft_tcp_sender *s, bool *busy) {
-  for (size_t moved; connection->completed != s->sent; connection->completed++) {
+  struct iovec parts[OPERATIONS_AT_ONCE];
+  struct msghdr message = {.msg_iov = parts};
+  size_t skip = s->fetched, moved = 0;
+  for (uint64_t n = connection->completed; n != s->sent && message.msg_iovlen < OPERATIONS_AT_ONCE; n++) {
+    const weft_operation *op = operation(connection, n);
+    if (op->verb == WEFT_VERB_READ) gather(&message, local_data(op), op->bytes, &skip);
+    else if (n == connection->completed) connection->completed++; /* whatever becomes of the socket */
+  }
+  if (message.msg_iovlen) WEFT_TRY(moved_by(recvmsg(s->fd, &message, 0), &moved, busy));
+  for (s->fetched += moved; connection->completed != s->sent; connection->completed++) {
     const weft_operation *op = operation(connection, connection->completed);
-    if (op->verb != WEFT_VERB_READ) continue;
-    WEFT_TRY(moved_by(recv(s->fd, local_data(op) + s->fetched, op->bytes - s->fetched, 0), &moved, busy));
-    if ((s->fetched += moved) < op->bytes) break;
-    s->fetched = 0;
+    size_t whole = op->verb == WEFT_VERB_READ ? op->bytes : 0;
+    if (s->fetched < whole) break;
+    s->fetched -= whole;
   }
   return WEFT_OK;
 }
@@ -90,14 +101,16 @@ static weft_status find_range(weft_connection *connection, const weft_tcp_header
   return WEFT_OK;
 }
 
+static bool is_piece(uint64_t bytes) { return bytes && bytes <= WEFT_TCP_PIECE_BYTES; }
+
 static weft_status begin(weft_connection *connection, weft_tcp_receiver *r, weft_tcp_header header) {
   char *start;
   switch (header.verb) {
     case WEFT_VERB_WRITE:
     case WEFT_VERB_READ:
-      if (!header.amount || header.amount > WEFT_TCP_PIECE_BYTES)
-        return REFUSE("a message whose length is %lu", header.amount);
+      if (!is_piece(header.amount)) return REFUSE("a message whose length is %lu", header.amount);
       r->rest = header;
+      r->in_bulk = header.verb == WEFT_VERB_WRITE && header.amount >= BULK_BYTES;
       return find_range(connection, &header, header.amount, &start);
     case WEFT_VERB_ADD:
       WEFT_TRY(find_range(connection, &header, sizeof(uint64_t), &start));
@@ -133,11 +146,30 @@ static weft_status parse(weft_connection *connection, weft_tcp_receiver *r) {
   return WEFT_OK;
 }
 
-static weft_status answer_read(weft_connection *connection, weft_tcp_receiver *r, size_t *moved, bool *busy) {
+/* Adds the data of the valid reads that are next in the buffer. */
+static void gather_reads(weft_connection *connection, const weft_tcp_receiver *r, struct msghdr *message) {
+  weft_tcp_header next;
+  char *from;
+  for (size_t at = r->start; r->end - at >= sizeof next && message->msg_iovlen < OPERATIONS_AT_ONCE;
+       at += sizeof next) {
+    memcpy(&next, r->buffer + at, sizeof next);
+    if (next.verb != WEFT_VERB_READ || !is_piece(next.amount)) return;
+    if (find_range(connection, &next, next.amount, &from) != WEFT_OK) return;
+    gather(message, from, next.amount, &(size_t){0});
+  }
+}
+
+static weft_status answer_reads(weft_connection *connection, weft_tcp_receiver *r, size_t *moved, bool *busy) {
   char *from;
   WEFT_TRY(find_range(connection, &r->rest, r->rest.amount, &from));
-  WEFT_TRY(moved_by(send(r->fd, from, r->rest.amount, MSG_NOSIGNAL), moved, busy));
-  advance(&r->rest, *moved);
+  struct iovec parts[OPERATIONS_AT_ONCE] = {{from, r->rest.amount}};
+  struct msghdr message = {.msg_iov = parts, .msg_iovlen = 1};
+  gather_reads(connection, r, &message);
+  WEFT_TRY(moved_by(sendmsg(r->fd, &message, MSG_NOSIGNAL), moved, busy));
+  for (size_t left = *moved, bytes; left; left -= bytes) {
+    WEFT_TRY(parse(connection, r)); /* begins the next read, if the last has ended */
+    advance(&r->rest, bytes = MIN(left, r->rest.amount));
+  }
   return WEFT_OK;
 }
 
@@ -148,7 +180,8 @@ static weft_status receive_more(weft_connection *connection, weft_tcp_receiver *
   memmove(r->buffer, r->buffer + r->start, r->end - r->start);
   r->end -= r->start;
   r->start = 0;
-  struct iovec parts[] = {{to, r->rest.amount}, {r->buffer + r->end, sizeof r->buffer - r->end}};
+  struct iovec parts[] = {{to, r->rest.amount},
+                          {r->buffer + r->end, (r->in_bulk ? LOOK_AHEAD_BYTES : sizeof r->buffer) - r->end}};
   WEFT_TRY(moved_by(recvmsg(r->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0), moved, busy));
   size_t placed = MIN(*moved, r->rest.amount);
   advance(&r->rest, placed);
@@ -160,7 +193,7 @@ static weft_status receive_more(weft_connection *connection, weft_tcp_receiver *
 weft_status weft_tcp_receive(weft_connection *connection, weft_tcp_receiver *r, bool *busy) {
   size_t moved = 1;
   for (int i = 0; i < RECEIVES_A_TURN && moved; i++) {
-    if (r->rest.amount && r->rest.verb == WEFT_VERB_READ) WEFT_TRY(answer_read(connection, r, &moved, busy));
+    if (r->rest.amount && r->rest.verb == WEFT_VERB_READ) WEFT_TRY(answer_reads(connection, r, &moved, busy));
     else if (r->readable) WEFT_TRY(receive_more(connection, r, &moved, busy));
     else break;
     WEFT_TRY(parse(connection, r));

@@ -6,7 +6,7 @@
 #include "runtime/bootstrap/socket.h"
 #include "runtime/transport/transport.h"
 
-enum { WEFT_TCP_PIECE_BYTES = 1 << 20, WEFT_TCP_BUFFER_BYTES = 16 << 10 };
+enum { WEFT_TCP_PIECE_BYTES = 1 << 20, WEFT_TCP_BUFFER_BYTES = 256 << 10 };
 
 /* An operation on the wire. A write's data follows it. */
 typedef struct weft_tcp_header {
@@ -31,6 +31,7 @@ typedef struct weft_tcp_sender {
 typedef struct weft_tcp_receiver {
   int fd;
   bool readable;
+  bool in_bulk;         /* the latest operation was a large write */
   weft_tcp_header rest; /* what is left of the write or read under way, if its amount is not 0 */
   size_t start, end;    /* of what has been received and not used */
   char buffer[WEFT_TCP_BUFFER_BYTES];
