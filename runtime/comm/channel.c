@@ -1,6 +1,7 @@
 /* Channels: the two ends take counters from their comms' pools, and agree on a transport. */
 #include <string.h>
 
+#include "runtime/comm/channel.h"
 #include "runtime/comm/window.h"
 #include "runtime/proxy/registry.h"
 
@@ -75,8 +76,7 @@ static weft_status agree(const weft_comm *comm, int peer, channel_end mine, chan
                     comm->rank, weft_transport_name(mine.wanted), peer, weft_transport_name(theirs.wanted));
 }
 
-/* Lets a kernel that fails find the count that the channel's signals add to. */
-static weft_status watch_channel(weft_comm *comm, const weft_channel *channel) {
+weft_status weft_channel_watch(weft_comm *comm, const weft_channel *channel) {
   uint64_t *added_to = channel->remote_arrived, channels = channel->port + 1;
   WEFT_TRY(weft_comm_copy(comm, (void *)&channel->counters->added_to, (void *)&added_to, sizeof added_to));
   if (channels <= comm->watched_channels) return WEFT_OK;
@@ -104,7 +104,7 @@ static weft_status join_ends(const weft_window *window, int peer, channel_end mi
   channel->remote = window->spans[peer].base;
   channel->remote_arrived = &comm->members[peer].control->counters[theirs.counters].arrived;
   channel->atomics = atomics && weft_window_has_atomics(window, peer);
-  return channel->atomics ? watch_channel(window->comm, channel) : WEFT_OK;
+  return channel->atomics ? weft_channel_watch(window->comm, channel) : WEFT_OK;
 }
 
 /* A rank that cannot send its ends would leave its peers waiting, so it fails the job. */

@@ -1,4 +1,5 @@
 #include <string.h>
+#include <sys/param.h>
 
 #include "runtime/proxy/state.h"
 
@@ -58,21 +59,60 @@ static void start(const weft_conn *conn, weft_copy_op *op) {
   if (!weft_copy_op_try(op)) weft_copier_submit(conn->ports->copier, op);
 }
 
-void weft_bounce_send(weft_port *port, weft_request request) {
+static weft_outgoing *take_slot(weft_port *port, const weft_bounce_message *message, weft_dual_address *data) {
   weft_bounce_buffer *bounce = &port->conn->bounce;
   size_t slot = outbox_offset(bounce, bounce->taken);
   weft_outgoing *out = outgoing(bounce, bounce->taken++);
-  bool get = request.kind == WEFT_REQUEST_GET, add = request.kind == WEFT_REQUEST_ADD;
-  *(weft_bounce_message *)(bounce->own.memory.host + slot) =
-      (weft_bounce_message){request.kind, port->their_number, get ? request.from : request.to, request.bytes,
-                            add ? request.from : request.value};
-  *out = (weft_outgoing){port, .get = get, .bytes = add ? 0 : request.bytes, .to = request.to};
+  *(weft_bounce_message *)(bounce->own.memory.host + slot) = *message;
+  *data = data_of(bounce, slot);
+  *out = (weft_outgoing){port, .get = message->kind == WEFT_REQUEST_GET || message->kind == WEFT_BOUNCE_GET_PAGES,
+                         .drain = message->kind == WEFT_REQUEST_DRAIN};
   port->messages++;
-  port->reads += get;
-  if (get || !out->bytes) return;
+  port->reads += out->get;
+  port->drains += out->drain;
+  return out;
+}
+
+weft_outgoing *weft_bounce_send(weft_port *port, weft_request request) {
+  bool get = request.kind == WEFT_REQUEST_GET, add = request.kind == WEFT_REQUEST_ADD;
+  weft_bounce_message message = {request.kind, port->their_number, get ? request.from : request.to, request.bytes,
+                                 add ? request.from : request.value};
+  weft_dual_address data;
+  weft_outgoing *out = take_slot(port, &message, &data);
+  out->bytes = add ? 0 : request.bytes;
+  out->to = request.to;
+  if (get || !out->bytes) return out;
   weft_dual_address from = weft_dual_address_in(&port->window->registration.memory, request.from);
-  out->op = (weft_copy_op){WEFT_COPY_OP_COPY, data_of(bounce, slot), from, out->bytes};
+  out->op = (weft_copy_op){WEFT_COPY_OP_COPY, data, from, out->bytes};
   start(port->conn, &out->op);
+  return out;
+}
+
+/* A get from mapped memory is this rank's own copy. The drain that follows shows that the memory was still offered. */
+size_t weft_bounce_send_pages(weft_port *port, int kind, const weft_page *pages, size_t count, size_t page_bytes) {
+  bool get = kind == WEFT_REQUEST_GET;
+  count = MIN(count, port->conn->bounce.data_bytes / (sizeof *pages + (port->mapped ? 0 : page_bytes)));
+  weft_bounce_message message = {get ? WEFT_BOUNCE_GET_PAGES : WEFT_BOUNCE_PUT_PAGES, port->their_number, 0, page_bytes,
+                                 count};
+  if (port->mapped && get) message = (weft_bounce_message){WEFT_REQUEST_DRAIN, port->their_number};
+  if (port->mapped && !get) message.kind = WEFT_BOUNCE_PULL_PAGES;
+  weft_dual_address list;
+  weft_outgoing *out = take_slot(port, &message, &list);
+  memcpy(list.host, pages, count * sizeof *pages);
+  out->pages = message.value;
+  out->bytes = port->mapped ? 0 : count * page_bytes;
+  if (port->mapped && get) {
+    out->op = weft_pages_op(port, WEFT_PACKED_NEITHER, list, count, page_bytes);
+    weft_copier_submit(port->conn->ports->copier, &out->op);
+  } else if (!port->mapped && !get) {
+    out->op = weft_pages_op(port, WEFT_PACKED_TO, list, count, page_bytes);
+    start(port->conn, &out->op);
+  }
+  return count;
+}
+
+static size_t head_bytes(const weft_outgoing *out) {
+  return sizeof(weft_bounce_message) + out->pages * sizeof(weft_page);
 }
 
 static weft_operation transfer(const weft_bounce_buffer *bounce, weft_verb verb, size_t local, size_t remote,
@@ -90,10 +130,9 @@ static void send_filled(weft_conn *conn) {
   while (bounce->sent != bounce->taken && weft_conn_has_room(conn, 2)) {
     const weft_outgoing *out = outgoing(bounce, bounce->sent);
     if (!weft_copy_op_done(&out->op)) return;
-    weft_conn_queue(
-        conn, NULL,
-        transfer(bounce, WEFT_VERB_WRITE, outbox_offset(bounce, bounce->sent), inbox_offset(bounce, bounce->sent),
-                 sizeof(weft_bounce_message) + (out->get ? 0 : out->bytes)));
+    weft_conn_queue(conn, NULL,
+                    transfer(bounce, WEFT_VERB_WRITE, outbox_offset(bounce, bounce->sent),
+                             inbox_offset(bounce, bounce->sent), head_bytes(out) + (out->get ? 0 : out->bytes)));
     tell(conn, WEFT_TARGET_FILLED, offsetof(weft_bounce_mailbox, filled), ++bounce->sent);
   }
 }
@@ -106,10 +145,9 @@ static void read_answers(weft_conn *conn) {
     if (!out->get) continue;
     if (!weft_conn_has_room(conn, 1)) return;
     out->read = conn->connection.queued;
-    weft_conn_queue(
-        conn, NULL,
-        transfer(bounce, WEFT_VERB_READ, outbox_offset(bounce, bounce->answered) + sizeof(weft_bounce_message),
-                 inbox_offset(bounce, bounce->answered) + sizeof(weft_bounce_message), out->bytes));
+    weft_conn_queue(conn, NULL,
+                    transfer(bounce, WEFT_VERB_READ, outbox_offset(bounce, bounce->answered) + head_bytes(out),
+                             inbox_offset(bounce, bounce->answered) + head_bytes(out), out->bytes));
   }
 }
 
@@ -120,8 +158,9 @@ static void deliver_answers(weft_conn *conn) {
     if (!out->get) continue;
     if (conn->connection.completed <= out->read) return;
     weft_dual_address to = weft_dual_address_in(&out->port->window->registration.memory, out->to);
-    out->op =
-        (weft_copy_op){WEFT_COPY_OP_COPY, to, data_of(bounce, outbox_offset(bounce, bounce->fetched)), out->bytes};
+    weft_dual_address data = data_of(bounce, outbox_offset(bounce, bounce->fetched));
+    if (out->pages) out->op = weft_pages_op(out->port, WEFT_PACKED_FROM, data, out->pages, out->bytes / out->pages);
+    else out->op = (weft_copy_op){WEFT_COPY_OP_COPY, to, data, out->bytes};
     start(conn, &out->op);
   }
 }
@@ -132,6 +171,8 @@ static void retire(weft_bounce_buffer *bounce) {
     if (!weft_copy_op_done(&out->op)) return;
     out->port->messages--;
     out->port->reads -= out->get;
+    out->port->drains -= out->drain;
+    if (out->ends_list) weft_port_complete_list(out->port);
   }
 }
 
@@ -142,6 +183,7 @@ static bool interpret(const weft_bounce_buffer *bounce, weft_port *port, const w
     *op = (weft_copy_op){WEFT_COPY_OP_STORE, port->arrived, .value = ++port->heard};
     return port->conn->staged;
   }
+  if (message->kind >= WEFT_BOUNCE_PUT_PAGES) return weft_pages_interpret(port, message, data, op);
   const weft_memory *window = &port->window->registration.memory;
   size_t bytes = message->kind == WEFT_REQUEST_PACKETS ? (message->bytes + 7) / 8 * 16 : message->bytes;
   if (message->bytes > bounce->data_bytes || message->offset > window->bytes || bytes > window->bytes - message->offset)
@@ -176,8 +218,10 @@ static weft_status begin_incoming(weft_conn *conn) {
                  "the peer sent a message of kind %u for %lu bytes at offset %lu of channel %u, which is not open to "
                  "it; run the same weft on every rank",
                  message.kind, message.bytes, message.offset, message.port);
-    /* Even what this thread could do must queue behind the copier's work, or a signal would overtake its data. */
-    if (weft_copy_op_done(&bounce->incoming[(bounce->begun - 1) % WEFT_BOUNCE_SLOTS])) start(conn, op);
+    /* Even what this thread could do must queue behind the copier's work, or a signal would overtake its data.
+     * And a pull may be too long for this thread. */
+    bool is_next = weft_copy_op_done(&bounce->incoming[(bounce->begun - 1) % WEFT_BOUNCE_SLOTS]);
+    if (is_next && message.kind != WEFT_BOUNCE_PULL_PAGES) start(conn, op);
     else weft_copier_submit(conn->ports->copier, op);
   }
   return WEFT_OK;
@@ -209,8 +253,11 @@ weft_status weft_bounce_progress(weft_conn *conn, bool *busy) {
 
 weft_status weft_bounce_abandon(weft_conn *conn) {
   weft_bounce_buffer *bounce = &conn->bounce;
-  for (; bounce->fetched != bounce->taken; bounce->fetched++)
-    if (outgoing(bounce, bounce->fetched)->get) return weft_conn_unanswered(conn);
+  for (; bounce->fetched != bounce->taken; bounce->fetched++) {
+    weft_outgoing *out = outgoing(bounce, bounce->fetched);
+    if (out->get || (out->drain && out->op.kind == WEFT_COPY_OP_PAGES)) return weft_conn_unanswered(conn);
+    out->ends_list = false; /* its pages are not known to have arrived */
+  }
   retire(bounce);
   return WEFT_OK;
 }

@@ -10,8 +10,7 @@ typedef struct reach {
 } reach;
 
 typedef struct directions {
-  weft_key counter;
-  uint64_t counter_offset;
+  weft_counter_place counter;
   weft_connection_info info; /* this and the rest only for a new conn */
   weft_key mailbox;
   weft_handle mailbox_handle; /* for the copy engine */
@@ -49,21 +48,8 @@ static weft_status tell_reach(draft *d) {
   return say(d, &mine, sizeof mine);
 }
 
-/* Staged ports have conns of their own, so that no other port waits behind a GPU runtime call. */
-static weft_status choose_conn(draft *d, const reach *theirs, weft_conn **chosen) {
-  weft_ports *ports = d->window->comm->ports;
-  weft_endpoint *endpoint = &d->registered->opened->endpoint;
-  int peer = d->agreed->channel->peer, conns = 0;
-  bool staged = !d->registered->direct || !theirs->direct;
-  *chosen = NULL;
-  for (weft_conn *conn = ports->conns; conn; conn = conn->next) {
-    if (conn->connection.endpoint != endpoint || conn->connection.peer != peer || conn->staged != staged) continue;
-    if (!*chosen || conn->served < (*chosen)->served) *chosen = conn;
-    conns++;
-  }
-  d->new_conn = !*chosen || (conns < endpoint->connections && conns < theirs->connections);
-  if (!d->new_conn) return WEFT_OK;
-  weft_conn *conn = *chosen = calloc(1, sizeof *conn);
+static weft_status add_conn(weft_ports *ports, weft_endpoint *endpoint, int peer, bool staged, weft_conn **added) {
+  weft_conn *conn = *added = calloc(1, sizeof *conn);
   WEFT_ENSURE(conn, "make a connection");
   conn->connection.endpoint = endpoint;
   conn->connection.peer = peer;
@@ -78,20 +64,34 @@ static weft_status choose_conn(draft *d, const reach *theirs, weft_conn **chosen
   return WEFT_OK;
 }
 
+/* Staged ports have conns of their own, so that no other port waits behind a GPU runtime call. */
+static weft_status choose_conn(draft *d, const reach *theirs, weft_conn **chosen) {
+  weft_ports *ports = d->window->comm->ports;
+  weft_endpoint *endpoint = &d->registered->opened->endpoint;
+  int peer = d->agreed->channel->peer, conns = 0;
+  bool staged = !d->registered->direct || !theirs->direct;
+  *chosen = NULL;
+  for (weft_conn *conn = ports->conns; conn; conn = conn->next) {
+    if (conn->connection.endpoint != endpoint || conn->connection.peer != peer || conn->staged != staged) continue;
+    if (!*chosen || conn->served < (*chosen)->served) *chosen = conn;
+    conns++;
+  }
+  d->new_conn = !*chosen || (conns < endpoint->connections && conns < theirs->connections);
+  return d->new_conn ? add_conn(ports, endpoint, peer, staged, chosen) : WEFT_OK;
+}
+
 /* A signal should take the same way as its data, so it is counted in device memory only beside data that goes there
  * directly. */
-static weft_status locate_counters(const draft *d, directions *mine) {
-  weft_port *port = d->port;
+weft_status weft_port_locate_counters(weft_port *port, weft_channel *channel, weft_counter_place *place) {
   weft_ports *ports = port->conn->ports;
-  const weft_open_transport *opened = d->registered->opened;
+  const weft_open_transport *opened = port->window->opened;
   bool on_device = false;
-  if (!port->conn->staged) WEFT_TRY(weft_ports_count_on_device(ports, d->registered, &on_device));
+  if (!port->conn->staged) WEFT_TRY(weft_ports_count_on_device(ports, port->window, &on_device));
   const weft_registration *counts = on_device ? &opened->counters : &opened->host_counters;
-  mine->counter = counts->key;
-  mine->counter_offset = port->number * (on_device ? sizeof(weft_counters) : sizeof(weft_host_counters));
-  port->arrived = weft_dual_address_in(&counts->memory, mine->counter_offset);
+  place->key = counts->key;
+  place->offset = port->number * (on_device ? sizeof(weft_counters) : sizeof(weft_host_counters));
+  port->arrived = weft_dual_address_in(&counts->memory, place->offset);
 
-  weft_channel *channel = d->agreed->channel;
   channel->arrived = (uint64_t *)port->arrived.base;
   channel->flushed = &((weft_host_counters *)ports->host_counters->region.base)[port->number].flushed;
   channel->fifo = ports->fifo.device;
@@ -101,14 +101,32 @@ static weft_status locate_counters(const draft *d, directions *mine) {
   return WEFT_OK;
 }
 
-static weft_status prepare_conn(draft *d, directions *mine) {
-  weft_conn *conn = d->port->conn;
+/* `offer` is NULL but for the copy engine. */
+static weft_status prepare_conn(weft_conn *conn, weft_offer **offer, directions *mine) {
   const weft_memory *mailbox = &conn->bounce.own.memory;
   WEFT_TRY(weft_bounce_open(conn));
   mine->mailbox = conn->bounce.own.key;
-  if (by_copy_engine(d))
-    WEFT_TRY(weft_offer_mapping(conn->bounce.mapping, mailbox->base, mailbox->bytes, &d->offer, &mine->mailbox_handle));
+  if (offer)
+    WEFT_TRY(weft_offer_mapping(conn->bounce.mapping, mailbox->base, mailbox->bytes, offer, &mine->mailbox_handle));
   return conn->connection.endpoint->calls->prepare(&conn->connection, &mine->info);
+}
+
+static weft_status join_conn(weft_conn *conn, const directions *theirs) {
+  conn->bounce.theirs.key = theirs->mailbox;
+  WEFT_TRY(conn->connection.endpoint->calls->connect(&conn->connection, &theirs->info));
+  weft_ports_lock(conn->ports);
+  conn->live = true;
+  weft_ports_unlock(conn->ports);
+  return WEFT_OK;
+}
+
+weft_status weft_conn_connect(weft_ports *ports, weft_transport transport, int peer, bool staged, weft_conn **conn) {
+  directions mine = {0}, theirs;
+  WEFT_TRY(add_conn(ports, &ports->transports[transport].endpoint, peer, staged, conn));
+  WEFT_TRY(prepare_conn(*conn, NULL, &mine));
+  WEFT_TRY(weft_message_send(ports->comm->bootstrap, peer, WEFT_TAG_PORT, &mine, sizeof mine));
+  WEFT_TRY(weft_message_receive(ports->comm->bootstrap, peer, WEFT_TAG_PORT, &theirs, sizeof theirs));
+  return join_conn(*conn, &theirs);
 }
 
 static weft_status tell_directions(draft *d) {
@@ -128,8 +146,8 @@ static weft_status tell_directions(draft *d) {
                          .remote_address = d->agreed->their_address,
                          .adds = theirs.adds};
   directions mine = {0};
-  WEFT_TRY(locate_counters(d, &mine));
-  if (d->new_conn) WEFT_TRY(prepare_conn(d, &mine));
+  WEFT_TRY(weft_port_locate_counters(d->port, d->agreed->channel, &mine.counter));
+  if (d->new_conn) WEFT_TRY(prepare_conn(conn, by_copy_engine(d) ? &d->offer : NULL, &mine));
   return say(d, &mine, sizeof mine);
 }
 
@@ -148,7 +166,7 @@ static weft_status map_peer(const draft *d, const directions *theirs) {
   weft_mapping_hold(port->remote_mapping = d->window->mappings[peer]);
   point_at(&port->remote, port->remote_mapping, d->window->spans[peer].base);
   point_at(&port->remote_counter, member->mapping, member->control->counters);
-  WEFT_REQUIRE(theirs->counter_offset == port->their_number * sizeof(weft_counters), "it runs another version of weft");
+  WEFT_REQUIRE(theirs->counter.offset == port->their_number * sizeof(weft_counters), "it runs another version of weft");
   if (!d->new_conn) return WEFT_OK;
   char *mailbox;
   size_t bytes;
@@ -163,15 +181,11 @@ static weft_status follow_directions(draft *d) {
   weft_conn *conn = port->conn;
   directions theirs;
   WEFT_TRY(hear(d, &theirs, sizeof theirs));
-  port->remote_counter.key = theirs.counter;
-  port->remote_counter_offset = theirs.counter_offset;
+  port->remote_counter.key = theirs.counter.key;
+  port->remote_counter_offset = theirs.counter.offset;
   if (by_copy_engine(d)) WEFT_TRY(map_peer(d, &theirs));
-  if (d->new_conn) {
-    conn->bounce.theirs.key = theirs.mailbox;
-    WEFT_TRY(conn->connection.endpoint->calls->connect(&conn->connection, &theirs.info));
-  }
+  if (d->new_conn) WEFT_TRY(join_conn(conn, &theirs));
   weft_ports_lock(conn->ports);
-  conn->live = true;
   conn->ports->by_number[port->number] = port;
   weft_ports_unlock(conn->ports);
   d->port = NULL;

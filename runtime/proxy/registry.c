@@ -21,9 +21,9 @@ static weft_status create(weft_comm *comm) {
   return status;
 }
 
-static weft_status need_copier(weft_ports *ports) {
+weft_status weft_ports_need_copier(weft_ports *ports) {
   weft_copier *copier = ports->copier;
-  weft_status status = copier ? WEFT_OK : weft_copier_create(ports->comm->device, &copier);
+  weft_status status = copier ? WEFT_OK : weft_copier_create(ports->comm->device, ports->kernels, &copier);
   if (status == WEFT_OK) ports->copier = copier;
   else weft_copier_destroy(copier);
   return status;
@@ -33,7 +33,7 @@ static weft_status open_transport(weft_ports *ports, weft_transport transport) {
   const weft_comm *comm = ports->comm;
   weft_open_transport *opened = &ports->transports[transport];
   const weft_transport_calls *calls = weft_transport_calls_of(transport);
-  if (transport == WEFT_TRANSPORT_COPY) WEFT_TRY(need_copier(ports));
+  if (transport == WEFT_TRANSPORT_COPY) WEFT_TRY(weft_ports_need_copier(ports));
   opened->endpoint = (weft_endpoint){.calls = calls,
                                      .rank = comm->rank,
                                      .device = comm->device,
@@ -86,6 +86,17 @@ static weft_status try_to_register(weft_open_transport *opened, weft_registratio
   return WEFT_OK;
 }
 
+weft_status weft_ports_admit(weft_ports *ports, weft_window_registration *registered, bool in_host_memory) {
+  int64_t stage = 0;
+  WEFT_TRY(weft_setting_number("WEFT_STAGE", 0, 1, &stage));
+  stage = stage && !in_host_memory;
+  weft_memory *memory = &registered->registration.memory;
+  if (stage) memory->host = NULL; /* so that the CPU target takes the same paths as a GPU */
+  if (!memory->host) WEFT_TRY(weft_ports_need_copier(ports));
+  if (stage && registered->opened != &ports->transports[WEFT_TRANSPORT_COPY]) return WEFT_OK;
+  return try_to_register(registered->opened, &registered->registration, &registered->direct);
+}
+
 weft_status weft_ports_register(weft_window *window, weft_transport transport, weft_window_registration **found) {
   weft_comm *comm = window->comm;
   weft_ports *ports = comm->ports;
@@ -94,20 +105,14 @@ weft_status weft_ports_register(weft_window *window, weft_transport transport, w
   for (*found = ports->windows; *found; *found = (*found)->next)
     if ((*found)->slot == slot && (*found)->opened == opened) return WEFT_OK;
 
-  int64_t stage = 0;
-  WEFT_TRY(weft_setting_number("WEFT_STAGE", 0, 1, &stage));
   weft_window_registration *registered = *found = malloc(sizeof *registered);
   WEFT_ENSURE(registered, "open a window to port channels");
   weft_mapping *mapping = window->mappings[comm->rank];
   weft_mapping_hold(mapping);
   weft_memory memory = weft_memory_in(mapping, window->spans[comm->rank].base, window->spans[comm->rank].bytes);
-  stage = stage && !window->in_host_memory;
-  if (stage) memory.host = NULL; /* so that the CPU target takes the same paths as a GPU */
   *registered = (weft_window_registration){ports->windows, slot, opened, mapping, .registration.memory = memory};
   ports->windows = registered;
-  if (!memory.host) WEFT_TRY(need_copier(ports));
-  if (stage && transport != WEFT_TRANSPORT_COPY) return WEFT_OK;
-  return try_to_register(opened, &registered->registration, &registered->direct);
+  return weft_ports_admit(ports, registered, window->in_host_memory);
 }
 
 weft_status weft_ports_count_on_device(weft_ports *ports, const weft_window_registration *registered, bool *can) {
@@ -149,6 +154,12 @@ static void free_items(weft_work_item *item) {
   }
 }
 
+void weft_port_drop_work(weft_port *port) {
+  free_items(port->first);
+  port->first = NULL;
+  while (port->lists.first) free(weft_page_lists_take(&port->lists));
+}
+
 /* Releasing memory can wait for the device, so it happens once the proxy has lost sight of it, outside the lock. */
 static void release(weft_ports *ports, int slot, bool served) {
   for (int number = 0; number < WEFT_MAX_CHANNELS; number++) {
@@ -157,7 +168,7 @@ static void release(weft_ports *ports, int slot, bool served) {
     if (served) weft_ports_lock(ports);
     ports->by_number[number] = NULL;
     if (served) weft_ports_unlock(ports);
-    free_items(port->first);
+    weft_port_drop_work(port);
     weft_mapping_release(port->remote_mapping);
     free(port);
   }

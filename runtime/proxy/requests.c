@@ -7,6 +7,13 @@
 
 enum { REQUESTS_A_ROUND = 256, STEPS_A_TURN = 64, PIECES_A_PORT = 2, MESSAGES_A_PORT = WEFT_BOUNCE_SLOTS * 3 / 4 };
 
+/* Between mapped memories: the most for one message, and the largest pages that are worth a kernel. */
+enum { MAPPED_PIECE_BYTES = 256 << 20, MAPPED_PAGE_BYTES = 16 << 20 };
+
+/* An idle port's first message lists no more, so that the copy starts early. Each of the next may list twice as many.
+ */
+enum { FIRST_PAGES = 2048 };
+
 static weft_status check_range(const weft_port *port, const char *who, uint64_t offset, uint64_t bytes, uint64_t size) {
   WEFT_REQUIRE(offset <= size && bytes <= size - offset,
                "%s of rank %d, dealing with rank %d, asked for %lu from offset %lu of a window whose size is %lu; keep "
@@ -24,7 +31,9 @@ static weft_status check_alignment(const weft_port *port, const char *who, const
 
 weft_status weft_port_check(const weft_port *port, const weft_request *r, const char *who) {
   uint64_t local_bytes = port->window->registration.memory.bytes;
-  WEFT_REQUIRE(!port->closed, "%s used a channel whose window has been destroyed; keep the window until it ends", who);
+  WEFT_REQUIRE(!port->closed,
+               "%s used a channel whose window has been destroyed, or one of its segments; keep them until it ends",
+               who);
   switch (r->kind & WEFT_REQUEST_TRANSFER) {
     case 0: return WEFT_OK;
     case WEFT_REQUEST_PUT:
@@ -58,7 +67,7 @@ weft_status weft_port_enqueue(weft_port *port, weft_request request, uint64_t *f
   int transfer = request.kind & WEFT_REQUEST_TRANSFER;
   if (transfer == WEFT_REQUEST_ADD) request.bytes = sizeof(uint64_t);
   if (!request.bytes) request.kind &= ~WEFT_REQUEST_TRANSFER;
-  item->next = NULL, item->request = request, item->flushed = flushed, item->count = count;
+  item->next = NULL, item->request = request, item->flushed = flushed, item->count = count, item->list = NULL;
   if (ports->comm->timeline)
     item->asked = (weft_slice){WEFT_TRACK_REQUESTS,  weft_now_ns(),          .peer = port->conn->connection.peer,
                                .kind = request.kind, .source = port->number, .bytes = request.bytes};
@@ -70,6 +79,16 @@ weft_status weft_port_enqueue(weft_port *port, weft_request request, uint64_t *f
   return WEFT_OK;
 }
 
+/* The answer to the drain completes the list. No flush follows, so the next list need not wait for it. */
+weft_status weft_port_enqueue_list(weft_port *port, weft_page_list *list) {
+  weft_page_lists_add(&port->lists, list);
+  WEFT_TRY(weft_port_enqueue(port, (weft_request){.kind = WEFT_REQUEST_DRAIN}, NULL, 0));
+  port->last->list = list;
+  port->last->asked.kind = list->kind;
+  port->last->asked.bytes = list->count * list->page_bytes;
+  return WEFT_OK;
+}
+
 weft_status weft_ports_take_requests(weft_ports *ports, uint64_t most, bool *busy) {
   weft_host_counters *host_counters = (weft_host_counters *)ports->host_counters->region.host;
   uint64_t taken = 0;
@@ -77,7 +96,7 @@ weft_status weft_ports_take_requests(weft_ports *ports, uint64_t most, bool *bus
     weft_port *port = request.port < WEFT_MAX_CHANNELS ? ports->by_number[request.port] : NULL;
     WEFT_REQUIRE(port && request.kind < WEFT_REQUEST_DRAIN,
                  "a kernel of rank %d made a request of kind %u on channel %u, which has no such thing; keep a "
-                 "channel's window until its kernels have ended",
+                 "channel's window or segments until its kernels have ended",
                  ports->comm->rank, request.kind, request.port);
     WEFT_TRY(weft_port_check(port, &request, "a kernel"));
     WEFT_TRY(weft_port_enqueue(port, request, &host_counters[request.port].flushed, ports->fifo.popped));
@@ -87,21 +106,31 @@ weft_status weft_ports_take_requests(weft_ports *ports, uint64_t most, bool *bus
   return WEFT_OK;
 }
 
+static bool has_bounced_work(const weft_port *port) { return port->messages != port->drains; }
+
 /* The peer's host carries bounced messages out later than its transport does operations, so none may follow them.
  * And at the peer, RDMA lets what follows a read overtake it. */
 static bool may_queue(const weft_port *port, weft_verb verb) {
-  return !port->messages && (verb == WEFT_VERB_READ || !port->reads) && weft_conn_has_room(port->conn, 1) &&
+  return !has_bounced_work(port) && (verb == WEFT_VERB_READ || !port->reads) && weft_conn_has_room(port->conn, 1) &&
          port->bytes < PIECES_A_PORT * port->conn->connection.endpoint->piece_bytes;
+}
+
+static bool may_bounce(const weft_port *port, int kind) {
+  /* A get's answer lies at the peer until it is read, and a signal would let the peer leave with it. */
+  if (port->reads && kind != WEFT_REQUEST_GET) return false;
+  /* A get from mapped memory would overtake a pull. And a peer that was stopped must not find a signal behind a pull
+   * whose source this rank has given up on, and used again. */
+  if (port->mapped && kind != WEFT_REQUEST_PUT && kind != WEFT_REQUEST_DRAIN && has_bounced_work(port)) return false;
+  return port->messages < MESSAGES_A_PORT && weft_bounce_has_room(&port->conn->bounce);
 }
 
 /* This and the next start one piece of a request, and return whether there was room to. */
 static bool bounce_piece(weft_port *port, weft_request *piece) {
-  weft_bounce_buffer *bounce = &port->conn->bounce;
-  /* A get's answer lies at the peer until it is read, and a signal would let the peer leave with it. */
-  if (port->reads && piece->kind != WEFT_REQUEST_GET) return false;
-  if (port->messages >= MESSAGES_A_PORT || !weft_bounce_has_room(bounce)) return false;
-  piece->bytes = MIN(piece->bytes, bounce->data_bytes);
-  weft_bounce_send(port, *piece);
+  if (!may_bounce(port, piece->kind)) return false;
+  bool mapped = port->mapped && (piece->kind == WEFT_REQUEST_PUT || piece->kind == WEFT_REQUEST_GET);
+  piece->bytes = MIN(piece->bytes, mapped ? MAPPED_PIECE_BYTES : port->conn->bounce.data_bytes);
+  if (mapped) weft_bounce_send_pages(port, piece->kind, &(weft_page){piece->to, piece->from}, 1, piece->bytes);
+  else weft_bounce_send(port, *piece)->ends_list = piece->kind == WEFT_REQUEST_DRAIN && port->first->list;
   return true;
 }
 
@@ -148,6 +177,25 @@ static bool step_transfer(weft_port *port, weft_request *rest) {
   return true;
 }
 
+/* Small pages share a bounced message. Others become the item's transfer, one run of adjacent pages at a time. */
+static bool step_list(weft_port *port, weft_work_item *item) {
+  weft_page_list *list = item->list;
+  const weft_page *next = list->pages + list->begun;
+  size_t left = list->count - list->begun, bytes = list->page_bytes, run = 1;
+  size_t largest = port->mapped ? MAPPED_PAGE_BYTES : port->conn->bounce.data_bytes / 4;
+  if (port->conn->staged && bytes <= largest && !port->conn->gone) {
+    if (!may_bounce(port, list->kind)) return false;
+    size_t most = MIN((size_t)FIRST_PAGES << port->messages, MAPPED_PIECE_BYTES / bytes);
+    list->begun += weft_bounce_send_pages(port, list->kind, next, MIN(left, most), bytes);
+    return true;
+  }
+  while (run < left && next[run].to == next->to + run * bytes && next[run].from == next->from + run * bytes) run++;
+  list->begun += run;
+  item->request = (weft_request){next->to, next->from, run * bytes, .kind = list->kind | WEFT_REQUEST_DRAIN};
+  step_transfer(port, &item->request);
+  return true;
+}
+
 static bool finish_flush(const weft_port *port, const weft_work_item *item) {
   if (port->operations || port->messages) return false;
   if (item->flushed) __atomic_store_n(item->flushed, item->count, __ATOMIC_RELEASE);
@@ -160,6 +208,7 @@ static bool step(weft_ports *ports, weft_port *port) {
   weft_work_item *item = port->first;
   uint8_t *kind = &item->request.kind;
   if (*kind & WEFT_REQUEST_TRANSFER) return step_transfer(port, &item->request);
+  if (item->list && item->list->begun < item->list->count) return step_list(port, item);
   uint8_t notice = *kind & (WEFT_REQUEST_SIGNAL | WEFT_REQUEST_DRAIN); /* never both */
   if (notice && !start_piece(port, &(weft_request){.kind = notice})) return false;
   *kind &= ~notice;

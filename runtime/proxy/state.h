@@ -11,6 +11,7 @@
 #include "runtime/diagnostics/timeline.h"
 #include "runtime/proxy/bounce.h"
 #include "runtime/proxy/fifo.h"
+#include "runtime/proxy/pages.h"
 #include "runtime/proxy/registry.h"
 #include "runtime/transport/copier.h"
 #include "runtime/transport/poller.h"
@@ -60,6 +61,7 @@ typedef struct weft_work_item {
   struct weft_work_item *next;
   weft_request request;     /* what is left of it */
   uint64_t *flushed, count; /* a flush stores the second in the first */
+  weft_page_list *list;     /* whose pages come before the request */
   weft_slice asked;         /* only with a timeline */
 } weft_work_item;
 
@@ -74,7 +76,8 @@ struct weft_port {
   uint32_t number, their_number;
   weft_remote remote, remote_counter;
   uint64_t remote_bytes, remote_address, remote_counter_offset;
-  weft_mapping *remote_mapping; /* for the copy engine */
+  weft_mapping *remote_mapping; /* for the copy engine, or for a route */
+  bool mapped;                  /* each end copies what it is to receive from its mapping of the other's memory */
   bool adds;                    /* by the transport, and not by the bounce buffer */
   weft_dual_address arrived;
   uint64_t sent, heard; /* signals; the second only where this host counts them */
@@ -84,6 +87,8 @@ struct weft_port {
   uint64_t operations, bytes; /* that are not complete */
   uint64_t messages;          /* the same for the bounce buffer */
   uint64_t reads;             /* among both */
+  uint64_t drains;            /* among the messages; these change nothing at the peer */
+  weft_page_lists lists;      /* that are not complete */
   bool used, closed;
 
   uint64_t host_awaited, host_flushes, host_flushed;
@@ -98,7 +103,8 @@ struct weft_ports {
   weft_idle idle;   /* as settings make it */
   weft_fifo_end fifo;
   weft_mapping *host_counters;
-  _Atomic(weft_copier *) copier; /* from the first port that needs it on */
+  _Atomic(weft_copier *) copier;            /* from the first port that needs it on */
+  const weft_library_page_kernels *kernels; /* for that, on a comm that has routes */
   weft_open_transport transports[WEFT_TRANSPORTS];
   weft_window_registration *windows;
   weft_conn *conns;
@@ -147,6 +153,9 @@ enum { WEFT_LINGER_MS = 5000 };
 weft_status weft_port_check(const weft_port *port, const weft_request *request, const char *who);
 weft_status weft_port_enqueue(weft_port *port, weft_request request, uint64_t *flushed, uint64_t count);
 
+/* Takes the list, also on failure. */
+weft_status weft_port_enqueue_list(weft_port *port, weft_page_list *list);
+
 /* Turns up to `most` of the FIFO's requests into work items. */
 weft_status weft_ports_take_requests(weft_ports *ports, uint64_t most, bool *busy);
 
@@ -175,7 +184,29 @@ weft_status weft_conn_unanswered(const weft_conn *conn);
 weft_status weft_conn_post(weft_conn *conn);
 weft_status weft_conn_progress(weft_conn *conn, bool *busy);
 
+/* connect.c, without the lock. */
+
+/* Makes a conn of its own to the peer, which makes the same call. */
+weft_status weft_conn_connect(weft_ports *ports, weft_transport transport, int peer, bool staged, weft_conn **conn);
+
+/* Where the peer is to count its signals. */
+typedef struct weft_counter_place {
+  weft_key key;
+  uint64_t offset;
+} weft_counter_place;
+
+/* Gives a port that has its conn and its window its counts, and makes `channel` lead to it. */
+weft_status weft_port_locate_counters(weft_port *port, weft_channel *channel, weft_counter_place *place);
+
 /* registry.c, without the lock. */
+
+weft_status weft_ports_need_copier(weft_ports *ports);
+
+/* Registers the memory that `registered` describes, if its transport reaches that. */
+weft_status weft_ports_admit(weft_ports *ports, weft_window_registration *registered, bool in_host_memory);
+
+/* Frees the work items and lists that a port has left. */
+void weft_port_drop_work(weft_port *port);
 
 weft_status weft_ports_register(weft_window *window, weft_transport transport, weft_window_registration **registered);
 

@@ -7,7 +7,7 @@
 #include "runtime/memory/mapping.h"
 #include "runtime/transport/poller.h"
 
-enum { STORES_AT_ONCE = 256 };
+enum { STORES_AT_ONCE = 256, WARPS_A_BLOCK = 4, BLOCKS_A_PROCESSOR = 32 };
 
 /* Pinned, since a copy from pageable memory can hold up the whole runtime. */
 typedef struct scratch {
@@ -18,6 +18,8 @@ typedef struct scratch {
 struct weft_copier {
   int device;
   weft_stream stream;
+  const weft_library_page_kernels *kernels;
+  weft_device_info info; /* only with those */
   weft_mapping *scratch;
   weft_idle idle;
   pthread_t thread;
@@ -39,8 +41,33 @@ static void pack(uint64_t *words, const weft_copy_op *op, uint32_t flag) {
   }
 }
 
-static bool cpu_reaches(const weft_copy_op *op) {
-  return op->to.host && (op->kind != WEFT_COPY_OP_COPY || op->from.host);
+static bool copies(const weft_copy_op *op) { return op->kind == WEFT_COPY_OP_COPY || op->kind == WEFT_COPY_OP_PAGES; }
+static bool cpu_reaches(const weft_copy_op *op) { return op->to.host && (!copies(op) || op->from.host); }
+
+static weft_library_page_copy page_copy(const weft_copy_op *op, char *to, char *from, const char *pages) {
+  return (weft_library_page_copy){to, from, (const weft_page *)pages, op->value, op->bytes, op->packed};
+}
+
+static void copy_pages_here(const weft_copy_op *op) {
+  weft_library_page_copy copy = page_copy(op, op->to.host, op->from.host, op->pages.host);
+  for (uint64_t i = 0; i < copy.count; i++) {
+    weft_page page = weft_library_page_at(&copy, i);
+    memmove(copy.to + page.to, copy.from + page.from, copy.page_bytes);
+  }
+}
+
+/* The runtime's copies cost microseconds each, so many pages take a kernel. One page needs no SM. */
+static weft_status queue_pages(const weft_copier *copier, const weft_copy_op *op) {
+  weft_library_page_copy copy = page_copy(op, op->to.base, op->from.base, op->pages.host);
+  if (copy.count == 1) {
+    weft_page page = weft_library_page_at(&copy, 0);
+    return weft_memcpy(copy.to + page.to, copy.from + page.from, copy.page_bytes, copier->stream);
+  }
+  copy.pages = (const weft_page *)op->pages.base;
+  uint64_t parts = copy.count * howmany(copy.page_bytes, copier->kernels->part_bytes);
+  uint64_t blocks = MIN(howmany(parts, WARPS_A_BLOCK), (uint64_t)copier->info.processors * BLOCKS_A_PROCESSOR);
+  weft_shape shape = {(int)blocks, WARPS_A_BLOCK * copier->info.warp_size};
+  return weft_launch(copier->kernels->copy, shape, &copy, copier->stream);
 }
 
 bool weft_copy_op_try(const weft_copy_op *op) {
@@ -50,6 +77,7 @@ bool weft_copy_op_try(const weft_copy_op *op) {
     case WEFT_COPY_OP_STORE: __atomic_store_n((uint64_t *)op->to.host, op->value, __ATOMIC_RELEASE); break;
     case WEFT_COPY_OP_ADD: __atomic_fetch_add((uint64_t *)op->to.host, op->value, __ATOMIC_RELEASE); break;
     case WEFT_COPY_OP_PACKETS: pack((uint64_t *)op->to.host, op, (uint32_t)op->value); break;
+    case WEFT_COPY_OP_PAGES: copy_pages_here(op); break;
   }
   return true;
 }
@@ -76,7 +104,7 @@ static weft_status pack_on_device(const weft_copier *copier, const weft_copy_op 
 }
 
 static bool is_queueable(const weft_copy_op *op) {
-  return op && !cpu_reaches(op) && (op->kind == WEFT_COPY_OP_COPY || op->kind == WEFT_COPY_OP_STORE);
+  return op && !cpu_reaches(op) && (copies(op) || op->kind == WEFT_COPY_OP_STORE);
 }
 
 /* Does one op, or as many as the stream can take without a wait between them. `*end` is the first not done. */
@@ -89,6 +117,7 @@ static weft_status do_some(const weft_copier *copier, weft_copy_op *op, weft_cop
   for (int i = 0; i < STORES_AT_ONCE && is_queueable(op); i++, op = op->next) {
     pinned->stores[i] = op->value;
     if (op->kind == WEFT_COPY_OP_COPY) WEFT_TRY(weft_memcpy(op->to.base, op->from.base, op->bytes, copier->stream));
+    else if (op->kind == WEFT_COPY_OP_PAGES) WEFT_TRY(queue_pages(copier, op));
     else WEFT_TRY(weft_memcpy(op->to.base, &pinned->stores[i], sizeof(uint64_t), copier->stream));
   }
   *end = op;
@@ -131,11 +160,13 @@ static void *serve(void *argument) {
   return NULL;
 }
 
-weft_status weft_copier_create(int device, weft_copier **made) {
+weft_status weft_copier_create(int device, const weft_library_page_kernels *kernels, weft_copier **made) {
   weft_copier *copier = *made = calloc(1, sizeof *copier);
   WEFT_ENSURE(copier, "make a copier");
   copier->device = device;
+  copier->kernels = kernels;
   sem_init(&copier->bell, 0, 0);
+  if (kernels) WEFT_TRY(weft_device_describe(device, &copier->info));
   WEFT_TRY(weft_idle_create(&copier->idle));
   WEFT_TRY(weft_stream_create(&copier->stream));
   WEFT_TRY(weft_mapping_alloc(sizeof(scratch), true, &copier->scratch));
@@ -160,6 +191,15 @@ void weft_copier_submit(weft_copier *copier, weft_copy_op *op) {
   while (!atomic_compare_exchange_weak(&copier->submitted, &op->next, op)) {
   }
   weft_bell_ring(&copier->bell);
+}
+
+/* A copier that has failed never looks at the marker. */
+void weft_copier_finish(weft_copier *copier) {
+  if (!copier) return;
+  weft_dual_address nowhere = {NULL, copier->message};
+  weft_copy_op marker = {WEFT_COPY_OP_COPY, nowhere, nowhere};
+  weft_copier_submit(copier, &marker);
+  for (weft_idle idle = {0}; !weft_copy_op_done(&marker) && copier->status == WEFT_OK;) weft_idle_rest(&idle, NULL);
 }
 
 weft_status weft_copier_status(const weft_copier *copier) {

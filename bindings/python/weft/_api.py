@@ -28,9 +28,12 @@ from weft._runtime.bootstrap import Bootstrap
 from weft._runtime.comm import Comm, SlowWait, Topology
 from weft._runtime.handles import Barrier, Channel, Flags, Handle, Switch, View
 from weft._runtime.joining import Placement, create_id, device_count, placement
+from weft._runtime.peer import Listener, Peer
 from weft._runtime.port import Port
 from weft._runtime.proxy import Proxy, Request
 from weft._runtime.registration import Registration
+from weft._runtime.route import Route, Ticket
+from weft._runtime.segment import Segment
 from weft._runtime.window import Span, Window
 from weft.plan import CompiledPlan, Plan, PlanError, compile
 
@@ -56,8 +59,10 @@ __all__ = [
     "Handle",
     "InvalidError",
     "Kernel",
+    "Listener",
     "MismatchError",
     "Module",
+    "Peer",
     "PeerLostError",
     "Placement",
     "Plan",
@@ -67,6 +72,8 @@ __all__ = [
     "Query",
     "Registration",
     "Request",
+    "Route",
+    "Segment",
     "Site",
     "SizeError",
     "SlowWait",
@@ -74,6 +81,7 @@ __all__ = [
     "StrideError",
     "Switch",
     "SystemCallError",
+    "Ticket",
     "TimeoutError",
     "Topology",
     "Trial",
