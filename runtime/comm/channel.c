@@ -1,5 +1,6 @@
 /* Channels: the two ends take counters from their comms' pools, and agree on a transport. */
 #include <string.h>
+#include <weft/elastic.h>
 
 #include "runtime/comm/channel.h"
 #include "runtime/comm/window.h"
@@ -163,7 +164,7 @@ weft_status weft_channels_create_with(weft_window *window, int count, const int 
                "weft_channels_create needs a window, a count, and that many peers and channels");
   weft_comm *comm = window->comm;
   WEFT_RANGE(comm, "weft_channels_create");
-  WEFT_TRY(weft_comm_status(comm));
+  WEFT_TRY(weft_library_usable(comm));
   WEFT_SCOPED channel_end *ends = calloc(count + 1, sizeof *ends);
   WEFT_SCOPED weft_channel *made = calloc(count + 1, sizeof *made);
   if (!ends || !made) return out_of_memory(comm);

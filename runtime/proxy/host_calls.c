@@ -1,4 +1,6 @@
 /* <weft/port.h>: requests from the host, and its waits. */
+#include <weft/elastic.h>
+
 #include "runtime/base/interrupt.h"
 #include "runtime/proxy/state.h"
 
@@ -34,7 +36,7 @@ static weft_status begin_vigil(weft_port *port, const char *awaited, vigil *v) {
   WEFT_REQUIRE(port, "the port is NULL");
   weft_comm *comm = comm_of(port);
   *v = (vigil){port, awaited, port->conn->ports->idle, weft_deadline(comm->bootstrap->job.timeout_ms)};
-  return weft_comm_status(comm);
+  return weft_library_usable(comm);
 }
 
 /* For each look that finds the wait not yet over. */
