@@ -2,8 +2,8 @@
 
 torchrun --nproc-per-node RANKS decode.py [--library NAME=PATH]...
 
-Each layer has two allreduces. They go by each backend of torch.distributed, by each library that has NCCL's ABI, and
-by nothing, which gives the floor. The graphs take turns within one run, and their results must agree.
+Each layer has two allreduces. They go by each backend of torch.distributed, by a coll, by each library that has NCCL's
+ABI, and by nothing, which gives the floor. The graphs take turns within one run, and their results must agree.
 """
 
 import argparse
@@ -31,6 +31,18 @@ def by_backend(name: str) -> Allreduce:
     def allreduce(x: Tensor) -> Tensor:
         dist.all_reduce(x, group=group)
         return x
+
+    return allreduce
+
+
+def by_coll() -> Allreduce:
+    """Out of place, as the engines' plugins call it."""
+    coll = weft.Coll(weft.Comm(dist.group.WORLD))
+
+    def allreduce(x: Tensor) -> Tensor:
+        y = torch.empty_like(x)
+        coll.allreduce(x, y)
+        return y
 
     return allreduce
 
@@ -126,7 +138,7 @@ def main() -> None:
     weft.torch.use_local_device()
     dist.init_process_group("gloo")
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    ways = {name: by_backend(name) for name in arguments.backends}
+    ways = {name: by_backend(name) for name in arguments.backends} | {"weft.Coll": by_coll()}
     ways |= {name: by_library(path) for name, path in (each.split("=") for each in arguments.library)}
     torch.manual_seed(1 + rank)
     layers = [Layer(ranks, max(arguments.batches)) for _ in range(arguments.layers)]

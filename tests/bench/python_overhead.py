@@ -6,6 +6,7 @@ NCCL needs a GPU for each rank. On the CPU target a call is done when it returns
 """
 
 import argparse
+import functools
 import statistics
 import time
 
@@ -13,6 +14,7 @@ import torch
 import torch.distributed as dist
 
 import weft
+import weft.distributed
 import weft.torch
 
 CALLS = 32  # in a batch: few enough that no queue fills
@@ -30,8 +32,11 @@ with weft.Comm(dist.group.WORLD) as comm:
     calls = {
         "weft.Coll.allreduce": weft.Coll(comm).allreduce,
         "weft.torch.Coll.allreduce": weft.torch.Coll(comm).allreduce,
-        f"torch.distributed.all_reduce ({arguments.backend})": dist.all_reduce,
     }
+    for backend in ["weft", arguments.backend]:
+        call = functools.partial(dist.all_reduce, group=dist.new_group(backend=backend))
+        calls[f"torch.distributed.all_reduce ({backend})"] = call
+        calls[f"the same, async and awaited ({backend})"] = lambda x, call=call: call(x, async_op=True).wait()
     microseconds = {name: [] for name in calls}
     for _ in range(arguments.batches + 1):
         for name, call in calls.items():

@@ -97,12 +97,11 @@ class Group(Methods, dist.ProcessGroup):  # type: ignore[misc]
 
     @property
     def _device_types(self) -> list[torch.device]:
-        entries = c10d._world.pg_backend_config.get(self)  # PyTorch also asks while it makes the group
-        return (
-            [torch.device(entry.partition(":")[0]) for entry in entries.split(",")]
-            if entries
-            else self._parents_devices
-        )
+        if entries := c10d._world.pg_backend_config.get(self):
+            return [torch.device(entry.partition(":")[0]) for entry in entries.split(",")]
+        # While it splits a group, 2.15 asks twice: for a backend, and for a flight recorder, which this cannot have.
+        devices, self._parents_devices = self._parents_devices, []
+        return devices
 
     def _has_hooks(self) -> bool:
         return False
