@@ -46,6 +46,7 @@ static ncclResult_t drop_empty(operation *op) {
 ncclResult_t weft_nccl_queue(ncclComm_t handle, operation *op) {
   HOLD(comm, handle);
   op->comm = comm;
+  TRY(weft_nccl_comm_awake(comm));
   if (op->phase == COLLECTIVE && !op->call.count) return drop_empty(op);
   TRY(weft_nccl_admit(op));
   ncclResult_t result = read_arguments(op);

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <weft/elastic.h>
 #include <weft/registration.h>
 
 #include "bindings/nccl/background.h"
@@ -207,6 +208,11 @@ ncclResult_t weft_nccl_comm_open(ncclComm_t comm) {
   TRY(weft_nccl_comm_ready(comm));
   if (!comm->finalized && !comm->revoked) return ncclSuccess;
   return FAILURE(ncclInvalidUsage, "the comm has been %s; make a new one", comm->revoked ? "revoked" : "finalized");
+}
+
+ncclResult_t weft_nccl_comm_awake(ncclComm_t comm) {
+  if (!comm->comm || !weft_comm_suspended(comm->comm)) return ncclSuccess;
+  return FAILURE(ncclInvalidUsage, "the comm is suspended; call ncclCommResume first");
 }
 
 static ncclResult_t tell(ncclComm_t handle, int (*fact)(const weft_comm *comm), int *answer) {

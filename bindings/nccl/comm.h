@@ -118,6 +118,9 @@ ncclResult_t weft_nccl_comm_ready(ncclComm_t comm);
 /* The same, and one that has been finalized or revoked. */
 ncclResult_t weft_nccl_comm_open(ncclComm_t comm);
 
+/* Refuses a comm that is suspended. Its kernels cannot run, so such a refusal takes no turn. */
+ncclResult_t weft_nccl_comm_awake(ncclComm_t comm);
+
 /* resources.c */
 
 /* Keeps a copy. A key of 0 asks for one that no other registration or window has. */

@@ -45,14 +45,17 @@ static ncclResult_t deallocate(void *pointer) {
 
 ncclResult_t ncclMemFree(void *pointer) { return weft_nccl_report(deallocate(pointer)); }
 
-/* It is a hint: calls on memory that cannot be registered are staged. */
+/* It is a hint: calls on memory that cannot be registered are staged. PyTorch's allocator gives it from any thread, so
+ * a comm that is in another call takes it too, and does nothing. */
 static ncclResult_t register_locally(ncclComm_t handle, void *buffer, size_t bytes, void **registration) {
   REQUIRE(registration && (buffer || !bytes), "ncclCommRegister needs a buffer, and a place for the registration");
   HOLD(comm, handle);
-  TRY(weft_nccl_comm_ready(comm));
+  bool is_ready = !comm->in_progress;
+  if (is_ready) TRY(weft_nccl_comm_ready(comm));
   resource t = {REGISTRATION};
-  if (comm->fallback_comm) TRY(FALLBACK(ncclCommRegister, comm->fallback_comm, buffer, bytes, &t.fallback_comm));
-  if (bytes && comm->registers && !weft_library_has_failed(comm->comm) &&
+  if (is_ready && comm->fallback_comm)
+    TRY(FALLBACK(ncclCommRegister, comm->fallback_comm, buffer, bytes, &t.fallback_comm));
+  if (is_ready && bytes && comm->registers && !weft_library_has_failed(comm->comm) &&
       weft_registration_create(comm->comm, buffer, bytes, &t.registration) != WEFT_OK)
     weft_log(WEFT_LOG_INFO, "a buffer stays unregistered: %s", weft_last_error());
   ncclResult_t result = weft_nccl_resource_add(comm, &t);
@@ -123,6 +126,7 @@ static ncclResult_t make_window(const operation *op) {
 static ncclResult_t queue_window(ncclComm_t handle, range r) {
   HOLD(comm, handle);
   operation op = {SET_UP, comm, .run = make_window, &r, sizeof r, .votes = true};
+  TRY(weft_nccl_comm_awake(comm));
   TRY(weft_nccl_admit(&op));
   ncclResult_t result = r.place ? weft_nccl_comm_open(comm)
                                 : FAILURE(ncclInvalidArgument, "ncclCommWindowRegister needs a place for the window");

@@ -43,6 +43,7 @@ static ncclResult_t find_destination(operation *op, const put_args *put) {
 
 static ncclResult_t begin(operation *op, ncclComm_t comm) {
   TRY(weft_nccl_comm_open(comm));
+  TRY(weft_nccl_comm_awake(comm));
   op->comm = comm;
   op->forwarded = comm->forwarded >> PUTS & 1;
   return ncclSuccess;

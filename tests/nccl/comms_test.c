@@ -70,6 +70,7 @@ static void non_blocking(rank *r) {
     DONE(ncclCommGetAsyncError, comm, &state);
     EXPECT(state == ncclInProgress);
     REFUSED(ncclInvalidArgument, "still in an earlier call", ncclBcast, NULL, 1, ncclInt8, 0, comm, r->stream);
+    DONE(ncclCommRegister, comm, &state, sizeof state, &(void *){NULL});
     r->board->flag = 1;
   }
   EXPECT(await_ready(comm) == ncclSuccess);

@@ -49,3 +49,74 @@ static void leaves_nothing(rank *r) {
 Test(grow, that_is_refused_leaves_the_comm_healthy_and_no_id_open) {
   RUN(leaves_nothing, 2, .bare = true, .processes = true);
 }
+
+static uint64_t statistic(ncclComm_t comm, ncclCommMemStat_t which) {
+  uint64_t value;
+  DONE(ncclCommMemStats, comm, which, &value);
+  return value;
+}
+
+/* The comm does not block, as PyTorch's may not. A signal is sent before the suspension, and awaited after it. */
+static void suspended(rank *r) {
+  ncclConfig_t config = weft_nccl_unset_config;
+  config.blocking = 0;
+  ncclComm_t comm;
+  take_place(r);
+  GIVES(ncclInProgress, ncclCommInitRankConfig, &comm, r->count, share_id(r), r->index, &config);
+  EXPECT(await_ready(comm) == ncclSuccess);
+  GIVES(ncclInProgress, ncclSignal, r->index ^ 1, 0, 0, 0, comm, r->stream);
+  EXPECT(await_ready(comm) == ncclSuccess && sum_over(r, comm, 1) == r->count);
+  uint64_t bytes = statistic(comm, ncclStatGpuMemSuspend), kept = statistic(comm, ncclStatGpuMemPersist);
+  EXPECT(bytes >= 48 << 20 && kept > 0 && kept < bytes && statistic(comm, ncclStatGpuMemTotal) == bytes + kept);
+  REFUSED(ncclInvalidArgument, "is not a ncclCommMemStat_t", ncclCommMemStats, comm, 4, &kept);
+  GIVES(ncclInvalidUsage, ncclCommResume, comm);
+  DONE(ncclCommSuspend, comm, 0);
+  EXPECT(!statistic(comm, ncclStatGpuMemSuspended));
+
+  DONE(ncclCommSuspend, comm, NCCL_SUSPEND_MEM);
+  EXPECT(statistic(comm, ncclStatGpuMemSuspended) == 1 && statistic(comm, ncclStatGpuMemSuspend) == bytes);
+  GIVES(ncclInvalidUsage, ncclCommSuspend, comm, NCCL_SUSPEND_MEM);
+  int64_t *word = words_from(r, 0, 1);
+  void *registration;
+  if (r->index) {
+    REFUSED(ncclInvalidUsage, "ncclCommResume first", ncclBcast, word, 1, ncclInt64, 0, comm, r->stream);
+    REFUSED(ncclInvalidUsage, "ncclCommResume first", ncclSignal, r->index, 0, 0, 0, comm, r->stream);
+    REFUSED(ncclInvalidUsage, "ncclCommResume first", ncclCommWindowRegister, comm, word, 8, &(ncclWindow_t){0}, 0);
+  }
+  DONE(ncclCommRegister, comm, word, 8, &registration);
+  DONE(ncclCommDeregister, comm, registration);
+
+  DONE(ncclCommResume, comm);
+  DONE(ncclWaitSignal, 1, &(ncclWaitSignalDesc_t){1, r->index ^ 1}, comm, r->stream);
+  EXPECT(!statistic(comm, ncclStatGpuMemSuspended) && sum_over(r, comm, 1) == r->count);
+  exchange_with_all(r, comm, 10);
+  DONE(ncclCommSuspend, comm, NCCL_SUSPEND_MEM);
+  DONE(ncclCommDestroy, comm);
+}
+
+static void needs_suspension(void) {
+  if (!strcmp(weft_target(), "hip")) cr_skip_test("comms on AMD GPUs cannot be suspended");
+}
+
+Test(suspend, and_resume_keep_the_comm, .init = needs_suspension) {
+  RUN(suspended, 2, .bare = true, .processes = true);
+}
+Test(suspend, across_domains, .init = needs_suspension) {
+  RUN(suspended, 4, .bare = true, .processes = true, .domains = "0011");
+}
+
+static void in_one_group(rank *r) {
+  ncclComm_t comms[2];
+  take_place(r);
+  DONE(ncclCommInitAll, comms, 2, (int[]){0, 0});
+  for (uint64_t is_suspended = 2; is_suspended--;) {
+    DONE(ncclGroupStart);
+    for (int i = 0; i < 2; i++)
+      is_suspended ? DONE(ncclCommSuspend, comms[i], NCCL_SUSPEND_MEM) : DONE(ncclCommResume, comms[i]);
+    DONE(ncclGroupEnd);
+    for (int i = 0; i < 2; i++) EXPECT(statistic(comms[i], ncclStatGpuMemSuspended) == is_suspended);
+  }
+  for (int i = 0; i < 2; i++) DONE(ncclCommDestroy, comms[i]);
+}
+
+Test(suspend, the_ranks_of_one_thread, .init = needs_suspension) { RUN(in_one_group, 1, .bare = true); }

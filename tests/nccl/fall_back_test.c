@@ -291,3 +291,21 @@ Test(fall_back, serves_the_signals_of_several_domains) {
   RUN(later_calls, 2, 1, .bare = true, .processes = true, .domains = "01",
       .settings = {SECOND_COPY, "NCCL_DEBUG=INFO"});
 }
+
+static void suspended(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  uint64_t bytes;
+  DONE(ncclCommMemStats, comm, ncclStatGpuMemSuspend, &bytes);
+  EXPECT(bytes >= 2 * 48 << 20);
+  for (int round = 0; round < 2; round++) {
+    DONE(ncclCommSuspend, comm, NCCL_SUSPEND_MEM);
+    DONE(ncclCommResume, comm);
+    EXPECT(sum_over(r, comm, 1) == 2);
+  }
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(fall_back, is_counted_suspended_and_resumed_with_the_comm) {
+  if (!strcmp(weft_target(), "hip")) cr_skip_test("comms on AMD GPUs cannot be suspended");
+  RUN(suspended, 2, .bare = true, .processes = true, .settings = {SECOND_COPY, "WEFT_NCCL_FORWARD=all"});
+}

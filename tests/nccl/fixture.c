@@ -1,7 +1,9 @@
 #include "tests/nccl/fixture.h"
 
 #include <dlfcn.h>
+#include <netinet/in.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -48,6 +50,16 @@ ncclUniqueId share_id(rank *r) {
   ncclUniqueId id = *shared;
   meet(r);
   return id;
+}
+
+const char *free_address(void) {
+  static char text[32];
+  struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+  int fd = socket(AF_INET, SOCK_STREAM, 0);
+  EXPECT(fd >= 0 && !bind(fd, &address, sizeof address) && !getsockname(fd, &address, &(socklen_t){sizeof address}));
+  close(fd);
+  snprintf(text, sizeof text, "127.0.0.1:%d", ntohs(address.sin_port));
+  return text;
 }
 
 ncclComm_t join(rank *r, ncclConfig_t *config) {

@@ -28,6 +28,9 @@ void take_place(rank *r);
 /* Collective. */
 ncclUniqueId share_id(rank *r);
 
+/* For NCCL_COMM_ID: loopback, and a port that nobody has. */
+const char *free_address(void);
+
 /* take_place, and a comm of all ranks. `config` may be NULL. */
 ncclComm_t join(rank *r, ncclConfig_t *config);
 

@@ -1,5 +1,4 @@
 /* NCCL's variables, files and configs. The drop-in is linked in, so that weft_setting shows what it makes of them. */
-#include <netinet/in.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -128,13 +127,7 @@ Test(settings, an_error_names_the_variable_that_the_user_has_set) { RUN(named_as
 /* The argument says whether only rank 0 has the variable, and hands its id on. */
 static void at_an_address(rank *r) {
   char *address = r->board->notes[1];
-  if (r->index == 0) {
-    struct sockaddr_in free_port = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
-    EXPECT(fd >= 0 && !bind(fd, &free_port, sizeof free_port) &&
-           !getsockname(fd, &free_port, &(socklen_t){sizeof free_port}) && !close(fd));
-    snprintf(address, sizeof *r->board->notes, "127.0.0.1:%d", ntohs(free_port.sin_port));
-  }
+  if (r->index == 0) snprintf(address, sizeof *r->board->notes, "%s", free_address());
   meet(r);
   take_place(r);
   if (!r->argument || r->index == 0) setenv("NCCL_COMM_ID", address, 1);

@@ -1,6 +1,7 @@
 /* Connecting ranks of different domains: each gives the other two rings from its pool, and they make two channels. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <weft/elastic.h>
 #include <weft/support.h>
 
 #include "algorithms/collectives/messages/messenger.h"
@@ -123,7 +124,7 @@ weft_status weft_messenger_connect(messenger *m, int count, const int *peers) {
   const int *wrong = NULL;
   for (int i = count; i--;)
     if (!is_rank(m, peers[i])) wrong = &peers[i];
-  WEFT_TRY(weft_comm_status(m->comm));
+  WEFT_TRY(weft_library_usable(m->comm));
   WEFT_SCOPED int *unconnected = malloc((2 * (size_t)count + 1) * sizeof *unconnected);
   WEFT_SCOPED weft_channel *channels = malloc((2 * (size_t)count + 1) * sizeof *channels);
   if (!unconnected || !channels) return weft_abort_for_memory(m->comm, "connect");

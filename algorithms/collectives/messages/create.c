@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <sys/param.h>
+#include <weft/elastic.h>
 #include <weft/memory.h>
 #include <weft/support.h>
 
@@ -70,7 +71,8 @@ static weft_status lay_out_network(messenger *m) {
                       "lower WEFT_NETWORK_PEERS",
                       network->bytes, m->most_network_peers);
   m->constants.network_rings = (char *)weft_window_local(network->window) + network->offset;
-  return weft_alloc(2 * sizeof(network_end) * m->most_network_peers, (void **)&m->constants.network_ends);
+  return weft_library_alloc(m->comm, 2 * sizeof(network_end) * m->most_network_peers,
+                            (void **)&m->constants.network_ends);
 }
 
 static weft_status load_kernels(messenger *m) {
