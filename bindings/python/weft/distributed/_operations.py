@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed import ReduceOp
 
 from weft._collectives.calls import Call
 from weft._collectives.coll import Coll
@@ -20,6 +21,7 @@ _OPS = {
     "PREMUL_SUM": "premultiplied_sum",
 }
 _LOGICAL_OPS = {"SUM": "max", "MAX": "max", "BOR": "max", "PRODUCT": "min", "MIN": "min", "BAND": "min"}
+_NAMES = {op.value: name for name, op in ReduceOp.RedOpType.__members__.items()}  # asking one for its name is slow
 
 Message = tuple[Tensor, int]
 
@@ -57,7 +59,7 @@ class Reduction:
     """A ReduceOp for tensors of one type. One that weft lacks keeps its name, so that the coll refuses it."""
 
     def __init__(self, op: Any, tensor: Tensor) -> None:
-        name = op.op.name
+        name = _NAMES[op.op.value]
         self._is_logical = tensor.dtype is torch.bool and name in _LOGICAL_OPS
         self.op = _LOGICAL_OPS[name] if self._is_logical else _OPS.get(name, name)
         self.options: CallOptions = {"factor": op.__getstate__()[1]} if name == "PREMUL_SUM" else {}

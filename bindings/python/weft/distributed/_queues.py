@@ -1,6 +1,7 @@
 """Where asynchronous calls run, and the Work that stands for each: a stream on a GPU, and a thread on the CPU."""
 
 import concurrent.futures
+import functools
 import queue
 import threading
 import time
@@ -11,6 +12,7 @@ from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor
+from torch._C._dynamo import eval_frame
 from torch.distributed import Work
 
 NO_TIMEOUT = timedelta(0)
@@ -21,10 +23,12 @@ Class = TypeVar("Class", bound=type)
 
 
 def untraced(cls: Class) -> Class:
-    """C++ also calls a class's public methods under torch.compile, which would try to trace them."""
-    for name, method in list(vars(cls).items()):
-        if isinstance(method, FunctionType) and not name.startswith("_"):
-            setattr(cls, name, torch.compiler.disable(method))  # type: ignore[no-untyped-call]
+    """C++ also calls a class's methods under torch.compile, which would try to trace them. This marks
+    their code, since the wrapper of torch.compiler.disable would cost each call microseconds."""
+    skip = eval_frame._FrameAction.SKIP
+    for method in vars(cls).values():
+        if isinstance(method, FunctionType):
+            eval_frame.set_code_exec_strategy(method.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return cls
 
 
@@ -52,15 +56,15 @@ class StreamWork(Work):
             tensor.record_stream(self._queue.stream)
 
     def is_completed(self) -> bool:
-        done = self._event.query()  # type: ignore[no-untyped-call]
+        done = self._event.query()
         self._queue.owner.check()  # afterwards, so that a failed call is never taken for a finished one
-        return bool(done)
+        return done
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
         owner = self._queue.owner
-        owner.check()
-        torch.cuda.current_stream(self._queue.device).wait_event(self._event)
+        self._event.wait(self._queue.current())  # first, since a failed call still writes its output
         self._in_use = []
+        owner.check()
         if timeout > NO_TIMEOUT or self.blocks_host and not torch.cuda.is_current_stream_capturing():
             start = time.monotonic()
             while not self.is_completed():
@@ -79,30 +83,35 @@ class StreamWork(Work):
         """A future marks the end of the current stream's work, which must not include later calls."""
         stream = self._queue.stream
         if self._event is not self._queue.latest:
-            stream = torch.cuda.Stream(self._queue.device)  # type: ignore[no-untyped-call]
-            stream.wait_event(self._event)
+            stream = torch.Stream(self._queue.device)
+            self._event.wait(stream)
         future: torch.futures.Future[list[Tensor]] = torch.futures.Future(devices=[self._queue.device])
-        with torch.cuda.stream(stream):
+        with stream:
             future.set_result(self._results)
         return future
 
 
 class StreamQueue:
+    """Its streams and events are torch.Stream and torch.Event, which are written in C and so cost less."""
+
     def __init__(self, owner: Owner, device: torch.device) -> None:
         self.owner, self.device = owner, device
         # Peers wait for these kernels, so they go ahead of this rank's computation.
-        self.stream = torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call]
-        self.latest: torch.cuda.Event
+        self.stream = torch.Stream(device, priority=-1)
+        self.current = functools.partial(torch.accelerator.current_stream, device.index)
+        self._ready = torch.Event(device)
+        self.latest: torch.Event
 
     def run(self, job: Job) -> None:
         """On the current stream. The coll orders its calls across streams."""
         job()
 
     def submit(self, job: Job, results: Sequence[Tensor], inputs: Sequence[Tensor]) -> StreamWork:
-        self.stream.wait_stream(torch.cuda.current_stream(self.device))
-        with torch.cuda.stream(self.stream):
+        self._ready.record(self.current())
+        self._ready.wait(self.stream)
+        with self.stream:
             job()
-        self.latest = self.stream.record_event()  # type: ignore[no-untyped-call]
+        self.latest = self.stream.record_event()
         return StreamWork(self, results, inputs)
 
     def finish(self, last: Job) -> None:
