@@ -23,6 +23,8 @@ GIVEN = {
     "uint64_t ticket;",
     "docs/runtime.md": "weft_comm *comm, *node, *survivors; int rank, *lost, lost_count;",
     "docs/status.md": "weft_comm *comm; weft_describe_fn *describe_step; weft_journal journal;",
+    "docs/transfers.md": "void *cache; size_t cache_bytes, bytes; weft_segment *segment; weft_listener *listener;"
+    "weft_peer *peer; weft_route *route; weft_segment_descriptor descriptor; uint64_t ticket;",
     "docs/types.md": "uint16_t values[8];",
 }
 HOST_HEADERS = "weft", "messages", "rmsnorm"

@@ -23,7 +23,7 @@ CAVEATS, TABLE = re.search(
 ).groups()
 MAY_CHANGE = set(re.findall(r"`((?:weft|WEFT)_\w+)`", CAVEATS))
 FIELDS_THAT_STAY = {row[0]: row[1:] for line in TABLE.splitlines() if (row := re.findall(r"`(\w+)`", line))}
-MADE_BY_WEFT = "Block|plan.Buffer|Kernel|MemoryChannel|Port|PortChannel|Rank|Semaphore|Span|SwitchChannel"
+MADE_BY_WEFT = "Block|plan.Buffer|Kernel|MemoryChannel|Port|PortChannel|Rank|Route|Semaphore|Span|SwitchChannel|Ticket"
 
 
 def promised(declared):
