@@ -122,6 +122,7 @@ weft_status weft_job_read(const weft_options *given, weft_job *job) {
                     .ranks = place.ranks,
                     .allgather = options.allgather,
                     .context = options.context,
+                    .by_environment = !options.id && !options.address && !options.allgather,
                     .timeout_ms = timeout_ms,
                     .heartbeat_ms = DEFAULT_HEARTBEAT_MS,
                     .stall_ms = WEFT_DEFAULT_STALL_MS};

@@ -34,7 +34,8 @@ typedef struct weft_job {
   int64_t heartbeat_ms, stall_ms; /* 0 for none */
   bool hold;
   bool is_child, no_multicast;
-  bool has_parent; /* which this rank grows; such a comm has numbers of its own, and so is no child */
+  bool by_environment; /* its ranks have met where that says, or those of the comm that it is shrunk from */
+  bool has_parent;     /* which this rank grows; such a comm has numbers of its own, and so is no child */
 } weft_job;
 
 weft_status weft_job_read(const weft_options *options, weft_job *job);

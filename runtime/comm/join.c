@@ -58,6 +58,9 @@ weft_status weft_comm_grow(weft_comm *parent, const weft_options *given, weft_co
   weft_options options;
   WEFT_TRY(weft_options_read(given, &options, sizeof options));
   options.size = sizeof options;
+  /* The comms of one job, such as the children of a split, would all meet at one place, and mix. */
+  WEFT_REQUIRE(options.id || options.address || options.allgather || job->by_environment,
+               "this comm's ranks did not meet where the environment says; give an id, an address or a callback");
   if (!options.rank && !options.ranks) options.rank = parent->rank, options.ranks = parent->ranks;
   if (!options.timeout_ms) options.timeout_ms = job->timeout_ms ?: WEFT_NO_DEADLINE;
   if (!options.hold) options.hold = job->hold;

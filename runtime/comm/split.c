@@ -106,6 +106,7 @@ static weft_status prepare_shrink(const weft_comm *parent, const int *listed, in
                "weft_comm_shrink needs a count, that many ranks, and a place for the child");
   WEFT_TRY(read_exclusions(parent, listed, count, excluded));
   WEFT_TRY(weft_job_inherit(&parent->bootstrap->job, options, job));
+  job->by_environment = parent->bootstrap->job.by_environment;
   return make_rank_info(parent, job, table);
 }
 

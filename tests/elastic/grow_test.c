@@ -84,12 +84,32 @@ static void late_store(rank *r) {
 
 Test(grow, cuts_off_a_rank_that_does_not_come) { RUN(late_store, 3, .bare = true, .processes = true); }
 
+/* The comm that is shrunk may meet there too, but not the two halves. */
+static void by_the_environment(rank *r) {
+  weft_comm *half, *shrunk = NULL, *grown;
+  setenv("WEFT_RANK", r->index ? "1" : "0", 1), setenv("WEFT_RANKS", "2", 1);
+  setenv("WEFT_ADDRESS", r->options.address, 1);
+  OK(weft_stream_create(&r->stream) ?: weft_comm_create(NULL, &r->comm));
+  OK(weft_comm_split(r->comm, r->index, 0, NULL, &half));
+  FAILS(weft_comm_grow(half, NULL, &grown), WEFT_INVALID, "did not meet where the environment says");
+  if (r->index) OK(weft_comm_shrink(r->comm, (int[]){0}, 1, NULL, &shrunk));
+  OK(r->index ? weft_comm_grow(shrunk, &(weft_options){sizeof(weft_options), 1, 2}, &grown)
+              : weft_comm_create(NULL, &grown));
+  weft_comm_destroy(half);
+  weft_comm_destroy(shrunk);
+  go_on_with(r, grown);
+}
+
+Test(grow, meets_where_the_environment_says_only_if_the_parent_did) {
+  RUN(by_the_environment, 2, .bare = true, .processes = true);
+}
+
 static void refusals(rank *r) {
   weft_comm *grown = NULL;
   weft_options options = r->options;
   FAILS(weft_comm_grow(NULL, NULL, &grown), WEFT_INVALID, "needs a parent");
   FAILS(weft_comm_grow(r->comm, NULL, NULL), WEFT_INVALID, "a place for the child");
-  FAILS(weft_comm_grow(r->comm, NULL, &grown), WEFT_INVALID, "set WEFT_ADDRESS");
+  FAILS(weft_comm_grow(r->comm, NULL, &grown), WEFT_INVALID, "give an id, an address or a callback");
   FAILS(weft_comm_grow(r->comm, &(weft_options){sizeof options, 5, 3}, &grown), WEFT_INVALID, "no rank 5 of 3");
   options.ranks = 3, options.timeout_ms = 300;
   meet(r);

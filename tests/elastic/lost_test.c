@@ -28,6 +28,26 @@ Test(lost, every_survivor_learns_of_every_death) {
   RUN(two_deaths, 8, .processes = true, .killed = 1 << 1 | 1 << 6, .domains = "01234567");
 }
 
+/* The survivors start with different lists. */
+static void at_once(rank *r) {
+  int lost[6];
+  weft_comm *child;
+  meet(r);
+  if (r->argument >> r->index & 1) raise(SIGKILL);
+  weft_status status = await_failure(r->comm);
+  while (status == WEFT_PEER_LOST || status == WEFT_MISMATCH)
+    status = weft_comm_shrink(r->comm, lost, weft_comm_lost(r->comm, lost, 6), NULL, &child);
+  OK(status);
+  EXPECT(weft_comm_ranks(child) == 6 - __builtin_popcountl(r->argument));
+  OK(weft_bootstrap_barrier(weft_comm_bootstrap(child)));
+  weft_comm_destroy(child);
+}
+
+Test(lost, a_shrink_that_is_repeated_outlasts_several_deaths_at_once) {
+  needs_to_kill();
+  for (long dead = 3; dead < 63; dead += on_cpu() ? 6 : 30) RUN(at_once, 6, dead, .processes = true, .killed = dead);
+}
+
 static void gone_before_a_shrink(rank *r) {
   int lost;
   weft_comm *child;

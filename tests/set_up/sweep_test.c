@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <weft/elastic.h>
 #include <weft/moe.h>
 #include <weft/plan.h>
 #include <weft/tune.h>
@@ -10,7 +11,20 @@
 #include "tests/runtime/windows.h"
 #include "tests/set_up/failing_calls.h"
 
-typedef enum stage { JOINING, SPLITTING, SHRINKING, WINDOWS, CHANNELS, COLL, TUNING, PLAN, MOE, STAGES } stage;
+typedef enum stage {
+  JOINING,
+  SPLITTING,
+  GROWING,
+  SHRINKING,
+  WINDOWS,
+  CHANNELS,
+  COLL,
+  TUNING,
+  PLAN,
+  MOE,
+  SUSPENDING,
+  STAGES
+} stage;
 
 typedef struct made {
   rank *r;
@@ -27,12 +41,21 @@ static weft_status make_windows(made *m) {
   return weft_window_register(m->comm, m->memory, 4096, &m->windows[1]);
 }
 
+/* A resumption that has failed for want of something is made again. */
+static weft_status suspend_and_resume(weft_comm *comm) {
+  WEFT_TRY(weft_comm_suspend(comm));
+  weft_status status = weft_comm_resume(comm);
+  return weft_comm_suspended(comm) ? weft_comm_resume(comm) : status;
+}
+
 static weft_status make(made *m, stage s) {
   weft_channel channel;
   switch (s) {
     case JOINING: return weft_comm_create(&m->r->options, &m->comm);
     case SPLITTING: m->parent = m->comm, m->comm = NULL; return weft_comm_split(m->parent, 0, 0, NULL, &m->comm);
     case SHRINKING: m->parent = m->comm, m->comm = NULL; return weft_comm_shrink(m->parent, NULL, 0, NULL, &m->comm);
+    case GROWING: m->parent = m->comm, m->comm = NULL; return weft_comm_grow(m->parent, &m->r->options, &m->comm);
+    case SUSPENDING: return suspend_and_resume(m->comm);
     case TUNING: return weft_tuning_load(m->coll, "tests/tools/saved.tuning");
     case WINDOWS: return make_windows(m);
     case CHANNELS: return weft_channels_create(m->windows[0], 1, &(int){1 - m->r->index}, &channel);
@@ -73,7 +96,7 @@ static void attempt(rank *r, stage swept, int victim, int passing) {
   made m = {r};
   outcome mine = {WEFT_OK};
   for (stage s = 0; s < STAGES && mine.status == WEFT_OK; s++) {
-    if ((s == SPLITTING || s == SHRINKING || s > COLL) && s != swept) continue;
+    if ((s == SPLITTING || s == GROWING || s == SHRINKING || s > COLL) && s != swept) continue;
     if (s == swept && r->index == victim) fail_call_after(passing);
     mine.status = make(&m, s);
     if (s == swept) snprintf(mine.failed_call, sizeof mine.failed_call, "%s", stop_failing() ?: "");
@@ -117,6 +140,8 @@ static void sweep_both_ranks(stage swept, const char *domains) {
 Test(a_call_that_fails, in_joining) { sweep_both_ranks(JOINING, NULL); }
 Test(a_call_that_fails, in_a_split) { sweep_both_ranks(SPLITTING, NULL); }
 Test(a_call_that_fails, in_a_shrink) { sweep_both_ranks(SHRINKING, NULL); }
+Test(a_call_that_fails, in_growing) { RUN(sweep, 2, STAGES + GROWING, .processes = true, .bare = true); }
+Test(a_call_that_fails, in_a_suspension) { sweep_both_ranks(SUSPENDING, NULL); }
 Test(a_call_that_fails, in_making_windows) { sweep_both_ranks(WINDOWS, NULL); }
 Test(a_call_that_fails, in_making_a_memory_channel) { sweep_both_ranks(CHANNELS, NULL); }
 Test(a_call_that_fails, in_making_a_port_channel) { sweep_both_ranks(CHANNELS, "01"); }
