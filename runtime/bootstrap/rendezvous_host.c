@@ -5,6 +5,7 @@
 #include "runtime/base/process.h"
 #include "runtime/bootstrap/rendezvous.h"
 #include "runtime/bootstrap/socket.h"
+#include "runtime/bootstrap/table_proof.h"
 
 enum { FAREWELL_MS = 10000, QUESTION_MS = 250, LIST_BYTES = 512 };
 
@@ -186,14 +187,6 @@ static void await_the_ranks(host *m) {
   stop_asking(m);
 }
 
-static weft_header tables_header(const host *m) {
-  uint64_t words[2];
-  size_t bytes = m->ranks * sizeof *m->infos;
-  weft_proof proof = weft_prove(m->rendezvous.secret, WEFT_SECRET_BYTES, WEFT_TO_HOST, m->infos, bytes);
-  memcpy(words, &proof, sizeof words);
-  return (weft_header){WEFT_FRAME_TABLE, (uint32_t)bytes, words[0], words[1]};
-}
-
 static void *serve(void *argument) {
   host *m = argument;
   await_the_ranks(m);
@@ -201,7 +194,7 @@ static void *serve(void *argument) {
   weft_fd_close(m->server.listener);
   m->server.listener = -1;
   /* Rank 0 is answered last, since it is likely this process, and may exit on a failure. */
-  weft_header table = m->status == WEFT_OK ? tables_header(m) : (weft_header){0};
+  weft_header table = m->status == WEFT_OK ? weft_table_header(&m->rendezvous, m->infos, m->ranks) : (weft_header){0};
   for (int r = m->ranks - 1; r >= 0; r--) {
     if (m->sockets[r] && m->status == WEFT_OK) weft_socket_send(m->sockets[r], table, m->infos);
     else if (m->sockets[r]) weft_socket_send_failure(m->sockets[r], m->status, m->lost, weft_last_error());

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "runtime/bootstrap/socket.h"
+#include "runtime/bootstrap/table_proof.h"
 
 /* The host is given a moment to say who is missing, and one that may be the wrong one a moment to show which it is. */
 enum { ANSWER_MS = 2000 };
@@ -36,8 +37,7 @@ static void send_join(weft_visit *v, weft_socket *sock, uint64_t challenge) {
   v->has_joined = true;
 }
 
-/* This rank's own random key shows that the table is new. Whoever has passed the table on has seen the keys in it, so
- * those that count are derived with the secret. */
+/* This rank's own random key shows that the table is new. */
 static bool take_table(weft_visit *v, const weft_frame *frame) {
   const weft_job *job = v->job;
   const uint8_t *secret = job->rendezvous.secret;
@@ -49,10 +49,7 @@ static bool take_table(weft_visit *v, const weft_frame *frame) {
                        (uint64_t[]){frame->header.tag, frame->header.note}))
     return false;
   memcpy(infos, given, bytes);
-  for (int r = 0; r < job->ranks; r++) {
-    weft_proof key = weft_prove(secret, WEFT_SECRET_BYTES, WEFT_TO_DERIVE, given[r].key, WEFT_KEY_BYTES);
-    memcpy(infos[r].key, &key, sizeof key);
-  }
+  weft_table_derive_keys(&job->rendezvous, infos, job->ranks);
   return true;
 }
 
