@@ -110,7 +110,8 @@ static void refusals(rank *r) {
   FAILS(weft_comm_grow(NULL, NULL, &grown), WEFT_INVALID, "needs a parent");
   FAILS(weft_comm_grow(r->comm, NULL, NULL), WEFT_INVALID, "a place for the child");
   FAILS(weft_comm_grow(r->comm, NULL, &grown), WEFT_INVALID, "give an id, an address or a callback");
-  FAILS(weft_comm_grow(r->comm, &(weft_options){sizeof options, 5, 3}, &grown), WEFT_INVALID, "no rank 5 of 3");
+  FAILS(weft_comm_grow(r->comm, &(weft_options){sizeof options, 5, 3, .address = options.address}, &grown),
+        WEFT_INVALID, "no rank 5 of 3");
   options.ranks = 3, options.timeout_ms = 300;
   meet(r);
   FAILS(weft_comm_grow(r->comm, &options, &grown), WEFT_TIMEOUT, "before the deadline");
