@@ -14,6 +14,7 @@ import pytest
 
 import weft
 from tests.python.ranks import free_port, small_coll
+from weft._native import blocking
 
 WAITER = """
 #include <weft/device/channel.h>
@@ -22,11 +23,10 @@ WEFT_KERNEL(waiter, weft_channel, peer) { weft_wait(weft_block(), &peer); }
 
 
 def is_blocked():
-    """The main thread is in a call that waits, by itself or on a thread of weft's."""
+    """The main thread is in a call that waits, by itself or for a worker."""
     stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident])
     names = [frame.f_code.co_name for frame, _ in stack]
-    waits_itself = names[0] == "attempt" and "answering_signals" in names
-    return waits_itself or any(thread.name == "weft" for thread in threading.enumerate())
+    return names[0] == "attempt" and "answering_signals" in names or names[0] == "wait" and "interruptibly" in names
 
 
 def signal_once_blocked(number):
@@ -38,9 +38,6 @@ def signal_once_blocked(number):
         time.sleep(0.05)
         os.kill(os.getpid(), number)
 
-    for thread in threading.enumerate():
-        if thread.name == "weft":
-            thread.join()
     threading.Thread(target=send).start()
 
 
@@ -87,10 +84,7 @@ def test_ctrl_c_ends_the_call_and_tells_the_peer(pair, call):
     signal_once_blocked(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
         CALLS[call](pair[0])
-    for thread in threading.enumerate():
-        if thread.name == "weft":
-            thread.join(30)
-            assert not thread.is_alive()
+    assert not any(worker.is_busy for worker in blocking._workers)
     with pytest.raises(weft.AbortedError, match="rank 0 aborted"):
         pair[1].comm.bootstrap.receive(0, 1)
 
@@ -114,7 +108,7 @@ def test_such_a_handler_runs_during_a_ports_wait_and_may_call_weft(pair):
     pair[0].comm.check()
 
 
-def test_ports_and_synchronize_start_no_thread(pair, monkeypatch):
+def test_calls_start_no_thread(pair, monkeypatch):
     ports = [rank.channel.port() for rank in pair]
     for rank in pair:
         rank.queue_allreduce()
@@ -123,6 +117,7 @@ def test_ports_and_synchronize_start_no_thread(pair, monkeypatch):
         ports[0].put(0, 8, 8), ports[0].signal(), ports[0].flush(), ports[1].wait()
         pair[0].comm.synchronize(pair[0].stream)
         pair[1].coll.synchronize()
+        pair[0].comm.trim()
     assert pair[0].x.tolist() == pair[1].x.tolist() == [2] * 4
 
 
