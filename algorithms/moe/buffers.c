@@ -1,5 +1,6 @@
 /* A moe's scratch, the channels to its relays and relayed ranks, and the tables by which kernels find their way. */
 #include <stdlib.h>
+#include <weft/elastic.h>
 #include <weft/memory.h>
 
 #include "algorithms/common/create.h"
@@ -99,9 +100,9 @@ static size_t tables_bytes(const moe_constants *constants) {
 }
 
 /* The host's copy is followed by the room that connect_links needs. */
-static weft_status allocate_tables(moe_constants *constants, tables **host) {
+static weft_status allocate_tables(weft_comm *comm, moe_constants *constants, tables **host) {
   tables *device;
-  WEFT_TRY(weft_alloc(tables_bytes(constants), (void **)&device));
+  WEFT_TRY(weft_library_alloc(comm, tables_bytes(constants), (void **)&device));
   constants->state = &device->state;
   constants->sources = device->sources;
   constants->links = device->links;
@@ -144,6 +145,6 @@ weft_status weft_moe_buffers_create(weft_moe *moe, size_t scratch_bytes, weft_st
   /* The first vote keeps peers from waiting for the channels of a rank that has given up. */
   weft_bootstrap *bootstrap = weft_comm_bootstrap(moe->comm);
   WEFT_SCOPED tables *host = NULL;
-  WEFT_TRY(weft_vote(bootstrap, allocate_tables(constants, &host)));
+  WEFT_TRY(weft_vote(bootstrap, allocate_tables(moe->comm, constants, &host)));
   return weft_vote(bootstrap, fill_tables(moe, host, stream) ?: open_journal(moe));
 }

@@ -1,6 +1,7 @@
 /* Launches calls in their order, refused ones too, and keeps the second halves of those that have only sent. */
 #include <stdio.h>
 #include <string.h>
+#include <weft/elastic.h>
 
 #include "algorithms/moe/moe.h"
 
@@ -46,7 +47,7 @@ static weft_status stop_readers(const weft_moe *moe) {
 static weft_status receive_until(weft_moe *moe, moe_queue *queue, uint64_t count, weft_stream stream) {
   for (; queue->received < count; queue->received++) {
     weft_status status = weft_moe_enqueue(moe, &queue->receives[queue->received % MOE_SLOTS], stream);
-    if (status != WEFT_OK) return exposes_rows(queue) ? stop_readers(moe) : status;
+    if (status != WEFT_OK) return exposes_rows(queue) && !weft_comm_suspended(moe->comm) ? stop_readers(moe) : status;
   }
   return WEFT_OK;
 }

@@ -82,7 +82,7 @@ static weft_status wire(loaded_plan *p, wiring *w, weft_stream stream) {
     if (w->first_awaited[i])
       status = weft_upload(&w->made[i].counters->awaited, &w->first_awaited[i], sizeof(uint64_t), stream);
   if (status == WEFT_OK)
-    status = weft_plan_upload(w->made, (w->count + 1) * sizeof *w->made, stream, (void **)&p->channels);
+    status = weft_plan_upload(p->comm, w->made, (w->count + 1) * sizeof *w->made, stream, (void **)&p->channels);
   if (status == WEFT_OK) p->arguments.descriptor_channels = p->channels + own;
   return weft_bootstrap_agree(bootstrap, status);
 }

@@ -1,6 +1,7 @@
 #include "algorithms/plan/loaded.h"
 
 #include <stdlib.h>
+#include <weft/elastic.h>
 #include <weft/memory.h>
 
 #include "algorithms/common/create.h"
@@ -20,7 +21,7 @@ void weft_plan_release(void *plan) {
   free(p);
 }
 
-weft_status weft_plan_upload(const void *data, size_t bytes, weft_stream stream, void **device) {
-  WEFT_TRY(weft_alloc(bytes, device));
+weft_status weft_plan_upload(weft_comm *comm, const void *data, size_t bytes, weft_stream stream, void **device) {
+  WEFT_TRY(weft_library_alloc(comm, bytes, device));
   return weft_upload(*device, data, bytes, stream);
 }

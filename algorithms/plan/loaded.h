@@ -78,4 +78,4 @@ weft_algorithm weft_plan_algorithm(loaded_plan *p, bool only_when_named);
 void weft_plan_release(void *plan);
 
 /* Copies to memory of the device, which the caller frees even after an error. */
-weft_status weft_plan_upload(const void *data, size_t bytes, weft_stream stream, void **device);
+weft_status weft_plan_upload(weft_comm *comm, const void *data, size_t bytes, weft_stream stream, void **device);

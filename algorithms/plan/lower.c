@@ -183,7 +183,7 @@ static weft_status write_segments(loaded_plan *p, segment_list *b, weft_stream s
   size_t bytes = roundup(offsetof(segment, operand) + most_operands * sizeof(segment_operand), _Alignof(segment));
   for (uint32_t i = 0; i < b->count; i++) memmove((char *)b->segments + i * bytes, &b->segments[i], bytes);
   p->arguments.segment_bytes = (uint32_t)bytes;
-  return weft_plan_upload(b->segments, b->count * bytes, stream, (void **)&p->arguments.segments);
+  return weft_plan_upload(p->comm, b->segments, b->count * bytes, stream, (void **)&p->arguments.segments);
 }
 
 static weft_status write_addresses(loaded_plan *p) {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <weft/elastic.h>
 #include <weft/memory.h>
 #include <weft/support.h>
 
@@ -78,7 +79,7 @@ static weft_status draft_epilogue(weft_coll *coll, const weft_epilogue_options *
 
   for (weft_row_schedule s = coll->site.topology.domains > 1 ? WEFT_ROWS_UNFUSED : 0; s <= WEFT_ROWS_UNFUSED; s++)
     for (int exact = 0; exact < 2; exact++) WEFT_TRY(create_entry(coll, &given, s, exact, d));
-  return coll->sums ? WEFT_OK : weft_alloc(weft_sums_bytes(&coll->site), &coll->sums);
+  return coll->sums ? WEFT_OK : weft_library_alloc(coll->comm, weft_sums_bytes(&coll->site), &coll->sums);
 }
 
 static weft_status compare(const weft_coll *coll, const rank_config *all, draft *d) {
