@@ -50,8 +50,9 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) { return weft_nccl_report(get_id(
 void weft_nccl_id_discard(const ncclUniqueId *id) {
   if (address_in(id)) return;
   weft_bootstrap *alone;
-  if (weft_bootstrap_create(&(weft_options){sizeof(weft_options), 0, 1, (const weft_id *)id}, &alone) == WEFT_OK)
-    weft_bootstrap_destroy(alone);
+  /* If the rendezvous has ended, another program may have its port by now, and never answer. */
+  weft_options options = {sizeof options, 0, 1, (const weft_id *)id, .timeout_ms = 10000};
+  if (weft_bootstrap_create(&options, &alone) == WEFT_OK) weft_bootstrap_destroy(alone);
   else weft_log(WEFT_LOG_INFO, "a spare id could not be closed: %s", weft_last_error());
 }
 
