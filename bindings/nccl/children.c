@@ -23,19 +23,19 @@ static void destroy_copy(weft_comm **copy) { weft_comm_destroy(*copy); }
 
 /* Collective. Gathers `bytes` from every rank into new memory. A revoked comm can take no such step, but it can be
  * shrunk by no rank, and that `copy` can. */
-static weft_status gather(ncclComm_t parent, weft_comm **copy, const void *mine, size_t bytes, void **all) {
-  if (parent->revoked) WEFT_TRY(weft_comm_shrink(parent->comm, NULL, 0, NULL, copy));
+static ncclResult_t gather(ncclComm_t parent, weft_comm **copy, const void *mine, size_t bytes, void **all) {
+  if (parent->revoked) TRY_WEFT(weft_comm_shrink(parent->comm, NULL, 0, NULL, copy));
   weft_bootstrap *bootstrap = weft_comm_bootstrap(*copy ?: parent->comm);
   *all = calloc(weft_comm_ranks(parent->comm), bytes);
-  WEFT_TRY(weft_vote(bootstrap, *all ? WEFT_OK : weft_not_ok(weft_system_error("list the ranks"))));
-  return weft_bootstrap_allgather(bootstrap, mine, *all, bytes);
+  TRY_WEFT(weft_vote(bootstrap, *all ? WEFT_OK : weft_system_error("list the ranks")));
+  return *all ? weft_nccl_result(weft_bootstrap_allgather(bootstrap, mine, *all, bytes)) : OUT_OF_MEMORY;
 }
 
 /* NCCL's colors may be negative, and weft's may not. So each becomes the lowest rank that has it. */
 static ncclResult_t divide(ncclComm_t parent, const choice *c, weft_comm **made) {
   SCOPED_COPY copy = NULL;
   WEFT_SCOPED int *colors = NULL;
-  TRY_WEFT(gather(parent, &copy, &c->color, sizeof c->color, (void **)&colors));
+  TRY(gather(parent, &copy, &c->color, sizeof c->color, (void **)&colors));
   int lowest = 0;
   while (colors[lowest] != c->color) lowest++;
   return weft_nccl_result(weft_comm_split(copy ?: parent->comm, c->color == NCCL_SPLIT_NOCOLOR ? WEFT_NO_COLOR : lowest,
@@ -127,7 +127,7 @@ typedef struct growth {
 static ncclResult_t agree_on_growth(ncclComm_t parent, const growth *mine, growth *agreed) {
   SCOPED_COPY copy = NULL;
   WEFT_SCOPED growth *all = NULL;
-  TRY_WEFT(gather(parent, &copy, mine, sizeof *mine, (void **)&all));
+  TRY(gather(parent, &copy, mine, sizeof *mine, (void **)&all));
   int maker = -1;
   for (int r = weft_comm_ranks(parent->comm); r--;) {
     REQUIRE(all[r].ranks == all->ranks,

@@ -22,7 +22,7 @@ typedef struct resource {
   void *fallback_comm; /* the fall-back's own registration or window */
 } resource;
 
-struct ncclComm {
+struct ncclComm { /* NOLINT(clang-analyzer-optin.performance.Padding): fields go by who guards them */
   ncclConfig_t config;
   int device;
   char net_name[64], name[256]; /* what the config's strings point to */

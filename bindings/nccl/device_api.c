@@ -46,7 +46,7 @@ ncclResult_t ncclGinBarrierCreateRequirement(ncclComm_t comm, ncclTeam_t team, i
 
 /* A slot holds 8 bytes. This call has no way to be refused. */
 int ncclLLA2ACalcSlots(int elements, int element_bytes) {
-  __typeof__(ncclLLA2ACalcSlots) *theirs = FALLBACK_FUNCTION(ncclLLA2ACalcSlots);
+  __auto_type theirs = FALLBACK_FUNCTION(ncclLLA2ACalcSlots);
   return theirs ? theirs(elements, element_bytes) : elements * howmany(element_bytes, 8);
 }
 

@@ -40,7 +40,7 @@ static ncclResult_t forward_one(const operation *op) {
   ncclComm_t fallback_comm = op->comm->fallback_comm;
   if (op->phase == ONE_SIDED) return forward_one_sided(op, fallback_comm);
   if (!op->premultiplied) return call_fallback(op, fallback_comm, op->op);
-  ncclRedOp_t made;
+  ncclRedOp_t made = ncclSum;
   uint64_t factor = op->factor;
   TRY(FALLBACK(ncclRedOpCreatePreMulSum, &made, op->factor_on_device ? (void *)factor : &factor, op->type,
                op->factor_on_device ? ncclScalarDevice : ncclScalarHostImmediate, fallback_comm));

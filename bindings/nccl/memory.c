@@ -51,7 +51,7 @@ static ncclResult_t register_locally(ncclComm_t handle, void *buffer, size_t byt
   REQUIRE(registration && (buffer || !bytes), "ncclCommRegister needs a buffer, and a place for the registration");
   HOLD(comm, handle);
   bool is_ready = !comm->in_progress;
-  if (is_ready) TRY(weft_nccl_comm_ready(comm));
+  if (is_ready && !comm->made) TRY(weft_nccl_comm_ready(comm));
   resource t = {REGISTRATION};
   if (is_ready && comm->fallback_comm)
     TRY(FALLBACK(ncclCommRegister, comm->fallback_comm, buffer, bytes, &t.fallback_comm));

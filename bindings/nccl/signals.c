@@ -59,7 +59,7 @@ static weft_status launch_put(void *context, weft_stream stream) {
 static weft_status launch_waits(void *context, weft_stream stream) {
   const operation *op = context;
   ncclComm_t comm = op->comm;
-  const ncclWaitSignalDesc_t *next = op->arguments, *end = next + op->argument_bytes / sizeof *next;
+  const ncclWaitSignalDesc_t *next = op->arguments, *end = (const void *)((const char *)next + op->argument_bytes);
   while (next < end) {
     wait_task task = {weft_comm_watch(comm->comm)};
     for (; next < end && task.count < WAITS_AT_ONCE; next++)

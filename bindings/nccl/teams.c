@@ -16,7 +16,7 @@ static ncclTeam_t own_lsa_team(const weft_comm *comm) {
 }
 
 ncclTeam_t weft_nccl_lsa_team(ncclComm_t comm) {
-  __typeof__(ncclTeamLsa) *theirs = FALLBACK_FUNCTION(ncclTeamLsa);
+  __auto_type theirs = FALLBACK_FUNCTION(ncclTeamLsa);
   return comm->fallback_comm && theirs ? theirs(comm->fallback_comm) : own_lsa_team(comm->comm);
 }
 
@@ -24,8 +24,8 @@ typedef enum team_kind { WORLD, LSA, RAIL, CFT, CFT_MULTIMEM } team_kind;
 
 /* weft has no logical endpoints, so a rank is alone in the teams that have to do with those. */
 static ncclTeam_t cft_team(ncclComm_t comm, team_kind kind, ncclCftTeamMode_t mode) {
-  __typeof__(ncclTeamCft) *unicast = FALLBACK_FUNCTION(ncclTeamCft);
-  __typeof__(ncclTeamCftMultimem) *multicast = FALLBACK_FUNCTION(ncclTeamCftMultimem);
+  __auto_type unicast = FALLBACK_FUNCTION(ncclTeamCft);
+  __auto_type multicast = FALLBACK_FUNCTION(ncclTeamCftMultimem);
   if (!comm->fallback_comm || !unicast || !multicast) return (ncclTeam_t){1, 0, 1};
   return kind == CFT ? unicast(comm->fallback_comm, mode) : multicast(comm->fallback_comm);
 }

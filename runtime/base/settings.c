@@ -14,7 +14,7 @@
 static const char names[] =
     "ADDRESS ALGORITHM ATOMICS BUILD_FLAGS BUILD_PYTHON BUILD_TARGETS CACHE_DIR CPU_JITTER_US CPU_SEED "
     "CPU_WARP_SIZE GRAPH_REGISTER HEARTBEAT_MS HIP_CLANG HOST_ID LOCAL_RANK LOG MAX_BLOCKS MOE_MAX_TOKENS MULTICAST "
-    "NCCL_FORWARD NCCL_LIBRARY NETWORK NETWORK_PEERS NO_INSTALL ORDER PEER_ACCESS PLANS PLAN_SCRATCH_BYTES "
+    "NCCL_FORWARD NCCL_LIBRARY NETWORK NETWORK_PEERS NO_INSTALL ORDER PEER_ACCESS PLANS PLAN_SCRATCH_BYTES PLUGIN "
     "PROXY_SPIN_US RANK "
     "RANKS RDMA_ACK_TIMEOUT RDMA_DATA_DIRECT RDMA_DEVICES RDMA_FLUSH RDMA_GDRCOPY RDMA_GID_INDEX RDMA_GPU_DIRECT "
     "RDMA_LIBRARY RDMA_PKEY_INDEX RDMA_QUEUE_PAIRS RDMA_RELAXED_ORDERING RDMA_RETRIES RDMA_SERVICE_LEVEL RDMA_SIGNAL "
@@ -37,6 +37,7 @@ static const char *keep(const char *text, size_t length) {
   static copy *_Atomic copies;
   for (const copy *c = copies; c; c = c->next)
     if (!strncmp(c->text, text, length) && !c->text[length]) return c->text;
+  /* NOLINTNEXTLINE(clang-analyzer-optin.taint.TaintedAlloc): the text is in memory already */
   copy *made = calloc(1, sizeof *made + length + 1);
   if (!made) return text;
   memcpy(made->text, text, length);

@@ -6,7 +6,7 @@ enum { BY_AN_ID, AS_THE_HOST_OF_AN_ADDRESS, WITH_NOBODY_AT_AN_ADDRESS, A_SPLIT, 
 
 /* Rank 0 begins something to which rank 1 never comes. */
 static ncclComm_t begin_in_vain(long how, ncclComm_t parent, ncclConfig_t *config) {
-  ncclComm_t comm;
+  ncclComm_t comm = NULL;
   ncclUniqueId id;
   if (how < A_SPLIT) {
     if (how != BY_AN_ID) setenv("NCCL_COMM_ID", free_address(), 1);
