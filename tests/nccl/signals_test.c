@@ -39,6 +39,12 @@ Test(puts, go_round_a_ring) { RUN(ring, 3, 5, .bare = true, .processes = true); 
 Test(puts, take_several_blocks) { RUN(ring, 3, 30001, .bare = true, .processes = true); }
 Test(puts, reach_the_rank_itself) { RUN(ring, 1, 5, .bare = true); }
 
+static void expect_still_waiting(const rank *r, int64_t *word) {
+  sleep_ms(50);
+  EXPECT(!has_passed(word));
+  OK(weft_memset(word, 0, 0, r->stream)); /* tells ThreadSanitizer that the look came before the work that waits */
+}
+
 /* There is no window, so the first call makes the counts. Rank 1 gets the contexts that rank 0 has asked for. */
 static void counted_apart(rank *r) {
   ncclConfig_t config = weft_nccl_unset_config;
@@ -53,7 +59,7 @@ static void counted_apart(rank *r) {
     OK(weft_stream_synchronize(r->stream));
   }
   meet(r);
-  if (r->index) sleep_ms(50), EXPECT(!has_passed(word));
+  if (r->index) expect_still_waiting(r, word);
   meet(r);
   if (r->index) EXPECT(word_at(r, word) == 0);
   else DONE(ncclSignal, 1, 0, 1, 0, comm, r->stream);
@@ -123,7 +129,7 @@ static void in_vain(rank *r) {
   meet(r);
   if (r->index == 0) {
     expect_result(__FILE__, __LINE__, await_error(comm), ncclRemoteError, "rank 1 has left");
-    EXPECT(!has_passed(word));
+    expect_still_waiting(r, word);
   }
   DONE(ncclCommAbort, comm);
   OK(weft_stream_synchronize(r->stream));
