@@ -230,8 +230,8 @@ static weft_status give_turns(weft_ports *ports, bool *busy) {
   ports->first_waiting = NULL;
   for (weft_port *port; (port = line);) {
     line = port->next_waiting;
-    int steps = 0;
-    for (; steps < STEPS_A_TURN && port->first; steps++) {
+    int steps = 0, most = port->mapped ? 1 : STEPS_A_TURN; /* the peer can begin its copy while the next is listed */
+    for (; steps < most && port->first; steps++) {
       if (port->conn->gone && (port->first->request.kind & WEFT_REQUEST_TRANSFER) == WEFT_REQUEST_GET)
         return weft_conn_unanswered(port->conn);
       if (!step(ports, port)) break;

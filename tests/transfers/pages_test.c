@@ -170,7 +170,7 @@ static void after_a_stream(rank *r) {
 
 Test(streams, a_transfer_starts_after_the_work_before_it) { RUN_PAIR(after_a_stream); }
 
-/* The first get is slow, and the stream is to copy what the second brings. */
+/* The stream is to copy the last word that a long get brings. */
 static void before_a_stream(rank *r) {
   end e = open_end(r, (way){{REGISTERED, REGISTERED}, WEFT_TRANSPORT_TCP, WEFT_TRANSPORT_TCP}, 8 << 20);
   void *copied;
@@ -181,6 +181,7 @@ static void before_a_stream(rank *r) {
   if (r->index == 0) {
     OK(weft_route_stream_wait(e.route, get_all(&e), r->stream));
     OK(weft_memcpy(copied, e.memory + e.bytes - 8, 8, r->stream));
+    OK(weft_stream_synchronize(r->stream));
     EXPECT(word_at(r, copied) == 11);
   }
   meet(r);

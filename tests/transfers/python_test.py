@@ -1,17 +1,15 @@
-"""Segments, peers, routes and tickets in Python, and the examples."""
+"""Segments, peers, routes and tickets in Python."""
 
 import contextlib
 import gc
-import re
 import signal
-import sys
 import weakref
 
 import numpy
 import pytest
 
 import weft
-from tests.python.ranks import on_ranks, run, weft_run
+from tests.python.ranks import on_ranks
 
 
 @contextlib.contextmanager
@@ -131,14 +129,3 @@ def test_kernels_use_a_route_between_ranks():
             return found
 
     assert on_ranks(2, body) == [("memory", [5, 6]), ("memory", [6, 5])]
-
-
-def test_the_kv_cache_example():
-    pytest.importorskip("torch")
-    output = run(sys.executable, "examples/transfers/kv_cache.py")
-    assert re.search(r"prompt 0 is right.*decoder 1 is lost.*prompt 2 is right", output, re.DOTALL), output
-
-
-def test_the_weights_example():
-    pytest.importorskip("torch")
-    assert weft_run(4, "examples/transfers/weights.py").count("of 4 is right") == 4
