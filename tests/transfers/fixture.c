@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/peer/state.h"
+
 enum { GUARD = 0xa5 };
 
 void run_pair(job j, const char *name) {
@@ -87,6 +89,13 @@ void for_each_way(rank *r, size_t bytes, void (*test)(end *e)) {
     meet(r);
     close_end(&e);
   }
+}
+
+void meet_ends(const end *e) {
+  const weft_ports *ports = e->peer->comm->ports;
+  weft_ports_lock(ports), weft_ports_unlock(ports);
+  meet(e->r);
+  weft_ports_lock(ports), weft_ports_unlock(ports);
 }
 
 void fill_model(char *model, size_t bytes, uint64_t seed) {

@@ -47,6 +47,9 @@ end open_end(rank *r, way w, size_t bytes);
 void free_segment(end *e);
 void close_end(end *e);
 
+/* `meet`, in a way that ThreadSanitizer follows to the proxy. It sees no order that goes by way of another process. */
+void meet_ends(const end *e);
+
 void fill(const end *e, uint64_t seed);
 void fill_model(char *model, size_t bytes, uint64_t seed);
 void expect_contents(const end *e, const char *model);

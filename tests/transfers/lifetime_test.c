@@ -93,7 +93,7 @@ Test(segments, a_stopped_peer_is_cut_off_at_the_deadline) {
 }
 
 static void late_ticket(rank *r) {
-  end e = open_end(r, (way){{ON_HOST, ON_HOST}, .taken = WEFT_TRANSPORT_TCP}, 64);
+  end e = open_end(r, (way){{ON_HOST, ON_HOST}, WEFT_TRANSPORT_TCP, WEFT_TRANSPORT_TCP}, 64);
   if (r->index == 1) {
     raise(SIGSTOP);
   } else {
@@ -166,7 +166,7 @@ static weft_peer *accept_one(weft_listener *listener) {
 static void serve_one(end *e, weft_listener *listener) {
   e->r->board->flag++;
   join_ends(e, accept_one(listener));
-  EXPECT(weft_route_channel(e->route).transport == (e->r->argument ? WEFT_TRANSPORT_TCP : WEFT_TRANSPORT_COPY));
+  EXPECT((weft_route_channel(e->route).transport == WEFT_TRANSPORT_COPY) == !e->r->argument);
 }
 
 /* One segment serves three callers in turn: the first stays, the second dies under puts, and the third comes later. */

@@ -177,7 +177,7 @@ static void before_a_stream(rank *r) {
   OK(weft_alloc(8, &copied));
   upload(r, e.memory + e.bytes - 8, &(uint64_t){10 + r->index}, 8);
   OK(weft_memcpy(copied, e.memory, 8, r->stream) ?: weft_stream_synchronize(r->stream)); /* loads what that needs */
-  meet(r);
+  meet_ends(&e);
   if (r->index == 0) {
     OK(weft_route_stream_wait(e.route, get_all(&e), r->stream));
     OK(weft_memcpy(copied, e.memory + e.bytes - 8, 8, r->stream));
@@ -197,10 +197,10 @@ static void use_the_channel(end *e) {
   uint64_t mine = 100 + r->index, theirs = 101 - r->index, words[5] = {mine, 2 * mine};
   rig g = rig_on(e);
   upload(r, e->memory, words, sizeof words);
-  meet(r);
+  meet_ends(e);
   EXPECT(!PERFORM(&g, WARP, PUT, 16, 0, 8) && !PERFORM(&g, WARP, GET, 24, 8, 8) && !PERFORM(&g, THREAD, ADD, 32, 5));
   EXPECT(!PERFORM(&g, THREAD, SIGNAL) && !PERFORM(&g, THREAD, FLUSH));
-  meet(r);
+  meet_ends(e);
   EXPECT(!PERFORM(&g, THREAD, WAIT));
   download(r, words, e->memory, sizeof words);
   EXPECT(words[2] == theirs && words[3] == 2 * theirs && words[4] == 5);
