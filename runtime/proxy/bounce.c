@@ -19,7 +19,8 @@ static size_t outbox_offset(const weft_bounce_buffer *bounce, uint64_t message) 
 }
 
 static weft_dual_address data_of(const weft_bounce_buffer *bounce, size_t slot_offset) {
-  return weft_dual_address_in(&bounce->own.memory, slot_offset + sizeof(weft_bounce_message));
+  size_t at = slot_offset + sizeof(weft_bounce_message);
+  return (weft_dual_address){bounce->own.memory.base + at, bounce->own.memory.host + at};
 }
 
 static weft_bounce_mailbox *mailbox_of(const weft_bounce_buffer *bounce) {

@@ -85,21 +85,26 @@ static void measure(const bench *b, size_t page_bytes) {
          page_bytes, put, puts, get, gets);
 }
 
+static _Noreturn void refuse(void) {
+  fputs("usage: bench [--host] TRANSPORT BYTES PAGE_BYTES..., with whole pages of words\n", stderr);
+  exit(2);
+}
+
 static size_t read_size(const char *text) {
   char *end;
   size_t bytes = strtoul(text, &end, 10);
-  return *end || bytes % sizeof(uint64_t) ? 0 : bytes;
+  if (*end || !bytes || bytes % sizeof(uint64_t)) refuse();
+  return bytes;
 }
 
 int main(int argc, char **argv) {
   bench b = {argc > 1 && !strcmp(argv[1], "--host")};
   weft_peer_options options = {sizeof options};
   argc -= b.host, argv += b.host;
-  bool usable =
-      argc > 3 && weft_transport_find(argv[1], &options.transport) == WEFT_OK && (b.bytes = read_size(argv[2]));
-  for (int i = 3; usable && i < argc; i++) usable = read_size(argv[i]) && b.bytes % read_size(argv[i]) == 0;
-  if (!usable)
-    return fputs("usage: bench [--host] TRANSPORT BYTES PAGE_BYTES..., with whole pages of words\n", stderr), 2;
+  if (argc < 4 || weft_transport_find(argv[1], &options.transport) != WEFT_OK) refuse();
+  b.bytes = read_size(argv[2]);
+  for (int i = 3; i < argc; i++)
+    if (b.bytes % read_size(argv[i])) refuse();
 
   weft_comm *comm;
   weft_peer *peer;

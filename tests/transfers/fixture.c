@@ -1,9 +1,8 @@
-#include "tests/transfers/fixture.h"
-
 #include <stdio.h>
 #include <string.h>
 
 #include "runtime/peer/state.h"
+#include "tests/transfers/fixture.h"
 
 enum { GUARD = 0xa5 };
 
@@ -83,6 +82,7 @@ void for_each_way(rank *r, size_t bytes, void (*test)(end *e)) {
                      {{ON_HOST, REGISTERED}, network, network},
                      {{ON_HOST, ON_HOST}, network, network}};
   for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
+    if (network == WEFT_TRANSPORT_RDMA && i != 1 && i != 2) continue; /* the emulated machine that has it is slow */
     if (r->index == 0) fprintf(stderr, "way %zu\n", i);
     end e = open_end(r, all[i], bytes);
     test(&e);

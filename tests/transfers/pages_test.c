@@ -135,7 +135,7 @@ Test(pages, refusals_leave_the_peer_usable) { RUN(bad_arguments, 2, .processes =
 static void after_a_stream(rank *r) {
   end e = open_end(r, (way){{REGISTERED, REGISTERED}, .taken = WEFT_TRANSPORT_COPY}, 64);
   rig g = rig_on(&e);
-  uint64_t ticket, later;
+  uint64_t ticket = 0, later = 0;
   bool complete;
   if (r->index == 0) {
     launch(&g, &act, 1, &(act_args){g.channel, g.found, THREAD, WAIT});
