@@ -95,20 +95,29 @@ static void route_messages(rank *r) {
 
 Test(fuzz, a_peers_thread_survives_any_messages) { RUN(route_messages, 2); }
 
-static void send_frames(const weft_address *address, uint64_t *seed) {
+static void send_frame(int fd, uint32_t kind, const weft_join *join, uint32_t bytes, uint64_t *seed) {
+  weft_header header = {mostly(seed, kind, WEFT_FRAME_JOIN), mostly(seed, bytes, sizeof *join - 1)};
+  char frame[sizeof header + sizeof *join];
+  memcpy(frame, &header, sizeof header);
+  memcpy(frame + sizeof header, join, sizeof *join);
+  send(fd, frame, sizeof header + (header.bytes < sizeof *join ? header.bytes : sizeof *join), MSG_NOSIGNAL);
+}
+
+/* It answers the right challenge, but cannot prove the secret. Returns whether it has been told so. */
+static bool call_without_the_secret(const weft_address *address, uint64_t *seed) {
   int fd = socket(AF_INET, SOCK_STREAM, 0);
   EXPECT(fd >= 0 && connect(fd, &address->any, sizeof address->v4) == 0);
-  for (int i = 0; i < 3; i++) {
-    weft_join join = {.rank = 1, .ranks = 2, .proof = {{draw(seed, 256)}}};
-    weft_header header = {mostly(seed, i ? WEFT_FRAME_JOIN : WEFT_FRAME_CHALLENGE, WEFT_FRAME_JOIN),
-                          mostly(seed, i ? sizeof join : 0, sizeof join - 1)};
-    send(fd, &header, sizeof header, MSG_NOSIGNAL);
-    send(fd, &join, header.bytes < sizeof join ? header.bytes : sizeof join, MSG_NOSIGNAL);
-  }
+  weft_header reply = {0};
+  weft_join join = {.rank = 1, .ranks = 2, .proof = {{draw(seed, 256)}}};
+  send_frame(fd, WEFT_FRAME_CHALLENGE, &join, 0, seed);
+  if (poll(&(struct pollfd){fd, POLLIN}, 1, 100) > 0) recv(fd, &reply, sizeof reply, MSG_WAITALL);
+  join.challenge = reply.tag;
+  send_frame(fd, WEFT_FRAME_JOIN, &join, sizeof join, seed);
   shutdown(fd, SHUT_WR);
-  while (recv(fd, (char[256]){0}, 256, 0) > 0) {
-  }
+  recv(fd, &reply, sizeof reply, MSG_WAITALL);
+  EXPECT(reply.kind != WEFT_FRAME_TABLE);
   close(fd);
+  return reply.kind == WEFT_FRAME_FAILURE;
 }
 
 /* One more caller says nothing at all, and stays. */
@@ -123,7 +132,10 @@ static void strangers(rank *r) {
   memcpy(&rendezvous, &id, sizeof id);
   int silent = socket(AF_INET, SOCK_STREAM, 0);
   EXPECT(silent >= 0 && connect(silent, &rendezvous.address.any, sizeof rendezvous.address.v4) == 0);
-  for (uint64_t number = 0, seed = 1; number < 300; number++) send_frames(&rendezvous.address, &seed);
+  int refusals = 0;
+  for (uint64_t number = 0, seed = 1; number < 300; number++)
+    refusals += call_without_the_secret(&rendezvous.address, &seed);
+  EXPECT(refusals);
   OK(weft_listener_accept(listener, 0, &peers[0]));
   EXPECT(!peers[0]);
   options.id = &id;
