@@ -31,7 +31,7 @@ Test(lost, every_survivor_learns_of_every_death) {
 /* The survivors start with different lists. */
 static void at_once(rank *r) {
   int lost[6];
-  weft_comm *child;
+  weft_comm *child = NULL;
   meet(r);
   if (r->argument >> r->index & 1) raise(SIGKILL);
   weft_status status = await_failure(r->comm);

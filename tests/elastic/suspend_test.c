@@ -232,11 +232,13 @@ Test(suspension, keeps_plans) { RUN(with_a_plan, 2, .processes = true); }
 /* The victim dies at its n-th vote from now. */
 static __thread long votes_to_live = -1;
 
+// NOLINTBEGIN(bugprone-reserved-identifier)
 weft_status __real_weft_bootstrap_agree(weft_bootstrap *bootstrap, weft_status mine);
 weft_status __wrap_weft_bootstrap_agree(weft_bootstrap *bootstrap, weft_status mine) {
   if (!votes_to_live--) raise(SIGKILL);
   return __real_weft_bootstrap_agree(bootstrap, mine);
 }
+// NOLINTEND(bugprone-reserved-identifier)
 
 enum { VICTIM = 1 };
 
