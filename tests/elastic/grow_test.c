@@ -122,3 +122,32 @@ static void refusals(rank *r) {
 }
 
 Test(grow, may_be_called_again_after_an_error) { RUN(refusals, 2); }
+
+/* Rank 0 opens the rendezvous, and is held before it dials it until rank 1 has come and given up. */
+static __thread const rank *held;
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+weft_status __real_weft_dial(const weft_address *remote, int *fd, weft_address *local);
+weft_status __wrap_weft_dial(const weft_address *remote, int *fd, weft_address *local) {
+  if (held) {
+    held->board->flag = 1;
+    await_flag(held, 2);
+    held = NULL;
+  }
+  return __real_weft_dial(remote, fd, local);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+static void late_for_its_own(rank *r) {
+  if (r->index == 0) {
+    held = r;
+    FAILS(weft_comm_create(&r->options, &r->comm), WEFT_PEER_LOST, "ended before rank 0 came");
+  } else {
+    await_flag(r, 1);
+    r->options.timeout_ms = 50;
+    FAILS(weft_comm_create(&r->options, &r->comm), WEFT_TIMEOUT, "rank 0 of 2 did not join");
+    r->board->flag = 2;
+  }
+}
+
+Test(grow, does_not_leave_rank_0_waiting_for_a_rendezvous_that_has_ended) { RUN(late_for_its_own, 2, .bare = true); }
