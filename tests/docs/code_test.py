@@ -13,6 +13,7 @@ from weft._jit.compilers import Source
 
 # For a page's fragments of C, the variables that they use and do not declare.
 GIVEN = {
+    "docs/elastic.md": "weft_comm *comm, *grown, *survivors; int *lost;",
     "docs/fused.md": "weft_coll *coll; size_t rows, width; void *x, *residual, *gamma, *codes; float *scales;"
     "weft_stream stream;",
     "docs/messages.md": "weft_coll *coll; int rank, ranks; void *out_going, *in_coming; size_t bytes;"

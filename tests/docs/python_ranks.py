@@ -4,6 +4,7 @@ A block that leaves names undefined has a setting here: a generator that yields 
 has made of them, and checks that.
 """
 
+import concurrent.futures
 import contextlib
 import os
 import pkgutil
@@ -106,6 +107,56 @@ def mixture_of_experts(comm):
     batch = {"x": x, "routes": torch.tensor([[0, 3]] * 3), "weights": torch.ones(3, 2), "experts": 4}
     made = yield {"group": comm, "run_experts": lambda rows, routes, weights: rows} | batch
     assert made["y"].equal(2 * x)
+
+
+def losing_once(comms):
+    """Stands for a program's training, which raises as after a death the first time."""
+
+    def train(comm):
+        comms.append(comm)
+        if len(comms) == 1:
+            raise weft.PeerLostError
+
+    return train
+
+
+@setting_of("comm.grow() if comm")
+def replacing(comm):
+    comms = []
+    yield {"weft": weft, "train": losing_once(comms)}
+    assert comms[1] is not comms[0] and comms[1].ranks == 2
+
+
+@setting_of("start_worker(")
+def adding(comm):
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        joining = []
+
+        def start_worker(rendezvous):
+            joining.append(pool.submit(weft.Comm, rendezvous, rank=2, ranks=3))
+
+        made = yield {"weft": weft, "comm": comm, "start_worker": start_worker}
+        assert {made["larger"].ranks, *(each.result().ranks for each in joining)} == {3}
+
+
+@setting_of("comm.shrink(error.ranks)")
+def shrinking(comm):
+    made = yield {"weft": weft, "comm": comm, "train": losing_once([])}
+    assert made["comm"] is not comm
+
+
+@setting_of("comm.on_failure(")
+def hearing(comm):
+    with comm.split(0) as child:
+        yield {"comm": child}
+
+
+@setting_of("comm.suspend()")
+def suspending(comm):
+    with comm.split(0) as child:
+        x = child.symmetric(4, torch.int32).fill_(7)
+        yield {"comm": child}
+        assert x.eq(7).all()
 
 
 @setting_of('Plan("everyone"')
