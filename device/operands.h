@@ -13,12 +13,12 @@ typedef struct weft_operands {
   WEFT_FIELD(int) own;  /* the operand that is plain memory at `own_data`, or is left out */
   WEFT_FIELD(int) peer; /* who writes the first operand; the next rank writes the next */
   WEFT_FIELD(bool)
-  single, unrolled, listed, packets, multicast, has_own, skips_own, streamed, rolled, guarded, is_short, is_long;
+  single, unrolled, listed, packets, multicast, has_own, skips_own, streamed, rolled, guarded, is_short;
 } weft_operands;
 
 /* `count` buffers, `stride` bytes apart. */
 WEFT_INLINE weft_operands weft_strided(const void *first, size_t stride, int count) {
-  weft_operands list = {first, stride, NULL,  0,     count, 0,     0,     false, false, false,
+  weft_operands list = {first, stride, NULL,  0,     count, 0,     0,     false, false,
                         false, false,  false, false, false, false, false, false, false};
   return list;
 }
@@ -56,14 +56,6 @@ WEFT_INLINE weft_operands weft_unrolled(weft_operands list, bool constant) {
  * Its time is that of a warp's instructions, so it gets a loop with half the loads in flight, and narrow offsets. */
 WEFT_INLINE weft_operands weft_short(weft_operands list, bool is_short) {
   list.is_short = is_short;
-  return list;
-}
-
-/* The same sources, for a reduction that may give each thread many units. With WEFT_128_REGISTERS, all but the common
- * sums then get a loop that is twice as fast. It is much code and takes every register, so whatever the kernel keeps
- * across the call is spilled. */
-WEFT_INLINE weft_operands weft_long(weft_operands list, bool is_long) {
-  list.is_long = is_long;
   return list;
 }
 

@@ -7,11 +7,13 @@
  * destination of weft_unless_failed. Without those `watch` may be NULL; a reduction that a switch lacks then traps.
  *
  * Whole aligned units go through the loop of path_fast.h. What that leaves goes through the one of path_general.h, or
- * if it is long through one of path_long.h. */
+ * if it is a long copy through one of path_long.h. With WEFT_128_REGISTERS, the rarer reductions of plain memory have
+ * that of path_reducer.h instead. */
 #pragma once
 
 #include <weft/device/path_fast.h>
 #include <weft/device/path_general.h>
+#include <weft/device/path_reducer.h>
 
 WEFT_INLINE bool weft_is_plain(weft_transfer move) {
   return weft_unit(move) == 16 && !move.to.multicast && !move.from.multicast;
@@ -75,14 +77,17 @@ WEFT_INLINE bool weft_combine_as(weft_group group, weft_operands to, weft_operan
   }
   weft_transfer move = {to, from, bytes, bytes, watch, how, false, common, weights, {0, NULL, 0}};
   weft_demand(from.multicast ? !weft_is_weighted(move) : !common || !(weights.factors || weights.divisor & 0x7fffff));
-  size_t at = group.index * weft_unit(move), aligned_end = weft_fast_end(move, bytes);
-  bool any = !common && weft_computes(move);
-  if (any) move.reducer = weft_reducer_for(how, weights, from.count);
-  if (WEFT_128_REGISTERS && from.is_long && any && weft_method_of(move.reducer) != WEFT_WORD_BY_WORD &&
-      weft_is_long(group, move, at))
-    at = weft_reduce_long(weft_list_of(to, false), weft_list_of(from, aligned_end || weft_operands_aligned(from, 16)),
-                          move.reducer, bytes, at, group.size, to.guarded ? &watch->stop : NULL);
-  else if (!from.multicast || !to.packets) at = weft_move_fast(group, move, aligned_end, WEFT_REDUCTIONS);
+  size_t at = group.index * weft_unit(move);
+  if (WEFT_128_REGISTERS && weft_is_plain(move)) {
+    if (!common)
+      return at >= bytes ||
+             weft_reduce_plain(weft_list_of(to), weft_list_of(from), weft_reducer_for(how, weights, from.count), bytes,
+                               at, (size_t)group.size * 16, to.guarded ? &watch->stop : NULL) ||
+             weft_give_up(watch);
+    move.common = true; /* as a constant */
+  }
+  if (!common && weft_computes(move)) move.reducer = weft_reducer_for(how, weights, from.count);
+  if (!from.multicast || !to.packets) at = weft_move_fast(group, move, weft_fast_end(move, bytes), WEFT_REDUCTIONS);
   return weft_finish(group, move, at, WEFT_REDUCTIONS);
 }
 

@@ -53,41 +53,26 @@ WEFT_INLINE weft_reducer weft_reducer_for(weft_reduction how, weft_weights weigh
   return r;
 }
 
-enum { WEFT_MOST_WORDS = 8 };
-
-/* Some words of each source from `first` up to `end`, of `count` in all. Registers have no index, so a loop works on
- * the first source and then moves the others up. */
+/* One or two `words` of each source from `first` up to `end`, of `count` in all. Registers have no index, so a loop
+ * works on the first source and then moves the others up. */
 typedef struct weft_row {
-  weft_quad partials[WEFT_MOST_WORDS];
-  uint64_t words[WEFT_IN_FLIGHT][WEFT_MOST_WORDS]; /* after the last source, the first has the results */
+  weft_wide partials[2];
+  uint64_t words[WEFT_IN_FLIGHT][2]; /* after the last source, the first has the results */
   int first, end, count;
 } weft_row;
 
-/* The constants of a row. FP8 takes two quads for a word, and so may have room for only half of them. */
-#define WEFT_SHAPE int width, int words, int quads
-
-WEFT_INLINE int weft_words_taken(int words, int quads, bool fp8) {
-  return fp8 && 2 * words > quads ? quads / 2 : words;
-}
-
-WEFT_INLINE int weft_quad_index(int word, int quads) { return 2 * word % quads + 2 * word / quads; }
-
-WEFT_INLINE weft_wide weft_partial(const weft_row *row, int word, int quads) {
-  weft_wide wide = {row->partials[weft_quad_index(word, quads)], row->partials[weft_quad_index(word, quads) | 1]};
-  return wide;
-}
-
 /* Sets only the lanes that `type` has, since to clear the others would take as many instructions as the sum. */
-WEFT_INLINE void weft_set_partial(weft_row *row, int word, int quads, weft_wide value, weft_type type) {
-  weft_quad *quad = &row->partials[weft_quad_index(word, quads)];
-  quad->lanes[0] = value.low.lanes[0], quad->lanes[1] = value.low.lanes[1];
-  if (weft_is_fp8(type) || weft_is_16_bit_float(type)) quad[0] = value.low;
-  if (weft_is_fp8(type)) quad[1] = value.high;
+WEFT_INLINE void weft_set_partial(weft_wide *partial, weft_wide value, weft_type type) {
+  partial->low.lanes[0] = value.low.lanes[0], partial->low.lanes[1] = value.low.lanes[1];
+  if (weft_is_fp8(type) || weft_is_16_bit_float(type)) partial->low = value.low;
+  if (weft_is_fp8(type)) partial->high = value.high;
 }
 
-WEFT_INLINE void weft_next_source(weft_row *row, int width, int words) {
+/* Moves the first `width` sources up `by` places. */
+WEFT_INLINE void weft_move_up(weft_row *row, int width, int words, int by) {
   WEFT_UNROLL
-  for (int k = words; k < width * words; k++) row->words[k / words - 1][k % words] = row->words[k / words][k % words];
+  for (int k = by * words; k < width * words; k++)
+    row->words[k / words - by][k % words] = row->words[k / words][k % words];
 }
 
 /* The same number in each element. */
@@ -123,88 +108,81 @@ WEFT_INLINE weft_wide weft_fold_lanes(weft_wide partial, weft_wide next, weft_ty
 }
 
 /* Folds the row's source `j`, with the bits of `flip` inverted, or times a factor. */
-WEFT_INLINE void weft_fold_source(weft_row *row, int j, int words, int quads, weft_type type, weft_op op, uint64_t flip,
+WEFT_INLINE void weft_fold_source(weft_row *row, int j, int words, weft_type type, weft_op op, uint64_t flip,
                                   uint64_t factor, bool weighs) {
   WEFT_UNROLL
   for (int w = 0; w < words; w++) {
     weft_wide next = weft_widen(row->words[j][w] ^ flip, type);
     if (weighs) next = weft_fold_lanes(next, weft_spread(factor, type), type, WEFT_PRODUCT);
-    weft_set_partial(row, w, quads, weft_fold_lanes(weft_partial(row, w, quads), next, type, op), type);
+    weft_set_partial(&row->partials[w], weft_fold_lanes(row->partials[w], next, type, op), type);
   }
 }
 
 /* The loop is unrolled where a source takes fewer instructions than a turn of it would. */
-WEFT_INLINE void weft_fold_row(weft_row *row, WEFT_SHAPE, weft_type type, weft_op op, uint64_t flip,
+WEFT_INLINE void weft_fold_row(weft_row *row, int width, int words, weft_type type, weft_op op, uint64_t flip,
                                const uint64_t *factors, bool weighs) {
   int i = row->first;
-  if (words == 1 && weft_type_bytes(type) > 1 && (type != WEFT_F64 || op <= WEFT_PRODUCT)) {
+  if (weft_type_bytes(type) > 1 && (type != WEFT_F64 || op <= WEFT_PRODUCT)) {
     WEFT_UNROLL
     for (int j = 0; j < width; j++) {
       if (j && i + j >= row->end) return;
-      weft_fold_source(row, j, words, quads, type, op, flip, weighs ? factors[i + j] : 0, weighs);
+      weft_fold_source(row, j, words, type, op, flip, weighs ? factors[i + j] : 0, weighs);
     }
     return;
   }
   WEFT_ROLLED
   do {
-    weft_fold_source(row, 0, words, quads, type, op, flip, weighs ? factors[i] : 0, weighs);
-    weft_next_source(row, width, words);
+    weft_fold_source(row, 0, words, type, op, flip, weighs ? factors[i] : 0, weighs);
+    weft_move_up(row, width, words, 1);
   } while (++i < row->end);
 }
 
-/* Divides by the number of sources. Returns false, and leaves the partial results alone, if weft_divide_by_count
- * doubts. */
-WEFT_INLINE bool weft_round_averages(weft_reducer r, weft_row *row, int words, int quads, weft_type type) {
-  uint32_t divisor = (uint32_t)r.divisor, reciprocal = weft_rough_reciprocal(divisor);
+/* Divides sums in f32 by the number of sources. */
+WEFT_INLINE weft_wide weft_average_floats(weft_wide sums, uint32_t divisor, weft_type type) {
+  uint32_t reciprocal = weft_rough_reciprocal(divisor);
+  weft_wide quotients = sums;
   bool doubt = false;
   WEFT_UNROLL
-  for (int w = 0; w < words; w++) {
-    weft_wide wide = weft_partial(row, w, quads);
-    WEFT_UNROLL
-    for (int i = 0; i < 8 / (int)weft_type_bytes(type); i++) {
-      uint32_t *lane = i < 4 ? &wide.low.lanes[i] : &wide.high.lanes[i - 4];
-      bool tie = false;
-      *lane = weft_divide_by_count(*lane, divisor, reciprocal, &tie);
-      doubt |= tie && (type == WEFT_F32 || type == WEFT_BF16); /* to the others, such a number is zero */
-    }
-    row->words[0][w] = weft_narrow(wide, type);
+  for (int i = 0; i < 8 / (int)weft_type_bytes(type); i++) {
+    uint32_t *lane = i < 4 ? &quotients.low.lanes[i] : &quotients.high.lanes[i - 4];
+    bool tie = false;
+    *lane = weft_divide_by_count(*lane, divisor, reciprocal, &tie);
+    doubt |= tie && (type == WEFT_F32 || type == WEFT_BF16); /* to the others, such a number is zero */
   }
-  return !doubt;
+  if (WEFT_RARELY(doubt)) quotients = weft_weigh(sums, divisor, true, type);
+  return quotients;
 }
 
-/* These return false if the results are still to be made of the partial ones. `any_op` is false for a plain sum. */
-WEFT_INLINE bool weft_reduce_as(weft_reducer r, weft_row *row, WEFT_SHAPE, weft_type type, bool any_op) {
-  weft_reduction how = weft_reduction_of(r);
-  weft_op op = any_op ? how.op : WEFT_SUM;
-  uint64_t flip = weft_is_integer(type) ? weft_order_flip(how) : 0;
-  words = weft_words_taken(words, quads, weft_is_fp8(type));
-  if (!row->first) {
-    WEFT_UNROLL
-    for (int w = 0; w < words; w++) weft_set_partial(row, w, quads, weft_spread(weft_neutral(type, op), type), type);
-  }
-  if (any_op && r.factors) weft_fold_row(row, width, words, quads, type, WEFT_SUM, 0, r.factors, true);
-  else if (op == WEFT_SUM) weft_fold_row(row, width, words, quads, type, WEFT_SUM, 0, NULL, false);
-  else if (op == WEFT_PRODUCT) weft_fold_row(row, width, words, quads, type, WEFT_PRODUCT, 0, NULL, false);
-  else if (op == WEFT_MIN || weft_is_integer(type))
-    weft_fold_row(row, width, words, quads, type, WEFT_MIN, flip, NULL, false);
-  else weft_fold_row(row, width, words, quads, type, WEFT_MAX, 0, NULL, false);
-  if (row->end < row->count) return true;
+/* Takes in the row, for a type that has a method. Only if it `weighs` are the reducer's weights looked at. */
+WEFT_INLINE void weft_reduce_as(weft_reducer r, weft_row *row, int width, int words, weft_type type, weft_op op,
+                                bool weighs) {
+  uint64_t flip = weft_is_integer(type) && op >= WEFT_MIN ? weft_order_flip(weft_reduction_of(r)) : 0;
+  WEFT_UNROLL
+  for (int w = 0; w < words && !row->first; w++)
+    weft_set_partial(&row->partials[w], weft_spread(weft_neutral(type, op), type), type);
+  if (weighs && r.factors) weft_fold_row(row, width, words, type, WEFT_SUM, 0, r.factors, true);
+  else if (op == WEFT_SUM) weft_fold_row(row, width, words, type, WEFT_SUM, 0, NULL, false);
+  else if (op == WEFT_PRODUCT) weft_fold_row(row, width, words, type, WEFT_PRODUCT, 0, NULL, false);
+  else if (op == WEFT_MIN || weft_is_integer(type)) weft_fold_row(row, width, words, type, WEFT_MIN, flip, NULL, false);
+  else weft_fold_row(row, width, words, type, WEFT_MAX, 0, NULL, false);
+  if (row->end < row->count) return;
 
-  if (any_op && weft_fits_f32(type) && r.divisor) {
-    if (row->count & (row->count - 1)) return weft_round_averages(r, row, words, quads, type);
-    weft_wide reciprocal = weft_spread(weft_exact_reciprocal(r.divisor), type);
+  if (weighs && weft_fits_f32(type) && r.divisor) {
+    weft_wide reciprocal = weft_spread(weft_exact_reciprocal(r.divisor), type), *sums = row->partials;
+    bool exact = !(row->count & (row->count - 1));
     WEFT_UNROLL
-    for (int w = 0; w < words; w++)
-      weft_set_partial(row, w, quads, weft_fold_lanes(weft_partial(row, w, quads), reciprocal, type, WEFT_PRODUCT),
-                       type);
+    for (int w = 0; w < words && exact; w++)
+      weft_set_partial(&sums[w], weft_fold_lanes(sums[w], reciprocal, type, WEFT_PRODUCT), type);
+    WEFT_UNROLL
+    for (int w = 0; w < words && !exact; w++)
+      weft_set_partial(&sums[w], weft_average_floats(sums[w], (uint32_t)r.divisor, type), type);
   }
   WEFT_UNROLL
   for (int w = 0; w < words; w++) {
-    uint64_t word = weft_narrow(weft_partial(row, w, quads), type) ^ flip;
-    if (type == WEFT_F64 && r.divisor) word = weft_divide_f64(word, r.divisor);
+    uint64_t word = weft_narrow(row->partials[w], type) ^ flip;
+    if (weighs && type == WEFT_F64 && r.divisor) word = weft_divide_f64(word, r.divisor);
     row->words[0][w] = type == WEFT_F64 ? weft_fold_f64(word, word, WEFT_MIN) : word; /* for the one NaN */
   }
-  return true;
 }
 
 WEFT_INLINE void weft_end_averages(weft_reducer r, weft_row *row, const weft_pair *sums, int words, uint64_t flip,
@@ -214,47 +192,46 @@ WEFT_INLINE void weft_end_averages(weft_reducer r, weft_row *row, const weft_pai
     row->words[0][w] = weft_end_average(sums[w], row->count, r.divisor, flip, size) ^ flip;
 }
 
-WEFT_INLINE bool weft_average_as(weft_reducer r, weft_row *row, WEFT_SHAPE, bool of_bytes) {
+/* The same for an average of integers. */
+WEFT_INLINE void weft_average_as(weft_reducer r, weft_row *row, int width, int words, bool of_bytes) {
   weft_type type = weft_reduction_of(r).type;
   uint64_t flip = weft_is_signed_integer(type) ? weft_top_bits(of_bytes ? WEFT_I8 : type) : 0;
-  weft_pair sums[WEFT_MOST_WORDS], none = {0, 0};
+  weft_pair sums[2], none = {0, 0};
   WEFT_UNROLL
-  for (int w = 0; w < words; w++) sums[w] = row->first ? weft_quad_to_pair(weft_partial(row, w, quads).low) : none;
+  for (int w = 0; w < words; w++) sums[w] = row->first ? weft_quad_to_pair(row->partials[w].low) : none;
   WEFT_ROLLED
   for (int i = row->first; i < row->end; i++) {
     WEFT_UNROLL
     for (int w = 0; w < words; w++) sums[w] = weft_add_for_average(sums[w], row->words[0][w] ^ flip, of_bytes);
-    weft_next_source(row, width, words);
+    weft_move_up(row, width, words, 1);
   }
   WEFT_UNROLL
-  for (int w = 0; w < words; w++) row->partials[weft_quad_index(w, quads)] = weft_pair_to_quad(sums[w]);
-  if (row->end < row->count) return true;
+  for (int w = 0; w < words; w++) row->partials[w].low = weft_pair_to_quad(sums[w]);
+  if (row->end < row->count) return;
   if (of_bytes) weft_end_averages(r, row, sums, words, flip, 1);
   else if (weft_type_bytes(type) == 4) weft_end_averages(r, row, sums, words, flip, 4);
   else weft_end_averages(r, row, sums, words, flip, 8);
-  return true;
 }
 
-/* For any method but WEFT_WORD_BY_WORD. */
-WEFT_INLINE bool weft_reduce_by_method(weft_reducer r, weft_row *row, WEFT_SHAPE) {
-  bool has_e5m2 = weft_has_method(WEFT_USUAL_E5M2, false); /* and so every operator of e4m3 */
-  switch (weft_method_of(r)) {
-    case WEFT_F32: return weft_reduce_as(r, row, width, words, quads, WEFT_F32, true);
-    case WEFT_F16: return weft_reduce_as(r, row, width, words, quads, WEFT_F16, true);
-    case WEFT_BF16: return weft_reduce_as(r, row, width, words, quads, WEFT_BF16, true);
-    case WEFT_USUAL_E4M3: return weft_reduce_as(r, row, width, words, quads, WEFT_USUAL_E4M3, has_e5m2);
-    case WEFT_USUAL_E5M2: return has_e5m2 && weft_reduce_as(r, row, width, words, quads, WEFT_USUAL_E5M2, true);
-    case WEFT_E4M3B15: return weft_reduce_as(r, row, width, words, quads, WEFT_E4M3B15, false);
-    case WEFT_F64: return weft_reduce_as(r, row, width, words, quads, WEFT_F64, true);
-    case WEFT_U8: return weft_reduce_as(r, row, width, words, quads, WEFT_U8, true);
-    case WEFT_U32: return weft_reduce_as(r, row, width, words, quads, WEFT_U32, true);
-    case WEFT_U64: return weft_reduce_as(r, row, width, words, quads, WEFT_U64, true);
-    case WEFT_AVERAGE_OF_BYTES: return weft_average_as(r, row, width, words, quads, true);
-    default: return weft_average_as(r, row, width, words, quads, false);
+/* Runs `reduce(type, any_op)` or `average(of_bytes)` with constants, for any method but WEFT_WORD_BY_WORD. A type
+ * that has not `any_op` has only the plain sum. */
+#define WEFT_BY_METHOD(r, reduce, average)                                                         \
+  switch (weft_method_of(r)) {                                                                     \
+    case WEFT_F32: reduce(WEFT_F32, true); break;                                                  \
+    case WEFT_F16: reduce(WEFT_F16, true); break;                                                  \
+    case WEFT_BF16: reduce(WEFT_BF16, true); break;                                                \
+    case WEFT_USUAL_E4M3: reduce(WEFT_USUAL_E4M3, weft_has_method(WEFT_USUAL_E4M3, false)); break; \
+    case WEFT_USUAL_E5M2:                                                                          \
+      if (weft_has_method(WEFT_USUAL_E5M2, false)) reduce(WEFT_USUAL_E5M2, true);                  \
+      break;                                                                                       \
+    case WEFT_E4M3B15: reduce(WEFT_E4M3B15, false); break;                                         \
+    case WEFT_F64: reduce(WEFT_F64, true); break;                                                  \
+    case WEFT_U8: reduce(WEFT_U8, true); break;                                                    \
+    case WEFT_U32: reduce(WEFT_U32, true); break;                                                  \
+    case WEFT_U64: reduce(WEFT_U64, true); break;                                                  \
+    case WEFT_AVERAGE_OF_BYTES: average(true); break;                                              \
+    default: average(false);                                                                       \
   }
-}
-
-#undef WEFT_SHAPE
 
 WEFT_INLINE bool weft_divides_integers(weft_reducer r) {
   weft_reduction how = weft_reduction_of(r);
@@ -336,20 +313,22 @@ WEFT_INLINE void weft_do_chore(weft_chore *c) {
  */
 WEFT_OUTLINE weft_wide weft_reduce_eight(weft_reducer r, weft_wide partial, weft_pair a, weft_pair b, weft_pair c,
                                          weft_pair d, int first, int end, int count) {
-  weft_row row = {{partial.low, partial.high},
-                  {{a.low}, {a.high}, {b.low}, {b.high}, {c.low}, {c.high}, {d.low}, {d.high}},
-                  first,
-                  end,
-                  count};
-  bool has_method = weft_method_of(r) != WEFT_WORD_BY_WORD;
-  if (WEFT_RARELY(!has_method || !weft_reduce_by_method(r, &row, WEFT_IN_FLIGHT, 1, 2))) {
-    weft_chore chore = {r, {row.partials[0], row.partials[1]}, {0}, has_method ? end : first, end, count};
-    WEFT_UNROLL
-    for (int j = 0; j < WEFT_IN_FLIGHT; j++) chore.words[j] = has_method ? 0 : row.words[j][0];
+  if (WEFT_RARELY(weft_method_of(r) == WEFT_WORD_BY_WORD)) {
+    weft_chore chore = {
+        r,    {partial.low, partial.high}, {a.low, a.high, b.low, b.high, c.low, c.high, d.low, d.high}, first, end,
+        count};
     weft_do_chore(&chore);
-    row.partials[0] = chore.partial[0], row.partials[1] = chore.partial[1], row.words[0][0] = chore.words[0];
+    return end < count ? weft_partial_of(&chore) : weft_widen(chore.words[0], WEFT_U64);
   }
-  partial = weft_partial(&row, 0, 2);
+  weft_row row = {
+      {partial}, {{a.low}, {a.high}, {b.low}, {b.high}, {c.low}, {c.high}, {d.low}, {d.high}}, first, end, count};
+#define WEFT_REDUCE(type, any_op) \
+  weft_reduce_as(r, &row, WEFT_IN_FLIGHT, 1, type, (any_op) ? weft_reduction_of(r).op : WEFT_SUM, any_op)
+#define WEFT_AVERAGE_ROW(of_bytes) weft_average_as(r, &row, WEFT_IN_FLIGHT, 1, of_bytes)
+  WEFT_BY_METHOD(r, WEFT_REDUCE, WEFT_AVERAGE_ROW)
+#undef WEFT_REDUCE
+#undef WEFT_AVERAGE_ROW
+  partial = row.partials[0];
   if (end < count) return partial;
   uint64_t word = row.words[0][0];
   partial.low.lanes[0] = (uint32_t)word, partial.low.lanes[1] = (uint32_t)(word >> 32);

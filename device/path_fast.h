@@ -186,8 +186,7 @@ WEFT_INLINE size_t weft_move_fast(weft_group group, weft_transfer move, size_t e
     group.index = weft_opaque_int((int)group.index), group.size = weft_opaque_int((int)group.size);
     move.to.rolled |= !move.to.unrolled;
     if (count > HALF) return weft_move_passes(group, move, end, ALL, 1, arithmetic);
-    if ((arithmetic == WEFT_ONLY_COPIES || !move.common) && count <= 2)
-      return weft_move_passes(group, move, end, 2, ALL / 2, arithmetic);
+    if (arithmetic == WEFT_ONLY_COPIES && count <= 2) return weft_move_passes(group, move, end, 2, ALL / 2, arithmetic);
     depth = 2;
   }
   return weft_move_passes(group, move, end, width, depth, arithmetic);

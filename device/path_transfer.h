@@ -6,8 +6,8 @@
 #include <weft/device/packet.h>
 #include <weft/device/target_switch.h>
 
-/* A file whose kernels have 128 registers a thread may define this as 1 before it includes anything, for loops that
- * keep more loads in flight. */
+/* A file whose kernels have 128 registers a thread may define this as 1 before it includes anything, for loops over
+ * plain memory that keep more loads in flight, and one that makes the rarer reductions. */
 #ifndef WEFT_128_REGISTERS
 #define WEFT_128_REGISTERS 0
 #endif

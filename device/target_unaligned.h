@@ -3,7 +3,8 @@
  *   weft_load_raw, weft_realign   a load in two steps, so that many can be in flight. The rest of the unit may read as
  *                                 anything. `offset` is a multiple of the unit. `aligned` is a promise that saves work
  *   weft_store_unaligned          writes no other byte; `streams` as weft_stream_if does
- *   weft_store_several            the same for up to four units of 16 bytes that lie `step` apart */
+ *   weft_store_several            the same for up to four units of 16 bytes that lie `step` apart. Each byte of
+ *                                 `sizes` has the bytes of one */
 #pragma once
 
 #include <weft/device/convert.h>
@@ -166,7 +167,6 @@ WEFT_INLINE void weft_store_unaligned(char *to, weft_pair data, int bytes, int u
   else weft_store_ragged16(to, data.low, data.high, bytes, streams);
 }
 
-/* Each byte of `sizes` has the bytes of a unit. */
 WEFT_OUTLINE void weft_store_ragged64(char *to, size_t step, weft_pair a, weft_pair b, weft_pair c, weft_pair d,
                                       uint32_t sizes, int streams) {
   if (weft_warp_is_in_line(to, sizes & 0x0f0f0f0f ? 0 : sizes, 16)) {
@@ -183,14 +183,16 @@ WEFT_OUTLINE void weft_store_ragged64(char *to, size_t step, weft_pair a, weft_p
   for (; sizes; sizes >>= 8, to += step, a = b, b = c, c = d) weft_store_unaligned(to, a, sizes & 0xff, 16, streams);
 }
 
-WEFT_INLINE void weft_store_several(char *to, size_t step, const weft_pair units[4], const int bytes[4], bool streams) {
-  uint32_t sizes = bytes[0] | bytes[1] << 8 | bytes[2] << 16 | bytes[3] << 24;
+WEFT_INLINE void weft_store_several(char *to, size_t step, const weft_pair units[4], uint32_t sizes, bool streams) {
   if (sizes & 0x0f0f0f0f || (size_t)to % 16) {
     weft_store_ragged64(to, step, units[0], units[1], units[2], units[3], sizes, streams);
-    return;
+  } else if (streams) {
+    WEFT_UNROLL
+    for (int d = 0; d < 4; d++) weft_stream_if(sizes & 16 << 8 * d, to + d * step, units[d]);
+  } else {
+    WEFT_UNROLL
+    for (int d = 0; d < 4; d++) weft_store_plain_if(sizes & 16 << 8 * d, to + d * step, units[d], 16);
   }
-  WEFT_UNROLL
-  for (int d = 0; d < 4; d++) weft_store_aligned_if(bytes[d], to + d * step, units[d], 16, streams);
 }
 
 #else
@@ -223,8 +225,8 @@ WEFT_INLINE void weft_store_unaligned(char *to, weft_pair data, int bytes, int u
   WEFT_MEMCPY(to, &data, unit);
 }
 
-WEFT_INLINE void weft_store_several(char *to, size_t step, const weft_pair units[4], const int bytes[4], bool streams) {
+WEFT_INLINE void weft_store_several(char *to, size_t step, const weft_pair units[4], uint32_t sizes, bool streams) {
   WEFT_UNROLL
-  for (int d = 0; d < 4; d++) weft_store_unaligned(to + d * step, units[d], bytes[d], 16, streams);
+  for (int d = 0; d < 4; d++) weft_store_unaligned(to + d * step, units[d], sizes >> 8 * d & 0xff, 16, streams);
 }
 #endif

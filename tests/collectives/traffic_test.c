@@ -96,6 +96,7 @@ static void within_a_domain(rank *r) {
       for (memory m = PLAIN; m <= WINDOW; m++) {
         trial t = {.collective = collective, .algorithm = algorithm, .in = m, .out = m};
         double least = least_within(collective, n), senders = collective == WEFT_BROADCAST ? 1 : n;
+        if (collective == WEFT_REDUCE && n == 2 && (m == PLAIN || !strcmp(algorithm, "staged"))) least = 1;
         /* A packet is twice its data. In one shot, whoever wants a reduction makes all of it. */
         double in_one_shot = collective == WEFT_ALLREDUCE ? n * (n - 1) : collective == WEFT_REDUCE ? n - 1 : least;
         bool pulls_or_sends = !strcmp(algorithm, "pull_packets"),
@@ -160,6 +161,28 @@ static void only_reading(rank *r) {
 }
 
 Test(remote_bytes, peers_only_read_a_window_that_cannot_be_revoked) { RUN(only_reading, 3); }
+
+/* One rank reads whole inputs where they lie, and no other reads anything. */
+static void reading_for_one(rank *r) {
+  enum { COUNT = 768, ROOT = 1 };
+  fixture f = set_up(r, 4096 * r->count, (weft_coll_options){0});
+  const weft_collective collectives[] = {WEFT_GATHER, WEFT_REDUCE, WEFT_BROADCAST};
+  for (int i = 0; i < (r->count == 2 ? 3 : 1); i++) {
+    trial t = {COUNT, .algorithm = "bulk", .in = READ_ONLY_WINDOW, .root = ROOT, .collective = collectives[i]};
+    accesses seen = {&f};
+    OK(weft_stream_observe(r->stream, &(weft_observer){count_in_peers_buffers, &seen}));
+    check_trial(&f, t);
+    OK(weft_stream_observe(r->stream, NULL));
+    bool reads = (r->index == ROOT) == weft_to_root(t.collective);
+    EXPECT_THAT(seen.loaded == (reads ? COUNT * sizeof(float) * (r->count - 1) : 0), "%s loaded %zu",
+                weft_collective_name(t.collective), (size_t)seen.loaded);
+  }
+  tear_down(&f);
+}
+
+Test(remote_bytes, a_gather_reads_in_place_and_so_do_two_ranks_with_a_root) {
+  for (int ranks = 2; ranks <= 3; ranks++) RUN(reading_for_one, ranks);
+}
 
 static void uneven_parts(rank *r) {
   fixture f = set_up(r, (size_t)BYTES * r->count, (weft_coll_options){0});

@@ -40,7 +40,7 @@ WEFT_BOUNDED_KERNEL(copy_pairwise, 512, path_args, a) {
 WEFT_INLINE void combine(const path_args *a, lists l, bool common) {
   weft_weights weights = {common ? NULL : a->weights.factors, a->weights.divisor};
   weft_group grid = weft_grid();
-  if (!a->packets) weft_combine_as(grid, l.to, weft_long(l.from, true), a->bytes, a->how, weights, common, NULL);
+  if (!a->packets) weft_combine_as(grid, l.to, l.from, a->bytes, a->how, weights, common, NULL);
   else if (weft_copy_each(grid, weft_without_own(l.inboxes, a->own), l.from, a->bytes, a->total, a->watch))
     weft_combine_as(grid, l.to, weft_with_own(l.inboxes, a->own, a->from[a->own]), a->bytes, a->how, weights, common,
                     a->watch);

@@ -3,6 +3,7 @@
  * otherwise the others fetch them.
  *
  * A unit falls to the same thread in each step, so block b needs to meet only block b of the others. */
+#define WEFT_128_REGISTERS 1
 #include "algorithms/collectives/kernels/pull.h"
 
 #include "algorithms/collectives/kernels/kernels.h"

@@ -63,10 +63,10 @@ WEFT_INLINE pipeline direct_or_staged(weft_turn t, uint32_t found, bool direct, 
   return pipe;
 }
 
-/* For a collective that has one direct schedule. */
+/* For a collective that has one direct schedule, which reads inputs and may write outputs. */
 WEFT_INLINE pipeline open_pipeline(weft_turn t, bool pushes, int phases, int cuts) {
   uint32_t found = weft_turn_find_buffers(t);
-  bool direct = weft_has_found(found, WEFT_FOUND_INPUTS | WEFT_FOUND_OUTPUTS);
+  bool direct = weft_has_found(found, WEFT_FOUND_INPUTS | pushes * WEFT_FOUND_OUTPUTS);
   if (!direct) weft_turn_mark_staging(t);
   return direct_or_staged(t, found, direct, pushes, phases, cuts);
 }
@@ -123,11 +123,6 @@ WEFT_INLINE weft_operands staged_here(weft_turn t, piece p) {
   return weft_by_rank(t, (char *)t.task->head + inbox_of(t, p, 0), t.task->slice);
 }
 
-/* What a piece is reduced from. With more than two ranks, its slices are too short for the long loop to pay. */
-WEFT_INLINE weft_operands staged_sources(weft_turn t, weft_operands slices, const char *own) {
-  return weft_long(weft_with_own(slices, t.task->rank, own), t.ranks == 2);
-}
-
 /* Where a staged piece ends up: at `start` in the output, or in each of its parts but this rank's. The output is
  * streamed, or it would push the staging area out of the cache. */
 WEFT_INLINE weft_operands output_at(weft_turn t, size_t start) {
@@ -140,7 +135,7 @@ WEFT_INLINE weft_operands peers_outputs_at(weft_turn t, size_t start, size_t str
 
 /* weft_copy_each, by the movers. That keeps loads free for the pair that is left out, which of two ranks is half. */
 WEFT_INLINE void copy_slices(weft_turn t, weft_operands to, weft_operands from, size_t slice, size_t total) {
-  if (t.unrolled && t.ranks == 2 && to.skips_own) {
+  if (t.ranks == 2 && to.skips_own) {
     int peer = 1 - to.own;
     weft_operands only = weft_buffer(weft_operand_at(to, peer, 0));
     weft_copy(weft_block_movers(), to.streamed ? weft_streamed(only) : only,

@@ -52,7 +52,16 @@ WEFT_INLINE void alltoall(weft_turn t) {
   close_pipeline(t, pipe);
 }
 
-/* Each rank but the root passes one slice on to the others, so the root's link carries the buffer only once. */
+/* With one peer a piece is not cut, so the root reads it once for both copies. */
+WEFT_INLINE void broadcast_to_one(weft_turn t, piece p, const char *staged) {
+  const weft_task *a = t.task;
+  weft_operands both = weft_with_own(weft_strided(staged, 0, a->in == a->out ? 1 : 2), 1, a->out + p.start);
+  if (a->rank == a->root) copy_piece(p, weft_rolled(weft_streamed(both), true), a->in + p.start);
+  else copy_piece(p, output_at(t, p.start), staged);
+}
+
+/* Each rank but the root passes one slice on to the others, so the root's link carries the buffer only once. One peer
+ * has nobody to write to, and needs only the input. */
 WEFT_INLINE void broadcast(weft_turn t) {
   const weft_buffers *peers = weft_turn_buffers();
   WEFT_SHARED char *relays[WEFT_MAX_DOMAIN];
@@ -61,9 +70,10 @@ WEFT_INLINE void broadcast(weft_turn t) {
   bool is_root = a->rank == a->root;
   for (int i = (int)weft_thread_index(); i < count; i += (int)weft_block_threads())
     relays[i] = t.scratch[(i + (i >= a->root)) % t.ranks];
-  pipeline pipe = open_pipeline(t, true, 2, count);
-  if (pipe.direct && is_root) {
-    weft_copy(weft_grid(), weft_buffer(a->out), weft_buffer(a->in), a->in == a->out ? 0 : a->bytes, NULL);
+  pipeline pipe = open_pipeline(t, count > 1, 2, count);
+  if (pipe.direct && (is_root || count == 1)) {
+    weft_copy(weft_grid(), weft_buffer(a->out), weft_buffer(is_root ? a->in : peers->in[a->root]),
+              a->in == a->out ? 0 : a->bytes, NULL);
   } else if (pipe.direct) {
     size_t mine = relay * a->direct_slice;
     pipe.ok =
@@ -72,6 +82,10 @@ WEFT_INLINE void broadcast(weft_turn t) {
   }
   for (piece p; next_step(t, &pipe);) {
     if (!has_work(t, pipe, is_root ? 0 : 1, &p)) continue;
+    if (t.unrolled && t.ranks == 2) {
+      broadcast_to_one(t, p, relays[0] + a->staging + p.stage);
+      continue;
+    }
     weft_operands staged = weft_unrolled(weft_listed(relays, a->staging + p.stage, count), t.unrolled);
     weft_operands slices =
         weft_unrolled(weft_strided((is_root ? a->in : a->out) + p.start, p.slice, count), t.unrolled);
@@ -85,10 +99,11 @@ WEFT_INLINE void broadcast(weft_turn t) {
 WEFT_INLINE void gather(weft_turn t) {
   const weft_buffers *peers = weft_turn_buffers();
   const weft_task *a = t.task;
-  pipeline pipe = open_pipeline(t, true, 2, 1);
-  if (pipe.direct)
+  pipeline pipe = open_either_way(t);
+  if (pipe.pushes)
     pipe.ok = weft_copy(weft_grid(), weft_unless_failed(weft_buffer(peers->out[a->root] + a->rank * a->stride)),
                         weft_buffer(a->in), a->bytes, a->watch);
+  else if (pipe.direct && a->rank == a->root) pull_parts(t, weft_grid(), 0, false);
   for (piece p; next_step(t, &pipe);) {
     if (a->rank != a->root && has_work(t, pipe, 0, &p))
       copy_piece(p, weft_buffer(t.scratch[a->root] + inbox_of(t, p, a->rank)), a->in + p.start);

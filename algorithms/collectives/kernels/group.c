@@ -4,6 +4,7 @@
  *
  * Ranks need not have the same groups. If theirs differ, each call takes a turn of its own within the launch, in which
  * it sends and receives the packets that the kernels of packets.h do. */
+#define WEFT_128_REGISTERS 1 /* of the kernels that move raw data */
 #include "algorithms/collectives/kernels/group.h"
 
 #include <weft/collectives/steps.h>

@@ -81,8 +81,8 @@ DECLARE_BY_RANKS(weft_broadcast_bulk);
 
 WEFT_API const weft_kernel weft_allreduce_bulk_any, weft_reduce_scatter_bulk_any, weft_allreduce_short_bulk_any,
     weft_allreduce_pull_packets_any, weft_reduce_scatter_pull_packets_any, weft_reduce_one_shot_any,
-    weft_reduce_bulk_any, weft_gather_one_shot_any, weft_gather_bulk_any, weft_scatter_one_shot_any,
-    weft_scatter_bulk_any, weft_barrier_one_shot_any;
+    weft_gather_one_shot_any, weft_gather_bulk_any, weft_scatter_one_shot_any, weft_scatter_bulk_any,
+    weft_barrier_one_shot_any;
 
 WEFT_API const weft_kernel weft_allgatherv_one_shot, weft_allgatherv_staged, weft_reduce_scatterv_one_shot,
     weft_reduce_scatterv_staged, weft_poison_if_failed, weft_gate;

@@ -10,7 +10,7 @@ WEFT_INLINE weft_operands inputs_at(weft_turn t, size_t offset, bool is_short) {
 
 /* Reduces the bytes at `offset` of every input into `out`. */
 WEFT_INLINE void pull_and_reduce(weft_turn t, weft_group grid, weft_operands out, size_t offset, bool is_short) {
-  weft_turn_combine(t, grid, out, weft_long(inputs_at(t, offset, is_short), !is_short), t.task->bytes);
+  weft_turn_combine(t, grid, out, inputs_at(t, offset, is_short), t.task->bytes);
 }
 
 /* Fetches each part of the output from `offset` in its rank's input. In place, peers are reading this rank's part. */

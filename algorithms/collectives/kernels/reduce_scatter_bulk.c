@@ -14,7 +14,7 @@ WEFT_INLINE void reduce_scatter(weft_turn t) {
       copy_pieces(t, p, weft_without_own(staged_on_peers(t, p), a->rank), weft_by_rank(t, a->in + p.start, a->stride));
     if (has_work(t, pipe, 1, &p))
       weft_turn_combine(t, weft_block_movers(), output_at(t, p.start),
-                        staged_sources(t, staged_here(t, p), a->in + mine + p.start), p.bytes);
+                        weft_with_own(staged_here(t, p), a->rank, a->in + mine + p.start), p.bytes);
   }
   close_pipeline(t, pipe);
 }

@@ -28,9 +28,8 @@ bool weft_is_common_work(const weft_query *query) {
   return weft_is_common(how);
 }
 
-/* A link is slower than any arithmetic. */
-double weft_arithmetic_factor(const weft_query *query) {
-  return weft_reduces(query->collective) && !weft_is_common_work(query) && weft_link_model(query->site)->shared ? 2 : 1;
+bool weft_is_bound_by_arithmetic(const weft_query *query) {
+  return weft_reduces(query->collective) && !weft_is_common_work(query) && weft_link_model(query->site)->shared;
 }
 
 /* Where ranks share their memory, a rank's own input takes as long as another's, and so does writing as much. */
@@ -38,8 +37,7 @@ double weft_pull_time(const weft_query *query, double bytes) {
   const weft_site *site = query->site;
   const link_model *link = weft_link_model(site);
   double inputs = !link->shared ? site->ranks - 1 : weft_has_parts(query->collective) ? 2 * site->ranks : site->ranks;
-  return 2.2 * weft_hop_time(site) +
-         weft_transfer_time(site, inputs * bytes * weft_arithmetic_factor(query), link->read_rate, false);
+  return 2.2 * weft_hop_time(site) + weft_transfer_time(site, inputs * bytes, link->read_rate, false);
 }
 
 double weft_time_for_memory(const weft_query *query, memory_times times) {

@@ -25,8 +25,8 @@ double weft_transfer_time(const weft_site *site, double bytes, double rate, bool
 /* Whether a built-in algorithm's small kernel serves. It also divides by a power of two, which takes only a product. */
 bool weft_is_common_work(const weft_query *query);
 
-/* How much longer a short loop takes over the call's data than over a common sum's. */
-double weft_arithmetic_factor(const weft_query *query);
+/* Whether the call is one of the rarer reductions, and no link is slower than their arithmetic. */
+bool weft_is_bound_by_arithmetic(const weft_query *query);
 
 /* What a call takes on each kind of memory. */
 typedef struct memory_times {

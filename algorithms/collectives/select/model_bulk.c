@@ -32,6 +32,7 @@ static memory_times bulk_times(const weft_query *query, double buffers_sent) {
                       barrier +
                   (link->shared ? 1.45 : 1) * data;
   double pulled = 3.7 * hop + data, pushed = pulled + 0.4 * barrier;
+  /* Where these can pull, only one rank works. And a call that goes by packets may share a group's launch. */
   if (c == WEFT_BROADCAST || c == WEFT_GATHER) return (memory_times){staged, staged, pushed};
   if (weft_has_parts(c)) return (memory_times){staged, pulled, pulled};
   return (memory_times){staged, pushed + 1.5 * hop, pushed};
@@ -41,8 +42,14 @@ static double buffers_sent(weft_collective collective, double ranks) {
   return collective == WEFT_BROADCAST ? 1 : weft_has_parts(collective) ? ranks - 1 : 2 * (ranks - 1) / ranks;
 }
 
+/* The loops of the rarer reductions take so many hops longer to enter. */
+static double arithmetic_delay(const weft_query *query, int hops) {
+  return weft_is_bound_by_arithmetic(query) ? hops * weft_hop_time(query->site) : 0;
+}
+
 static double bulk_cost(const weft_algorithm *self, const weft_query *query) {
-  return weft_time_for_memory(query, bulk_times(query, buffers_sent(self->collective, query->site->ranks)));
+  return weft_time_for_memory(query, bulk_times(query, buffers_sent(self->collective, query->site->ranks))) +
+         arithmetic_delay(query, 6);
 }
 
 /* A rank's own data goes to the switch and back too. Only windows have multicast addresses. */
@@ -60,9 +67,11 @@ static memory_times sliced_times(const weft_query *query) {
   const link_model *link = weft_link_model(site);
   double start = weft_pull_time(query, 0), barrier = 0.4 * link->barrier_hops * weft_hop_time(site);
   double data = weft_transfer_time(site, buffers_sent(WEFT_ALLREDUCE, site->ranks) * (double)query->bytes,
-                                   link->bulk_rate / 1.2 / weft_arithmetic_factor(query), false);
-  return (memory_times){start + 2 * barrier + (link->shared ? 1.45 : 1) * data, start + barrier + data,
-                        start + barrier + data};
+                                   link->bulk_rate / 1.2, false);
+  double staging = link->shared ? 1.45 : 1;
+  /* The kernel for any number of ranks has one load a thread in flight while it stages for one peer. */
+  if (site->ranks == 2 && weft_is_bound_by_arithmetic(query)) staging *= 4;
+  return (memory_times){start + 2 * barrier + staging * data, start + barrier + data, start + barrier + data};
 }
 
 static bool pulls_whole(const weft_query *query) {
@@ -74,7 +83,7 @@ static double short_cost(const weft_algorithm *self, const weft_query *query) {
   memory_times times = sliced_times(query);
   /* Its blocks have half the threads of those that pull_packets reads with. */
   if (pulls_whole(query)) times.registered = times.windows = weft_pull_time(query, 1.25 * (double)query->bytes);
-  return weft_time_for_memory(query, times);
+  return weft_time_for_memory(query, times) + arithmetic_delay(query, 4);
 }
 
 static const char *switch_obstacle(const weft_algorithm *self, const weft_query *query) {
@@ -119,8 +128,10 @@ static void bulk_divide(const weft_algorithm *self, const weft_query *query, wef
   size_t least = 16 * movers * MAX(1, UNITS_IN_FLIGHT / ranks) * weft_link_model(site)->passes;
   bool stages_once = !weft_reduces(self->collective) && self->collective != WEFT_ALLTOALL; /* not once for each rank */
   bool few_blocks = 4 * shape.blocks <= MIN(site->places / 2, weft_link_model(site)->blocks);
-  least *= few_blocks ? 4 : stages_once ? 2 : 1;                                 /* both leave room in the cache */
-  if (weft_reduces(self->collective) && !weft_is_common_work(query)) least *= 3; /* their loops take longer to enter */
+  least *= few_blocks ? 4 : stages_once ? 2 : 1; /* both leave room in the cache */
+  /* The loops for the rarer reductions take longer to enter, and so do those for any number of ranks. */
+  if (weft_reduces(self->collective) && !weft_is_common_work(query)) least *= ranks > 4 ? 5 : 2;
+  else if (weft_reduces(self->collective) && !powerof2(ranks)) least *= 2;
   size_t most_pieces = howmany(task->share / cuts, least);
   size_t wanted = least * (most_pieces <= 3 ? 3 : most_pieces <= 6 ? 2 : 1);
   size_t area = weft_staging_part(site);
@@ -132,7 +143,8 @@ static void bulk_divide(const weft_algorithm *self, const weft_query *query, wef
   task->pulled_slice = task->bytes <= MOST_CACHED ? room : MIN(weft_slice_of(MAX(wanted, 32 * movers), 1), room);
   task->pulled_pieces = (int)MAX(1, howmany(task->share, cuts * task->pulled_slice));
   task->warms = task->bytes * (weft_in_has_parts(self->collective) ? ranks : 1) >= LEAST_WARMED;
-  task->pulls_whole = task->bytes * ranks < LEAST_WARMED;
+  task->pulls_whole =
+      task->bytes * ranks < LEAST_WARMED && self->collective != WEFT_GATHER; /* only a root would work */
   weft_mark_overwritten(task);
   if (!weft_has_parts(self->collective)) cut_into_tiles(site, shape, task);
 }

@@ -104,7 +104,9 @@ static bool pulls_whole(const weft_query *query) {
 /* Its packets take a little longer than those of a kernel that has nothing else. */
 static double pull_cost(const weft_algorithm *self, const weft_query *query) {
   double pulled = pulls_whole(query) ? weft_pull_time(query, (double)query->bytes) : pull_and_send_time(query);
-  return weft_time_for_memory(query, (memory_times){1.1 * fallback_of(query)->cost(self, query), pulled, pulled});
+  double time =
+      weft_time_for_memory(query, (memory_times){1.1 * fallback_of(query)->cost(self, query), pulled, pulled});
+  return weft_is_bound_by_arithmetic(query) ? 2 * time : time; /* its kernels have no room for the faster loop */
 }
 
 /* Reads are bound by the SMs that make them, so all take part. A thread reads twice as much at once as it sends. */

@@ -81,14 +81,14 @@ static const built_in built_ins[] = {
     {WEFT_BROADCAST, TWO_HOPS},
 
     {WEFT_REDUCE, ONE_SHOT, ANY(weft_reduce_one_shot), ALL(weft_reduce_one_shot_common)},
-    {WEFT_REDUCE, BULK(READS_INPUTS | WRITES_OUTPUTS), ANY(weft_reduce_bulk), ALL(weft_reduce_bulk_common)},
-    {WEFT_REDUCE, STAGED, ANY(weft_reduce_bulk), ALL(weft_reduce_bulk_common)},
+    {WEFT_REDUCE, BULK(READS_INPUTS | WRITES_OUTPUTS), ANY(weft_allreduce_bulk), ALL(weft_reduce_bulk_common)},
+    {WEFT_REDUCE, STAGED, ANY(weft_allreduce_bulk), ALL(weft_reduce_bulk_common)},
     {WEFT_REDUCE, RAILS_PACKETS},
     {WEFT_REDUCE, RAILS},
     {WEFT_REDUCE, TWO_HOPS},
 
     {WEFT_GATHER, ONE_SHOT, ANY(weft_gather_one_shot)},
-    {WEFT_GATHER, BULK(WRITES_OUTPUTS), ANY(weft_gather_bulk)},
+    {WEFT_GATHER, BULK(READS_INPUTS | WRITES_OUTPUTS), ANY(weft_gather_bulk)},
     {WEFT_GATHER, STAGED, ANY(weft_gather_bulk)},
     {WEFT_GATHER, RAILS_PACKETS},
     {WEFT_GATHER, RAILS},
