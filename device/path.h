@@ -83,7 +83,7 @@ WEFT_INLINE bool weft_combine_as(weft_group group, weft_operands to, weft_operan
       return at >= bytes ||
              weft_reduce_plain(weft_list_of(to), weft_list_of(from), weft_reducer_for(how, weights, from.count), bytes,
                                at, (size_t)group.size * 16, to.guarded ? &watch->stop : NULL) ||
-             weft_give_up(watch);
+             !to.guarded || weft_give_up(watch);
     move.common = true; /* as a constant */
   }
   if (!common && weft_computes(move)) move.reducer = weft_reducer_for(how, weights, from.count);

@@ -62,7 +62,8 @@ WEFT_INLINE void weft_load_slots(weft_row *row, const weft_slots *slots, weft_pa
   uint32_t whole = slots->present & ((1U << ((pass.sizes >> 4) * 0x01010101U >> 24 << slots->shift)) - 1);
   WEFT_UNROLL
   for (int k = 0; k < WEFT_IN_FLIGHT; k++) {
-    int bytes = aligned ? (whole & 1 << k ? 16 : 0) : (slots->present >> k & 1) * weft_size_in(pass, k >> slots->shift);
+    int bytes =
+        aligned ? (whole & 1 << k ? 16 : 0) : (int)(slots->present >> k & 1) * weft_size_in(pass, k >> slots->shift);
     raws[k] = weft_load_raw(slots->starts[k], pass.at, bytes, 16, aligned);
   }
   WEFT_UNROLL
@@ -122,20 +123,21 @@ WEFT_INLINE void weft_reduce_slots(weft_reducer r, weft_row *row, int first, int
 /* weft_reduce_plain for what has no method. */
 WEFT_OUTLINE bool weft_reduce_by_chores(weft_list to, weft_list from, weft_reducer r, size_t bytes, size_t at,
                                         size_t step, const uint64_t *stop) {
-  weft_chore halves[2] = {{r, {{{0}}}, {0}, 0, 0, (int)from.count}, {r, {{{0}}}, {0}, 0, 0, (int)from.count}};
+  int count = from.count;
+  weft_chore halves[2] = {{r, {{{0}}}, {0}, 0, 0, count}, {r, {{{0}}}, {0}, 0, 0, count}};
   weft_row row;
   WEFT_ROLLED
   for (; at < bytes; at += step) {
     weft_pass pass = weft_pass_at(at, step, bytes, 1);
     WEFT_ROLLED
-    for (int first = 0; first < from.count; first += WEFT_IN_FLIGHT) {
+    for (int first = 0; first < count; first += WEFT_IN_FLIGHT) {
       weft_slots slots = weft_slots_for(from, first, 3, step);
       weft_load_slots(&row, &slots, pass, false);
       WEFT_UNROLL
       for (int k = 0; k < 2 * WEFT_IN_FLIGHT; k++) halves[k % 2].words[k / 2] = row.words[k / 2][k % 2];
       WEFT_ROLLED
       for (weft_chore *c = halves; c < halves + 2; c++) {
-        c->first = first, c->end = first + WEFT_IN_FLIGHT < from.count ? first + WEFT_IN_FLIGHT : from.count;
+        c->first = first, c->end = first + WEFT_IN_FLIGHT < count ? first + WEFT_IN_FLIGHT : count;
         weft_do_chore(c);
       }
     }
@@ -153,8 +155,8 @@ WEFT_OUTLINE bool weft_reduce_plain(weft_list to, weft_list from, weft_reducer r
   bool computes = from.count > 1 || r.factors || r.divisor;
   if (computes && weft_method_of(r) == WEFT_WORD_BY_WORD)
     return weft_reduce_by_chores(to, from, r, bytes, at, step, stop);
-  int shift = from.count <= 2 ? 1 : from.count <= 4 ? 2 : 3, depth = WEFT_IN_FLIGHT >> shift;
-  weft_row row = {{{{{0}}, {{0}}}}, {{0}}, 0, 0, (int)from.count};
+  int count = from.count, shift = count <= 2 ? 1 : count <= 4 ? 2 : 3, depth = WEFT_IN_FLIGHT >> shift;
+  weft_row row = {{{{{0}}, {{0}}}}, {{0}}, 0, 0, count};
   /* Slots last for all passes, unless there are more sources than slots. */
   WEFT_ROLLED
   for (int first = 0; at < bytes; first = first + WEFT_IN_FLIGHT < row.count ? first + WEFT_IN_FLIGHT : 0) {

@@ -227,6 +227,6 @@ WEFT_INLINE void weft_store_unaligned(char *to, weft_pair data, int bytes, int u
 
 WEFT_INLINE void weft_store_several(char *to, size_t step, const weft_pair units[4], uint32_t sizes, bool streams) {
   WEFT_UNROLL
-  for (int d = 0; d < 4; d++) weft_store_unaligned(to + d * step, units[d], sizes >> 8 * d & 0xff, 16, streams);
+  for (int d = 0; d < 4; d++) weft_store_unaligned(to + d * step, units[d], (int)(sizes >> 8 * d & 0xff), 16, streams);
 }
 #endif
