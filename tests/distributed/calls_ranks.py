@@ -216,6 +216,18 @@ def test_a_call_that_all_ranks_get_wrong_leaves_the_group_healthy(words):
     assert_equal(x, everyones().sum(0))
 
 
+@pytest.mark.parametrize(
+    ("current", "is_used", "taken"), [(0, False, RANK), (0, True, 0), (5, False, 5)], ids=["none", "0", "5"]
+)
+def test_a_first_barrier_takes_the_current_gpu_if_the_program_has_named_one(current, is_used, taken, monkeypatch):
+    options = dist.BarrierOptions()
+    options.device = torch.device("cuda")
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda _: is_used, raising=False)
+    assert weft.distributed._methods.Methods._barrier_device(None, options).index == taken
+
+
 def test_a_comm_can_be_made_from_the_group():
     with weft.Comm(dist.group.WORLD) as comm:
         assert (comm.rank, comm.ranks) == (RANK, RANKS)

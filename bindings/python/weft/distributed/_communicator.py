@@ -1,12 +1,13 @@
 """One comm of a process group, with its coll and its queue: how its ranks meet, and what a failure does."""
 
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import math
-import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
@@ -25,8 +26,6 @@ from weft.distributed._queues import StreamQueue, StreamWork, ThreadQueue, Threa
 Operation = Callable[[Coll], None]
 
 _NAP_MS = 5
-_LOOK_S = 0.1
-_GRACE_S = 3.0
 _LONGEST = timedelta(days=24)
 
 
@@ -57,16 +56,17 @@ def _milliseconds(timeout: timedelta) -> int:
     return math.ceil(timeout / timedelta(milliseconds=1)) if timeout < _LONGEST else 0
 
 
-def watch(comm: Comm, ended: threading.Event) -> None:
+def start_watchdog(comm: Comm) -> Callable[[], object]:
     """A failed comm's kernels hold, so that nothing runs on their output. A program that waits for the GPU then makes
-    no call that could raise the failure, so this ends it, as the watchdog of PyTorch's NCCL backend would."""
-    held = comm._held()
-    while not ended.wait(_LOOK_S):
-        if status := held.library.attempt("weft_comm_unread_failure", held.pointer).value:
-            line = f"rank {comm.rank} of a process group exits, since it has failed: {held.library.error(status)}"
-            if not ended.wait(_GRACE_S):
-                held.library("weft_log", abi.WEFT_LOG_ALWAYS, line.replace("%", "%%"))
-                os._exit(1)
+    no call that could raise the failure, so this ends it, as the watchdog of PyTorch's NCCL backend would.
+
+    Returns what stops it. Python's exit does too, since the GPU's runtime then frees what it reads."""
+    held, ended = comm._held(), ctypes.c_int(0)
+    native = held.library.native
+    threading.Thread(
+        target=lambda: native.watch(held.pointer, ctypes.addressof(ended)), name="weft watchdog", daemon=True
+    ).start()
+    return weakref.finalize(comm, lambda: native.end_watch(ctypes.addressof(ended)))
 
 
 class Communicator:
@@ -79,7 +79,7 @@ class Communicator:
         self._queue = ThreadQueue(self) if device.type == "cpu" else StreamQueue(self, device)
         self._coll: Coll | None = None
         self._failure: Exception | None = None
-        self._ended = threading.Event()
+        self._stop_watchdog: Callable[[], object] = lambda: None
 
     def run(self, operation: Operation) -> None:
         self._queue.run(functools.partial(self._perform, operation))
@@ -145,7 +145,7 @@ class Communicator:
         try:
             with contextlib.ExitStack() as stack:
                 comm = stack.enter_context(self._make_comm())
-                self._coll = Coll(
+                self._coll = coll = Coll(
                     comm,
                     scratch_bytes=options.scratch_bytes,
                     max_blocks=options.max_blocks,
@@ -155,15 +155,15 @@ class Communicator:
         except Exception as error:  # peers have failed too, and would not come to a second try
             self._failure = error
             raise
-        if self._ended.is_set():  # by an abort that came meanwhile
+        if self._target != "cpu" and options.exit_on_failure:
+            self._stop_watchdog = start_watchdog(comm)
+        if self._failure:  # an abort has come meanwhile
             self._release(comm)
-        elif self._target != "cpu" and options.exit_on_failure:
-            threading.Thread(target=watch, args=(comm, self._ended), name="weft watchdog", daemon=True).start()
-        return self._coll
+        return coll
 
     def _release(self, comm: Comm) -> None:
         """Lets this rank's kernels end, once the program knows. Peers fail only if they still need this rank."""
-        self._ended.set()
+        self._stop_watchdog()
         comm._call("weft_comm_leave")
 
     def check(self) -> None:
@@ -191,7 +191,6 @@ class Communicator:
     def abort(self) -> None:
         """Waits for nothing; any thread may call it."""
         self._failure = self._failure or AbortedError("this process group has been aborted; make a new one")
-        self._ended.set()
         if coll := self._coll:
             self._release(coll.comm)
 
@@ -206,7 +205,7 @@ class Communicator:
         threading.Thread(target=close, name="weft close", daemon=self._coll is None).start()
 
     def _close(self) -> None:
-        self._ended.set()
+        self._stop_watchdog()
         coll, self._coll = self._coll, None
         if coll:
             coll.comm.close()

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -12,9 +12,10 @@ from torch import Tensor
 from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed import Work
 from torch.distributed import distributed_c10d as c10d
+from torch.distributed.algorithms.join import Join
 
-from weft.distributed._communicator import Options
-from weft.distributed._methods import Methods
+from weft.distributed._communicator import Communicator, Operation, Options
+from weft.distributed._methods import Methods, Tensors
 from weft.distributed._queues import untraced
 
 
@@ -28,15 +29,23 @@ def _match_the_other_ranks_split(members: Sequence[int], name: str) -> None:
         source.perform_nocolor_split(default.bound_device_id)
 
 
+def _locals_of_caller(function: Callable[..., object]) -> Mapping[str, Any]:
+    """Empty unless this call comes from that function of PyTorch's."""
+    frame, code = sys._getframe(), function.__code__
+    for _ in range(9):
+        frame = frame.f_back or frame
+        if frame.f_code is code:
+            return frame.f_locals
+    return {}
+
+
 def _place_in_batch() -> tuple[bool, bool]:
     """Whether a message is the first and the last of a batch_isend_irecv, which coalesces for no derived group. One
     at a time, two ranks that both send first would wait for each other."""
-    frame = sys._getframe()
-    for _ in range(8):
-        frame = frame.f_back or frame
-        if frame.f_code is dist.batch_isend_irecv.__code__ and "reqs" in (names := frame.f_locals):
-            return not names["reqs"], len(names["reqs"]) == len(names["p2p_op_list"]) - 1
-    return False, False
+    names = _locals_of_caller(dist.batch_isend_irecv)
+    if "reqs" not in names:
+        return False, False
+    return not names["reqs"], len(names["reqs"]) == len(names["p2p_op_list"]) - 1
 
 
 @untraced
@@ -66,6 +75,7 @@ class Group(Methods, dist.ProcessGroup):  # type: ignore[misc]
         Methods.__init__(self, store, rank, ranks, timeout, options)
         self._name = self._description = ""
         self._batch_work = _BatchWork()
+        self._join_work: Work | None = None
         self._parents_devices: list[torch.device] = []
 
     @classmethod
@@ -118,6 +128,15 @@ class Group(Methods, dist.ProcessGroup):  # type: ignore[misc]
     reduce_scatter_tensor_coalesced = Methods.reduce_scatter_single_coalesced  # type: ignore[assignment]
     alltoall_base = Methods.all_to_all_single  # type: ignore[assignment]
 
+    def _submit(  # type: ignore[override]
+        self, communicator: Communicator, operation: Operation, results: Tensors, inputs: Tensors
+    ) -> Work:
+        """DDP's join keeps only the C++ part of a Work, which cannot wait once the Python part is gone."""
+        work = communicator.submit(operation, results, inputs)
+        if results and results[0].numel() == 1 and _locals_of_caller(Join.notify_join_context):
+            self._join_work = work
+        return work
+
     def _message(self, tensor: Tensor, peer: int, is_send: bool) -> Work | None:
         is_first, is_last = _place_in_batch()
         if is_first:
@@ -126,7 +145,7 @@ class Group(Methods, dist.ProcessGroup):  # type: ignore[misc]
         try:
             work = super()._message(tensor, peer, is_send)
         except Exception:
-            self._batch = None
+            self._take_batch()
             raise
         if is_last:
             self._batch_work.whole = self.end_coalescing()

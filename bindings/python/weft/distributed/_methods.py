@@ -1,6 +1,7 @@
 """What PyTorch calls on a backend, and on which comm each call runs."""
 
 import contextlib
+import threading
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -10,11 +11,11 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import Store
 from torch.distributed import Work
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 from weft import _paths
 from weft._collectives.coll import Coll
 from weft._errors import AbortedError, DeviceError, InvalidError, UnsupportedError
-from weft._runtime import joining
 from weft.distributed import _operations as operations
 from weft.distributed._communicator import Communicator, Meeting, Operation, Options
 from weft.distributed._operations import Message, Reduction
@@ -24,13 +25,21 @@ Tensors = Sequence[Tensor]
 _SUM = dist.ReduceOp(dist.ReduceOp.SUM)
 
 
+def _waited(tensors: Tensors) -> list[Tensor]:
+    """Before 2.16 no dispatcher comes first, to wait for a functional collective's result and unwrap it."""
+    return [each.trigger_wait() if type(each) is AsyncCollectiveTensor else each for each in tensors]  # type: ignore[no-untyped-call]
+
+
 def _one(listed: Sequence[Any]) -> Any:
-    """PyTorch's lists are from the time when a process had a tensor on each of several GPUs."""
-    if isinstance(listed, Tensor):
-        return listed
+    """PyTorch's lists are from the time when a process had a tensor, or a list of them, on each of several GPUs."""
+    if type(listed) is not list and isinstance(listed, Tensor):
+        listed = [listed]
     if len(listed) != 1:
         raise InvalidError(f"this call takes one tensor of each process, not {len(listed)}")
-    return listed[0]
+    one = listed[0]
+    if type(one) is Tensor:
+        return one
+    return _waited(listed)[0] if isinstance(one, Tensor) else _waited(one)
 
 
 def _reduction(opts: Any, tensor: Tensor) -> Reduction:
@@ -59,12 +68,13 @@ class Methods:
     single sends and receives have a comm for each pair, so that they need no other rank."""
 
     supports_coalescing = supports_splitting = True
+    _submit = staticmethod(Communicator.submit)
 
     def __init__(self, store: Store, rank: int, ranks: int, timeout: timedelta, options: Options) -> None:
         self._store, self._rank, self._ranks, self._timeout, self._options = store, rank, ranks, timeout, options
         self._communicators: dict[tuple[str, int | None], Communicator] = {}  # by kind of device, and peer
         self._bound: torch.device | None = None
-        self._batch: _Batch | None = None
+        self._batches: dict[int, _Batch] = {}  # by thread, since another may be saving a checkpoint meanwhile
         self._has_ended = False
 
     def _communicator(self, device: torch.device, peer: int | None = None) -> Communicator:
@@ -87,14 +97,14 @@ class Methods:
         return Meeting(self._store, f"weft/{device.type}/{low}/{high}", int(self._rank == high), 2, absent)
 
     def _queue(self, operation: Operation, results: Tensors, inputs: Tensors, opts: Any) -> Work | None:
-        if self._batch:
-            self._batch.operations.append(operation)
-            self._batch.results.extend(results)
-            self._batch.inputs.extend(inputs)
+        if self._batches and (batch := self._batches.get(threading.get_ident())):
+            batch.operations.append(operation)
+            batch.results.extend(results)
+            batch.inputs.extend(inputs)
             return None
         communicator = self._communicator((results or inputs)[0].device)
         if opts is None or opts.asyncOp:
-            return communicator.submit(operation, results, inputs)
+            return self._submit(communicator, operation, results, inputs)
         communicator.run(operation)
         return None
 
@@ -104,8 +114,8 @@ class Methods:
         return self._queue(lambda coll: operations.allreduce(coll, tensor, how), [tensor], (), opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work | None:
-        how = _reduction(opts, tensors[0])
-        return self._queue(lambda coll: operations.each(coll, "allreduce", tensors, tensors, how), tensors, (), opts)
+        tensors, hows = _waited(tensors), [_reduction(opts, tensor) for tensor in tensors]
+        return self._queue(lambda coll: operations.each(coll, "allreduce", tensors, tensors, hows), tensors, (), opts)
 
     def reduce(self, tensors: Tensors, opts: Any) -> Work | None:
         tensor, root = _one(tensors), opts.rootRank
@@ -124,10 +134,12 @@ class Methods:
         return self.all_gather_single_coalesced([output], [input], opts)
 
     def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work | None:
+        outputs, inputs = _waited(outputs), _waited(inputs)
         return self._queue(lambda coll: operations.each(coll, "allgather", outputs, inputs), outputs, inputs, opts)
 
     def allgather_coalesced(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work | None:
         """`outputs` has a list for each rank."""
+        outputs, inputs = [_waited(parts) for parts in outputs], _waited(inputs)
 
         def operation(coll: Coll) -> None:
             for parts, input in zip(zip(*outputs, strict=True), inputs, strict=True):
@@ -157,14 +169,15 @@ class Methods:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
     def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work | None:
-        how = _reduction(opts, outputs[0])
+        outputs, inputs, hows = _waited(outputs), _waited(inputs), [_reduction(opts, tensor) for tensor in outputs]
         return self._queue(
-            lambda coll: operations.each(coll, "reduce_scatter", outputs, inputs, how), outputs, inputs, opts
+            lambda coll: operations.each(coll, "reduce_scatter", outputs, inputs, hows), outputs, inputs, opts
         )
 
     def all_to_all_single(
         self, output: Tensor, input: Tensor, out_rows: Sequence[int], in_rows: Sequence[int], opts: Any = None
     ) -> Work | None:
+        output, input = _waited([output, input])
         return self._queue(
             lambda coll: operations.alltoall(coll, output, input, out_rows, in_rows), [output], [input], opts
         )
@@ -172,6 +185,7 @@ class Methods:
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work | None:
         if not len(outputs) == len(inputs) == self._ranks:
             raise InvalidError(f"an all-to-all takes an input and an output for each of {self._ranks} ranks")
+        outputs, inputs = _waited(outputs), _waited(inputs)
         sends, receives = ([(tensor, peer) for peer, tensor in enumerate(each)] for each in (inputs, outputs))
         return self._queue(lambda coll: operations.sendrecv(coll, sends, receives), outputs, inputs, opts)
 
@@ -187,7 +201,7 @@ class Methods:
     def _message(self, tensor: Tensor, peer: int, is_send: bool) -> Work | None:
         if not 0 <= peer < self._ranks:
             raise InvalidError(f"the peer is {peer}, but the group's ranks are from 0 to {self._ranks - 1}")
-        if batch := self._batch:
+        if batch := self._batches.get(threading.get_ident()):
             (batch.sends if is_send else batch.receives).append((tensor, peer))
             (batch.inputs if is_send else batch.results).append(tensor)
             return None
@@ -199,23 +213,29 @@ class Methods:
         return communicator.submit(lambda coll: operations.sendrecv(coll, sends, receives), [tensor], ())
 
     def start_coalescing(self) -> None:
-        self._batch = _Batch([], [], [], [], [])
+        self._batches[threading.get_ident()] = _Batch([], [], [], [], [])
+
+    def _take_batch(self) -> _Batch | None:
+        return self._batches.pop(threading.get_ident(), None)
 
     def end_coalescing(self) -> Work | None:
-        batch, self._batch = self._batch, None
+        batch = self._take_batch()
         if not batch or not (batch.results or batch.inputs):
             return None
         return self._queue(batch.perform, batch.results, batch.inputs, None)
 
     def _barrier_device(self, opts: Any) -> torch.device:
-        """A program that has named no GPU yet most likely takes that of its local rank."""
+        """The comm stays on the GPU that is chosen here. If the program has named none, this guesses from the rank,
+        as NCCL's backend does."""
         if (opts.device.type if opts.device else _paths.target()) == "cpu":
             return torch.device("cpu")
         if opts.device_ids:
             return torch.device("cuda", opts.device_ids[0])
-        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-            return torch.device("cuda", torch.cuda.current_device())
-        return torch.device("cuda", joining.placement().local_rank % torch.cuda.device_count())
+        current = torch.cuda.current_device()
+        if current or torch._C._cuda_hasPrimaryContext(0):  # type: ignore[attr-defined]
+            return torch.device("cuda", current)
+        rank = dist.get_rank() if dist.is_initialized() else self._rank
+        return torch.device("cuda", rank % torch.cuda.device_count())
 
     def barrier(self, opts: Any = None) -> Work:
         opts = opts or dist.BarrierOptions()

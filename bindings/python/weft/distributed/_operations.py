@@ -91,14 +91,17 @@ def broadcast(coll: Coll, tensor: Tensor, root: int) -> None:
 
 
 def each(
-    coll: Coll, collective: str, outputs: Sequence[Tensor], inputs: Sequence[Tensor], how: Reduction | None = None
+    coll: Coll, collective: str, outputs: Sequence[Tensor], inputs: Sequence[Tensor], hows: Sequence[Reduction] = ()
 ) -> None:
     """One call for each pair of tensors, in as few launches as can be."""
     sources = [_source(tensor) for tensor in inputs]
     targets = sources if outputs is inputs else [_target(tensor) for tensor in outputs]
     pairs = zip(sources, targets, strict=True)
-    calls = [Call(collective, how.of(i), how.of(o), how.op) if how else Call(collective, i, o) for i, o in pairs]
-    coll.group(calls, **(how.options if how else {}))
+    if hows:
+        calls = [Call(collective, how.of(i), how.of(o), how.op) for how, (i, o) in zip(hows, pairs, strict=True)]
+        coll.group(calls, **hows[0].options)
+    else:
+        coll.group([Call(collective, *pair) for pair in pairs])
     _copy_back(outputs, targets)
 
 
