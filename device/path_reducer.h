@@ -59,7 +59,8 @@ WEFT_INLINE weft_slots weft_slots_for(weft_list from, int first, int shift, size
 
 WEFT_INLINE void weft_load_slots(weft_row *row, const weft_slots *slots, weft_pass pass, bool aligned) {
   weft_raw raws[WEFT_IN_FLIGHT];
-  uint32_t whole = slots->present & ((1U << ((pass.sizes >> 4) * 0x01010101U >> 24 << slots->shift)) - 1);
+  uint32_t units = aligned ? (pass.sizes >> 4) * 0x01010101U >> 24 : 0; /* each has all of its bytes, or none */
+  uint32_t whole = slots->present & ((1U << (units << slots->shift)) - 1);
   WEFT_UNROLL
   for (int k = 0; k < WEFT_IN_FLIGHT; k++) {
     int bytes =
