@@ -3,13 +3,14 @@
 import contextlib
 import gc
 import signal
+import sys
 import weakref
 
 import numpy
 import pytest
 
 import weft
-from tests.python.ranks import on_ranks
+from tests.python.ranks import on_ranks, run
 
 
 @contextlib.contextmanager
@@ -76,6 +77,52 @@ def test_a_segment_keeps_its_array_until_it_is_closed_and_then_ends_access():
         assert alive() is None
         with pytest.raises(weft.InvalidError, match="destroyed"):
             route.put(0, 0, 8)
+
+
+def test_a_channel_keeps_its_segment():
+    theirs = numpy.zeros(8, numpy.uint8)
+    with connected(transport="tcp") as (near, _), segment_of(theirs) as remote:
+        channel = near.route(segment_of(numpy.ones(8, numpy.uint8)), remote.descriptor).channel()
+        gc.collect()
+        channel.port().get(0, 0, 8)
+        channel.port().flush()
+
+
+def test_an_exception_that_is_kept_does_not_put_off_closing():
+    with connected() as (near, far), segment_of(numpy.ones(8, numpy.uint8)) as other:
+        with segment_of(numpy.zeros(8, numpy.uint8)) as segment, pytest.raises(weft.InvalidError) as refused:
+            near.route(segment, bytes(32))
+        with pytest.raises(weft.InvalidError, match="destroyed"):
+            far.route(other, segment.descriptor)
+        route = near.route(other, other.descriptor)
+        with pytest.raises(weft.InvalidError) as outside:
+            route.put(1, 0, 8)
+        with pytest.raises(weft.InvalidError) as empty:
+            near.send(b"")
+        near.close()
+        with pytest.raises(weft.PeerLostError):
+            far.poll(30000)
+        assert refused.tb and outside.tb and empty.tb
+
+
+LEAVES_AT_ONCE = """
+import sys, numpy, weft
+peer = weft.Peer(bytes.fromhex(sys.argv[1]), target="cpu", transport="tcp")
+segment = weft.Segment(numpy.ones(int(sys.argv[3]), numpy.uint8), target="cpu")
+route = peer.route(segment, bytes.fromhex(sys.argv[2]))
+for _ in range(8):
+    route.put(0, 0, segment.bytes)
+route.put([], [], 1, notify=b"there")
+"""
+
+
+def test_a_program_that_exits_delivers_first():
+    theirs = numpy.zeros(64 << 20, numpy.uint8)
+    with weft.Listener(target="cpu") as listener, segment_of(theirs) as segment:
+        run(sys.executable, "-c", LEAVES_AT_ONCE, listener.id.hex(), segment.descriptor.hex(), theirs.size)
+        with listener.accept() as peer:
+            assert peer.receive() == b"there"
+    assert theirs.all()
 
 
 def test_a_peer_that_leaves_is_lost_and_its_last_message_is_not():

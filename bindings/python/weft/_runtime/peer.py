@@ -1,6 +1,7 @@
 """Peers, each a connection to one other process, and the listener that admits them."""
 
 import ctypes
+import functools
 import itertools
 import weakref
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from weft._native.library import Library, load_library
 from weft._native.resources import Closable, Resource
 from weft._runtime.comm import Comm, _device_number, _options
 from weft._runtime.joining import ID_BYTES
-from weft._runtime.route import PeerResource, Route, RouteResource
+from weft._runtime.route import PeerResource, Route, RouteResource, clearing_frames
 from weft._runtime.segment import Segment, read_descriptor
 
 _LOOK_MS = 50  # between two looks for Ctrl-C
@@ -33,6 +34,11 @@ def _naps(wait_ms: int | None) -> Iterator[int]:
     if abi.checked(wait_ms, ctypes.c_int64, "wait_ms") < 0:
         raise InvalidError(f"wait_ms is {wait_ms}; give 0 or more")
     return (min(_LOOK_MS, wait_ms - waited) for waited in range(0, wait_ms or 1, _LOOK_MS))
+
+
+def _create_route(peer: PeerResource, local: Segment, *arguments: object) -> RouteResource:
+    pointer = peer.library.output(ctypes.c_void_p, "weft_route_create", peer.pointer, *arguments)
+    return RouteResource(peer, local, pointer)
 
 
 class Peer(Closable[PeerResource]):
@@ -83,11 +89,13 @@ class Peer(Closable[PeerResource]):
         self._routes: weakref.WeakSet[Route] = weakref.WeakSet()
         return self
 
+    @clearing_frames
     def send(self, data: bytes) -> None:
         """Sends from 1 byte to 1 MiB of host data, such as a descriptor, without waiting for its receive."""
         held, sent = self._held(), numpy.frombuffer(data, numpy.uint8)
         held.library("weft_peer_send", held.pointer, sent.ctypes.data, sent.size)
 
+    @clearing_frames
     def poll(self, wait_ms: int | None = 0) -> bytes | None:
         """The next message or notification, or None if none has come after `wait_ms`."""
         held, room = self._held(), numpy.empty(abi.WEFT_MOST_MESSAGE_BYTES, numpy.uint8)
@@ -97,6 +105,7 @@ class Peer(Closable[PeerResource]):
                 return room[:size].tobytes()
         return None
 
+    @clearing_frames
     def receive(self) -> bytes:
         """Waits for the next message or notification. At the deadline it raises TimeoutError; the peer stays usable."""
         held = self._held()
@@ -105,6 +114,7 @@ class Peer(Closable[PeerResource]):
             return message
         raise TimeoutError(f"the peer sent nothing for {timeout_ms} ms; look at that process, or raise WEFT_TIMEOUT_MS")
 
+    @clearing_frames
     def route(self, local: Segment, descriptor: bytes) -> Route:
         """Joins `local` to the peer's segment, and lets the peer reach `local` too. Its program need do nothing."""
         if not isinstance(local, Segment):
@@ -112,15 +122,12 @@ class Peer(Closable[PeerResource]):
         held, segment, remote = self._held(), local._held(), read_descriptor(descriptor)
         if segment.library is not held.library:
             raise InvalidError(f"the segment is for {segment.library.target}, but the peer for {held.library.target}")
-
-        def create() -> RouteResource:
-            arguments = held.pointer, segment.pointer, remote
-            return RouteResource(held, held.library.output(ctypes.c_void_p, "weft_route_create", *arguments))
-
+        create = functools.partial(_create_route, held, local, segment.pointer, remote)
         route = Route(held.library.native.answer_signals(create, held.abort), local)
         self._routes.add(route)
         return route
 
+    @clearing_frames
     def check(self) -> None:
         """Raises the connection's failure, if it has had one. PeerLostError means that the peer has died or left."""
         held = self._held()

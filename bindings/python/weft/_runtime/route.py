@@ -1,8 +1,10 @@
 """Routes, which join a segment to a peer's; their transfers, and the tickets of those."""
 
 import ctypes
-from collections.abc import Sequence
-from typing import Any, TypeAlias, cast
+import functools
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 
 import numpy
 
@@ -18,6 +20,23 @@ from weft._runtime.segment import Segment
 Offsets: TypeAlias = Sequence[int] | int | Any
 """Bytes from the start of a segment: a sequence, an array on the host, or one number."""
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def clearing_frames(method: Callable[P, T]) -> Callable[P, T]:
+    """A traceback holds its frames' variables, and a resource among them would outlive `close`, with its access."""
+
+    @functools.wraps(method)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return method(*arguments, **keywords)
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)
+            raise
+
+    return call
+
 
 class PeerResource(Resource):
     def __init__(self, library: Library, pointer: int, device: int) -> None:
@@ -29,7 +48,7 @@ class PeerResource(Resource):
 
 
 class RouteResource(Resource):
-    def __init__(self, peer: PeerResource, pointer: int) -> None:
+    def __init__(self, peer: PeerResource, local: Segment, pointer: int) -> None:
         self.peer, self.library = peer, peer.library
         library, device = peer.library, peer.device
         channels = self.channels = list[bool]()  # not empty once kernels may have the route
@@ -39,11 +58,11 @@ class RouteResource(Resource):
                 _finish_kernels_if_sound(library, device)
             library("weft_route_destroy", pointer)
 
-        super().__init__(pointer, destroy, peer)
+        super().__init__(pointer, destroy, peer, local)
 
     def wait(self, name: str, *arguments: int) -> None:
         """Ctrl-C ends only the wait, and the transfer goes on."""
-        self.library.native.answer_signals(lambda: self.library(name, *arguments), lambda: None)
+        self.library.native.answer_signals(functools.partial(self.library, name, *arguments), lambda: None)
 
 
 class _RoutePort(Port):
@@ -71,11 +90,13 @@ class Ticket:
     def __init__(self, route: "Route", number: int) -> None:
         self._route, self._number = route, number
 
+    @clearing_frames
     def poll(self) -> bool:
         """Whether it is complete. Raises the reason if it never will be."""
         held = self._route._held()
         return bool(held.library.output(ctypes.c_bool, "weft_route_poll", held.pointer, self._number))
 
+    @clearing_frames
     def wait(self, stream: Stream | None = None) -> None:
         """Waits until it is complete. Given a stream, that waits in the host's place; `poll` then tells the outcome."""
         held = self._route._held()
@@ -95,16 +116,17 @@ def _offsets(given: Offsets, role: str) -> "numpy.ndarray[Any, Any]":
 
 
 class Route(Closable[RouteResource]):
-    """From `Peer.route`. It keeps its local segment alive, unless that is closed."""
+    """From `Peer.route`. It and its channels keep the local segment alive, unless that is closed."""
 
     transport: str
     remote_bytes: int
 
     def __init__(self, resource: RouteResource, local: Segment) -> None:
-        self._resource, self._local = resource, local
+        self._resource, self._local = resource, local  # so that `close` never waits for the segment's transfers
         channel = resource.library("weft_route_channel", resource.pointer)
         self.transport, self.remote_bytes = abi.TRANSPORTS[channel.transport], channel.remote_bytes
 
+    @clearing_frames
     def _start(
         self, name: str, to: Offsets, source: Offsets, size: int, notification: bytes | None, stream: Stream | None
     ) -> Ticket:

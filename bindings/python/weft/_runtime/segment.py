@@ -27,6 +27,11 @@ def _place_of(array: Array) -> tuple[int, int] | None:
     return array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else None
 
 
+# The runtime still delivers transfers after Python has ended and freed its objects, so this is never freed.
+_registered: dict[object, object] = {}
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_registered))
+
+
 class SegmentResource(Resource):
     def __init__(self, library: Library, pointer: int, device: int, memory: object) -> None:
         """With no `memory` the segment has its own, which kernels may use after their array has gone."""
@@ -35,9 +40,12 @@ class SegmentResource(Resource):
             if memory is None:
                 _finish_kernels_if_sound(library, device)
             library("weft_segment_destroy", pointer)
+            del _registered[key]
 
+        key = object()
+        _registered[key] = memory
         self.library, self.device, self.allocated = library, device, memory is None
-        super().__init__(pointer, destroy, memory)
+        super().__init__(pointer, destroy)
 
 
 class Segment(Closable[SegmentResource]):
