@@ -32,6 +32,8 @@ def offsets(pages: list[int]) -> numpy.ndarray:
 
 def decode(listener: bytes, prompt: int, dies: bool) -> None:
     cache = new_cache()
+    if cache.is_cuda:
+        torch.cuda.synchronize()  # or the zeros could come after the pages
     free_pages = [(prompt + 11 * i) % PAGES for i in range(PROMPT_PAGES)]
     with weft.Segment(cache) as segment, weft.Peer(listener) as prefill:
         prefill.send(pickle.dumps((segment.descriptor, prompt, free_pages)))
@@ -59,6 +61,7 @@ def main() -> None:
                 target=decode, args=(listener.id, prompt, prompt == 1)
             )
             process.start()
+            print(f"decoder {prompt} is starting", flush=True)
             with listener.accept() as decoder:
                 try:
                     serve(decoder, cache, segment)
