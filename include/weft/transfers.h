@@ -90,8 +90,9 @@ WEFT_API int64_t weft_peer_timeout_ms(const weft_peer *peer);
 /* Fails the connection at both ends, and so ends every wait for this peer. It waits for nothing. */
 WEFT_API void weft_peer_abort(weft_peer *peer);
 
-/* Completes the transfers that have been started, unless nothing moves for 5 s, and then destroys the peer with its
- * routes. Kernels on their channels must have ended. NULL is allowed. */
+/* Completes the transfers that have been started, and then destroys the peer with its routes. It waits for their
+ * streams until the deadline, and for the peer until nothing has moved for 5 s. Kernels on their channels must have
+ * ended. NULL is allowed. */
 WEFT_API void weft_peer_destroy(weft_peer *peer);
 
 /* Joins `local` to the peer's segment, and lets the peer reach `local` too. It waits for a thread of weft's in the
@@ -111,8 +112,7 @@ typedef struct weft_pages {
   size_t size; /* sizeof(weft_pages) */
   const weft_page *pages;
   size_t count, page_bytes;
-  const void
-      *notification; /* for weft_peer_receive there, once this transfer and the route's earlier ones are complete */
+  const void *notification; /* for the peer's weft_peer_receive, once the ticket is complete */
   size_t notification_bytes;
   bool ordered; /* it starts only after the work that `stream` has now */
   weft_stream stream;

@@ -32,7 +32,7 @@ static weft_status reconcile(const weft_transport wishes[2], weft_transport *agr
                     weft_transport_name(wishes[0]), weft_transport_name(wishes[1]));
 }
 
-/* Routes within a domain need a network too: for their lists, and for memory that cannot be mapped. */
+/* Routes within a domain need a network too: for memory that cannot be mapped, and for lists between two hosts. */
 static weft_status choose_transports(weft_peer *peer) {
   weft_bootstrap *bootstrap = peer->comm->bootstrap;
   weft_transport wishes[2];
@@ -60,6 +60,8 @@ static weft_status set_up(weft_peer *peer, const weft_library_page_kernels *kern
   ports->kernels = kernels;
   WEFT_TRY(weft_conn_connect(ports, peer->network, peer->rank, false, &peer->direct));
   WEFT_TRY(weft_conn_connect(ports, peer->network, peer->rank, true, &peer->staged));
+  peer->mapped = peer->staged;
+  if (weft_peer_may_map(peer)) WEFT_TRY(weft_conn_connect_on_host(ports, peer->rank, &peer->mapped));
   WEFT_TRY(weft_bootstrap_barrier(comm->bootstrap));
   WEFT_TRY(weft_thread_start(&peer->thread, weft_peer_serve, peer));
   pthread_setname_np(peer->thread, "weft-peer");

@@ -1,5 +1,6 @@
 /* A route, from the program's side: its transfers and their tickets. */
 #include <string.h>
+#include <sys/param.h>
 
 #include "runtime/base/interrupt.h"
 #include "runtime/peer/state.h"
@@ -134,7 +135,7 @@ static weft_status hand_over(weft_route *route, weft_page_list *list, uint64_t *
   weft_peer *peer = route->peer;
   weft_ports *ports = peer->comm->ports;
   if (route->closing || peer->failed) return weft_event_destroy(list->gate), free(list), why_closed(route);
-  uint64_t number = route->issued = list->ticket = ++peer->tickets;
+  uint64_t number = route->issued = list->ticket = ++peer->tickets * WEFT_MAX_CHANNELS + route->port.number;
   weft_status status = WEFT_OK;
   if (list->gate || route->gated.first) {
     weft_page_lists_add(&route->gated, list);
@@ -152,6 +153,15 @@ static weft_status hand_over(weft_route *route, weft_page_list *list, uint64_t *
   return WEFT_OK;
 }
 
+/* Copies the next part of the caller's pages, and returns whether more follow. After the last, the list may be freed.
+ */
+static bool add_part(weft_page_list *list, const weft_pages *p) {
+  size_t begin = list->listed, end = MIN(2 * begin + WEFT_FIRST_PAGES, p->count);
+  if (end > begin) memcpy(list->pages + begin, p->pages + begin, (end - begin) * sizeof *p->pages);
+  list->listed = end;
+  return end < p->count;
+}
+
 static weft_status start(weft_route *route, int kind, const weft_pages *given, uint64_t *ticket) {
   WEFT_REQUIRE(route && given && ticket, "a transfer needs a route, its pages and a place for the ticket");
   weft_pages p;
@@ -165,12 +175,14 @@ static weft_status start(weft_route *route, int kind, const weft_pages *given, u
                            .count = p.count,
                            .page_bytes = p.page_bytes,
                            .notification_bytes = p.notification_bytes};
-  if (p.count) memcpy(list->pages, p.pages, p.count * sizeof *p.pages);
+  bool more = add_part(list, &p);
   if (p.notification) memcpy(list->pages + p.count, p.notification, p.notification_bytes);
   weft_status status = p.ordered ? mark_stream(route->peer, p.stream, &list->gate) : WEFT_OK;
   if (status != WEFT_OK) return free(list), status;
   pthread_mutex_lock(&route->peer->lock);
   status = hand_over(route, list, ticket);
+  /* Under the lock, without which a route that ends cannot drop its lists. */
+  for (; status == WEFT_OK && more; weft_comm_wake(route->peer->comm)) more = add_part(list, &p);
   pthread_mutex_unlock(&route->peer->lock);
   return status;
 }
@@ -183,8 +195,10 @@ weft_status weft_route_get(weft_route *route, const weft_pages *pages, uint64_t 
   return start(route, WEFT_REQUEST_GET, pages, ticket);
 }
 
+/* Another route's ticket would pass for complete as soon as a later one of this route's was. */
 static weft_status check_ticket(const weft_route *route, uint64_t ticket) {
-  WEFT_REQUIRE(route && ticket && ticket <= route->issued, "ticket %lu is not one of this route's", ticket);
+  WEFT_REQUIRE(route && ticket && ticket <= route->issued && ticket % WEFT_MAX_CHANNELS == route->port.number,
+               "ticket %lu is not one of this route's", ticket);
   return WEFT_OK;
 }
 

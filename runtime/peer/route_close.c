@@ -26,11 +26,16 @@ static weft_status drain_port(weft_port *port, bool *drained) {
   return WEFT_OK;
 }
 
+static bool awaits_a_stream(weft_route *route) {
+  pthread_mutex_lock(&route->peer->lock);
+  bool awaits = route->gated.first;
+  pthread_mutex_unlock(&route->peer->lock);
+  return awaits;
+}
+
 static weft_status tell_close(weft_route *route) {
   weft_peer *peer = route->peer;
-  pthread_mutex_lock(&peer->lock);
-  bool drained = !route->gated.first;
-  pthread_mutex_unlock(&peer->lock);
+  bool drained = !awaits_a_stream(route);
   if (drained && route->installed) {
     weft_ports_lock(peer->comm->ports);
     weft_status status = drain_port(&route->port, &drained);
@@ -45,11 +50,12 @@ static weft_status tell_close(weft_route *route) {
   return WEFT_OK;
 }
 
-/* A peer that is being destroyed waits only while something moves, as a comm does. */
+/* A peer that is being destroyed waits only while something moves, as a comm does. But this process's own
+ * stream may have long work ahead of a transfer, in which nothing moves. */
 static weft_status keep_deadline(weft_route *route) {
   const weft_peer *peer = route->peer;
   const weft_job *job = &peer->comm->bootstrap->job;
-  int64_t patience_ms = peer->leaving ? WEFT_LINGER_MS : job->timeout_ms;
+  int64_t patience_ms = peer->leaving && !awaits_a_stream(route) ? WEFT_LINGER_MS : job->timeout_ms;
   weft_ports_lock(peer->comm->ports);
   uint64_t rounds = peer->comm->ports->busy_rounds;
   weft_ports_unlock(peer->comm->ports);

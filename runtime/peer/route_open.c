@@ -42,11 +42,6 @@ static weft_status take_number(weft_route *route) {
   return weft_comm_fill(comm, &weft_own_control(comm)->counters[route->port.number], 0, sizeof(weft_counters));
 }
 
-static bool may_map(const weft_peer *peer) {
-  bool wanted = peer->transport == WEFT_TRANSPORT_AUTO || !weft_is_network(peer->transport);
-  return wanted && weft_is_neighbour(peer->comm, peer->rank) && peer->comm->topology.link != WEFT_LINK_HOST;
-}
-
 weft_status weft_route_tell_end(weft_route *route) {
   weft_peer *peer = route->peer;
   weft_ports *ports = peer->comm->ports;
@@ -60,7 +55,7 @@ weft_status weft_route_tell_end(weft_route *route) {
   *registered = (weft_window_registration){
       .slot = WEFT_MAX_WINDOWS, .opened = &ports->transports[peer->network], .registration.memory = segment->memory};
   WEFT_TRY(weft_ports_admit(ports, registered, segment->device < 0));
-  route->offered = may_map(peer) && segment->mapping;
+  route->offered = weft_peer_may_map(peer) && segment->mapping;
   weft_route_message mine = {WEFT_ROUTE_END,
                              .end = {(uintptr_t)segment->memory.base, segment->memory.bytes, route->port.number,
                                      registered->direct, registered->direct && registered->opened->endpoint.adds,
@@ -71,14 +66,14 @@ weft_status weft_route_tell_end(weft_route *route) {
   return WEFT_OK;
 }
 
-/* Memory that cannot be opened is a finding: it takes the network. */
+/* Memory that cannot be opened is no error: its data is staged. */
 static weft_status try_to_map(weft_route *route, const weft_handle *handle) {
   weft_port *port = &route->port;
   char *base;
   size_t bytes;
   weft_status status = weft_import_mapping(handle, &port->remote_mapping, &base, &bytes);
   if (status == WEFT_UNSUPPORTED)
-    return weft_log(WEFT_LOG_INFO, "a route within a domain takes the network: %s", weft_last_error()), WEFT_OK;
+    return weft_log(WEFT_LOG_INFO, "a route within a domain is staged: %s", weft_last_error()), WEFT_OK;
   WEFT_TRY(status);
   WEFT_REQUIRE(bytes == port->remote_bytes, "the peer runs another version of weft");
   weft_memory memory = weft_memory_in(port->remote_mapping, base, bytes);
@@ -96,7 +91,9 @@ weft_status weft_route_hear_end(weft_route *route, const weft_route_message *the
   if (!route->sent_end) WEFT_TRY(weft_route_tell_end(route));
   bool mappable = route->offered && theirs->end.offered;
   bool staged = mappable || !route->registered.direct || !theirs->end.direct;
-  *port = (weft_port){.conn = staged ? peer->staged : peer->direct,
+  *port = (weft_port){.conn = mappable ? peer->mapped
+                              : staged ? peer->staged
+                                       : peer->direct,
                       .window = &route->registered,
                       .number = port->number,
                       .their_number = theirs->end.number,

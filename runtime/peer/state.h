@@ -74,6 +74,7 @@ struct weft_peer {
   weft_transport transport; /* that was asked for */
   weft_transport network;
   weft_conn *direct, *staged;
+  weft_conn *mapped;       /* for routes between mapped memories: through shared memory, or else the staged one */
   weft_mapping *completed; /* by port: the latest ticket that is complete */
   int next_number;
 
@@ -85,10 +86,16 @@ struct weft_peer {
   weft_route *routes;             /* only the thread removes any, and others add at the front */
   bool failed;                    /* the thread takes no more routes or lists */
   weft_waiter *waiters;
-  uint64_t tickets; /* of all routes, so that a port's word never goes back when it serves another */
+  uint64_t tickets; /* counts those of all routes, so that a port's word never goes back when it serves another */
 };
 
 static inline weft_mesh *weft_peer_mesh(const weft_peer *peer) { return peer->comm->bootstrap->mesh; }
+
+/* Both ends answer alike. */
+static inline bool weft_peer_may_map(const weft_peer *peer) {
+  bool wanted = peer->transport == WEFT_TRANSPORT_AUTO || !weft_is_network(peer->transport);
+  return wanted && weft_is_neighbour(peer->comm, peer->rank) && peer->comm->topology.link != WEFT_LINK_HOST;
+}
 
 static inline weft_address_text weft_peer_address(const weft_peer *peer) {
   weft_rendezvous_address theirs = weft_mesh_rendezvous(weft_peer_mesh(peer), peer->rank);

@@ -120,13 +120,55 @@ static weft_status join_conn(weft_conn *conn, const directions *theirs) {
   return WEFT_OK;
 }
 
+static void point_at(weft_remote *remote, const weft_mapping *mapping, void *base) {
+  weft_memory memory = weft_memory_in(mapping, base, 0);
+  remote->base = memory.base;
+  remote->host = memory.host;
+}
+
+static weft_status map_mailbox(weft_bounce_buffer *bounce, const directions *theirs) {
+  char *mailbox;
+  size_t bytes;
+  WEFT_TRY(weft_import_mapping(&theirs->mailbox_handle, &bounce->their_mapping, &mailbox, &bytes));
+  WEFT_REQUIRE(bytes == bounce->own.memory.bytes, "it runs another version of weft");
+  point_at(&bounce->theirs, bounce->their_mapping, mailbox);
+  return WEFT_OK;
+}
+
+static weft_status exchange(const weft_conn *conn, const void *mine, void *theirs, size_t bytes) {
+  weft_bootstrap *bootstrap = conn->ports->comm->bootstrap;
+  WEFT_TRY(weft_message_send(bootstrap, conn->connection.peer, WEFT_TAG_PORT, mine, bytes));
+  return weft_message_receive(bootstrap, conn->connection.peer, WEFT_TAG_PORT, theirs, bytes);
+}
+
 weft_status weft_conn_connect(weft_ports *ports, weft_transport transport, int peer, bool staged, weft_conn **conn) {
   directions mine = {0}, theirs;
   WEFT_TRY(add_conn(ports, &ports->transports[transport].endpoint, peer, staged, conn));
   WEFT_TRY(prepare_conn(*conn, NULL, &mine));
-  WEFT_TRY(weft_message_send(ports->comm->bootstrap, peer, WEFT_TAG_PORT, &mine, sizeof mine));
-  WEFT_TRY(weft_message_receive(ports->comm->bootstrap, peer, WEFT_TAG_PORT, &theirs, sizeof theirs));
+  WEFT_TRY(exchange(*conn, &mine, &theirs, sizeof mine));
   return join_conn(*conn, &theirs);
+}
+
+static weft_status share_mailboxes(weft_conn *conn, weft_offer **offer) {
+  directions mine = {0}, theirs;
+  WEFT_TRY(prepare_conn(conn, offer, &mine));
+  WEFT_TRY(exchange(conn, &mine, &theirs, sizeof mine));
+  weft_status status = map_mailbox(&conn->bounce, &theirs);
+  if (status != WEFT_OK && status != WEFT_UNSUPPORTED) return status;
+  uint8_t has_mapped = status == WEFT_OK, peer_has_mapped;
+  WEFT_TRY(exchange(conn, &has_mapped, &peer_has_mapped, sizeof has_mapped));
+  return has_mapped && peer_has_mapped ? join_conn(conn, &theirs) : WEFT_OK;
+}
+
+weft_status weft_conn_connect_on_host(weft_ports *ports, int peer, weft_conn **shared) {
+  weft_conn *conn;
+  weft_offer *offer = NULL;
+  WEFT_TRY(weft_ports_open(ports->comm, WEFT_TRANSPORT_COPY));
+  WEFT_TRY(add_conn(ports, &ports->transports[WEFT_TRANSPORT_COPY].endpoint, peer, true, &conn));
+  weft_status status = share_mailboxes(conn, &offer);
+  weft_withdraw(offer);
+  if (conn->live) *shared = conn;
+  return status;
 }
 
 static weft_status tell_directions(draft *d) {
@@ -151,29 +193,16 @@ static weft_status tell_directions(draft *d) {
   return say(d, &mine, sizeof mine);
 }
 
-static void point_at(weft_remote *remote, const weft_mapping *mapping, void *base) {
-  weft_memory memory = weft_memory_in(mapping, base, 0);
-  remote->base = memory.base;
-  remote->host = memory.host;
-}
-
 /* The copy engine uses the mappings that the domain has, and one more of the peer's mailbox. */
 static weft_status map_peer(const draft *d, const directions *theirs) {
   weft_port *port = d->port;
-  weft_bounce_buffer *bounce = &port->conn->bounce;
   int peer = d->agreed->channel->peer;
   const weft_member *member = &d->window->comm->members[peer];
   weft_mapping_hold(port->remote_mapping = d->window->mappings[peer]);
   point_at(&port->remote, port->remote_mapping, d->window->spans[peer].base);
   point_at(&port->remote_counter, member->mapping, member->control->counters);
   WEFT_REQUIRE(theirs->counter.offset == port->their_number * sizeof(weft_counters), "it runs another version of weft");
-  if (!d->new_conn) return WEFT_OK;
-  char *mailbox;
-  size_t bytes;
-  WEFT_TRY(weft_import_mapping(&theirs->mailbox_handle, &bounce->their_mapping, &mailbox, &bytes));
-  WEFT_REQUIRE(bytes == bounce->own.memory.bytes, "it runs another version of weft");
-  point_at(&bounce->theirs, bounce->their_mapping, mailbox);
-  return WEFT_OK;
+  return d->new_conn ? map_mailbox(&port->conn->bounce, theirs) : WEFT_OK;
 }
 
 static weft_status follow_directions(draft *d) {

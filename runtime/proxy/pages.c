@@ -16,11 +16,15 @@ size_t weft_pages_find_outside(const weft_page *pages, size_t count, uint64_t pa
                                uint64_t from_bytes) {
   if (page_bytes > to_bytes || page_bytes > from_bytes) return 0;
   /* A first pass with no branch, since a GPU copies a page in a few nanoseconds. Any excess sets the top bit. */
-  uint64_t last_to = to_bytes - page_bytes, last_from = from_bytes - page_bytes, excess = 0;
-  for (const weft_page *p = pages; p < pages + count; p++)
-    excess |= p->to | (last_to - p->to) | p->from | (last_from - p->from);
-  size_t i = excess >> 63 ? 0 : count;
-  while (i < count && pages[i].to <= last_to && pages[i].from <= last_from) i++;
+  typedef uint64_t offsets __attribute__((vector_size(sizeof *pages), aligned(8), may_alias));
+  offsets last = {to_bytes - page_bytes, from_bytes - page_bytes}, excess = {0};
+#pragma GCC unroll 4
+  for (size_t i = 0; i < count; i++) {
+    offsets page = ((const offsets *)pages)[i];
+    excess |= page | (last - page);
+  }
+  size_t i = (excess[0] | excess[1]) >> 63 ? 0 : count;
+  while (i < count && pages[i].to <= last[0] && pages[i].from <= last[1]) i++;
   return i;
 }
 

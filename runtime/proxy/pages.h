@@ -13,8 +13,12 @@ typedef struct weft_page_list {
   uint64_t ticket, *completed; /* the first is stored in the second */
   weft_event *gate;            /* which must pass before the port gets the list, or NULL */
   size_t count, begun, page_bytes, notification_bytes;
+  _Atomic size_t listed; /* the pages that are here so far, since the first may start while the caller adds the rest */
   weft_page pages[];
 } weft_page_list;
+
+/* The pages of a list's first part, which are few so that its copy starts early. */
+enum { WEFT_FIRST_PAGES = 2048 };
 
 typedef struct weft_page_lists {
   weft_page_list *first, *last;

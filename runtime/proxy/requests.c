@@ -10,10 +10,6 @@ enum { REQUESTS_A_ROUND = 256, STEPS_A_TURN = 64, PIECES_A_PORT = 2, MESSAGES_A_
 /* Between mapped memories: the most for one message, and the largest pages that are worth a kernel. */
 enum { MAPPED_PIECE_BYTES = 256 << 20, MAPPED_PAGE_BYTES = 16 << 20 };
 
-/* An idle port's first message lists no more, so that the copy starts early. Each of the next may list twice as many.
- */
-enum { FIRST_PAGES = 2048 };
-
 static weft_status check_range(const weft_port *port, const char *who, uint64_t offset, uint64_t bytes, uint64_t size) {
   WEFT_REQUIRE(offset <= size && bytes <= size - offset,
                "%s of rank %d, dealing with rank %d, asked for %lu from offset %lu of a window whose size is %lu; keep "
@@ -181,11 +177,13 @@ static bool step_transfer(weft_port *port, weft_request *rest) {
 static bool step_list(weft_port *port, weft_work_item *item) {
   weft_page_list *list = item->list;
   const weft_page *next = list->pages + list->begun;
-  size_t left = list->count - list->begun, bytes = list->page_bytes, run = 1;
+  size_t left = list->listed - list->begun, bytes = list->page_bytes, run = 1;
+  if (!left) return false;
   size_t largest = port->mapped ? MAPPED_PAGE_BYTES : port->conn->bounce.data_bytes / 4;
   if (port->conn->staged && bytes <= largest && !port->conn->gone) {
     if (!may_bounce(port, list->kind)) return false;
-    size_t most = MIN((size_t)FIRST_PAGES << port->messages, MAPPED_PIECE_BYTES / bytes);
+    /* Each message may list twice as many as the last, since it has that one's copy to travel in. */
+    size_t most = MIN((size_t)WEFT_FIRST_PAGES << port->messages, MAPPED_PIECE_BYTES / bytes);
     list->begun += weft_bounce_send_pages(port, list->kind, next, MIN(left, most), bytes);
     return true;
   }

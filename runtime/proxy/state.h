@@ -189,6 +189,9 @@ weft_status weft_conn_progress(weft_conn *conn, bool *busy);
 /* Makes a conn of its own to the peer, which makes the same call. */
 weft_status weft_conn_connect(weft_ports *ports, weft_transport transport, int peer, bool staged, weft_conn **conn);
 
+/* Likewise a staged conn through shared host memory. `*shared` is left as it is if the peer is on another host. */
+weft_status weft_conn_connect_on_host(weft_ports *ports, int peer, weft_conn **shared);
+
 /* Where the peer is to count its signals. */
 typedef struct weft_counter_place {
   weft_key key;

@@ -7,7 +7,7 @@
 #include "runtime/memory/mapping.h"
 #include "runtime/transport/poller.h"
 
-enum { STORES_AT_ONCE = 256, WARPS_A_BLOCK = 4, BLOCKS_A_PROCESSOR = 32 };
+enum { STORES_AT_ONCE = 256, LISTS_AT_ONCE = 8, WARPS_A_BLOCK = 4, BLOCKS_A_PROCESSOR = 32 };
 
 /* Pinned, since a copy from pageable memory can hold up the whole runtime. */
 typedef struct scratch {
@@ -19,7 +19,8 @@ struct weft_copier {
   int device;
   weft_stream stream;
   const weft_library_page_kernels *kernels;
-  weft_device_info info; /* only with those */
+  weft_device_info info; /* this and the next only with those */
+  weft_event *events[LISTS_AT_ONCE];
   weft_mapping *scratch;
   weft_idle idle;
   pthread_t thread;
@@ -104,7 +105,7 @@ static weft_status pack_on_device(const weft_copier *copier, const weft_copy_op 
 }
 
 static bool is_queueable(const weft_copy_op *op) {
-  return op && !cpu_reaches(op) && (copies(op) || op->kind == WEFT_COPY_OP_STORE);
+  return op && !cpu_reaches(op) && (op->kind == WEFT_COPY_OP_COPY || op->kind == WEFT_COPY_OP_STORE);
 }
 
 /* Does one op, or as many as the stream can take without a wait between them. `*end` is the first not done. */
@@ -117,7 +118,6 @@ static weft_status do_some(const weft_copier *copier, weft_copy_op *op, weft_cop
   for (int i = 0; i < STORES_AT_ONCE && is_queueable(op); i++, op = op->next) {
     pinned->stores[i] = op->value;
     if (op->kind == WEFT_COPY_OP_COPY) WEFT_TRY(weft_memcpy(op->to.base, op->from.base, op->bytes, copier->stream));
-    else if (op->kind == WEFT_COPY_OP_PAGES) WEFT_TRY(queue_pages(copier, op));
     else WEFT_TRY(weft_memcpy(op->to.base, &pinned->stores[i], sizeof(uint64_t), copier->stream));
   }
   *end = op;
@@ -135,6 +135,35 @@ static weft_copy_op *take_submitted(weft_copier *copier) {
   return first;
 }
 
+/* Returns the next op. */
+static weft_copy_op *retire(weft_copy_op *op) {
+  weft_copy_op *next = op->next; /* before its owner may use it again */
+  atomic_store_explicit(&op->pending, false, memory_order_release);
+  return next;
+}
+
+static bool is_device_list(const weft_copy_op *op) { return op->kind == WEFT_COPY_OP_PAGES && !cpu_reaches(op); }
+static bool is_empty(const weft_copy_op *op) { return op->kind == WEFT_COPY_OP_COPY && !op->bytes; }
+
+/* Does the lists of pages from `*first` on, and any empty ops among them. It waits only for the earliest, so that the
+ * GPU has the next one queued while that one's slot is filled again. */
+static weft_status do_lists(weft_copier *copier, weft_copy_op **first) {
+  weft_copy_op *latest = NULL;
+  for (uint64_t queued = 0, done = 0;; done++) {
+    for (; queued - done < LISTS_AT_ONCE && !copier->closing; queued++) {
+      weft_copy_op **next = queued == done ? first : &latest->next;
+      if (!*next) *next = take_submitted(copier);
+      if (!*next || !(is_device_list(*next) || is_empty(*next))) break;
+      latest = *next;
+      if (!is_empty(latest)) WEFT_TRY(queue_pages(copier, latest));
+      WEFT_TRY(weft_event_record(copier->events[queued % LISTS_AT_ONCE], copier->stream));
+    }
+    if (done == queued) return WEFT_OK;
+    WEFT_TRY(weft_event_synchronize(copier->events[done % LISTS_AT_ONCE]));
+    *first = retire(*first);
+  }
+}
+
 static weft_status run_ops(weft_copier *copier) {
   WEFT_ON_DEVICE(copier->device);
   for (weft_copy_op *op = NULL, *end; !copier->closing;) {
@@ -142,10 +171,11 @@ static weft_status run_ops(weft_copier *copier) {
       weft_idle_rest(&copier->idle, &copier->bell);
       continue;
     }
-    WEFT_TRY(do_some(copier, op, &end));
-    for (weft_copy_op *next; op != end; op = next) {
-      next = op->next; /* before its owner may use it again */
-      atomic_store_explicit(&op->pending, false, memory_order_release);
+    if (is_device_list(op)) {
+      WEFT_TRY(do_lists(copier, &op));
+    } else {
+      WEFT_TRY(do_some(copier, op, &end));
+      while (op != end) op = retire(op);
     }
     copier->idle.since_ns = 0;
   }
@@ -167,6 +197,7 @@ weft_status weft_copier_create(int device, const weft_library_page_kernels *kern
   copier->kernels = kernels;
   sem_init(&copier->bell, 0, 0);
   if (kernels) WEFT_TRY(weft_device_describe(device, &copier->info));
+  for (int i = 0; kernels && i < LISTS_AT_ONCE; i++) WEFT_TRY(weft_event_create(&copier->events[i]));
   WEFT_TRY(weft_idle_create(&copier->idle));
   WEFT_TRY(weft_stream_create(&copier->stream));
   WEFT_TRY(weft_mapping_alloc(sizeof(scratch), true, &copier->scratch));
@@ -180,6 +211,7 @@ void weft_copier_destroy(weft_copier *copier) {
   copier->closing = true;
   weft_bell_ring(&copier->bell);
   if (copier->running) pthread_join(copier->thread, NULL);
+  for (int i = 0; i < LISTS_AT_ONCE; i++) weft_event_destroy(copier->events[i]);
   weft_stream_destroy(copier->stream);
   weft_mapping_release(copier->scratch);
   free(copier);

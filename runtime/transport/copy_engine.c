@@ -40,11 +40,18 @@ static weft_copy_op copy_op_for(const weft_operation *op) {
   return (weft_copy_op){WEFT_COPY_OP_COPY, local, remote, op->bytes};
 }
 
+/* A proxy's signals and messages need not queue behind the copies of other connections. */
+static bool may_skip_the_copier(const copy_ops *c, const weft_operation *op) {
+  return (op->verb == WEFT_VERB_SIGNAL || op->local->memory.counters) &&
+         weft_copy_op_done(&c->ring[(c->posted - 1) % WEFT_QUEUE_DEPTH]);
+}
+
 static weft_status post(weft_connection *connection) {
   for (copy_ops *c = connection->state; c->posted != connection->queued; c->posted++) {
     weft_copy_op *op = &c->ring[c->posted % WEFT_QUEUE_DEPTH];
-    *op = copy_op_for(&connection->queue[c->posted % WEFT_QUEUE_DEPTH]);
-    weft_copier_submit(connection->endpoint->copier, op);
+    const weft_operation *asked = &connection->queue[c->posted % WEFT_QUEUE_DEPTH];
+    *op = copy_op_for(asked);
+    if (!may_skip_the_copier(c, asked) || !weft_copy_op_try(op)) weft_copier_submit(connection->endpoint->copier, op);
   }
   return WEFT_OK;
 }

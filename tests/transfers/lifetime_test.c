@@ -133,6 +133,30 @@ Test(peers, one_that_leaves_delivers_first) {
   RUN(leave_early, 2, WEFT_TRANSPORT_TCP, .processes = true);
 }
 
+/* Rank 0's stream is held, by a kernel that awaits rank 1's signal, for longer than a peer that leaves would linger. */
+static void leave_behind_a_stream(rank *r) {
+  end e = open_end(r, (way){{REGISTERED, REGISTERED}, .taken = WEFT_TRANSPORT_COPY}, 64);
+  end holder = open_end(r, (way){{REGISTERED, REGISTERED}, .taken = WEFT_TRANSPORT_COPY}, 64);
+  rig g = rig_on(&holder);
+  if (r->index == 0) {
+    launch(&g, &act, 1, &(act_args){g.channel, g.found, THREAD, WAIT});
+    OK(weft_route_put(e.route, &(weft_pages){sizeof(weft_pages), &(weft_page){0}, 1, 64, "late", 4, true, r->stream},
+                      &(uint64_t){0}));
+  }
+  meet(r);
+  if (r->index == 1) {
+    sleep_ms(WEFT_LINGER_MS + 500);
+    EXPECT(!PERFORM(&g, THREAD, SIGNAL));
+    expect_message(e.peer, "late");
+  }
+  close_end(&e);
+  meet(r);
+  OK(weft_free(g.found));
+  close_end(&holder);
+}
+
+Test(peers, one_that_leaves_waits_for_its_own_stream) { RUN(leave_behind_a_stream, 2, .processes = true); }
+
 static int entries_of(const char *folder) {
   DIR *listing = opendir(folder);
   EXPECT(listing);

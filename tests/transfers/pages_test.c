@@ -1,6 +1,7 @@
 /* What transfers move, when, and what they refuse. */
 #include <string.h>
 
+#include "runtime/peer/state.h"
 #include "tests/transfers/fixture.h"
 
 enum { BYTES = 1500003, MOST_PAGES = 20000 };
@@ -60,6 +61,34 @@ static void random_lists(rank *r) { for_each_way(r, BYTES, move_lists); }
 
 Test(pages, arrive_as_a_model_says_before_the_ticket_and_the_notification) { RUN_PAIR(random_lists); }
 
+/* Each transfer has several parts, and together they take more slots than there are. Only the last is waited for. */
+static void move_long_lists(rank *r) {
+  enum { TRANSFERS = 6, PAGES = 2 * WEFT_FIRST_PAGES + 9, PAGE = 8, ALL = TRANSFERS * PAGES };
+  static weft_page list[PAGES];
+  static uint64_t source[ALL], model[ALL];
+  end e = open_end(r, (way){{REGISTERED, REGISTERED}, .taken = WEFT_TRANSPORT_COPY}, sizeof model);
+  EXPECT(e.route->port.conn != e.peer->staged); /* its lists go through shared memory */
+  for (int gets = 0; gets < 2; gets++) {
+    bool receives = r->index != gets;
+    uint64_t ticket = 0;
+    fill_model((char *)source, sizeof source, 1 + gets);
+    for (size_t i = 0; i < ALL; i++) model[i] = source[ALL - 1 - i];
+    fill(&e, receives ? 0 : 1 + gets);
+    meet_ends(&e);
+    for (size_t at = 0; r->index == 0 && at < ALL; at += PAGES) {
+      for (size_t i = 0; i < PAGES; i++) list[i] = (weft_page){(at + i) * PAGE, (ALL - 1 - at - i) * PAGE};
+      OK((gets ? weft_route_get : weft_route_put)(e.route, &(weft_pages){sizeof(weft_pages), list, PAGES, PAGE},
+                                                  &ticket));
+    }
+    if (ticket) OK(weft_route_wait(e.route, ticket));
+    meet_ends(&e);
+    expect_contents(&e, (char *)(receives ? model : source));
+  }
+  close_end(&e);
+}
+
+Test(pages, long_lists_in_a_row_arrive_whole) { RUN_PAIR(move_long_lists); }
+
 static void refuse(const end *e, weft_pages pages, const char *words) {
   uint64_t ticket = 0;
   pages.size = sizeof pages;
@@ -94,7 +123,13 @@ static void bad_lists(rank *r) {
   weft_pages last = {sizeof last, &(weft_page){900, 1900}, 1, 100};
   FAILS((r->index ? weft_route_put : weft_route_get)(e.route, &last, &ticket), WEFT_INVALID, "page 0");
   if (r->index == 0) OK(weft_route_put(e.route, &last, &ticket) ?: weft_route_wait(e.route, ticket));
+
+  end other = make_end(r, ON_HOST, 8);
+  join_ends(&other, e.peer);
+  OK(weft_route_wait(other.route, put_all(&other, NULL)));
+  if (r->index == 0) FAILS(weft_route_wait(other.route, ticket), WEFT_INVALID, "not one of this route's");
   meet(r);
+  free_segment(&other);
   close_end(&e);
 }
 
