@@ -121,34 +121,45 @@ ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *id) { return wef
 
 typedef struct growth {
   ncclUniqueId id;
-  int ranks, has_id;
+  int ranks;
+  /* In rising order of trust. NCCL reads only the id of its maker, so another rank may pass anything. */
+  enum { NO_ID, PASSED, MADE, MADE_AND_PASSED } origin;
 } growth;
+
+static bool is_same_id(const ncclUniqueId *a, const ncclUniqueId *b) { return !memcmp(a, b, sizeof *a); }
 
 static ncclResult_t agree_on_growth(ncclComm_t parent, const growth *mine, growth *agreed) {
   SCOPED_COPY copy = NULL;
   WEFT_SCOPED growth *all = NULL;
   TRY(gather(parent, &copy, mine, sizeof *mine, (void **)&all));
-  int maker = -1;
-  for (int r = weft_comm_ranks(parent->comm); r--;) {
+  int ranks = weft_comm_ranks(parent->comm), maker = 0;
+  for (int r = 1; r < ranks; r++) {
     REQUIRE(all[r].ranks == all->ranks,
             "rank 0 grows the comm to %d ranks, but rank %d to %d; give all the same number", all->ranks, r,
             all[r].ranks);
-    if (all[r].has_id) maker = r;
+    if (all[r].origin > all[maker].origin) maker = r;
   }
-  REQUIRE(maker >= 0, "no rank of the comm has an id to grow it by; call ncclCommGetUniqueId on one first");
   *agreed = all[maker];
+  REQUIRE(agreed->origin != NO_ID,
+          "no rank of the comm has an id to grow it by; call ncclCommGetUniqueId on one first");
+  for (int r = maker + 1; r < ranks; r++)
+    REQUIRE(all[r].origin < agreed->origin || is_same_id(&all[r].id, &agreed->id),
+            "ranks %d and %d have different ids to grow the comm by; pass the new ranks' id on the rank that made it",
+            maker, r);
   return ncclSuccess;
 }
 
-/* The rank that made the id need not pass it, and PyTorch's does not. */
+/* Only one rank need have the id, so the others get it from there. That rank need not pass it, and PyTorch's does not.
+ */
 static ncclResult_t grow(const operation *op) {
   ncclComm_t parent = op->comm;
   growth mine = *(const growth *)op->arguments, agreed;
-  if (!mine.has_id) mine.id = parent->grow_id, mine.has_id = parent->has_grow_id;
+  if (parent->has_grow_id && mine.origin == NO_ID) mine.id = parent->grow_id, mine.origin = MADE;
+  else if (parent->has_grow_id && is_same_id(&mine.id, &parent->grow_id)) mine.origin = MADE_AND_PASSED;
   TRY(agree_on_growth(parent, &mine, &agreed));
-  if (!memcmp(&agreed.id, &parent->grow_id, sizeof agreed.id)) parent->has_grow_id = false;
+  if (is_same_id(&agreed.id, &parent->grow_id)) parent->has_grow_id = false;
   weft_comm *made;
-  TRY(weft_nccl_meet(&agreed.id, weft_comm_rank(parent->comm), agreed.ranks, &made));
+  TRY(weft_nccl_meet(parent->comm, &agreed.id, weft_comm_rank(parent->comm), agreed.ranks, &made));
   return weft_nccl_init_comm(op->child, made);
 }
 
@@ -173,6 +184,6 @@ static ncclResult_t queue_grow(ncclComm_t handle, growth g, int rank, ncclComm_t
 ncclResult_t ncclCommGrow(ncclComm_t parent, int ranks, const ncclUniqueId *id, int rank, ncclComm_t *child,
                           ncclConfig_t *config) {
   if (!parent) return ncclCommInitRankScalable(child, ranks, rank, 1, (ncclUniqueId *)id, config);
-  growth g = {id ? *id : (ncclUniqueId){{0}}, ranks, id != NULL};
+  growth g = {id ? *id : (ncclUniqueId){{0}}, ranks, id ? PASSED : NO_ID};
   return weft_nccl_answer(queue_grow(parent, g, rank, child, config));
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <weft/elastic.h>
 
 _Static_assert(sizeof(ncclUniqueId) == sizeof(weft_id), "one id is the other");
 
@@ -56,11 +57,12 @@ void weft_nccl_id_discard(const ncclUniqueId *id) {
   else weft_log(WEFT_LOG_INFO, "a spare id could not be closed: %s", weft_last_error());
 }
 
-ncclResult_t weft_nccl_meet(const ncclUniqueId *id, int rank, int ranks, weft_comm **made) {
+ncclResult_t weft_nccl_meet(weft_comm *parent, const ncclUniqueId *id, int rank, int ranks, weft_comm **made) {
   const char *address = address_in(id);
   weft_options options = {sizeof options, rank, ranks, address ? NULL : (const weft_id *)id, address, .hold = 1};
   options.no_multicast = ranks == 2; /* PyTorch makes a comm for each pair, which would gain nothing by it */
-  ncclResult_t result = weft_nccl_result(weft_comm_create(&options, made));
+  ncclResult_t result =
+      weft_nccl_result(parent ? weft_comm_grow(parent, &options, made) : weft_comm_create(&options, made));
   if (result == ncclSuccess || !address) return result;
   return FAILURE(result, "with NCCL_COMM_ID=%s: %s", address, weft_last_error());
 }

@@ -33,7 +33,7 @@ static ncclResult_t join(const operation *op) {
   const join_args *to = op->arguments;
   if (to->has_spare) weft_nccl_id_discard(&to->spare_id);
   weft_comm *made;
-  TRY(weft_nccl_meet(&to->id, to->rank, to->ranks, &made));
+  TRY(weft_nccl_meet(NULL, &to->id, to->rank, to->ranks, &made));
   return weft_nccl_init_comm(op->child, made);
 }
 

@@ -11,6 +11,7 @@
 
 #include "bindings/nccl/config.h"
 #include "bindings/nccl/fallback.h"
+#include "bindings/nccl/settings.h"
 #include "bindings/nccl/signals.h"
 #include "bindings/nccl/variables.h"
 
@@ -68,13 +69,6 @@ static weft_status extend(weft_coll *coll) {
   return weft_nccl_extend ? weft_bootstrap_agree(bootstrap, weft_nccl_extend(coll)) : WEFT_OK;
 }
 
-/* PyTorch makes a comm for each group of one rank, which has nobody to stage data for. A large comm has rings for more
- * peers, and those are a share of the scratch. 0 stands for the setting or its default. */
-static size_t scratch_bytes_for(int ranks) {
-  if (weft_setting("WEFT_SCRATCH_BYTES")) return 0;
-  return ranks == 1 ? 16 << 20 : ranks <= 256 ? 0 : ranks <= 512 ? 96 << 20 : 192 << 20;
-}
-
 ncclResult_t weft_nccl_init_comm(ncclComm_t comm, weft_comm *made) {
   weft_nccl_comm_watch(comm, made);
   terms agreed = {0};
@@ -83,7 +77,7 @@ ncclResult_t weft_nccl_init_comm(ncclComm_t comm, weft_comm *made) {
   comm->contexts = agreed.contexts;
   comm->signals = agreed.signals;
   if (agreed.has_fallback && weft_comm_topology(made)->domains > 1) comm->forwarded |= 1U << PUTS;
-  weft_coll_options options = {sizeof options, scratch_bytes_for(weft_comm_ranks(made))};
+  weft_coll_options options = {sizeof options, weft_nccl_scratch_bytes(weft_comm_ranks(made))};
   if (agreed.max_blocks < INT_MAX) options.max_blocks = agreed.max_blocks;
   TRY_WEFT(weft_coll_create(made, &options, &comm->coll));
   TRY_WEFT(weft_plan_load_setting(comm->coll));

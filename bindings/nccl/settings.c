@@ -121,10 +121,19 @@ static const translation translations[] = {
     {NULL},
 };
 
+enum { MOST_SCRATCH = 192 << 20 };
+
+/* PyTorch makes a comm for each group of one rank, which has nobody to stage data for. The rings to other domains are a
+ * share of the scratch and bound the bytes in flight, so a comm with more than the usual 128 peers gets more. */
+size_t weft_nccl_scratch_bytes(int ranks) {
+  if (weft_setting("WEFT_SCRATCH_BYTES")) return 0;
+  return ranks == 1 ? 16 << 20 : ranks <= 128 ? 0 : ranks <= 256 ? MOST_SCRATCH / 2 : MOST_SCRATCH;
+}
+
 /* NCCL lets a rank send to every other. This is as many as the scratch has rings for, and a comm takes only what its
  * ranks need. */
 static const char *network_peers(void) {
-  int64_t scratch_bytes = 48 << 20;
+  int64_t scratch_bytes = MOST_SCRATCH;
   weft_setting_number("WEFT_SCRATCH_BYTES", 0, INT64_MAX, &scratch_bytes);
   return decimal(MIN(scratch_bytes / 8192, 8192));
 }

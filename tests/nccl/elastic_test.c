@@ -2,7 +2,7 @@
 #include "tests/nccl/fixture.h"
 #include "tests/runtime/windows.h"
 
-enum { ID_PASSED, ID_KEPT, REVOKED_FIRST, WAYS_TO_GROW };
+enum { ID_PASSED, ID_KEPT, REVOKED_FIRST, ANOTHER_ID_KEPT, BLANK_ID_PASSED, WAYS_TO_GROW };
 
 /* Ranks 0 and 1 have a comm, and rank 1 makes the id. PyTorch revokes the comm first, and passes no id. */
 static void grown(rank *r) {
@@ -14,9 +14,13 @@ static void grown(rank *r) {
   meet(r);
   if (parent && r->argument == REVOKED_FIRST) DONE(ncclCommRevoke, parent, 0);
   if (r->index == 1) DONE(ncclCommGetUniqueId, parent, shared);
+  if (r->index == 0 && r->argument == ANOTHER_ID_KEPT) DONE(ncclCommGetUniqueId, parent, &(ncclUniqueId){{0}});
   meet(r);
-  bool passes = !parent || (r->index == 1 && r->argument == ID_PASSED);
-  DONE(ncclCommGrow, parent, r->count, passes ? shared : NULL, parent ? -1 : r->index, &child, NULL);
+  bool passes = !parent || (r->index == 1 && (r->argument == ID_PASSED || r->argument == ANOTHER_ID_KEPT));
+  ncclUniqueId blank = {{0}}, *otherwise = r->index == 0 && r->argument == BLANK_ID_PASSED ? &blank : NULL;
+  if (parent) setenv("WEFT_HOST_ID", "elsewhere", 1); /* the child is to have its parent's */
+  DONE(ncclCommGrow, parent, r->count, passes ? shared : otherwise, parent ? -1 : r->index, &child, NULL);
+  EXPECT(NCCL(ncclTeamLsa, child).nRanks == r->count);
   if (parent && r->argument != REVOKED_FIRST) EXPECT(sum_over(r, parent, 1) == 2);
   DONE(ncclCommDestroy, parent);
   int own;
@@ -34,8 +38,9 @@ static void not_grown(rank *r) {
   REFUSED(ncclInvalidArgument, "call ncclCommGetUniqueId", ncclCommGrow, comm, 3, NULL, -1, &child, NULL);
   REFUSED(ncclInvalidArgument, "to 3 ranks, but rank 1 to 4", ncclCommGrow, comm, 3 + r->index, NULL, -1, &child, NULL);
   REFUSED(ncclInvalidArgument, "cannot grow to 2", ncclCommGrow, comm, 2 + r->index, NULL, -1, &child, NULL);
-  EXPECT(!child && sum_over(r, comm, 1) == 2);
   DONE(ncclCommGetUniqueId, comm, &(ncclUniqueId){{0}});
+  REFUSED(ncclInvalidArgument, "ranks 0 and 1 have different ids", ncclCommGrow, comm, 3, NULL, -1, &child, NULL);
+  EXPECT(!child && sum_over(r, comm, 1) == 2);
   DONE(ncclCommDestroy, comm);
 }
 

@@ -46,6 +46,7 @@ static void translated(rank *r) {
       {"NCCL_DEBUG", "WARN", "WEFT_LOG", "warn"},
       {"NCCL_DEBUG", "VERSION", "WEFT_LOG", "unset"},
       {"WEFT_SCRATCH_BYTES", "2097152", "WEFT_NETWORK_PEERS", "256"},
+      {"WEFT_SCRATCH_BYTES", "", "WEFT_NETWORK_PEERS", "8192"},
       {"WEFT_TIMEOUT_MS", "", "WEFT_TIMEOUT_MS", "0"},
   };
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
@@ -56,6 +57,13 @@ static void translated(rank *r) {
 }
 
 Test(settings, nccls_are_the_defaults_of_wefts) { RUN(translated, 1, .bare = true); }
+
+/* Outside the drop-in, 128 peers share the default scratch. */
+Test(settings, a_comm_of_up_to_512_ranks_has_no_less_scratch_for_each_peer) {
+  enum { USUAL = 48 << 20 };
+  for (int ranks = 2; ranks <= 512; ranks++)
+    cr_assert((weft_nccl_scratch_bytes(ranks) ?: USUAL) / (ranks - 1) >= USUAL / 128, "%d ranks", ranks);
+}
 
 static void write_file(const char *path, const char *text) {
   FILE *file = fopen(path, "w");
