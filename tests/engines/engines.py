@@ -19,6 +19,7 @@ OFFLINE = {
 ON_CPU = {
     "VLLM_TARGET_DEVICE": "cpu",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_CPU_CI_ENV": "1",  # no warm-up
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "SGLANG_USE_CPU_ENGINE": "1",
     "SGLANG_CPU_OMP_THREADS_BIND": "0|0|0",

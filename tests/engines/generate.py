@@ -24,6 +24,7 @@ def start_vllm(model):
         max_num_seqs=4,
         kv_cache_memory_bytes=32 << 20,
         compilation_config={"custom_ops": ["none"], "compile_sizes": []},
+        kernel_config={"enable_jit_warmup": False},  # which would try every kind of sampling
     )
 
     def generate(tokens):

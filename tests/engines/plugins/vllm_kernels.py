@@ -111,9 +111,9 @@ def _act_as_on_a_gpu(platform):
 
     def keep_the_compiler(config):
         compilation = config.compilation_config
-        kept = compilation.mode, compilation.ir_enable_torch_wrap
+        kept = compilation.mode, compilation.backend, compilation.ir_enable_torch_wrap
         adjust(config)
-        compilation.mode, compilation.ir_enable_torch_wrap = kept
+        compilation.mode, compilation.backend, compilation.ir_enable_torch_wrap = kept
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
 
     platform.check_and_update_config = staticmethod(keep_the_compiler)
