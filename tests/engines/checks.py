@@ -67,7 +67,7 @@ def quantised(norm, scale):
 
 
 def assert_replays(step, capturing):
-    """`step` takes this rank's part, and must give in a graph what it gives eagerly, once weft has registered it."""
+    """`step` takes this rank's part, and must give in each replay of a graph what it gives eagerly."""
     x, graph = drawn(RANK, 512, 4096), torch.cuda.CUDAGraph()
     with capturing as context, torch.cuda.graph(graph, stream=context.stream):
         outputs = step(x)

@@ -41,11 +41,12 @@ def group(tmp_path_factory):
     parallel_state.destroy_distributed_environment()
 
 
-def test_allreduce(calls):
+def test_allreduce(group, calls):
     parts = on_each_rank(5, 33)
     assert torch.equal(distributed.tensor_model_parallel_all_reduce(parts[RANK]), summed(parts))
     assert torch.equal(distributed.attention_tensor_model_parallel_all_reduce(parts[RANK]), summed(parts))
-    assert calls == ["allreduce"] * 2
+    group._all_reduce_in_place(x := parts[RANK].clone())  # the op that calls it is registered only for GPUs
+    assert torch.equal(x, summed(parts)) and calls == ["allreduce"] * 3
 
 
 @pytest.mark.parametrize("dim", [0, 1, -1])
@@ -145,6 +146,14 @@ def test_the_norm_is_fused_and_gives_a_row_the_same_bits_in_any_batch(calls, gem
     checks.assert_within_one_place(output, checks.normed(total, norm.weight.double() + gemma, 3e-4))
     assert torch.equal(at_a_boundary(norm, parts[RANK][-2:], residual[-2:])[0], output[-2:])
     assert calls == ["allreduce_rmsnorm"] * 2
+
+
+def test_the_fusion_can_be_turned_off_outside_deterministic_mode():
+    assert runtime_context.get_exec().comm.enforce_disable_flashinfer_allreduce_fusion
+    runtime_context.get_context().override("test", enable_deterministic_inference=False)
+    fused = at_a_boundary(make_norm(False, drawn(1, WIDTH)), drawn(2, 5, WIDTH), drawn(3, 5, WIDTH))
+    runtime_context.get_context().override("test", enable_deterministic_inference=True)
+    assert fused is None
 
 
 def test_a_static_conversion_to_fp8_is_fused(calls):

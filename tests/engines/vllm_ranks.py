@@ -119,6 +119,12 @@ def test_the_cache_of_graphs_knows_of_the_plugin():
     assert envs.compile_factors()["weft"] == weft.__version__
 
 
+def test_rays_workers_get_the_setting():
+    from vllm.ray.ray_env import get_env_vars_to_copy
+
+    assert "WEFT_PLUGIN" in get_env_vars_to_copy()
+
+
 def compiled(config, function, *arguments):
     """Calls a function as vLLM's passes leave it. Inductor's own steps after them would only take time."""
     from torch._inductor.compile_fx import compile_fx
@@ -177,6 +183,18 @@ def test_the_compiler_fuses_the_norm(config, group, calls, gemma, adder):
     checks.assert_within_one_place(output, checks.normed(total, gamma.double() + gemma, 3e-4))
 
 
+def test_two_norms_of_one_sum_make_one_call(config, group, calls):
+    parts, norms = on_each_rank(5, WIDTH), [make_norm(False, drawn(seed, WIDTH)) for seed in range(2)]
+
+    def layer(x):
+        total = group.all_reduce(x)
+        return [norm(total) for norm in norms]
+
+    for output, norm in zip(compiled(config, layer, parts[RANK]), norms):
+        torch.testing.assert_close(output, checks.normed(summed(parts), norm.weight, 3e-4))
+    assert calls == ["allreduce_rmsnorm"]
+
+
 @pytest.mark.parametrize("keeps_norm", [False, True])
 @pytest.mark.parametrize("by_kernel", [False, True])
 def test_the_compiler_fuses_the_conversion_to_fp8(config, group, monkeypatch, by_kernel, keeps_norm):
@@ -202,8 +220,9 @@ def test_the_compiler_fuses_the_conversion_to_fp8(config, group, monkeypatch, by
         checks.assert_within_one_place(output[0], wanted)
 
 
-@pytest.mark.parametrize("obstacle", ["type", "width", "variance", "sum"])
-def test_the_compiler_leaves_what_the_fused_call_cannot_do(config, group, calls, obstacle):
+@pytest.mark.parametrize("obstacle", ["type", "width", "variance", "sum", "option"])
+def test_the_compiler_leaves_what_the_fused_call_cannot_do(config, group, calls, monkeypatch, obstacle):
+    monkeypatch.setattr(config.compilation_config.pass_config, "fuse_allreduce_rms", obstacle != "option")
     width, dtype = 20 if obstacle == "width" else WIDTH, torch.float32 if obstacle == "type" else torch.bfloat16
     parts, options = on_each_rank(5, width, dtype=dtype), {"var_hidden_size": 64} if obstacle == "variance" else {}
     norm = make_norm(False, drawn(1, width, dtype=dtype), **options)

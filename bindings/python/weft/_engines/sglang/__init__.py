@@ -32,11 +32,17 @@ class Coordinator(GroupCoordinator):
     def all_reduce(self, input_: Tensor) -> Tensor:
         return ops.allreduce(self.unique_name, input_)
 
+    def _all_reduce_in_place(self, input_: Tensor) -> None:
+        """Data-parallel attention calls this, from inside an op of SGLang's."""
+        ops.colls[self.unique_name].allreduce(input_)
+
     def all_gather(self, input_: Tensor, dim: int = -1, output_tensor_list: list[Tensor] | None = None) -> Any:
         if output_tensor_list is None:
             return self.weft.allgather(input_, dim)
         sizes = [output.numel() for output in output_tensor_list]
-        for output, part in zip(output_tensor_list, self.weft.allgather(input_.flatten(), 0, sizes).split(sizes)):
+        for output, part in zip(
+            output_tensor_list, self.weft.allgather(input_.flatten(), 0, sizes).split_with_sizes(sizes)
+        ):
             output.copy_(part.view_as(output))
         return None
 

@@ -32,7 +32,7 @@ def _gamma_offset(norm: Any) -> float | None:
     """None if the norm computes or rounds in another way than the fused call."""
     if type(norm) is layernorm.GemmaRMSNorm:
         return 1.0
-    if type(norm) is not layernorm.RMSNorm or not norm.has_weight or getattr(norm, "x_pad_to_multiple", 0):
+    if type(norm) is not layernorm.RMSNorm or not norm.has_weight or vars(norm).get("x_pad_to_multiple"):
         return None
     unusual = norm.variance_size_override, norm.cast_x_before_out_mul, norm.fp32_residual, norm.override_orig_dtype
     return None if any(unusual) else 0.0

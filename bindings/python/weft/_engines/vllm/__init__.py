@@ -6,6 +6,7 @@ from vllm import envs
 from vllm.config import PassConfig
 from vllm.config import vllm as configuration
 from vllm.platforms import current_platform
+from vllm.ray.ray_env import DEFAULT_ENV_VAR_PREFIXES
 
 from weft import __version__
 from weft._engines.hooks import replace, wrap
@@ -30,3 +31,4 @@ def install() -> None:
     replace(PassConfig, "default_fi_allreduce_fusion_max_size_mb", staticmethod(dict))
     # Graphs that were compiled with and without the plugin must not meet in the cache.
     wrap(envs, "compile_factors", lambda factors: factors() | {"weft": __version__})
+    DEFAULT_ENV_VAR_PREFIXES.add("WEFT_")  # or Ray's workers would go without the plugin, and say nothing

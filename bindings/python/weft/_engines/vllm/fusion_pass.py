@@ -45,6 +45,10 @@ def _value(node: Any) -> Any:
     return node.meta.get("val") if isinstance(node, Node) else node
 
 
+def _arguments(node: Node) -> list[Any]:
+    return [*node.args, *node.kwargs.values()]
+
+
 def _item(node: Node, index: int) -> Node | None:
     return next((user for user in node.users if _is(user, operator.getitem) and user.args[1] == index), None)
 
@@ -108,9 +112,9 @@ def _norm(node: Any) -> _Norm | None:
     adds = _is(node, torch.ops.vllm_ir.fused_add_rms_norm.default)
     if not adds and not _is(node, torch.ops.vllm_ir.rms_norm.default):
         return None
-    x, *rest = node.args
-    residual = rest.pop(0) if adds else None
-    weight, epsilon, *variance_size = *rest, *node.kwargs.values()
+    x, *rest = _arguments(node)
+    residual: Any = rest.pop(0) if adds else None
+    weight, epsilon, *variance_size = rest
     if weight is None or any(variance_size):
         return None
     if adds:
@@ -127,10 +131,8 @@ def _allreduce(summand: Any) -> Any:
 
 
 def _call(graph: Graph, before: Node, target: Any, *arguments: Any) -> Node:
-    with (
-        graph.inserting_before(before),
-        detect_fake_mode([_value(each) for each in graph.find_nodes(op="placeholder")]),
-    ):
+    fake_mode: Any = detect_fake_mode([_value(each) for each in graph.find_nodes(op="placeholder")])
+    with graph.inserting_before(before), fake_mode:
         node = graph.call_function(target, arguments)
         node.meta["val"] = target(*map_arg(arguments, _value))
     return node
@@ -141,7 +143,7 @@ def _fuse(graph: Graph, norm: _Norm, node: Node) -> bool:
     if not input or not norm.output:
         return False
     allreduce, (gamma, offset) = _allreduce(input), _gamma(norm.weight)
-    partial, group = *allreduce.args, *allreduce.kwargs.values()
+    partial, group = _arguments(allreduce)
     residual = next((each for each in norm.summands if each is not input), None)
     # The op writes no sum without the residual, and what it writes is not there for earlier nodes.
     if len(norm.summands) == 2 and (not residual or len(input.users) > 1):
