@@ -155,7 +155,7 @@ static PyObject *group(PyObject *module, PyObject *args) {
 }
 
 /* What a signal's handler has raised in this thread's wait. ctypes must not find it set when the C call returns. */
-static _Thread_local struct {
+static _Thread_local struct python_error {
   PyObject *type, *value, *traceback;
 } raised;
 
@@ -176,7 +176,7 @@ static PyObject *answer_signals(PyObject *module, PyObject *const *args, Py_ssiz
   PyObject *result = PyObject_CallNoArgs(args[0]);
   weft_interrupt_swap(&interrupted);
   if (!raised.type) return result;
-  typeof(raised) interruption = raised;
+  struct python_error interruption = raised;
   raised.type = NULL;
   Py_XDECREF(result);
   PyErr_Clear();

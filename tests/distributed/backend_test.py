@@ -29,7 +29,7 @@ def test_the_newest_pytorch(capsys):
     on_each_rank(newest_torch(), ["calls", "groups", "training", "generation", "programs"], capsys)
 
 
-def test_the_newest_pytorch_finds_it_by_its_entry_point(tmp_path):
+def test_the_newest_pytorch_finds_it_by_its_entry_point_and_can_debug_it(tmp_path):
     declared = tomllib.loads(Path("pyproject.toml").read_text())["project"]["entry-points"]
     (tmp_path / "weft-0.dist-info").mkdir()
     (tmp_path / "weft-0.dist-info/METADATA").write_text("Name: weft\nVersion: 0\n")
@@ -42,7 +42,8 @@ def test_the_newest_pytorch_finds_it_by_its_entry_point(tmp_path):
             dist.barrier()
             print("by", dist.get_backend())
             dist.destroy_process_group()"""
-    printed = run(newest_torch(), "-c", script, PYTHONPATH=f"{tmp_path}:{os.environ['PYTHONPATH']}")
+    path = f"{tmp_path}:{os.environ['PYTHONPATH']}"
+    printed = run(newest_torch(), "-c", script, PYTHONPATH=path, TORCH_DISTRIBUTED_DEBUG="DETAIL")
     assert printed.count("by weft") == 2
 
 

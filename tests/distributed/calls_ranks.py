@@ -81,6 +81,12 @@ def test_calls_with_a_root(call):
     assert_equal(x, data(RANKS - 1 - RANK))
 
 
+def test_complex_numbers_are_summed_for_a_root():
+    x = torch.view_as_complex(data(RANK, 6, 2))
+    dist.reduce(x, 0)
+    assert_equal(torch.view_as_real(x), data(RANK, 6, 2) if RANK else everyones(6, 2).sum(0))
+
+
 @pytest.mark.parametrize("uneven", [0, 1], ids=["even", "uneven"])
 def test_lists_of_parts(call, uneven):
     shapes = [(2, 3 + uneven * rank) for rank in range(RANKS)]

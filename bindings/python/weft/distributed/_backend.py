@@ -21,6 +21,10 @@ class Backend(Methods, c10d.Backend):  # type: ignore[misc]
     def getBackendName(self) -> str:
         return "weft"
 
+    def _get_sequence_number_for_group(self) -> int:
+        """TORCH_DISTRIBUTED_DEBUG=DETAIL compares it between ranks, as weft does with numbers of its own."""
+        return 0
+
     @property
     def options(self) -> Any:
         return c10d.Backend.Options("weft", self._timeout)

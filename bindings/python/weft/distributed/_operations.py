@@ -76,6 +76,8 @@ def allreduce(coll: Coll, tensor: Tensor, how: Reduction) -> None:
 
 
 def reduce(coll: Coll, tensor: Tensor, how: Reduction, root: int) -> None:
+    if tensor.is_complex() and how.op in ("sum", "average", "premultiplied_sum"):  # PyTorch leaves this to the backend
+        tensor = torch.view_as_real(tensor)
     plain = _source(tensor)
     coll.reduce(how.of(plain), None, how.op, root, **how.options)
     if coll.comm.rank == root:
