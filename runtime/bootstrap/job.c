@@ -56,6 +56,7 @@ static weft_status read_rendezvous(const weft_options *options, weft_job *job) {
   }
   WEFT_REQUIRE(!secret || strlen(secret) <= WEFT_SECRET_BYTES, "the secret may have up to %d bytes", WEFT_SECRET_BYTES);
   if (secret) memcpy(job->rendezvous.secret, secret, strlen(secret));
+  if (options->secret) memcpy(job->given_secret, options->secret, strlen(options->secret));
   return WEFT_OK;
 }
 
@@ -147,5 +148,6 @@ weft_status weft_job_inherit(const weft_job *parent, const weft_options *given, 
                     .hold = parent->hold,
                     .is_child = true};
   memcpy(job->host_id, parent->host_id, sizeof job->host_id);
+  memcpy(job->given_secret, parent->given_secret, sizeof job->given_secret);
   return read_terms(&options, job);
 }

@@ -30,8 +30,9 @@ typedef struct weft_job {
   weft_allgather_fn *allgather;
   void *context;
   char interface[WEFT_INTERFACE_BYTES], host_id[WEFT_HOST_ID_BYTES];
-  _Atomic int64_t timeout_ms;     /* 0 for none; any thread may change it */
-  int64_t heartbeat_ms, stall_ms; /* 0 for none */
+  char given_secret[WEFT_SECRET_BYTES + 1]; /* the option, which a grow needs again */
+  _Atomic int64_t timeout_ms;               /* 0 for none; any thread may change it */
+  int64_t heartbeat_ms, stall_ms;           /* 0 for none */
   bool hold;
   bool is_child, no_multicast;
   bool by_environment; /* its ranks have met where that says, or those of the comm that it is shrunk from */

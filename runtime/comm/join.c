@@ -65,6 +65,7 @@ weft_status weft_comm_grow(weft_comm *parent, const weft_options *given, weft_co
   if (!options.timeout_ms) options.timeout_ms = job->timeout_ms ?: WEFT_NO_DEADLINE;
   if (!options.hold) options.hold = job->hold;
   if (!options.interface && *job->interface) options.interface = job->interface;
+  if (!options.secret || !*options.secret) options.secret = job->given_secret;
   if (!options.host_id) options.host_id = job->host_id;
   WEFT_ON_DEVICE(parent->device);
   return join(parent, &options, child);

@@ -60,12 +60,11 @@ static bool any_window(weft_comm *comm, bool (*is_so)(const weft_window *window)
   return any;
 }
 
-static weft_status settle(weft_comm *comm, const bool *excluded) {
+static weft_status settle(weft_comm *comm, const bool *excluded, bool grows) {
   if (!memchr(excluded, true, comm->ranks) || !any_window(comm, holds_programs_memory)) return WEFT_OK;
   WEFT_ON_DEVICE(comm->device);
-  weft_library_fail(
-      comm,
-      WEFT_ERROR(WEFT_ABORTED, "rank %d has shrunk the comm, which has windows; go on with the child", comm->rank));
+  weft_library_fail(comm, WEFT_ERROR(WEFT_ABORTED, "rank %d has %s the comm, which has windows; go on with the child",
+                                     comm->rank, grows ? "left a rank out in growing" : "shrunk"));
   weft_comm_abort(comm); /* for kernels that hold */
   return weft_comm_await_tracked(comm);
 }
@@ -96,7 +95,7 @@ static weft_status revoke_windows(const weft_comm *comm, int running) {
     if (renewed != WEFT_OK && running >= 0)
       status = WEFT_ERROR(renewed,
                           "an excluded rank, number %d, is still running and cannot be cut off from the window at %p: "
-                          "%s; end its process, and shrink again",
+                          "%s; end its process, and repeat the call",
                           running, w->spans[comm->rank].base, weft_last_error());
   }
   pthread_mutex_unlock(&lock);
@@ -129,6 +128,6 @@ static weft_status revoke_memory(weft_comm *comm, const bool *excluded) {
 
 /* All ranks must end each step before any goes on. */
 weft_status weft_comm_cut_off(weft_comm *parent, const bool *excluded, const weft_comm *child) {
-  WEFT_TRY(weft_vote(child->bootstrap, parent ? settle(parent, excluded) : WEFT_OK));
+  WEFT_TRY(weft_vote(child->bootstrap, parent ? settle(parent, excluded, child->bootstrap->job.has_parent) : WEFT_OK));
   return weft_vote(child->bootstrap, parent ? revoke_memory(parent, excluded) : WEFT_OK);
 }

@@ -78,7 +78,7 @@ static void late_store(rank *r) {
   if (r->index == 1) upload(r, weft_window_span(window, 0).base, &(uint64_t){7}, 8);
   meet(r);
   if (r->index == 0) EXPECT(word_at(r, weft_window_local(window)) == 42);
-  if (r->index < 2) EXPECT(await_failure(r->comm) == WEFT_ABORTED);
+  if (r->index < 2) FAILS(await_failure(r->comm), WEFT_ABORTED, "rank 0 has left a rank out in growing");
   weft_comm_destroy(grown);
 }
 
@@ -102,6 +102,27 @@ static void by_the_environment(rank *r) {
 
 Test(grow, meets_where_the_environment_says_only_if_the_parent_did) {
   RUN(by_the_environment, 2, .bare = true, .processes = true);
+}
+
+/* The secret is an option, and so not in the environment that says where to meet. Rank 1 first comes without it. */
+static void with_a_secret(rank *r) {
+  weft_comm *shrunk = NULL, *grown = NULL;
+  weft_options options = {sizeof options, r->index, 2, .secret = "sesame"};
+  setenv("WEFT_ADDRESS", r->options.address, 1);
+  OK(weft_stream_create(&r->stream) ?: weft_comm_create(&options, &r->comm));
+  if (r->index == 0) {
+    OK(weft_comm_shrink(r->comm, (int[]){1}, 1, NULL, &shrunk));
+    OK(weft_comm_grow(shrunk, &(weft_options){sizeof options, 0, 2}, &grown));
+  } else {
+    FAILS(weft_comm_create(&(weft_options){sizeof options, 1, 2}, &grown), WEFT_INVALID, "has another secret");
+    OK(weft_comm_create(&options, &grown));
+  }
+  weft_comm_destroy(shrunk);
+  go_on_with(r, grown);
+}
+
+Test(grow, admits_only_newcomers_that_have_the_parents_secret) {
+  RUN(with_a_secret, 2, .bare = true, .processes = true);
 }
 
 static void refusals(rank *r) {

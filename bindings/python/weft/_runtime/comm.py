@@ -96,7 +96,7 @@ class Comm(Closable[CommResource]):
     ranks: int
     device: int
     target: str
-    _address: tuple[str | None, str | None] = (None, None)  # where the ranks met, and with which secret
+    _address: str | None = None  # where the ranks met
 
     def __init__(
         self,
@@ -166,7 +166,7 @@ class Comm(Closable[CommResource]):
                 return CommResource(library, library.output(ctypes.c_void_p, *call, options))
 
         self._take(interruptibly(join))
-        self._address = (source, terms.secret) if isinstance(source, str) else (None, None)
+        self._address = source if isinstance(source, str) else None
 
     def _take(self, resource: CommResource) -> None:
         self._resource = resource
@@ -340,7 +340,7 @@ class Comm(Closable[CommResource]):
         """
         held = self._held()
         if source is None:
-            source, secret = self._address[0], secret or self._address[1]
+            source = self._address
         if isinstance(source, str | bytes | bytearray | None):
             rank, ranks = self.rank if rank is None else rank, self.ranks if ranks is None else ranks
         child = Comm.__new__(Comm)
