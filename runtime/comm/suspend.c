@@ -5,6 +5,7 @@
 #include "runtime/comm/multicast.h"
 #include "runtime/comm/registrar.h"
 #include "runtime/comm/revoke.h"
+#include "runtime/comm/window.h"
 #include "runtime/diagnostics/health.h"
 #include "runtime/memory/backing.h"
 #include "runtime/proxy/state.h"
@@ -134,7 +135,7 @@ static weft_status share_again(const weft_comm *comm, int slot, share *mine, sha
   weft_offer *offer = NULL;
   weft_status status = weft_vote(comm->bootstrap, offer_part(comm->windows[slot], &offer, &mine->handle));
   status = status ?: weft_bootstrap_allgather(comm->bootstrap, mine, all, sizeof *mine);
-  status = status ?: weft_vote(comm->bootstrap, reopen_parts(comm, slot, all));
+  status = status ?: weft_vote_on_parts(comm, reopen_parts(comm, slot, all));
   weft_withdraw(offer);
   return status;
 }

@@ -146,10 +146,18 @@ static weft_status map_shares(weft_comm *comm, draft *d, source memory) {
   return weft_comm_copy(comm, device_spans(comm, slot_of(window)), window->spans, comm->ranks * sizeof(weft_span));
 }
 
+/* A rank may vote and then die before another has mapped its part, which then only seems to be out of reach. The dead
+ * rank cannot come to the barrier, so that puts the death in place of this error. */
+weft_status weft_vote_on_parts(const weft_comm *comm, weft_status mine) {
+  weft_status status = weft_vote(comm->bootstrap, mine);
+  if (status != WEFT_OK) WEFT_TRY(weft_bootstrap_barrier(comm->bootstrap));
+  return status;
+}
+
 static weft_status complete(weft_comm *comm, draft *d, source memory, void *pointer, size_t bytes) {
   WEFT_TRY(weft_vote(comm->bootstrap, offer_share(comm, d, memory, pointer, bytes)));
   WEFT_TRY(weft_bootstrap_allgather(comm->bootstrap, &d->mine, d->all, sizeof d->mine));
-  WEFT_TRY(weft_vote(comm->bootstrap, map_shares(comm, d, memory)));
+  WEFT_TRY(weft_vote_on_parts(comm, map_shares(comm, d, memory)));
   return weft_multicast_bind(d->window);
 }
 
