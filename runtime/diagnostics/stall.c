@@ -68,6 +68,8 @@ void weft_stall_tick(weft_comm *comm) {
   if (!stall || report->faulted || report->status != WEFT_OK) return;
   char calls[512] = "";
   uint64_t mark = list_calls(report, calls, sizeof calls);
+  /* No journal tells one wait for a signal from the next, if the kernel is not a call's. */
+  if (!*calls && stall->kind == WEFT_WAIT_SIGNAL) mark += stall->wanted * comm->ranks + stall->peer;
   if (mark != comm->stall_logged) log_stall(comm, report, stall, calls);
   comm->stall_logged = mark;
 }

@@ -1,4 +1,6 @@
 /* Puts, signals and waits. The drop-in is linked in, so that they have streams and graphs on the CPU target too. */
+#include <unistd.h>
+
 #include "tests/nccl/fixture.h"
 
 static int64_t *make_window(const rank *r, ncclComm_t comm, size_t words, ncclWindow_t *window) {
@@ -137,6 +139,41 @@ static void in_vain(rank *r) {
 }
 
 Test(signals, a_wait_for_a_rank_that_has_left_fails_and_holds) { RUN(in_vain, 2, .bare = true, .processes = true); }
+
+static int stalls_printed(void) {
+  char log[4096] = "";
+  EXPECT(pread(STDERR_FILENO, log, sizeof log - 1, 0) >= 0);
+  int count = 0;
+  for (const char *at = log; (at = strstr(at, "for rank 1 to signal")); at++) count++;
+  return count;
+}
+
+/* Rank 1 signals only once rank 0 has said that it waits. No collective comes between the two waits. */
+static void stalled_twice(rank *r) {
+  ncclComm_t comm = join(r, NULL);
+  make_window(r, comm, 1, &(ncclWindow_t){0});
+  for (int round = 1; round <= 2; round++) {
+    if (r->index) {
+      await_flag(r, round);
+      DONE(ncclSignal, 0, 0, 0, 0, comm, r->stream);
+    } else {
+      listen_to_stderr();
+      await_signals(r, comm, (ncclWaitSignalDesc_t){1, 1});
+      for (int looks = 0; looks < 3000 && !stalls_printed(); looks++) sleep_ms(10);
+      sleep_ms(500); /* for any second line */
+      int count = stalls_printed();
+      const char *heard = stderr_heard();
+      EXPECT_THAT(count == 1, "in wait %d it printed: %s", round, heard);
+      r->board->flag = round;
+    }
+    OK(weft_stream_synchronize(r->stream));
+  }
+  DONE(ncclCommDestroy, comm);
+}
+
+Test(signals, each_long_wait_is_reported_once) {
+  RUN(stalled_twice, 2, .bare = true, .processes = true, .settings = {"WEFT_STALL_MS=200", "WEFT_TIMEOUT_MS=0"});
+}
 
 /* Rank 1 comes to the collective only once rank 0's event has passed. */
 static void announced(rank *r) {
