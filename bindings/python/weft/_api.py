@@ -25,7 +25,7 @@ from weft._jit.module import Kernel, Module
 from weft._native.arrays import Buffer
 from weft._paths import get_include, get_nccl, get_prefix, target, targets
 from weft._runtime.bootstrap import Bootstrap
-from weft._runtime.comm import Comm, SlowWait, Topology
+from weft._runtime.comm import Comm, MemoryUse, SlowWait, Topology
 from weft._runtime.handles import Barrier, Channel, Flags, Handle, Switch, View
 from weft._runtime.joining import Placement, create_id, device_count, placement
 from weft._runtime.peer import Listener, Peer
@@ -60,6 +60,7 @@ __all__ = [
     "InvalidError",
     "Kernel",
     "Listener",
+    "MemoryUse",
     "MismatchError",
     "Module",
     "Peer",
