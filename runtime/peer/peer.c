@@ -153,10 +153,21 @@ weft_status weft_peer_status(weft_peer *peer) {
 
 int64_t weft_peer_timeout_ms(const weft_peer *peer) { return peer->comm->bootstrap->job.timeout_ms; }
 
+/* A message orders the program's use of its pages with this process's copier, but by way of the other process and of
+ * shared memory. ThreadSanitizer sees that order only if the program passes through the proxy's lock. */
+static void show_order(const weft_peer *peer) {
+#ifdef __SANITIZE_THREAD__
+  if (!weft_mesh_inherited(weft_peer_mesh(peer)))
+    weft_ports_lock(peer->comm->ports), weft_ports_unlock(peer->comm->ports);
+#endif
+  (void)peer;
+}
+
 weft_status weft_peer_send(weft_peer *peer, const void *data, size_t bytes) {
   WEFT_TRY(weft_peer_status(peer));
   WEFT_REQUIRE(data && bytes && bytes <= WEFT_MOST_MESSAGE_BYTES, "a message has from 1 to %d bytes, not %zu",
                WEFT_MOST_MESSAGE_BYTES, data ? bytes : 0);
+  show_order(peer);
   weft_status status = weft_message_send(peer->comm->bootstrap, peer->rank, WEFT_TAG_MESSAGE, data, bytes);
   return status == WEFT_OK ? WEFT_OK : weft_peer_status(peer) ?: status;
 }
@@ -178,6 +189,7 @@ weft_status weft_peer_receive(weft_peer *peer, int64_t wait_ms, void *data, size
     weft_mesh_put_back(mesh, peer->rank, frame);
     return WEFT_ERROR(WEFT_INVALID, "the next message has %zu bytes, and there is room for %zu", sent, capacity);
   }
+  show_order(peer);
   memcpy(data, frame->data, sent);
   free(frame);
   *bytes = sent;
