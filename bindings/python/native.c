@@ -1,8 +1,6 @@
-/* What ctypes cannot do, or not fast enough: DLPack, a collective's call, answering signals, and a watchdog. */
+/* What ctypes cannot do, or not fast enough: DLPack, a collective's call, and answering signals. */
 #define Py_LIMITED_API 0x030a0000
 #include <Python.h>
-#include <linux/futex.h>
-#include <sys/syscall.h>
 #include <weft/coll.h>
 #include <weft/interrupt.h>
 #include <weft/support.h>
@@ -185,46 +183,6 @@ static PyObject *answer_signals(PyObject *module, PyObject *const *args, Py_ssiz
   return NULL;
 }
 
-enum { LOOK_NS = 100000000, SECOND_NS = 1000000000, GRACE_S = 3 };
-
-weft_failure_fn weft_python_exit;
-
-static bool goes_on_after(int *ended, int64_t ns) {
-  struct timespec until;
-  clock_gettime(CLOCK_MONOTONIC, &until);
-  ns += until.tv_nsec;
-  until = (struct timespec){until.tv_sec + ns / SECOND_NS, ns % SECOND_NS};
-  while (!__atomic_load_n(ended, __ATOMIC_RELAXED))
-    if (syscall(SYS_futex, ended, FUTEX_WAIT_BITSET_PRIVATE, 0, &until, NULL, FUTEX_BITSET_MATCH_ANY) &&
-        errno == ETIMEDOUT)
-      return true;
-  return false;
-}
-
-/* watch(comm, ended) ends the process three seconds after a failure that no call has raised, unless end_watch(ended)
- * comes first. It does without the GIL, whose holder may be waiting for the very kernel that holds. */
-static PyObject *watch(PyObject *module, PyObject *args) {
-  (void)module;
-  unsigned long long comm, ended;
-  if (!PyArg_ParseTuple(args, "KK", &comm, &ended)) return NULL;
-  PyThreadState *python = PyEval_SaveThread();
-  weft_status status = WEFT_OK;
-  while (status == WEFT_OK && goes_on_after((int *)ended, LOOK_NS))
-    status = weft_comm_unread_failure((weft_comm *)comm);
-  if (goes_on_after((int *)ended, (int64_t)GRACE_S * SECOND_NS)) weft_python_exit((void *)comm, status);
-  PyEval_RestoreThread(python);
-  Py_RETURN_NONE;
-}
-
-static PyObject *end_watch(PyObject *module, PyObject *address) {
-  (void)module;
-  int *ended = PyLong_AsVoidPtr(address);
-  if (!ended) return NULL;
-  __atomic_store_n(ended, 1, __ATOMIC_RELAXED);
-  syscall(SYS_futex, ended, FUTEX_WAKE_PRIVATE, 1);
-  Py_RETURN_NONE;
-}
-
 static int add_constants(PyObject *module) { return PyModule_AddIntConstant(module, "TASK_BYTES", sizeof(weft_task)); }
 
 PyMODINIT_FUNC PyInit_native(void) {
@@ -235,8 +193,6 @@ PyMODINIT_FUNC PyInit_native(void) {
                                     {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL},
                                     {"group", group, METH_VARARGS},
                                     {"answer_signals", (PyCFunction)(void (*)(void))answer_signals, METH_FASTCALL},
-                                    {"watch", watch, METH_VARARGS},
-                                    {"end_watch", end_watch, METH_O},
                                     {NULL}};
   static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)add_constants}, {0}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "native", .m_methods = functions, .m_slots = slots};

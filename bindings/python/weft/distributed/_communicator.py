@@ -61,12 +61,12 @@ def start_watchdog(comm: Comm) -> Callable[[], object]:
     no call that could raise the failure, so this ends it, as the watchdog of PyTorch's NCCL backend would.
 
     Returns what stops it. Python's exit does too, since the GPU's runtime then frees what it reads."""
-    held, ended = comm._held(), ctypes.c_int(0)
-    native = held.library.native
+    held, ended = comm._held(), ctypes.pointer(ctypes.c_int(0))
+    c = held.library.c
     threading.Thread(
-        target=lambda: native.watch(held.pointer, ctypes.addressof(ended)), name="weft watchdog", daemon=True
+        target=lambda: c.weft_python_watch(ctypes.c_void_p(held.pointer), ended), name="weft watchdog", daemon=True
     ).start()
-    return weakref.finalize(comm, lambda: native.end_watch(ctypes.addressof(ended)))
+    return weakref.finalize(comm, c.weft_python_end_watch, ended)
 
 
 class Communicator:
