@@ -56,7 +56,7 @@ class Group:
             )
         self.device: int | None = None  # for a group that needs one; by default the current one
         self._group = group
-        self._stall_ms = ctypes.c_int64(0)
+        self._stall_ms = 0
         self._log: Callable[[str], object] = print
 
     def _await(self, finished: Callable[[], bool]) -> None:
@@ -65,7 +65,7 @@ class Group:
             if finished():
                 return
             time.sleep(0.001)
-            if naps == self._stall_ms.value:
+            if naps == self._stall_ms:
                 self._log(f"rank {self.rank} has waited {naps / 1000:g} s for the rest of its group to make a comm")
 
     def _maximum_by_torch(self, words: list[int]) -> list[int]:
@@ -93,10 +93,10 @@ class Group:
             raise
 
     def share_id(self, library: Library, interface: str | None) -> bytes:
-        self._stall_ms.value = abi.WEFT_DEFAULT_STALL_MS
+        self._stall_ms = abi.WEFT_DEFAULT_STALL_MS
         self._log = lambda line: library("weft_log", abi.WEFT_LOG_ALWAYS, line)
         with self.voting():
-            library("weft_setting_number", "WEFT_STALL_MS", 0, (1 << 31) - 1, ctypes.byref(self._stall_ms))
+            self._stall_ms = library.stall_ms()
             made = create_id(interface, target=library.target) if self.rank == 0 else bytes(ID_BYTES)
         *shared, refusal = self._maximum([*made, 0])
         if refusal:
