@@ -21,6 +21,7 @@ ON_CPU = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "VLLM_CPU_CI_ENV": "1",  # no warm-up
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "TORCHINDUCTOR_VEC_ISA_OK": "0",  # or each rank compiles a probe for each vector extension, and ATen's headers
     "SGLANG_USE_CPU_ENGINE": "1",
     "SGLANG_CPU_OMP_THREADS_BIND": "0|0|0",
     "SGLANG_NCCL_SO_PATH": "none",  # or it would take the one that PyTorch has brought, and ask for a GPU

@@ -1,11 +1,13 @@
-"""A rank of a group that fails, in a program that never asks for errors.
+"""A rank of a group that fails or ends, in a program that never asks for errors.
 
-usage: failing_rank.py mismatch|death
+usage: failing_rank.py mismatch|death|exit|close
 """
 
+import contextlib
 import ctypes
 import os
 import sys
+import time
 
 import torch
 
@@ -23,6 +25,14 @@ if sys.argv[1] == "death":
     if RANK == 1:
         os._exit(0)
     ctypes.PyDLL(None).sleep(600)  # with the GIL
+elif sys.argv[1] in ("exit", "close"):
+    if RANK == 0:
+        with contextlib.suppress(RuntimeError):
+            torch.distributed.barrier()  # which fails once rank 1 is gone
+        time.sleep(2)  # for the comm's thread to hear of it
+    elif sys.argv[1] == "close":
+        group.close()
+        os._exit(0)
 elif ON_GPU:
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         total = ops.allreduce("tp", x[RANK:])

@@ -25,3 +25,10 @@ def test_no_result_of_a_failed_call_is_read():
 def test_a_worker_ends_though_its_thread_has_the_gil():
     ran = fail("death")[0]
     assert ran.returncode == 1 and "rank 1" in ran.stdout.partition(ENDS)[2]
+
+
+@pytest.mark.parametrize("how", ["exit", "close"])
+def test_an_orderly_end_stops_no_peer(how):
+    """SGLang's workers exit with their groups open. vLLM's close them, and may then skip the exit handlers."""
+    for ran in fail(how):
+        assert ran.returncode == 0 and "weft" not in ran.stdout, ran.stdout
