@@ -1,5 +1,6 @@
 """SGLang's own groups, layers and NCCL wrapper in its deterministic mode, on each rank of a job."""
 
+import os
 from unittest import mock
 
 import pytest
@@ -118,6 +119,16 @@ def test_other_groups_stay_with_sglang(calls):
     other.destroy()
 
 
+@pytest.mark.parametrize("offloaded", [False, True])
+def test_graphs_that_the_memory_saver_offloads_register_nothing(monkeypatch, offloaded):
+    monkeypatch.setenv("WEFT_GRAPH_REGISTER", "2")
+    monkeypatch.setenv("SGLANG_MEMORY_SAVER_CUDA_GRAPH", str(offloaded))
+    parallel_state.init_model_parallel_group(
+        [list(range(RANKS))], checks.LOCAL_RANK, "gloo", use_pynccl=False, group_name="moe_tp"
+    ).destroy()
+    assert os.environ["WEFT_GRAPH_REGISTER"] == ("0" if offloaded else "2")
+
+
 def test_an_elastic_group_is_refused():
     with pytest.raises(weft.UnsupportedError, match="cannot be elastic"):
         parallel_state.init_model_parallel_group([list(range(RANKS))], checks.LOCAL_RANK, "mooncake", group_name="tp")
@@ -154,6 +165,21 @@ def test_the_fusion_can_be_turned_off_outside_deterministic_mode():
     fused = at_a_boundary(make_norm(False, drawn(1, WIDTH)), drawn(2, 5, WIDTH), drawn(3, 5, WIDTH))
     runtime_context.get_context().override("test", enable_deterministic_inference=True)
     assert fused is None
+
+
+def test_norms_that_must_match_a_trainers_are_not_fused():
+    runtime_context.get_context().override("test", rl_on_policy_target="fsdp")
+    fused = at_a_boundary(make_norm(False, drawn(1, WIDTH)), drawn(2, 5, WIDTH), drawn(3, 5, WIDTH))
+    runtime_context.get_context().override("test", rl_on_policy_target=None)
+    assert fused is None
+
+
+@pytest.mark.parametrize(("width", "call"), [(16384, "allreduce_rmsnorm"), (16392, "allreduce")])
+def test_rows_that_are_too_long_are_not_fused(calls, width, call):
+    parts, residual, gamma = on_each_rank(2, width), drawn(0, 2, width), drawn(1, width)
+    output, total = at_a_boundary(make_norm(False, gamma, force_native=True), parts[RANK], residual)
+    assert torch.equal(total, summed(parts) + residual) and calls == [call]
+    torch.testing.assert_close(output, checks.normed(total, gamma, 3e-4))
 
 
 def test_a_static_conversion_to_fp8_is_fused(calls):

@@ -49,10 +49,11 @@ def with_weight(layer, weight):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
-def test_allreduce_leaves_its_input(calls, dtype):
+def test_allreduce_leaves_its_input_and_keeps_its_layout(calls, dtype):
     parts = on_each_rank(5, 33, dtype=dtype)
     x = parts[RANK].clone()
-    assert torch.equal(distributed.tensor_model_parallel_all_reduce(x.T), summed(parts).T)
+    total = distributed.tensor_model_parallel_all_reduce(x.T)
+    assert torch.equal(total, summed(parts).T) and total.stride() == x.T.stride()
     assert torch.equal(x, parts[RANK]) and calls == ["allreduce"]
 
 
@@ -76,6 +77,16 @@ def test_uneven_parts(group, calls, sizes):
     group.reduce_scatterv_into_output(parts[RANK], output, 0, sizes)
     assert torch.equal(output, mine)
     assert calls == ["allgatherv"] * 2 + ["reduce_scatterv"] * 2
+
+
+def test_a_batch_may_be_empty(group):
+    from vllm.models.common.ops.fused_allreduce_rms_norm import fused_allreduce_rms_norm
+
+    x, nothing = drawn(0, 0, WIDTH), [0] * RANKS
+    outputs = [group.all_reduce(x), group.all_gather(x, 0), group.reduce_scatter(x, 0)]
+    outputs += group.all_gatherv(x, sizes=nothing), group.reduce_scatterv(x, 0, nothing)
+    outputs += fused_allreduce_rms_norm(x, x, make_norm(False, drawn(1, WIDTH)))
+    assert {output.shape for output in outputs} == {x.shape}
 
 
 def test_sizes_that_do_not_add_up_are_refused(group):
@@ -108,6 +119,14 @@ def test_other_groups_stay_with_vllm(calls):
     other = distributed.init_model_parallel_group([list(range(RANKS))], checks.LOCAL_RANK, "gloo", group_name="dp")
     assert other.all_reduce(torch.ones(4, device=DEVICE)).tolist() == [RANKS] * 4 and calls == []
     other.destroy()
+
+
+@pytest.mark.parametrize("offloaded", [False, True])
+def test_graphs_that_sleep_offloads_register_nothing(config, monkeypatch, offloaded):
+    monkeypatch.setenv("WEFT_GRAPH_REGISTER", "2")
+    monkeypatch.setattr(type(config), "use_cumem_cudagraph_pool", offloaded)
+    distributed.init_model_parallel_group([list(range(RANKS))], checks.LOCAL_RANK, "gloo", group_name="etp").destroy()
+    assert os.environ["WEFT_GRAPH_REGISTER"] == ("0" if offloaded else "2")
 
 
 def test_a_checkpoint_is_refused(group):
@@ -220,6 +239,40 @@ def test_the_compiler_fuses_the_conversion_to_fp8(config, group, monkeypatch, by
         checks.assert_within_one_place(output[0], wanted)
 
 
+def test_the_compiler_leaves_a_conversion_that_pads(config, group):
+    from vllm._custom_ops import scaled_fp8_quant
+
+    from weft._engines.vllm.fusion_pass import FusionPass
+
+    norm, scale = make_norm(False, drawn(1, WIDTH)), torch.ones(1, device=DEVICE)
+    graphs = []
+
+    def layer(x, scale):
+        return scaled_fp8_quant(norm(group.all_reduce(x)), scale, num_token_padding=17)[0]
+
+    def stop_after(self, graph, fuse=FusionPass.__call__):
+        fuse(self, graph)
+        graphs.append(str(graph))
+        raise NotImplementedError  # as vLLM's kernel may be
+
+    with mock.patch.object(FusionPass, "__call__", stop_after), pytest.raises(Exception, match="NotImplementedError"):
+        compiled(config, layer, drawn(RANK, 5, WIDTH), scale)
+    assert "allreduce_rmsnorm" in graphs[0] and "static_scaled_fp8_quant" in graphs[0]
+
+
+def test_allreduces_that_overlap_with_compute_are_not_fused(config, monkeypatch):
+    from vllm.config.vllm import OPTIMIZATION_LEVEL_TO_CONFIG
+
+    from weft._engines.vllm import fusion
+
+    fuses = OPTIMIZATION_LEVEL_TO_CONFIG[2]["compilation_config"]["pass_config"]["fuse_allreduce_rms"]
+    assert fuses(config)
+    monkeypatch.setattr(config.parallel_config, "enable_dbo", True)
+    monkeypatch.setattr(fusion, "_install_functions", mock.Mock())
+    fusion.install_for(config)
+    assert not fuses(config) and not fusion._install_functions.called
+
+
 @pytest.mark.parametrize("obstacle", ["type", "width", "variance", "sum", "option"])
 def test_the_compiler_leaves_what_the_fused_call_cannot_do(config, group, calls, monkeypatch, obstacle):
     monkeypatch.setattr(config.compilation_config.pass_config, "fuse_allreduce_rms", obstacle != "option")
@@ -261,7 +314,7 @@ def test_qwen_fuses_its_conversion_by_hand(config, calls, static):
     from weft._engines.vllm import fusion
 
     with mock.patch.object(config.model_config.hf_text_config, "model_type", "qwen3_5_text"):
-        fusion.install_for(config.model_config)
+        fusion.install_for(config)
     from vllm.models.qwen3_5.nvidia.ops.fused_allreduce_norm_quant import fused_allreduce_gemma_rms_norm_quant
 
     parts, residual, gamma = on_each_rank(5, WIDTH), drawn(0, 5, WIDTH), drawn(1, WIDTH)

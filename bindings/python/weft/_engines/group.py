@@ -1,6 +1,7 @@
 """A tensor-parallel group of either engine."""
 
 import ctypes
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,11 @@ from torch import Tensor
 from weft._collectives.coll import Coll
 from weft._engines import ops
 from weft._runtime.comm import Comm
+
+
+def stage_graph_inputs() -> None:
+    """For an engine that maps new memory under its graphs when it wakes. Peers would go on reading the old."""
+    os.environ["WEFT_GRAPH_REGISTER"] = "0"
 
 
 class Group:

@@ -10,7 +10,7 @@ from sglang.srt.environ import envs
 from torch import Tensor
 
 from weft._engines import ops
-from weft._engines.group import Group
+from weft._engines.group import Group, stage_graph_inputs
 from weft._errors import DTypeError, UnsupportedError
 
 _TENSOR_PARALLEL = ("tp", "attention_tp", "moe_tp", "moe_ep", "shared_experts_tp", "lm_head_vp")
@@ -24,6 +24,8 @@ class Coordinator(GroupCoordinator):
         if "mooncake" in keywords["torch_distributed_backend"]:
             raise UnsupportedError("a worker on weft ends when a peer does, so it cannot be elastic; unset WEFT_PLUGIN")
         super().__init__(**keywords | dict.fromkeys(_OWN_KERNELS, False))
+        if envs.SGLANG_MEMORY_SAVER_CUDA_GRAPH.get():
+            stage_graph_inputs()
         deterministic = envs.SGLANG_ENABLE_DETERMINISTIC_INFERENCE.get()
         self.weft = Group(self.unique_name, self.cpu_group, self.device, deterministic)
         importlib.import_module("weft._engines.sglang.layers").install()  # which only workers should import

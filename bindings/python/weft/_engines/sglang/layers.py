@@ -21,6 +21,8 @@ from weft._engines.hooks import replace, wrap
 def _fuses(batch_size: int) -> bool:
     """Deterministic mode sets the switch that turns FlashInfer's fusion off, and weft's has no need of that."""
     options = get_exec()
+    if options.deterministic.rl_on_policy_target:  # norms must then round exactly as the trainer's do
+        return False
     turned_off = (
         options.comm.enforce_disable_flashinfer_allreduce_fusion
         and not options.deterministic.enable_deterministic_inference

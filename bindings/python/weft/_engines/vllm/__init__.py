@@ -15,9 +15,14 @@ from weft._engines.hooks import replace, wrap
 PLATFORM_COMMUNICATOR: str = current_platform.get_device_communicator_cls()
 
 
+def overlaps_allreduces(config: Any) -> bool:
+    """vLLM then switches microbatches at each allreduce, which a fused call would go past."""
+    return bool(config.parallel_config.enable_dbo and config.parallel_config.dbo_schedule == "all-reduce-overlap")
+
+
 def _fuses(config: Any) -> bool:
     """vLLM's own answer is no in batch-invariant mode, and wherever FlashInfer's kernel does not run."""
-    return bool(config.parallel_config.tensor_parallel_size > 1)
+    return bool(config.parallel_config.tensor_parallel_size > 1) and not overlaps_allreduces(config)
 
 
 def install() -> None:

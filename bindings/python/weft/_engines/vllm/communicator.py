@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from vllm import envs
 from vllm.config import get_current_vllm_config_or_none
@@ -9,7 +10,7 @@ from vllm.logger import init_logger
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
 from weft._engines import ops
-from weft._engines.group import Group
+from weft._engines.group import Group, stage_graph_inputs
 from weft._engines.vllm import PLATFORM_COMMUNICATOR, fusion
 from weft._errors import UnsupportedError
 
@@ -32,7 +33,9 @@ class Communicator(_Platform):
         """It would name NCCL."""
 
     def all_reduce(self, input_: Tensor) -> Tensor:
-        return ops.allreduce(self.unique_name, input_)
+        """vLLM tells its compiler that the sum has the input's layout."""
+        total = ops.allreduce(self.unique_name, input_)
+        return total if input_.is_contiguous() else torch.empty_like(input_).copy_(total)
 
     def all_gather(self, input_: Tensor, dim: int = -1) -> Tensor:
         return self.weft.allgather(input_, dim)
@@ -71,5 +74,8 @@ class Communicator(_Platform):
 def create(*, unique_name: str, **keywords: Any) -> Any:
     if unique_name.partition(":")[0] not in _TENSOR_PARALLEL:
         return _Platform(unique_name=unique_name, **keywords)
-    fusion.install_for(getattr(get_current_vllm_config_or_none(), "model_config", None))
+    config = get_current_vllm_config_or_none()
+    if config and config.use_cumem_cudagraph_pool:
+        stage_graph_inputs()
+    fusion.install_for(config)
     return Communicator(unique_name=unique_name, **keywords)

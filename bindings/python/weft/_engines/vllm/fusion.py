@@ -13,9 +13,11 @@ from vllm.model_executor.layers import fused_allreduce_gemma_rms_norm as gemma
 from vllm.model_executor.layers.fusion.quant_activation import QuantizedActivation
 from vllm.model_executor.layers.quantization.utils.quant_utils import kFp8DynamicTokenSym, kFp8StaticTensorSym
 from vllm.models.common.ops import fused_allreduce_rms_norm as plain
+from vllm.platforms import current_platform
 
 from weft._engines import ops
 from weft._engines.hooks import replace, wrap
+from weft._engines.vllm import overlaps_allreduces
 from weft._engines.vllm.fusion_pass import FusionPass
 
 
@@ -66,15 +68,23 @@ def _fused_with_codes(
 
 
 @functools.cache
-def _install() -> None:
+def _install_pass() -> None:
     wrap(PostGradPassManager, "configure", _configure)
+
+
+@functools.cache
+def _install_functions() -> None:
     wrap(plain, "fused_allreduce_rms_norm", functools.partial(_fused, 0.0))
     wrap(gemma, "fused_allreduce_gemma_rms_norm", functools.partial(_fused, 1.0))
 
 
-def install_for(model: Any) -> None:
-    _install()
+def install_for(config: Any) -> None:
+    _install_pass()
+    if config and overlaps_allreduces(config):
+        return
+    _install_functions()
     # Importing Qwen's function imports its whole family of models.
-    if model and model.hf_text_config.model_type.startswith("qwen3_5"):
+    model = config and config.model_config
+    if model and model.hf_text_config.model_type.startswith("qwen3_5") and not current_platform.is_rocm():
         qwen = importlib.import_module("vllm.models.qwen3_5.nvidia.ops.fused_allreduce_norm_quant")
         replace(qwen, "fused_allreduce_gemma_rms_norm_quant", _fused_with_codes)

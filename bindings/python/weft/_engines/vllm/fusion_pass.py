@@ -12,6 +12,7 @@ import torch
 from torch._guards import detect_fake_mode
 from torch._higher_order_ops.auto_functionalize import auto_functionalized
 from torch.fx import Graph, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from vllm.compilation.passes.vllm_inductor_pass import VllmPatternMatcherPass
 
 from weft._engines import ops
@@ -99,10 +100,11 @@ def _conversion_by_arithmetic(user: Node) -> _Conversion | None:
 
 
 def _conversion(norm: Node) -> _Conversion | None:
+    """The fused call cannot make codes that are padded with rows."""
     for source in norm, *(user for user in norm.users if _is(user, *_VIEWS) and len(user.users) == 1):
         for user in source.users:
             found = _conversion_by_kernel(user) or _conversion_by_arithmetic(user)
-            if found and _value(found.codes).dim() == _value(source).dim():
+            if found and statically_known_true(sym_eq(_value(found.codes).shape, _value(source).shape)):
                 return found._replace(view=None if source is norm else source)
     return None
 
