@@ -11,6 +11,7 @@ from torch import Tensor
 from weft._collectives.coll import Coll
 from weft._engines import ops
 from weft._runtime.comm import Comm
+from weft._runtime.joining import target_of
 
 
 def stage_graph_inputs() -> None:
@@ -25,9 +26,8 @@ class Group:
     """
 
     def __init__(self, name: str, cpu_group: Any, device: torch.device, batch_invariant: bool) -> None:
-        target = "cpu" if device.type == "cpu" else "hip" if torch.version.hip else "cuda"
         self.name = name
-        self.comm = Comm(cpu_group, device=device, target=target, hold=True)
+        self.comm = Comm(cpu_group, device=device, target=target_of(device), hold=True)
         self.rank, self.ranks = self.comm.rank, self.comm.ranks
         held = self.comm._held()
         end_process = ctypes.cast(held.library.c.weft_python_exit, ctypes.c_void_p)

@@ -33,6 +33,11 @@ def device_count(target: str | None = None) -> int:
     return load_library(target).output(ctypes.c_int, "weft_device_count")
 
 
+def target_of(device: Any) -> str:
+    """For a device of PyTorch's, which calls AMD's GPUs "cuda" too."""
+    return "cpu" if device.type == "cpu" else "hip" if sys.modules["torch"].version.hip else "cuda"
+
+
 def create_id(interface: str | None = None, *, target: str | None = None) -> bytes:
     """An id for one `Comm`. This process hosts the rendezvous, so it must live until the ranks have joined."""
     made = ctypes.create_string_buffer(ID_BYTES)

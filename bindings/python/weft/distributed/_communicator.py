@@ -20,7 +20,7 @@ from weft._errors import AbortedError, Error, TimeoutError
 from weft._native import abi
 from weft._native.library import load_library
 from weft._runtime.comm import Comm
-from weft._runtime.joining import create_id
+from weft._runtime.joining import create_id, target_of
 from weft.distributed._queues import StreamQueue, StreamWork, ThreadQueue, ThreadWork
 
 Operation = Callable[[Coll], None]
@@ -75,7 +75,7 @@ class Communicator:
     def __init__(self, meeting: Meeting, device: torch.device, timeout: timedelta, options: Options) -> None:
         self._meeting, self._timeout, self._options = meeting, timeout, options
         self.device = device
-        self._target = "cpu" if device.type == "cpu" else "hip" if torch.version.hip else "cuda"
+        self._target = target_of(device)
         self._queue = ThreadQueue(self) if device.type == "cpu" else StreamQueue(self, device)
         self._coll: Coll | None = None
         self._failure: Exception | None = None
