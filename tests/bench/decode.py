@@ -103,6 +103,7 @@ class Layer:
 
 
 def capture(layers: list[Layer], tokens: Tensor, allreduce: Allreduce) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+    dist.barrier()
     layers[0](tokens, allreduce)
     torch.cuda.synchronize()
     graph, x = torch.cuda.CUDAGraph(), tokens
@@ -145,7 +146,8 @@ def main() -> None:
     for batch in arguments.batches:
         torch.manual_seed(0)
         tokens = random(batch, WIDTH)
-        graphs = {name: capture(layers, tokens, way) for name, way in (ways | {"nothing": lambda x: x}).items()}
+        # The floor goes first: under MPS a GEMM's first launch can wait for a peer's allreduce, which waits for it.
+        graphs = {name: capture(layers, tokens, way) for name, way in ({"nothing": lambda x: x} | ways).items()}
         rounds = [[replay_ms(graph) for graph, _ in graphs.values()] for _ in range(arguments.rounds)]
         first, *others = (graphs[name][1].float() for name in ways)
         assert all((other - first).norm() < 0.02 * first.norm() for other in others), "the results differ"

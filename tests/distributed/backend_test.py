@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import tomllib
 
 import weft
 from tests.python.ranks import newest_torch, on_ranks, pytest_on_each_rank, run, torchrun
@@ -30,7 +29,7 @@ def test_the_newest_pytorch(capsys):
 
 
 def test_the_newest_pytorch_finds_it_by_its_entry_point_and_can_debug_it(tmp_path):
-    declared = tomllib.loads(Path("pyproject.toml").read_text())["project"]["entry-points"]
+    declared = pytest.importorskip("tomllib").loads(Path("pyproject.toml").read_text())["project"]["entry-points"]
     (tmp_path / "weft-0.dist-info").mkdir()
     (tmp_path / "weft-0.dist-info/METADATA").write_text("Name: weft\nVersion: 0\n")
     entry = declared["torch.distributed.backends"]["weft"]
@@ -49,6 +48,7 @@ def test_the_newest_pytorch_finds_it_by_its_entry_point_and_can_debug_it(tmp_pat
 
 def test_the_watchdog_ends_a_process_whose_failure_no_call_raises():
     """Rank 0's watchdog is stopped. The process waits with the GIL, as some launches do."""
+    pytest.importorskip("torch")
     script = """if True:
         import ctypes, threading, weft
         from tests.python.ranks import in_threads
