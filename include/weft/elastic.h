@@ -14,7 +14,7 @@ WEFT_API int weft_comm_lost(const weft_comm *comm, int *ranks, int capacity);
 
 /* Collective over the ranks of the child. The parent's ranks that stay call this, and newcomers call weft_comm_create.
  * The options are those of that call. Without `ranks`, this rank keeps its number and the comm its size. The device,
- * `interface`, `timeout_ms`, `hold` and `host_id` default to the parent's. The parent takes no part, so it may have
+ * `secret`, `interface`, `timeout_ms`, `hold` and `host_id` default to the parent's. That takes no part, so it may have
  * failed. Its ranks that do not come are excluded, as by weft_comm_shrink. After an error it may be called again. */
 WEFT_API weft_status weft_comm_grow(weft_comm *parent, const weft_options *options, weft_comm **child);
 
