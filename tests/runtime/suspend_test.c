@@ -20,6 +20,9 @@ static void under_way(rank *r) {
     OK(weft_comm_resume(r->comm));
     EXPECT(!PERFORM(&g, THREAD, WAIT));
     EXPECT(word_at(r, g.memory + 2L * BYTES - 8) == UINT64_C(0x0101010101010101) * (16 * round + 1 - r->index));
+    /* The order from this read to the next put leads through another process, where ThreadSanitizer cannot follow it.
+     * This call takes the proxy's lock, which it can. */
+    if (port) OK(weft_port_of(r->comm, &g.channel, &port));
     meet(r);
   }
 }
