@@ -23,7 +23,9 @@ def configurations() -> list[list[str]]:
 
 
 def build(root: Path, configuration: list[str], work: Path, into: Path) -> None:
-    """Bazel leaves no server and no output tree behind, only a cache that makes the next build short."""
+    """Bazel leaves no server and no output tree behind, only a cache that makes the next build short.
+
+    Flags can make configurations share an output folder, so each one's tree is taken out of it."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft" / "build"
     startup = ["--batch", f"--output_base={work / 'output'}"]
     flags = [f"--disk_cache={cache}", f"--symlink_prefix={work}/", f"--repo_env=WEFT_BUILD_PYTHON={sys.executable}"]
@@ -36,6 +38,7 @@ def build(root: Path, configuration: list[str], work: Path, into: Path) -> None:
         if built.is_dir():
             shutil.rmtree(into / built.name, ignore_errors=True)
             shutil.copytree(built, into / built.name)
+            shutil.rmtree(built)
     shutil.copyfile(targets / "declarations.py", into / "declarations.py")
 
 
